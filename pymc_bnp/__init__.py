@@ -1,0 +1,6 @@
+"""Bayesian nonparametrics with adaptive Gaussian-process priors, for PyMC."""
+
+from pymc_bnp import solvers
+from pymc_bnp.hyperpriors import GammaBandwidth
+from pymc_bnp.models import Latent, Regression, RescaledSqExp, SeriesGP
+from pymc_bnp.processes import Series, SqExp

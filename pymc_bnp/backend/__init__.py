@@ -1,0 +1,1 @@
+"""What the other layers need from PyTensor, numba and LAPACK. Nothing here knows about priors."""

@@ -1,0 +1,132 @@
+"""Ops that run as one numba kernel and are defined by a plain PyTensor graph."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.compile import optdb
+from pytensor.gradient import DisconnectedType, pullback
+from pytensor.graph.basic import Apply
+from pytensor.graph.op import Op
+from pytensor.graph.replace import graph_replace
+from pytensor.graph.rewriting.basic import in2out, node_rewriter
+from pytensor.link.numba.dispatch.basic import (
+    generate_fallback_impl,
+    register_funcify_and_cache_key,
+)
+
+from pymc_bnp.backend.arrays import Tensor, double
+from pymc_bnp.backend.linking import Held, link, specialise
+
+type Shape = tuple[int | None, ...]
+
+
+class Fused(Op):
+    """A differentiable float64 Op.
+
+    `forward(held, *inputs)` returns the results and then `saved` arrays for the gradient.
+    `reverse(held, *inputs, *outputs, *cotangents of the results)` returns one cotangent an input.
+    `plain` gives the same results from stock Ops, for tests and for other backends.
+    """
+
+    __props__ = ("held",)
+    forward: Any
+    reverse: ClassVar[Any]
+    saved: ClassVar[tuple[int, ...]] = ()  # the rank of each saved array
+
+    def __init__(self, held: Held) -> None:
+        self.held = held
+
+    def result_shapes(self, *inputs: Tensor) -> Sequence[Shape]:
+        raise NotImplementedError
+
+    def plain(self, *inputs: Tensor) -> Sequence[Tensor]:
+        raise NotImplementedError
+
+    def make_node(self, *inputs: Tensor) -> Apply:
+        tensors = [double(value) for value in inputs]
+        shapes = [*self.result_shapes(*tensors), *((None,) * rank for rank in self.saved)]
+        return Apply(self, tensors, [pt.tensor(dtype="float64", shape=shape) for shape in shapes])
+
+    def perform(self, node: Apply, inputs: list, storage: list) -> None:
+        compiled = specialise(self.forward, self.held, [value.ndim for value in node.inputs])
+        outputs = compiled.entry_point(self.held.arrays, *map(np.asarray, inputs))
+        for cell, output in zip(storage, outputs if len(storage) > 1 else [outputs], strict=True):
+            cell[0] = output
+
+    def pullback(self, inputs: list, outputs: list, cotangents: list) -> list[Tensor]:
+        results = len(outputs) - len(self.saved)
+        filled = [
+            output.zeros_like() if isinstance(cotangent.type, DisconnectedType) else cotangent
+            for output, cotangent in zip(outputs[:results], cotangents, strict=False)
+        ]
+        return Reverse(self, len(inputs), results)(*inputs, *outputs, *filled, return_list=True)
+
+    def __str__(self) -> str:
+        return type(self).__name__
+
+
+class Reverse(Fused):
+    """The gradient of a fused Op."""
+
+    __props__ = ("op",)
+
+    def __init__(self, op: Fused, inputs: int, results: int) -> None:
+        super().__init__(op.held)
+        self.op, self.inputs, self.results = op, inputs, results
+
+    @property
+    def forward(self) -> Any:
+        return self.op.reverse
+
+    def result_shapes(self, *arguments: Tensor) -> list[Shape]:
+        return [value.type.shape for value in arguments[: self.inputs]]
+
+    def plain(self, *arguments: Tensor) -> list[Tensor]:
+        inputs = list(arguments[: self.inputs])
+        return _plain_pullback(self.op, inputs, list(arguments[-self.results :]))
+
+    def pullback(self, inputs: list, outputs: list, cotangents: list) -> list[Tensor]:
+        return _plain_pullback(self, inputs, cotangents)
+
+    def __str__(self) -> str:
+        return f"Reverse{self.op}"
+
+
+def _plain_pullback(op: Fused, inputs: list[Tensor], cotangents: list[Tensor]) -> list[Tensor]:
+    # Stand-ins make these partial derivatives, even where one input is computed from another.
+    stand_ins = [value.type() for value in inputs]
+    pairs = [
+        (result, cotangent)
+        for result, cotangent in zip(op.plain(*stand_ins), cotangents, strict=True)
+        if not isinstance(cotangent.type, DisconnectedType)
+    ]
+    results, seeds = zip(*pairs, strict=True)
+    gradients = pullback(list(results), stand_ins, list(seeds), disconnected_inputs="ignore")
+    return graph_replace(gradients, dict(zip(stand_ins, inputs, strict=True)), strict=False)
+
+
+@register_funcify_and_cache_key(Fused)
+def _link_fused(op: Fused, node: Apply, **_: Any) -> tuple[Any, str]:
+    return link(op.forward, op.held, [value.ndim for value in node.inputs])
+
+
+@node_rewriter([Fused])
+def _use_plain_definition(fgraph: Any, node: Apply) -> list[Tensor]:
+    unused = [pt.zeros((0,) * rank) for rank in node.op.saved]
+    return [*node.op.plain(*node.inputs), *unused]
+
+
+optdb.register("bnp_plain", in2out(_use_plain_definition), "jax", position=1.65)
+
+
+class Interpreted(Op):
+    """An Op whose `perform` runs as Python under numba too. It stays off the sampler's path."""
+
+
+@register_funcify_and_cache_key(Interpreted)
+def _link_interpreted(op: Interpreted, node: Apply, **_: Any) -> tuple[Any, None]:
+    with warnings.catch_warnings(action="ignore"):
+        return generate_fallback_impl(op, node), None

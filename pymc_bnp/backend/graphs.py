@@ -1,0 +1,83 @@
+"""Evaluate small graphs without compiling them, and read the data in a graph."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+from pymc.pytensorf import rvs_in_graph
+from pytensor.compile.mode import Mode
+from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.graph.basic import Constant, Variable
+from pytensor.graph.replace import clone_replace
+from pytensor.graph.rewriting.basic import in2out, node_rewriter
+from pytensor.graph.rewriting.utils import rewrite_graph
+from pytensor.graph.traversal import explicit_graph_inputs, graph_inputs
+from pytensor.link.vm import VMLinker
+from pytensor.raise_op import CheckAndRaise
+
+from pymc_bnp.backend.arrays import Array, Tensor
+from pymc_bnp.backend.markers import drop_marker
+
+_PYTHON = Mode(VMLinker(use_cloop=False, c_thunks=False), "merge")
+
+
+@node_rewriter([pt.softplus, pt.log1mexp])
+def _use_ufuncs(fgraph: Any, node: Any) -> list[Tensor]:
+    # These two have no ufunc, so Python would loop over their elements.
+    [x] = node.inputs
+    if node.op == pt.softplus:
+        return [pt.maximum(x, 0) + pt.log1p(pt.exp(-pt.abs(x)))]
+    return [pt.log(-pt.expm1(x))]
+
+
+def interpret(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Callable[..., list[Array]]:
+    """Return a function that NumPy evaluates: slower per call than numba, but ready at once."""
+    rewrite = in2out(drop_marker, _use_ufuncs)
+    outputs = rewrite_graph(clone_replace(list(outputs)), include=(), custom_rewrite=rewrite)
+    return pytensor.function(
+        list(inputs), outputs, mode=_PYTHON, on_unused_input="ignore", accept_inplace=True
+    )
+
+
+def is_data(value: Any) -> bool:
+    """Return whether a tensor is computed from constants and `pm.Data` alone."""
+    return not rvs_in_graph([value]) and not any(True for _ in explicit_graph_inputs([value]))
+
+
+def current(value: Any) -> Any:
+    """Return the present value of a data tensor. Anything else passes through."""
+    if isinstance(value, Constant):
+        return value.data
+    if isinstance(value, SharedVariable):
+        return value.get_value(borrow=True)
+    return interpret([], [value])()[0] if isinstance(value, Variable) else value
+
+
+def length(vector: Any) -> int:
+    """Return the present length of an array or a tensor."""
+    if not isinstance(vector, Variable):
+        return len(vector)
+    return vector.type.shape[0] or int(vector.shape[0].eval(mode="FAST_COMPILE"))
+
+
+def mutable_data(graphs: Iterable[Any]) -> list[Tensor]:
+    """Return the `pm.Data` variables that the graphs read."""
+    roots = graph_inputs([graph for graph in graphs if isinstance(graph, Variable)])
+    return [
+        root
+        for root in roots
+        if isinstance(root, SharedVariable) and isinstance(root.type, pt.TensorType)
+    ]
+
+
+def while_unchanged(result: Tensor, sources: Iterable[Any]) -> Tensor:
+    """Make `result`, which was built from the present value of `sources`, fail once they change."""
+    checks = [
+        pt.all(pt.eq(data, np.array(data.get_value()))) for data in mutable_data(sources)
+    ]
+    if not checks:
+        return result
+    message = "pm.Data changed after this function was compiled. Compile it again."
+    return CheckAndRaise(ValueError, message)(result, *checks)

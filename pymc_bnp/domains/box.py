@@ -1,0 +1,89 @@
+"""An interval or a box, and its map to the unit cube."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from pymc_bnp.backend.arrays import Array
+from pymc_bnp.backend.codec import Storable
+from pymc_bnp.domains.inputs import Column, Schema
+
+_ROUNDING = 1e-9
+
+
+@dataclass(frozen=True, eq=False)
+class Box(Storable):
+    """Bounds on the columns `axes` of an encoded input."""
+
+    axes: Sequence[int]
+    low: Array
+    span: Array
+
+    @classmethod
+    def fit(
+        cls,
+        schema: Schema,
+        points: Array,
+        keys: Sequence[int | str] | None,
+        bounds: Any = None,
+        padding: float = 0.0,
+        allow_constant: bool = False,
+    ) -> "Box":
+        """Use the user's `bounds` as given, or else pad the range of `points` on each side."""
+        axes = schema.locate(keys)
+        columns = [schema.columns[axis] for axis in axes]
+        if bounds is not None:
+            low, high = _read_bounds(bounds, columns)
+            return cls(axes, low, high - low)
+        low, span = points[:, axes].min(axis=0), np.ptp(points[:, axes], axis=0)
+        if not (span.all() or allow_constant):
+            raise ValueError(
+                f"{columns[np.argmin(span)].describe()} takes a single value, so it has no range "
+                "to scale by. Drop the column, or give domain=."
+            )
+        span = np.where(span > 0, span, 1.0)
+        return cls(axes, low - padding * span, (1 + 2 * padding) * span)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.axes)
+
+    def to_unit(self, points: Array) -> Array:
+        return (points[:, self.axes] - self.low) / self.span
+
+    def split(self, derivative: Sequence[int]) -> tuple[Array, int]:
+        """Return a derivative's orders along the box's axes, and its total order elsewhere."""
+        orders = np.asarray(derivative)[list(self.axes)]
+        return orders, int(np.sum(derivative) - orders.sum())
+
+    def contains(self, points: Array, margin: float = 0.0) -> Array:
+        """Return which rows lie in the box, widened by `margin` of its sides."""
+        return (np.abs(self.to_unit(points) - 0.5) <= 0.5 + margin + _ROUNDING).all(axis=1)
+
+    def grid_near(self, points: Array, counts: Array, margin: float, limit: int = 400) -> Array:
+        """Return the nodes of a grid on the widened box that lie nearest to `points`."""
+        axes = [np.linspace(-margin, 1 + margin, int(count)) for count in counts]
+        unit = np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, self.ndim)
+        on_edge = self.to_unit(points).clip(-margin, 1 + margin)
+        distances, _ = KDTree(on_edge * counts).query(unit * counts)
+        unit = unit[np.sort(np.argsort(distances, kind="stable")[:limit])]
+        grid = np.zeros((len(unit), points.shape[1]))
+        grid[:, self.axes] = self.low + self.span * unit
+        return grid
+
+
+def _read_bounds(bounds: Any, columns: Sequence[Column]) -> tuple[Array, Array]:
+    pairs = [bounds] * len(columns) if np.shape(bounds) == (2,) else bounds
+    if np.shape(pairs) != (len(columns), 2):
+        raise ValueError(
+            f"domain must be (low, high), or one such pair for each of the {len(columns)} inputs."
+        )
+    low, high = np.transpose(
+        [column.encode(list(pair), "domain") for column, pair in zip(columns, pairs, strict=True)]
+    )
+    if (low >= high).any():
+        raise ValueError(f"domain must have low < high; got {bounds}.")
+    return low, high

@@ -1,0 +1,232 @@
+"""Users' inputs and responses, as arrays of floats."""
+
+import datetime
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from pandas.api import types
+
+from pymc_bnp.backend.arrays import Array
+from pymc_bnp.backend.codec import Storable
+
+DAY = pd.Timedelta(days=1)
+
+
+def is_duration(value: Any) -> bool:
+    return isinstance(value, datetime.timedelta | np.timedelta64)
+
+
+def as_frame(x: Any, argument: str) -> pd.DataFrame:
+    """Return a frame with a row for each point. Columns without a name are numbered."""
+    if isinstance(x, xr.Dataset):
+        x = {name: column.to_numpy() for name, column in x.data_vars.items()}
+    elif isinstance(x, xr.DataArray) and x.ndim in (1, 2):
+        x = x.to_pandas().rename(x.name) if x.ndim == 1 else x.to_pandas()
+    if not isinstance(x, Mapping):
+        if np.ndim(x) > 2:
+            raise ValueError(f"{argument} must be a vector or a table; its shape is {np.shape(x)}.")
+        if np.ndim(x) == 0:
+            x = [x.to_numpy()[()] if isinstance(x, xr.DataArray) else np.asarray(x)[()]]
+    frame = pd.DataFrame(x)
+    if frame.empty:
+        raise ValueError(f"{argument} is empty.")
+    if frame.columns.has_duplicates:
+        raise ValueError(f"{argument} has two columns with the same name. Rename one.")
+    return frame
+
+
+def _names(frame: pd.DataFrame) -> list[str] | None:
+    return None if types.is_integer_dtype(frame.columns) else [str(name) for name in frame]
+
+
+def _typed(column: pd.Series) -> pd.Series:
+    """Give a column of Python objects, periods or zoned times a plain dtype."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        column = column.astype(object)
+    column = column.infer_objects()
+    if isinstance(column.dtype, pd.PeriodDtype):
+        return column.dt.to_timestamp()
+    if column.dtype == object:
+        held = types.infer_dtype(column, skipna=True)
+        if held in ("date", "datetime"):
+            column = pd.to_datetime(column, utc=True)
+        elif held in ("decimal", "boolean", "integer", "floating", "mixed-integer-float", "empty"):
+            return column.where(column.notna(), np.nan).astype(float)
+    if isinstance(column.dtype, pd.DatetimeTZDtype):
+        return column.dt.tz_convert(None)
+    return column
+
+
+def _kind(column: pd.Series) -> str:
+    if types.is_datetime64_dtype(column):
+        return "dates"
+    if types.is_timedelta64_dtype(column):
+        return "durations"
+    is_real = types.is_numeric_dtype(column) and not types.is_complex_dtype(column)
+    return "numbers" if is_real else "text"
+
+
+@dataclass(frozen=True)
+class Column(Storable):
+    """One input. Dates become days since `origin`, and durations become days."""
+
+    position: int
+    name: str | None
+    kind: str
+    origin: str | None = None
+    zone: str | None = None
+
+    @classmethod
+    def read(cls, values: pd.Series, position: int, name: str | None) -> "Column":
+        zone = str(values.dt.tz) if isinstance(values.dtype, pd.DatetimeTZDtype) else None
+        values = _typed(values)
+        kind = _kind(values)
+        return cls(position, name, kind, str(values.min()) if kind == "dates" else None, zone)
+
+    @property
+    def label(self) -> str:
+        return self.name or f"x{self.position}"
+
+    def describe(self, argument: str = "x") -> str:
+        return f"Column {self.name or self.position!r} of {argument}"
+
+    def encode(self, values: Any, argument: str) -> Array:
+        column = pd.Series(values)
+        if self.kind == "dates" and types.infer_dtype(column) == "string":
+            column = pd.to_datetime(column, format="ISO8601")
+        if self.zone and types.is_datetime64_dtype(column):
+            column = column.dt.tz_localize(self.zone)
+        column = _typed(column)
+        kind = _kind(column)
+        if kind == "text":
+            raise ValueError(
+                f"{self.describe(argument)} holds values such as {column.iloc[0]!r}, which are "
+                "not numbers or dates. Convert it with pd.to_numeric or pd.to_datetime."
+            )
+        if kind != self.kind:
+            raise ValueError(f"{self.describe(argument)} holds {kind}; the model has {self.kind}.")
+        if kind == "dates":
+            column = column - pd.Timestamp(self.origin)
+        numbers = (column if kind == "numbers" else column / DAY).to_numpy(float, na_value=np.nan)
+        if not np.isfinite(numbers).all():
+            raise ValueError(
+                f"{self.describe(argument)} is missing or infinite in row "
+                f"{np.argmin(np.isfinite(numbers))}. Drop or fill such rows."
+            )
+        return numbers
+
+    def decode(self, numbers: Array) -> Array:
+        if self.kind == "numbers":
+            return numbers
+        days = pd.to_timedelta(numbers, unit="D").round("us").as_unit("us")
+        return (days + pd.Timestamp(self.origin) if self.kind == "dates" else days).to_numpy()
+
+
+@dataclass(frozen=True)
+class Schema(Storable):
+    """How the columns of x that a process uses were read, so that new inputs are read alike."""
+
+    columns: Sequence[Column]
+    width: int
+
+    @classmethod
+    def read(cls, x: Any, selections: Sequence[Sequence[int | str] | None] = (None,)) -> "Schema":
+        """Describe the columns that any of the selections names. `None` selects them all."""
+        frame = as_frame(x, "x")
+        names, width = _names(frame), frame.shape[1]
+        used = sorted({i for keys in selections for i in _positions(keys, names, width)})
+        return cls([Column.read(frame.iloc[:, i], i, names and names[i]) for i in used], width)
+
+    def locate(self, keys: Sequence[int | str] | None) -> list[int]:
+        """Return where the selected columns stand in an encoded array."""
+        if keys is None:
+            return list(range(len(self.columns)))
+        index: dict[Any, int] = {}
+        for i, column in enumerate(self.columns):
+            index |= {column.name: i, column.position: i, column.position - self.width: i}
+        return [index[key] for key in keys]
+
+    def encode(self, x: Any, argument: str = "x") -> Array:
+        """Return floats of shape (points, columns)."""
+        if self.width > 1 and not isinstance(x, Mapping) and np.shape(x) == (self.width,):
+            x = x.to_frame().T if isinstance(x, pd.Series) else [list(x)]
+        frame = as_frame(x, argument)
+        names = _names(frame)
+        wanted = [column.name for column in self.columns]
+        if names and None not in wanted and max(self.width, len(names)) > 1:
+            if missing := [name for name in wanted if name not in names]:
+                raise ValueError(f"{argument} lacks the columns {missing}.")
+            positions = [names.index(str(name)) for name in wanted]
+        elif frame.shape[1] == self.width:
+            positions = [column.position for column in self.columns]
+        else:
+            raise ValueError(
+                f"{argument} has {frame.shape[1]} columns, and the model was built on {self.width}."
+            )
+        pairs = zip(self.columns, positions, strict=True)
+        return np.column_stack([column.encode(frame.iloc[:, i], argument) for column, i in pairs])
+
+    def coordinates(self, points: Array) -> dict[str, tuple[str, Array]]:
+        """Label the `point` dimension with the inputs, in the user's own types."""
+        labels = [column.label for column in self.columns]
+        if self.width == 1 and self.columns[0].name is None:
+            labels = ["x"]
+        return {
+            f"{label}_" if label in ("chain", "draw", "point") else label: (
+                "point",
+                column.decode(values),
+            )
+            for label, column, values in zip(labels, self.columns, points.T, strict=True)
+        }
+
+
+def _positions(keys: Sequence[int | str] | None, names: list[str] | None, width: int) -> list[int]:
+    if keys is None:
+        return list(range(width))
+    positions = []
+    for key in keys:
+        if isinstance(key, str) and names and key in names:
+            positions.append(names.index(key))
+        elif not isinstance(key, str) and -width <= key < width:
+            positions.append(key % width)
+        else:
+            raise ValueError(f"active_dims names {key!r}, but x has {names or width} columns.")
+    return positions
+
+
+def read_response(y: Any, argument: str = "observed") -> Array:
+    """Return a vector of floats, with NaN where the response is missing."""
+    frame = as_frame(y, argument)
+    if frame.shape[1] != 1:
+        raise ValueError(f"{argument} must be one column; it has {frame.shape[1]}.")
+    column = _typed(frame.iloc[:, 0])
+    if _kind(column) != "numbers":
+        raise ValueError(f"{argument} must hold numbers; it holds {_kind(column)}.")
+    values = column.to_numpy(float, na_value=np.nan)
+    if np.isinf(values).any():
+        raise ValueError(f"{argument} is infinite in row {np.argmax(np.isinf(values))}.")
+    return values
+
+
+def check_same_rows(x: Any, y: Any, argument: str = "observed") -> None:
+    """Refuse pandas objects that hold the same labels in different orders."""
+    if all(isinstance(value, pd.Series | pd.DataFrame) for value in (x, y)):
+        if not x.index.equals(y.index) and set(x.index) == set(y.index):
+            raise ValueError(
+                f"x and {argument} list the same index in different orders. Align them, or "
+                "pass .to_numpy() to pair the rows by position."
+            )
+
+
+def distinct_rows(points: Array) -> tuple[Array, Array]:
+    """Return the distinct rows in order, and each row's place among them."""
+    order = np.lexsort(points.T[::-1])
+    ordered = points[order]
+    is_new = np.r_[True, (ordered[1:] != ordered[:-1]).any(axis=1)]
+    index = np.empty(len(points), dtype=np.int64)
+    index[order] = np.cumsum(is_new) - 1
+    return ordered[is_new], index

@@ -1,0 +1,73 @@
+"""The prior on an inverse lengthscale that makes a smooth kernel adapt to any smoothness."""
+
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.distributions.continuous import PositiveContinuous
+from pymc.distributions.dist_math import check_parameters
+from pymc.distributions.distribution import SymbolicRandomVariable
+from pymc.distributions.shape_utils import implicit_size_from_params, rv_size_is_none
+from pymc.pytensorf import normalize_rng_param
+from pytensor.tensor.random.utils import normalize_size_param
+
+from pymc_bnp.backend.arrays import Numeric, Tensor, double
+
+
+class GammaBandwidthRV(SymbolicRandomVariable):
+    name = "gamma_bandwidth"
+    extended_signature = "[rng],[size],(),(),()->[rng],()"
+    _print_name = ("GammaBandwidth", "\\operatorname{GammaBandwidth}")
+
+    @classmethod
+    def rv_op(cls, *parameters: Tensor, size: Any = None, rng: Any = None) -> Tensor:
+        d, alpha, beta = (double(parameter).copy() for parameter in parameters)
+        rng, size = normalize_rng_param(rng), normalize_size_param(size)
+        if rv_size_is_none(size):
+            size = implicit_size_from_params(d, alpha, beta, ndims_params=cls.ndims_params)
+        next_rng, power = pt.random.gamma(alpha, scale=1.0, size=size, rng=rng, return_next_rng=True)
+        op = cls([rng, size, d, alpha, beta], [next_rng, (power / beta) ** (1 / d)])
+        return op(rng, size, *map(double, parameters))
+
+
+class GammaBandwidth(PositiveContinuous):
+    """The law of a bandwidth A, an *inverse* lengthscale, when A**d ~ Gamma(alpha, beta).
+
+    Parameters
+    ----------
+    d : int, default 1
+        The number of inputs.
+    alpha, beta : float, optional
+        The Gamma's shape and rate. The defaults, min(1, 2/d) and 10**-d, suit inputs scaled to
+        the unit cube: the density starts to fall steeply near A = 10 for every d.
+    """
+
+    rv_type = GammaBandwidthRV
+    rv_op = GammaBandwidthRV.rv_op
+
+    @classmethod
+    def dist(
+        cls, d: Numeric = 1, alpha: Numeric = None, beta: Numeric = None, **kwargs: Any
+    ) -> Tensor:
+        d = double(d)
+        alpha = pt.minimum(1.0, 2 / d) if alpha is None else alpha
+        beta = 10.0**-d if beta is None else beta
+        return super().dist([d, alpha, beta], **kwargs)
+
+    def support_point(rv: Tensor, size: Any, d: Tensor, alpha: Tensor, beta: Tensor) -> Tensor:
+        mean = pt.exp(pt.gammaln(alpha + 1 / d) - pt.gammaln(alpha) - pt.log(beta) / d)
+        return mean if rv_size_is_none(size) else pt.full(size, mean)
+
+    def logp(value: Tensor, d: Tensor, alpha: Tensor, beta: Tensor) -> Tensor:
+        constant = pt.log(d) + alpha * pt.log(beta) - pt.gammaln(alpha)
+        density = constant + (d * alpha - 1) * pt.log(value) - beta * value**d
+        return _checked(pt.switch(value > 0, density, -np.inf), d, alpha, beta)
+
+    def logcdf(value: Tensor, d: Tensor, alpha: Tensor, beta: Tensor) -> Tensor:
+        below = pt.gammainc(alpha, beta * pt.maximum(value, 0) ** d)
+        return _checked(pt.log(below), d, alpha, beta)
+
+
+def _checked(result: Tensor, *parameters: Tensor) -> Tensor:
+    positive = [parameter > 0 for parameter in parameters]
+    return check_parameters(result, *positive, msg="d > 0, alpha > 0, beta > 0")

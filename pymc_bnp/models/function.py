@@ -1,0 +1,83 @@
+"""The steps that every model piece takes to add a random function."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from pymc.model import Model
+from pytensor.graph.basic import Variable
+
+from pymc_bnp.backend.arrays import Array, Tensor
+from pymc_bnp.backend.graphs import current, is_data, mutable_data
+from pymc_bnp.domains.inputs import Schema
+from pymc_bnp.models.parameters import check_parameter, register_process, stored
+from pymc_bnp.models.record import store_constant
+from pymc_bnp.processes import Process
+from pymc_bnp.sampling.transforms import Transport
+from pymc_bnp.sampling.variables import CoefficientsRV
+from pymc_bnp.solvers.base import Expansion
+from pymc_bnp.solvers.field import Field
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """x as the user gave it, how it is read, and its present value as numbers."""
+
+    given: Any
+    schema: Schema
+    points: Array
+
+    @classmethod
+    def read(cls, x: Any, process: Process) -> "Inputs":
+        if not isinstance(process, Process):
+            raise TypeError(f"process must be a process such as bnp.SqExp(); got {process!r}.")
+        value = read_data(x, "x")
+        schema = Schema.read(value, process.selections)
+        return cls(x, schema, schema.encode(value))
+
+    def store(self, model: Model, name: str) -> tuple[str, bool]:
+        """Return the name under which the draws hold x, and whether it is encoded there."""
+        if mutable_data([self.given]) and self.given in model.data_vars:
+            return self.given.name, False
+        return store_constant(model, f"{name}_inputs", self.points), True
+
+
+def read_data(value: Any, argument: str) -> Any:
+    if isinstance(value, Variable) and not is_data(value):
+        raise ValueError(f"{argument} must be data, but it depends on a random variable.")
+    return current(value)
+
+
+def check_dims(model: Model, dims: Any, rows: int) -> tuple[str] | None:
+    if dims is None:
+        return None
+    dims = (dims,) if isinstance(dims, str) else tuple(dims)
+    if len(dims) != 1:
+        raise ValueError(f"dims must name one dimension, for the rows of x; got {dims}.")
+    if dims[0] in model.dim_lengths and (size := current(model.dim_lengths[dims[0]])) != rows:
+        raise ValueError(f"dims {dims[0]!r} has length {size}, and x has {rows} rows.")
+    return dims
+
+
+def add_process(model: Model, name: str, process: Process, inputs: Inputs, amplitude: float) -> Process:
+    """Place the process on the data and register its hyperparameters."""
+    if not isinstance(name, str):
+        raise TypeError(f"The first argument is the name, a string; got {name!r}.")
+    for label, value in process.hyperparameters.items():
+        check_parameter(model, label, value)
+    placed = process.place(inputs.schema, inputs.points).with_default_priors(amplitude)
+    return register_process(model, name, placed, inputs.schema)
+
+
+def add_coefficients(
+    model: Model, name: str, process: Process, schema: Schema, expansion: Expansion
+) -> tuple[Field, Tensor]:
+    """Register `{name}_coef`, under a transport."""
+    field = Field(schema, process.map(lambda _, value: stored(value)), expansion)
+    factor, hyperparameters = expansion.factor(process), process.values(Variable)
+    rv = CoefficientsRV.build(model.name_for(name), field, factor, hyperparameters)
+    model.add_coord(dim := model.name_for(f"{name}_feature"), np.arange(expansion.size), length=None)
+    rv = model.register_rv(rv, f"{name}_coef", dims=(dim,), default_transform=Transport())
+    pm.Data(f"{name}_pilot", np.zeros(0, dtype=np.int16), model=model)
+    return field, rv

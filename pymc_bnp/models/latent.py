@@ -1,0 +1,59 @@
+"""A function with a Gaussian-process prior, for use in any likelihood."""
+
+from typing import Any
+
+import pymc as pm
+
+from pymc_bnp.backend.arrays import Tensor
+from pymc_bnp.models.function import Inputs, add_coefficients, add_process, check_dims
+from pymc_bnp.models.record import LatentRecord, store_record
+from pymc_bnp.processes import Process, Series, SqExp
+from pymc_bnp.solvers import Solver
+from pymc_bnp.solvers.auto import read_solver
+from pymc_bnp.solvers.field import field_at
+
+
+def Latent(
+    name: str, process: Process, x: Any, *, solver: Solver | str = "auto", dims: Any = None
+) -> Tensor:
+    """Add a zero-mean function to the model, and return its values at `x`.
+
+    Parameters
+    ----------
+    name : str
+        Hyperparameters are registered as `{name}_{parameter}`, and coefficients as `{name}_coef`.
+    process : Process
+    x : array, list, pandas or xarray object, or `pm.Data`
+        One row for each point. Numbers in any units, dates or durations.
+    solver : "auto", "basis", "exact" or a `bnp.solvers` object
+    dims : str, optional
+        Also store f itself in every draw, as `name`, on this dimension. Without it only the
+        coefficients are stored, and `bnp.predict` gives f.
+    """
+    model, solver = pm.modelcontext(None), read_solver(solver)
+    inputs = Inputs.read(x, process)
+    dims = check_dims(model, dims, len(inputs.points))
+    process = add_process(model, name, process, inputs, amplitude=1.0)
+    expansion = solver.expand(process, inputs.points, None)
+    field, coefficients = add_coefficients(model, name, process, inputs.schema, expansion)
+    store_record(model, name, LatentRecord(field, coefficients.name, *inputs.store(model, name)))
+    f = field_at(field, coefficients, x, inputs.points)
+    if dims is None:
+        return f
+    if dims[0] not in model.dim_lengths:
+        model.add_coord(dims[0], length=len(inputs.points))
+    return pm.Deterministic(name, f, dims=dims)
+
+
+def SeriesGP(
+    name: str, x: Any, *, solver: Solver | str = "auto", dims: Any = None, **options: Any
+) -> Tensor:
+    """`Latent` with `Series(**options)`."""
+    return Latent(name, Series(**options), x, solver=solver, dims=dims)
+
+
+def RescaledSqExp(
+    name: str, x: Any, *, solver: Solver | str = "auto", dims: Any = None, **options: Any
+) -> Tensor:
+    """`Latent` with `SqExp(**options)`."""
+    return Latent(name, SqExp(**options), x, solver=solver, dims=dims)

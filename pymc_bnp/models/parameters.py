@@ -1,0 +1,89 @@
+"""Register a piece's hyperparameters in the model."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from pymc.distributions.distribution import SymbolicRandomVariable
+from pymc.model import Model
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.random.op import RandomVariable
+
+from pymc_bnp.backend.graphs import interpret, is_data
+from pymc_bnp.domains.inputs import Schema
+from pymc_bnp.processes.base import Process, Stored
+from pymc_bnp.sampling.transforms import Standardise
+from pymc_bnp.sampling.variables import HyperparameterRV
+
+
+def is_dist(model: Model, value: Any) -> bool:
+    """Return whether `value` is an unregistered `.dist()`."""
+    is_random = isinstance(value, Variable) and value.owner is not None
+    is_random = is_random and isinstance(value.owner.op, RandomVariable | SymbolicRandomVariable)
+    return is_random and value not in model.basic_RVs
+
+
+def check_parameter(model: Model, argument: str, value: Any) -> None:
+    if not isinstance(value, Variable):
+        return
+    if is_dist(model, value):
+        if value.name or value.owner.op.ndim_supp or not value.dtype.startswith("float"):
+            raise ValueError(
+                f"{argument} must be a variable of this model, or a continuous univariate .dist()."
+            )
+    elif any(is_dist(model, one) for one in ancestors([value], blockers=model.basic_RVs)):
+        raise ValueError(
+            f"{argument} is computed from a .dist() or from another model's variable. Give that "
+            "variable a name in this model first."
+        )
+
+
+def register_parameter(model: Model, name: str, value: Any, dims: str | None = None) -> Any:
+    """Return a number as it is, and anything else as a variable that the draws will hold."""
+    if not isinstance(value, Variable) or model.named_vars.get(value.name) is value:
+        return value
+    labels = (dims,) if dims and value.ndim else None
+    if not is_dist(model, value):
+        return pm.Deterministic(name, value, dims=labels, model=model)
+    rv = HyperparameterRV.build(value)
+    return model.register_rv(rv, name, dims=labels, default_transform=Standardise(value))
+
+
+def stored(value: Any) -> Any:
+    return Stored(value.name) if isinstance(value, Variable) else value
+
+
+def register_process(model: Model, name: str, process: Process, schema: Schema) -> Process:
+    """Register each hyperparameter as `{name}_{parameter}`, and then what the process reports."""
+
+    def input_dim() -> str:
+        labels = [schema.columns[axis].label for axis in process.domain.axes]
+        model.add_coord(dim := model.name_for(f"{name}_input"), labels)
+        return dim
+
+    def register(label: str, value: Any) -> Any:
+        by_input = isinstance(value, Variable) and value.ndim
+        return register_parameter(model, f"{name}_{label}", value, input_dim() if by_input else None)
+
+    process = process.map(register)
+    for label, value in process.reports().items():
+        if isinstance(value, Variable) and model.name_for(f"{name}_{label}") not in model.named_vars:
+            register(label, value.copy())
+    return process
+
+
+def log_prior(model: Model, parameter: Any) -> Callable[[Any], float]:
+    """Return the log density of a scalar's logarithm, as a function of the scalar."""
+    if not isinstance(parameter, Variable) or parameter.ndim:
+        return lambda value: 0.0
+    rv = parameter
+    if rv.owner and isinstance(rv.owner.op, HyperparameterRV):
+        rv = rv.owner.inputs[0]
+    if parameter in model.free_RVs and all(map(is_data, rv.owner.op.dist_params(rv.owner))):
+        stand_in = rv.type()
+        density = interpret([stand_in], [pm.logp(rv, stand_in)])
+        return lambda value: float(density(np.asarray(value, rv.dtype))[0] + np.log(value))
+    logs = np.log(pm.draw(parameter, 200, random_seed=0, mode="FAST_COMPILE"))
+    return lambda value: -0.5 * ((np.log(value) - logs.mean()) / max(logs.std(), 0.1)) ** 2

@@ -1,0 +1,166 @@
+"""Regression with Gaussian noise."""
+
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.model import Model
+from pytensor.graph.basic import Variable
+from pytensor.ifelse import ifelse
+
+from pymc_bnp.backend.arrays import Array, Tensor, double
+from pymc_bnp.backend.graphs import current, is_data, length, mutable_data
+from pymc_bnp.domains.inputs import check_same_rows, read_response
+from pymc_bnp.hyperpriors.amplitude import Amplitude
+from pymc_bnp.models.function import (
+    Inputs,
+    add_coefficients,
+    add_process,
+    check_dims,
+    read_data,
+)
+from pymc_bnp.models.parameters import check_parameter, is_dist, log_prior, register_parameter, stored
+from pymc_bnp.models.record import RegressionRecord, store_record
+from pymc_bnp.processes.base import Process, read_positive
+from pymc_bnp.processes.sum import Level, Sum
+from pymc_bnp.sampling.gaussian import RegressionRV
+from pymc_bnp.solvers import Solver
+from pymc_bnp.solvers.auto import read_solver
+from pymc_bnp.solvers.base import Response
+from pymc_bnp.solvers.field import field_at
+
+# In standard deviations of the response.
+_LEVEL_SD = 2.0
+_NOISE_FLOOR = 1e-4
+
+
+def Regression(
+    name: str,
+    process: Process,
+    x: Any,
+    *,
+    observed: Any,
+    sigma: Any = None,
+    mean: Any = None,
+    solver: Solver | str = "auto",
+    dims: Any = None,
+) -> Tensor:
+    """Add `observed ~ Normal(mean + f(x), sigma)` to the model, and return that variable.
+
+    Parameters
+    ----------
+    name : str
+        Of the observed variable. The others are registered as `{name}_{parameter}`.
+    process : Process
+        The prior on f. Its `scale` is in the units of the response.
+    x : array, list, pandas or xarray object, or `pm.Data`
+    observed : the same
+        Rows where it is missing are left out, with a warning.
+    sigma : number, vector, variable or `.dist()`, optional
+        The noise's standard deviation. Left out, it is half-Cauchy on the response's scale.
+    mean : number, vector, variable or `.dist()`, optional
+        Left out, a constant level is learnt.
+    solver : "auto", "basis", "exact" or a `bnp.solvers` object
+    dims : str, optional
+    """
+    model, solver = pm.modelcontext(None), read_solver(solver)
+    check_same_rows(x, observed)
+    inputs, y = Inputs.read(x, process), read_response(read_data(observed, "observed"))
+    if len(y) != len(inputs.points):
+        raise ValueError(f"observed has {len(y)} values, and x has {len(inputs.points)} rows.")
+    dims = check_dims(model, dims, len(y))
+    mean = _read_by_row(model, "mean", mean, x, len(y))
+    sigma = read_positive("sigma", _read_by_row(model, "sigma", sigma, x, len(y)))
+    present = _rows_present(name, y)
+
+    is_known = mean is not None and (not isinstance(mean, Variable) or is_data(mean))
+    residuals = (y - current(mean) if is_known else y - y[present].mean())[present]
+    spread = residuals.std() or np.abs(y[present]).max() or 1.0
+    final = not mutable_data([x, observed]) and (mean is None or is_known)
+    final &= process.hyperparameters.get("scale") is None and not isinstance(sigma, Variable)
+
+    # The domain holds every row, so that predictions reach those whose response is missing.
+    process = add_process(model, name, process, inputs, np.sqrt(np.mean(residuals**2)) or spread)
+    roughness = process.hyperparameters.get(str(process.roughness))
+    if sigma is None:
+        sigma = Amplitude.dist(spread, floor=_NOISE_FLOOR * spread)
+    sigma = _register(model, f"{name}_sigma", sigma)
+    if mean is None:
+        mean, process = y[present].mean(), Sum({"level": Level(_LEVEL_SD * spread), "f": process})
+    mean = _register(model, f"{name}_mean", mean)
+
+    used = replace(inputs, points=inputs.points[present])
+    known_sigma = sigma if isinstance(sigma, float) else None
+    response = Response(residuals, log_prior(model, roughness), known_sigma, final)
+    expansion = solver.expand(process, used.points, response)
+    field, coefficients = add_coefficients(model, name, process, inputs.schema, expansion)
+    constants = (None if np.ndim(value) else stored(value) for value in (mean, sigma))
+    location = used.store(model, name) if present.all() else replace(used, given=None).store(model, name)
+    store_record(model, name, RegressionRecord(field, coefficients.name, *location, *constants))
+
+    mean, sigma = double(mean), double(sigma)
+    if not present.all():
+        x, mean, sigma = _without_missing(x, mean, sigma, present)
+        dims = dims and _subset_dim(model, name, dims[0], present)
+    f = field_at(field, coefficients, x, used.points)
+    rv = RegressionRV.build(model.name_for(name), f, mean, sigma)
+    data = pt.flatten(observed) if isinstance(observed, Variable) else y[present]
+    return model.register_rv(rv, name, observed=data, dims=dims)
+
+
+def _read_by_row(model: Model, argument: str, value: Any, x: Any, rows: int) -> Any:
+    """Return one value, or one for each row."""
+    check_parameter(model, argument, value)
+    if value is None:
+        return None
+    if not isinstance(value, Variable):
+        check_same_rows(x, value, argument)
+        numbers = read_response(value, argument)
+        if np.isnan(numbers).any():
+            raise ValueError(f"{argument} is missing in row {np.argmax(np.isnan(numbers))}.")
+        value = numbers if np.ndim(value) else float(numbers[0])
+    if np.ndim(value) and (value.ndim > 1 or length(value) != rows):
+        raise ValueError(f"{argument} must be one value, or a vector with one for each row of x.")
+    return value
+
+
+def _register(model: Model, name: str, value: Any) -> Any:
+    """Register all but expressions with a value for each row, which would swell the draws."""
+    if np.ndim(value) and not is_dist(model, value):
+        return value
+    return register_parameter(model, name, value)
+
+
+def _rows_present(name: str, y: Array) -> Array:
+    present = ~np.isnan(y)
+    if not present.any():
+        raise ValueError("observed is missing in every row.")
+    if not present.all():
+        warnings.warn(
+            f"observed is missing in {(~present).sum()} of {len(y)} rows, which {name!r} leaves "
+            "out. bnp.predict gives the function there.",
+            stacklevel=3,
+        )
+    return present
+
+
+def _without_missing(x: Any, mean: Tensor, sigma: Tensor, present: Array) -> tuple:
+    rows = pt.constant(np.flatnonzero(present))
+    if mutable_data([x]):
+        # New inputs from `pm.set_data` keep all their rows.
+        original = np.array(current(x))
+        size = pt.minimum(x.shape[0], len(original))
+        same = pt.eq(x.shape[0], len(original)) & pt.eq(x[:size], pt.constant(original)[:size]).all()
+        rows = ifelse(same, pt.lvector().type.filter_variable(rows), pt.arange(x.shape[0]))
+        x = x[rows]
+    return x, *(value[rows] if value.ndim else value for value in (mean, sigma))
+
+
+def _subset_dim(model: Model, name: str, dim: str, present: Array) -> tuple[str]:
+    labels = model.coords.get(dim) or range(len(present))
+    subset = model.name_for(f"{name}_{dim}")
+    model.add_coord(subset, [label for label, kept in zip(labels, present, strict=True) if kept])
+    return (subset,)

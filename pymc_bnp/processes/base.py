@@ -1,0 +1,220 @@
+"""What every process offers to users and to solvers."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+from pytensor.graph.basic import Variable
+
+from pymc_bnp.backend.arrays import Array, Numeric, Seed, Tensor
+from pymc_bnp.backend.codec import Storable
+from pymc_bnp.backend.gaussian import check_joint_size, correlated_noise
+from pymc_bnp.domains.bases import ProductBasis
+from pymc_bnp.domains.box import Box
+from pymc_bnp.domains.inputs import Schema
+from pymc_bnp.hyperpriors.amplitude import Amplitude
+
+type Orders = Sequence[int] | None  # of a derivative, one for each encoded column
+
+
+@dataclass(frozen=True)
+class Stored(Storable):
+    """A hyperparameter whose values are found in the draws, under `name`."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class BasisRequest:
+    """What a basis must serve: a number of distinct inputs, and the user's own limits."""
+
+    sites: int
+    size: int | None = None
+    min_bandwidth: float | None = None
+    max_bandwidth: float | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Process(Storable):
+    """A Gaussian-process prior. It is immutable and needs no model.
+
+    A hyperparameter is a number, a model variable, an unnamed `.dist()`, or left out for the
+    adaptive default. Solvers work on a *placed* copy, whose `domain` has been fitted to the data
+    and whose hyperparameters are numbers or tensors.
+    """
+
+    domain: Any = field(default=None, kw_only=True)
+    active_dims: Sequence[int | str] | None = field(default=None, kw_only=True)
+
+    # The hyperparameter that sets how fast paths vary. Its posterior can have several modes.
+    roughness: ClassVar[str | None] = None
+    # Whether the basis defines the process, so that the exact solver has nothing to add.
+    is_series: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        if self.active_dims is not None:
+            keys = np.atleast_1d(np.asarray(self.active_dims, dtype=object)).tolist()
+            if not keys or len(set(keys)) < len(keys):
+                raise ValueError("active_dims must name one or more different columns.")
+            keys = [key if isinstance(key, str) else int(key) for key in keys]
+            object.__setattr__(self, "active_dims", keys)
+        for name, value in self.hyperparameters.items():
+            object.__setattr__(self, name, read_positive(name, value))
+
+    def covariance(self, x1: Any, x2: Any = None) -> Numeric:
+        """Return the covariance matrix. Without `domain=`, the box is that of `x1`."""
+        schema = Schema.read(x1, self.selections)
+        first = schema.encode(x1, "x1")
+        placed = self.place(schema, first).map(_require_value)
+        return placed.kernel(first, first if x2 is None else schema.encode(x2, "x2"))
+
+    def draw(self, x: Any, draws: int = 1, random_seed: Seed = None) -> xr.DataArray:
+        """Draw paths from the prior, hyperparameters included, with dimensions (draw, point)."""
+        rng = np.random.default_rng(random_seed)
+        schema = Schema.read(x, self.selections)
+        points = schema.encode(x)
+        check_joint_size(len(points))
+        placed = self.place(schema, points).with_default_priors(amplitude=1.0)
+        if tensors := placed.values(Variable):
+            columns = pm.draw(tensors, max(draws, 2), random_seed=rng, mode="FAST_COMPILE")
+            each = [placed.fill(row, Variable) for row in zip(*columns, strict=True)][:draws]
+            paths = [correlated_noise(one.kernel(points, points), 1, rng)[0] for one in each]
+        else:
+            paths = list(correlated_noise(placed.kernel(points, points), draws, rng))
+        return xr.DataArray(paths, dims=("draw", "point"), coords=schema.coordinates(points))
+
+    # Structure
+
+    @property
+    def hyperparameters(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    @property
+    def terms(self) -> Sequence["Process"]:
+        """The independent processes that add up to this one."""
+        return [self]
+
+    @property
+    def selections(self) -> list[Sequence[int | str] | None]:
+        return [term.active_dims for term in self.terms]
+
+    def map(self, function: Callable[[str, Any], Any]) -> Self:
+        """Replace each hyperparameter with `function(name, value)`."""
+        return self.evolve(**{k: function(k, value) for k, value in self.hyperparameters.items()})
+
+    def values(self, kind: type = Stored) -> list[Any]:
+        """List the hyperparameters of one type, in the order that `fill` takes them."""
+        return [value for value in self.hyperparameters.values() if isinstance(value, kind)]
+
+    def fill(self, values: Sequence[Any], kind: type = Stored) -> Self:
+        """Replace the hyperparameters of one type."""
+        supply = iter(values)
+        return self.map(lambda _, value: next(supply) if isinstance(value, kind) else value)
+
+    def place(self, schema: Schema, points: Array) -> Self:
+        """Fit the domain to the data."""
+        return self.evolve(domain=Box.fit(schema, points, self.active_dims, self.domain))
+
+    def with_default_priors(self, amplitude: float) -> Self:
+        """Give a hyperprior to what was left out. `amplitude` is the likely size of a path."""
+        priors = self.default_priors() | {"scale": lambda: Amplitude.dist(amplitude)}
+        return self.map(lambda name, value: priors[name]() if value is None else value)
+
+    def default_priors(self) -> dict[str, Callable[[], Tensor]]:
+        return {}
+
+    @property
+    def pace(self) -> float:
+        """A number that grows as paths get rougher."""
+        raise NotImplementedError
+
+    def reports(self) -> dict[str, Numeric]:
+        """Quantities in the user's units for the posterior to show."""
+        return {}
+
+    # Covariances
+
+    def kernel(self, a: Array, b: Array, da: Orders = None, db: Orders = None) -> Numeric:
+        """Return the covariances between derivative `da` at `a` and derivative `db` at `b`."""
+        raise NotImplementedError
+
+    def variance(self, points: Array, derivative: Orders = None) -> Array:
+        raise NotImplementedError
+
+    def check_points(self, points: Array, derivative: Orders = None) -> None:
+        """Refuse inputs, or a derivative, for which the process is not defined."""
+
+    # Bases: f = Σ exp(log_weights[j]) · u[j] · features[j], with u standard normal
+
+    @property
+    def has_lean_basis(self) -> bool:
+        return True
+
+    def generous_basis(self, request: BasisRequest) -> ProductBasis:
+        """Return a basis for any response that the design could show, up to a cap."""
+        raise NotImplementedError
+
+    def log_weights(self, basis: Any) -> Numeric:
+        raise NotImplementedError
+
+    def features(self, basis: ProductBasis, points: Array, derivative: Orders = None) -> Array:
+        """Return the basis functions, or their derivatives in the user's units: (features, n)."""
+        box = self.domain
+        if derivative is None:
+            return basis(box.to_unit(points))
+        orders, others = box.split(derivative)
+        return basis(box.to_unit(points), orders) * (0 if others else np.prod(box.span**-orders))
+
+    def covers(self, points: Array) -> Array:
+        """Return where the basis stands for the process."""
+        return np.ones(len(points), dtype=bool)
+
+    def anchors(self, draws: Sequence[Self], points: Array) -> Array:
+        """Return covered inputs whose values say what a path says about uncovered `points`."""
+        raise NotImplementedError
+
+    def shortfall(self, basis: Any, information: float, sites: int) -> str | None:
+        """Say what the basis lacks, if data with this total precision would notice."""
+        return None
+
+    def trials(self, request: BasisRequest) -> Iterator[tuple[Self, ProductBasis]]:
+        """Yield ever rougher versions at unit scale, each with a basis that is just enough."""
+        raise NotImplementedError
+
+    def basis_for(
+        self, request: BasisRequest, plausible: Sequence[Self], information: float, tight: bool
+    ) -> ProductBasis:
+        """Return a basis for the versions that the data leave plausible.
+
+        It may drop what only smoother versions need if `tight`.
+        """
+        raise NotImplementedError
+
+
+def read_positive(name: str, value: Any) -> Any:
+    """Return a fixed hyperparameter as floats. Tensors and `None` pass through."""
+    if value is None or isinstance(value, Variable):
+        return value
+    try:
+        numbers = np.asarray(value, dtype=float)
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"{name} must be a number, a model variable or a .dist(); got {value!r}."
+        ) from None
+    if not (np.isfinite(numbers) & (numbers > 0)).all():
+        raise ValueError(f"{name} must be positive and finite; got {value!r}.")
+    return numbers if numbers.ndim else float(numbers)
+
+
+def check_single(name: str, value: Any) -> None:
+    if getattr(value, "ndim", 0):
+        raise ValueError(f"{name} must be a single value.")
+
+
+def _require_value(name: str, value: Any) -> Any:
+    if value is None:
+        raise ValueError(f"A covariance needs a value for {name}: pass {name}= to the process.")
+    return value

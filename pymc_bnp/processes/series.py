@@ -1,0 +1,150 @@
+"""The series prior: independent coefficients whose size falls as a power of their rank."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Self
+
+import numpy as np
+import pymc as pm
+from pytensor.graph.basic import Variable
+
+from pymc_bnp.backend.arrays import Array, Numeric, Tensor, namespace
+from pymc_bnp.domains.bases import Legendre, ProductBasis, Waves, lowest_indices
+from pymc_bnp.domains.box import Box
+from pymc_bnp.domains.inputs import Schema
+from pymc_bnp.processes.base import BasisRequest, Orders, Process, Stored, check_single
+
+# Each family, and how far the default domain extends past the data. Cosines are flat at both
+# ends, and a Fourier series must also return to where it began.
+_FAMILIES: dict[str, tuple[Callable[[int], Waves | Legendre], float]] = {
+    "cosine": (Waves.cosine, 0.1),
+    "fourier": (Waves.fourier, 0.2),
+    "legendre": (Legendre, 0.05),
+}
+MAX_TERMS = 2048  # also the number that stands for the whole series in a covariance
+_LATENT_TERMS = {1: 512}
+_LATENT_TERMS_OTHERWISE = 1024
+_FEWEST_TERMS = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Series(Process):
+    """f = Σ scale · k**(-1/2 - alpha/d) · Z[k] · φ[k], with φ orthonormal on the domain.
+
+    Parameters
+    ----------
+    alpha : optional
+        The smoothness. Left out, it is Exp(1), which adapts to the smoothness of the truth.
+    scale : optional
+        The standard deviation of the first coefficient. Left out, it is half-Cauchy.
+    basis : {"cosine", "fourier", "legendre"}
+        With several inputs, products of these are ranked by frequency.
+    domain : (low, high) or a list of such pairs, optional
+        The series is defined only here. The default is the data's box, padded.
+    active_dims : positions or column names, optional
+    """
+
+    alpha: Any = None
+    scale: Any = None
+    basis: str = "cosine"
+
+    roughness = "alpha"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.basis not in _FAMILIES:
+            raise ValueError(f"basis must be one of {list(_FAMILIES)}; got {self.basis!r}.")
+        for name, value in self.hyperparameters.items():
+            check_single(name, value)
+
+    @property
+    def hyperparameters(self) -> dict[str, Any]:
+        return {"alpha": self.alpha, "scale": self.scale}
+
+    def default_priors(self) -> dict[str, Callable[[], Tensor]]:
+        return {"alpha": lambda: pm.Exponential.dist(1.0)}
+
+    @property
+    def pace(self) -> float:
+        return -float(self.alpha)
+
+    def place(self, schema: Schema, points: Array) -> Self:
+        padding = _FAMILIES[self.basis][1]
+        placed = self.evolve(domain=Box.fit(schema, points, self.active_dims, self.domain, padding))
+        placed.check_points(points)
+        return placed
+
+    def check_points(self, points: Array, derivative: Orders = None) -> None:
+        inside = self.domain.contains(points)
+        if not inside.all():
+            raise ValueError(
+                f"Row {np.argmin(inside)} of x is outside the domain on which the series is "
+                "defined. Build the model with a wider domain=(low, high), or use SqExp."
+            )
+        order = 0 if derivative is None else sum(derivative)
+        if order and not isinstance(self.alpha, Variable | Stored) and self.alpha <= order:
+            raise ValueError(
+                f"derivative={order} needs alpha > {order}, and alpha is {self.alpha:.3g}. Fix "
+                "alpha higher, give it a prior above that, or use SqExp."
+            )
+
+    def kernel(self, a: Array, b: Array, da: Orders = None, db: Orders = None) -> Numeric:
+        self.check_points(b)
+        basis = self._first(MAX_TERMS)
+        variances = namespace(self.alpha, self.scale).exp(2 * self.log_weights(basis))
+        return (variances * self.features(basis, a, da).T) @ self.features(basis, b, db)
+
+    def variance(self, points: Array, derivative: Orders = None) -> Array:
+        basis = self._first(MAX_TERMS)
+        return np.exp(2 * self.log_weights(basis)) @ self.features(basis, points, derivative) ** 2
+
+    def log_weights(self, basis: ProductBasis) -> Numeric:
+        decay = 0.5 + self.alpha / self.domain.ndim
+        return namespace(self.scale).log(self.scale) - decay * np.log1p(np.arange(basis.size))
+
+    def generous_basis(self, request: BasisRequest) -> ProductBasis:
+        cap = _LATENT_TERMS.get(self.domain.ndim, _LATENT_TERMS_OTHERWISE)
+        return self._first(request.size or min(self._enough(request.sites), cap))
+
+    def trials(self, request: BasisRequest) -> Iterator[tuple[Self, ProductBasis]]:
+        fixed = not isinstance(self.alpha, Variable)
+        for alpha in [self.alpha] if fixed else np.geomspace(12, 0.1, 15):
+            informed = request.sites ** (1 / (1 + 2 * alpha / self.domain.ndim))
+            size = min(int(25 * informed) + _FEWEST_TERMS, self._enough(request.sites), MAX_TERMS)
+            yield self.evolve(alpha=alpha, scale=1.0), self._first(size)
+
+    def basis_for(
+        self, request: BasisRequest, plausible: Sequence[Self], information: float, tight: bool
+    ) -> ProductBasis:
+        # A hundredth of the precision at which a coefficient starts to be learnt.
+        needed = max(version._rank_at(0.01 / information) for version in plausible)
+        size = min(max(needed, 2 * _FEWEST_TERMS), self._enough(request.sites), MAX_TERMS)
+        return self._first(int(size))
+
+    def shortfall(self, basis: ProductBasis, information: float, sites: int) -> str | None:
+        needed = min(self._rank_at(1 / information), sites)
+        if needed <= basis.size:
+            return None
+        return (
+            f"The data inform about {needed:.0f} terms of the series, and the basis has "
+            f"{basis.size}. Pass solver=bnp.solvers.Basis(size={min(2 * needed, sites):.0f})."
+        )
+
+    def _rank_at(self, variance: float) -> float:
+        return (self.scale**2 / variance) ** (1 / (1 + 2 * self.alpha / self.domain.ndim))
+
+    def _enough(self, sites: int) -> int:
+        """As many terms as the design can tell apart, allowing for the padding."""
+        return max(int(sites * (1 + 2 * _FAMILIES[self.basis][1])), _FEWEST_TERMS)
+
+    def _first(self, size: int) -> ProductBasis:
+        return _first_terms(self.basis, self.domain.ndim, size)
+
+
+@cache
+def _first_terms(family: str, ndim: int, size: int) -> ProductBasis:
+    make = _FAMILIES[family][0]
+    reach = min(size, 4 * int(size ** (1 / ndim)) + 4)
+    index = lowest_indices([make(reach).frequency] * ndim, size)
+    return ProductBasis([make(int(used) + 1) for used in index.max(axis=0)], index)

@@ -1,0 +1,1 @@
+"""Changes of variable that let plain NUTS sample a Gaussian process quickly."""

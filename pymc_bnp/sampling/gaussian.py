@@ -1,0 +1,107 @@
+"""Gaussian noise around f: one term for each point, and a cheaper way to their sum."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.distributions.dist_math import check_parameters
+from pymc.distributions.distribution import SymbolicRandomVariable, _support_point
+from pymc.logprob.abstract import _logprob
+from pymc.pytensorf import normalize_rng_param
+from pytensor.graph.basic import Apply
+from pytensor.graph.rewriting.basic import node_rewriter
+from pytensor.tensor.math import Sum
+from pytensor.tensor.rewriting.basic import register_canonicalize
+
+from pymc_bnp.backend.arrays import Array, Tensor
+from pymc_bnp.backend.graphs import current, is_data, while_unchanged
+from pymc_bnp.backend.linking import Held
+from pymc_bnp.backend.markers import Marker
+from pymc_bnp.sampling.shares import Share
+from pymc_bnp.solvers.basis.design import Design
+from pymc_bnp.solvers.basis.ops import Combine, GaussianTotal, Moments
+from pymc_bnp.solvers.exact.ops import Colour
+
+
+class RegressionRV(SymbolicRandomVariable):
+    """Normal(mean + f, sigma), from `(rng, f, mean, sigma)`."""
+
+    name = "regression"
+    extended_signature = "[rng],(),(),()->[rng],()"
+    _print_name = ("Regression", "\\operatorname{Regression}")
+    piece: str
+
+    @classmethod
+    def build(cls, piece: str, *parameters: Tensor) -> Tensor:
+        rng = normalize_rng_param(None)
+        f, mean, sigma = (pt.tensor(dtype="float64", shape=p.type.shape) for p in parameters)
+        next_rng, y = pt.random.normal(mean + f, sigma, rng=rng, return_next_rng=True)
+        op = cls([rng, f, mean, sigma], [next_rng, y.astype("float64")])
+        op.piece = piece
+        return op(rng, *parameters)
+
+
+class GaussianTerms(Marker):
+    """Marks the pointwise log-likelihood, with `(y, f, mean, sigma)`."""
+
+    __props__ = ("piece",)
+
+    def __init__(self, piece: str) -> None:
+        self.piece = piece
+
+
+def gaussian_terms(residual: Tensor, sigma: Tensor) -> Tensor:
+    return -0.5 * (residual / sigma) ** 2 - pt.log(np.sqrt(2 * np.pi) * sigma)
+
+
+@_logprob.register(RegressionRV)
+def _regression_logp(op: RegressionRV, values: list, _: Any, *parameters: Tensor, **kwargs: Any) -> Tensor:
+    [y], (f, mean, sigma) = values, parameters
+    terms = check_parameters(gaussian_terms(y - mean - f, sigma), sigma > 0, msg="sigma > 0")
+    return GaussianTerms(op.piece)(terms, y, f, mean, sigma)
+
+
+@_support_point.register(RegressionRV)
+def _regression_support(op: RegressionRV, rv: Tensor, _: Any, *parameters: Tensor) -> Tensor:
+    return parameters[0] + parameters[1]
+
+
+def has_statistics(y: Tensor, mean: Tensor, sigma: Tensor) -> bool:
+    """Return whether sums over the rows can be taken once, for all parameter values."""
+    return sigma.ndim == 0 and is_data(y) and (mean.ndim == 0 or is_data(mean))
+
+
+def statistics(design: Design, y: Tensor, mean: Tensor) -> tuple[Held, Tensor]:
+    """Return the moments of the centred response, and how far the mean is from that centre."""
+    response = current(y) - (current(mean) if mean.ndim else 0.0)
+    if len(response) != design.rows:
+        raise ValueError(f"observed has {len(response)} values, and x has {design.rows} rows.")
+    centre = response.mean()
+    centred = response - centre
+    if design.summary is None or not np.array_equal(design.summary[0], centred):
+        design.summary = centred, Held(partial(_moments, design, centred))
+    return design.summary[1], pt.as_tensor((0.0 if mean.ndim else mean) - centre)
+
+
+def _moments(design: Design, y: Array) -> Moments:
+    gram, products = design.moments(np.column_stack([y, np.ones(len(y))]))
+    totals = np.array([len(y), y.sum(), y @ y])
+    return Moments(np.ascontiguousarray(gram), *np.ascontiguousarray(products.T), totals)
+
+
+@register_canonicalize
+@node_rewriter([Sum])
+def _sum_cheaply(fgraph: Any, node: Apply) -> list[Tensor] | None:
+    marker = node.inputs[0].owner
+    if marker is None or not isinstance(marker.op, GaussianTerms) or node.outputs[0].ndim:
+        return None
+    terms, y, f, mean, sigma = marker.inputs
+    readout = f.owner.op if f.owner else None
+    if isinstance(readout, Colour):
+        return [Share(marker.op.piece, "likelihood")(terms.sum())]
+    if not (isinstance(readout, Combine) and has_statistics(y, mean, sigma)):
+        return None
+    moments, shift = statistics(readout.design, y, mean)
+    shift = while_unchanged(shift, [y, mean] if mean.ndim else [y])
+    return [GaussianTotal(moments)(*f.owner.inputs, shift, sigma)]

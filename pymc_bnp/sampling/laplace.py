@@ -1,0 +1,176 @@
+"""The Laplace approximation to a model's density, with the coefficients integrated out."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.logprob.utils import ParameterValueError
+from pymc.pytensorf import rewrite_pregrad
+from pytensor.graph.replace import clone_replace
+
+from pymc_bnp.backend.arrays import Array, Tensor
+from pymc_bnp.sampling.blocks import Block, FittedBlock, find_blocks
+from pymc_bnp.sampling.curvature import fit_quadratic
+from pymc_bnp.sampling.maps import BasisMap, DenseMap
+from pymc_bnp.sampling.snapshot import Snapshot
+from pymc_bnp.solvers.field import weights
+
+_NEWTON_STEPS = 8
+
+
+class NotFiniteError(ArithmeticError):
+    """The density or its gradient is not finite where the pilot needs it."""
+
+
+class Laplace:
+    """The density at z = 0 under the present transports, as a function of the other variables.
+
+    That is the marginal density where a quadratic is exact. Elsewhere `refit` improves it.
+    """
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+        exact, self.fitted = find_blocks(snapshot)
+        self.blocks: list[Block] = [*exact, *self.fitted]
+        self.hyperparameters = snapshot.mask(snapshot.read_by(*(b.factor for b in self.blocks)))
+        stand_ins = snapshot.stand_ins
+
+        # First the density with f as an input, where its quadratic is yet to be fitted.
+        covered = {name for block in self.blocks for name in block.columns}
+        replacements = {
+            stand_ins[rv.name]: pt.constant(snapshot.initial[rv.name])
+            for rv in snapshot.coefficients
+            if rv.name not in covered
+        }
+        for block in self.fitted:
+            for copies, stand_in in zip(block.readouts, block.inputs, strict=True):
+                replacements |= dict.fromkeys(copies, stand_in)
+        coefficients, self._log_det = self._at_mode(exact)
+        logp = clone_replace(snapshot.logp, replacements | coefficients) + self._log_det
+        self._given_f = rewrite_pregrad(clone_replace(logp))
+        self.start = self._first_fit() if self.fitted else snapshot.start
+
+        coefficients, log_det = self._at_mode(self.fitted)
+        readouts = {
+            stand_in: clone_replace(copies[0], coefficients)
+            for block in self.fitted
+            for copies, stand_in in zip(block.readouts, block.inputs, strict=True)
+        }
+        height = clone_replace(self._given_f, coefficients | readouts) + log_det
+        self._evaluate = snapshot.function([height, snapshot.gradient(height)])
+        self.landscape = snapshot.landscape(partial(_guarded, self._evaluate))
+        self.modes = snapshot.function([self._mode(block)[0] for block in self.blocks])
+        self.factors = snapshot.function([block.factor for block in self.blocks])
+
+    def _mode(self, block: Block) -> tuple[Tensor, Tensor]:
+        return block.map.unwhiten(pt.constant(np.zeros(block.size)), block.factor, block.drivers)
+
+    def _at_mode(self, blocks: list) -> tuple[dict[Tensor, Tensor], Tensor]:
+        coefficients, total = {}, pt.constant(np.zeros(()))
+        for block in blocks:
+            u, log_det = self._mode(block)
+            total += log_det
+            for name, columns in block.columns.items():
+                coefficients[self.snapshot.stand_ins[name]] = u[columns]
+        return coefficients, total
+
+    def _first_fit(self) -> Array:
+        """Fit the other variables with f at zero, and expand the likelihood there."""
+        snapshot = self.snapshot
+        inputs = [stand_in for block in self.fitted for stand_in in block.inputs]
+        coefficients = [snapshot.stand_ins[name] for block in self.fitted for name in block.columns]
+        slopes = [
+            pt.concatenate(pt.grad(self._given_f, block.inputs, disconnected_inputs="ignore"))
+            for block in self.fitted
+        ]
+        for block, slope in zip(self.fitted, slopes, strict=True):
+            block.follow(snapshot, snapshot.read_by(*_without_shapes([slope])))
+        extra = [*inputs, *coefficients]
+        self._slopes = snapshot.function(slopes, extra)
+        self._height = snapshot.function([self._given_f, snapshot.gradient(self._given_f)], extra)
+        self._u = [np.zeros(block.size) for block in self.fitted]
+        self._weights = [np.zeros(block.size) for block in self.fitted]
+
+        arguments = self._arguments(self._weights, self._u)
+        landscape = snapshot.landscape(lambda point: _guarded(self._height, point, *arguments))
+        point, height = snapshot.start, landscape.objective(snapshot.start)[0]
+        if not np.isfinite(height):
+            raise NotFiniteError
+        for _ in range(8):
+            sizes, before = landscape.step_sizes(point), height
+            point, height = landscape.climb(point, sizes, ~self.hyperparameters, 20)
+            if height < before + 1:
+                break
+        self._expand(point, sizes)
+        return point
+
+    def _arguments(self, weights: list[Array], u: list[Array]) -> list[Array]:
+        designs = [block.design for block in self.fitted]
+        f = [part for d, w in zip(designs, weights, strict=True) for part in d.split(d.apply(w))]
+        pairs = zip(self.fitted, u, strict=True)
+        return f + [one[columns] for block, one in pairs for columns in block.columns.values()]
+
+    def _expand(self, point: Array, sizes: Array) -> None:
+        arguments, first = self._arguments(self._weights, self._u), 0
+        for i, block in enumerate(self.fitted):
+            own, where = slice(first, first := first + len(block.inputs)), block.driver_positions
+            slope = partial(self._slope, i, point, arguments, own)
+            quadratic = fit_quadratic(slope, block.design, self._weights[i], point[where], sizes[where])
+            if not (np.isfinite(quadratic.hessian).all() and np.isfinite(quadratic.linear).all()):
+                raise NotFiniteError
+            block.quadratic = quadratic
+            if block.map is not None:
+                block.map.update(quadratic)
+            elif block.factor.ndim == 1:
+                block.map = BasisMap(quadratic.whole())
+            else:
+                block.map = DenseMap(quadratic, mutable=True)
+
+    def _slope(
+        self, index: int, point: Array, arguments: list, own: slice, f: Array, drivers: Array
+    ) -> Array:
+        block, point, arguments = self.fitted[index], point.copy(), list(arguments)
+        point[block.driver_positions], arguments[own] = drivers, block.design.split(f)
+        return self._slopes(point, *arguments)[index]
+
+    def refit(self, point: Array, sizes: Array) -> None:
+        """Move the expansion to the mode of f at `point`, by damped Newton steps."""
+        if not self.fitted:
+            return
+        factors = self.factors(point)[-len(self.fitted) :]
+
+        def height(u: list[Array]) -> float:
+            arguments = self._arguments(list(map(weights, u, factors)), u)
+            return _guarded(self._height, point, *arguments)[0]
+
+        # The last coefficients mean another f under new hyperparameters, so start from the best
+        # of them, zero, and what the last quadratic predicts.
+        candidates = [self.modes(point)[-len(self.fitted) :], self._u, [0 * u for u in self._u]]
+        top, u = max(((height(u), u) for u in candidates), key=lambda pair: pair[0])
+        for _ in range(_NEWTON_STEPS):
+            self._u, self._weights = u, list(map(weights, u, factors))
+            self._expand(point, sizes)
+            target, before = self.modes(point)[-len(self.fitted) :], top
+            for length in 0.5 ** np.arange(12):
+                trial = [old + length * (new - old) for old, new in zip(self._u, target, strict=True)]
+                if (reached := height(trial)) > top - 1e-2:
+                    top, u = reached, trial
+                    break
+            if top < before + 0.5:
+                break
+
+
+def _guarded(function: Callable, point: Array, *arguments: Array) -> tuple[float, Array]:
+    try:
+        height, slope = function(point, *arguments)
+    except (ParameterValueError, np.linalg.LinAlgError):
+        return -np.inf, np.zeros(len(point))
+    if np.isfinite(height) and np.isfinite(slope).all():
+        return float(height), slope
+    return -np.inf, np.zeros(len(point))
+
+
+def _without_shapes(graphs: list[Tensor]) -> list[Tensor]:
+    """Drop the dependence on variables that only lend a gradient its shape."""
+    return rewrite_pregrad(clone_replace(graphs))

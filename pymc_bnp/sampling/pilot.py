@@ -1,0 +1,221 @@
+"""A quick fit before sampling. It finds the best mode, and the changes of variable that suit it."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from pymc.model import BaseModel
+from pytensor.graph.basic import Variable
+
+from pymc_bnp.backend.arrays import Array, Tensor
+from pymc_bnp.backend.codec import Storable
+from pymc_bnp.processes import Process
+from pymc_bnp.sampling.blocks import Block
+from pymc_bnp.sampling.laplace import Laplace
+from pymc_bnp.sampling.maps import BasisMap, DenseMap
+from pymc_bnp.sampling.snapshot import Snapshot
+from pymc_bnp.sampling.variables import HyperparameterRV
+
+_RUNG, _MAX_RUNGS = 0.5, 12
+_HOPELESS_NATS = 25.0
+# The data's precision on a feature, over the prior's, from which the dense part of the transport
+# takes it. Past `_LARGE_HEAD` features, it takes only those that the data dominate.
+_INFORMED, _DOMINATED, _LARGE_HEAD = 0.3, 10.0, 300
+
+
+@dataclass(frozen=True)
+class Placement:
+    """An unconstrained hyperparameter is `centre + deviation · z`, plus a ridge.
+
+    The ridge is `slope · t + bend · (√(1 + t²) − 1)`, where t is the standardised `leader`.
+    """
+
+    centre: Array
+    deviation: Array
+    leader: str | None = None
+    leader_deviation: float = 1.0
+    slope: float = 0.0
+    bend: float = 0.0
+
+
+@dataclass(frozen=True)
+class Report(Storable):
+    """What `diagnose` needs: the data's total precision on f, and each roughness's profile."""
+
+    information: float
+    profiles: dict[str, Array]  # rows of a value and the log density there
+
+
+@dataclass(frozen=True)
+class Fit:
+    """The pilot's result, by variable name. An empty one changes no variable."""
+
+    stand_ins: dict[str, Tensor] = field(default_factory=dict)
+    unconstrained: dict[str, Array] = field(default_factory=dict)
+    starts: dict[str, Array] = field(default_factory=dict)
+    placements: dict[str, Placement] = field(default_factory=dict)
+    blocks: dict[str, Block] = field(default_factory=dict)
+    reports: dict[str, Report] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class _Term:
+    """One term of a function's process, and the variables behind its roughness and scale."""
+
+    coefficients: str
+    index: int
+    roughness: list[str]
+    scale: list[str]
+
+
+class Pilot:
+    def __init__(self, model: BaseModel) -> None:
+        self.snapshot = snapshot = Snapshot(model)
+        self.laplace = Laplace(snapshot)
+        self.landscape = self.laplace.landscape
+        self.block_of = {name: block for block in self.laplace.blocks for name in block.columns}
+        self.fields, self.terms, self._hyperparameters = {}, [], {}
+        for rv in (rv for rv in snapshot.coefficients if rv.name in self.block_of):
+            self.fields[rv.name] = rv.owner.op.field
+            graphs = snapshot.translate(rv.owner.inputs[2:])
+            self._hyperparameters[rv.name] = snapshot.function(graphs)
+            for i, term in enumerate(rv.owner.op.field.process.fill(graphs).terms):
+                values = [term.hyperparameters.get(name) for name in (term.roughness, "scale")]
+                names = [snapshot.read_by(v) if isinstance(v, Variable) else [] for v in values]
+                self.terms.append(_Term(rv.name, i, *names))
+        quadratics = [block for block in self.laplace.blocks if block.quadratic]
+        self._drivers = {id(block): snapshot.function(block.drivers) for block in quadratics}
+        self.everything = np.ones(len(snapshot.start), dtype=bool)
+        self.profiles: dict[str, dict[str, Array]] = {name: {} for name in self.fields}
+
+    def run(self) -> Fit:
+        point = self.laplace.start
+        for term in self.terms:
+            if term.scale and self.block_of[term.coefficients] in self.laplace.fitted:
+                point = self.landscape.sweep(point, self.snapshot.mask(term.scale), 2.0)
+        self.sizes = self.landscape.step_sizes(point)
+        point, height = self._settle(point)
+        for term in self.terms:
+            if self.snapshot.mask(term.roughness).any():
+                point, height = self._scan(term, point, height)
+        for name in self.fields:
+            if message := self._shortfall(name, point):
+                piece = self.snapshot.model[name].owner.op.piece
+                raise ValueError(f"The basis of {piece!r} is too small. {message}")
+        return self._conclude(point)
+
+    def _settle(self, point: Array) -> tuple[Array, float]:
+        """Climb to the nearest mode, refitting the quadratics on the way."""
+        for _ in range(8):
+            self.laplace.refit(point, self.sizes)
+            self.sizes, before = self.landscape.step_sizes(point), self.landscape.objective(point)[0]
+            point, height = self.landscape.climb(point, self.sizes, self.everything, 25)
+            if not height > before + 1:
+                break
+        return point, height
+
+    def _scan(self, term: _Term, point: Array, height: float) -> tuple[Array, float]:
+        """Walk the roughness both ways from a mode, and settle on any peak that might beat it."""
+        direction = self.snapshot.mask(term.roughness)
+        walks = [self._walk(term, point, height, sign * _RUNG * direction) for sign in (-1, 1)]
+        profile = [*walks[0][::-1], (point, height), *walks[1]]
+        heights = np.array([-np.inf, *(rung[1] for rung in profile), -np.inf])
+        is_peak = (heights[1:-1] > heights[:-2]) & (heights[1:-1] >= heights[2:])
+        is_peak &= heights[1:-1] > heights.max() - _HOPELESS_NATS
+        is_peak[len(walks[0])] = False
+        for i in np.flatnonzero(is_peak):
+            profile[i] = self._settle(profile[i][0])
+        if is_peak.any():
+            point, height = self._settle(max(profile, key=lambda rung: rung[1])[0])
+
+        template = self.fields[term.coefficients].process.terms[term.index]
+        versions = [self._process(term.coefficients, at).terms[term.index] for at, _ in profile]
+        values = [version.hyperparameters[template.roughness] for version in versions]
+        if np.ndim(values[0]) == 0:
+            stored = template.hyperparameters[template.roughness].name
+            rows = np.column_stack([values, [rung[1] for rung in profile]])
+            self.profiles[term.coefficients][stored] = rows
+        return point, height
+
+    def _walk(self, term: _Term, point: Array, top: float, step: Array) -> list[tuple[Array, float]]:
+        rungs, free = [], step == 0
+        # A cycle can lie beyond a deep valley, but only towards rougher functions.
+        is_rougher = self._pace(term, point + step) > self._pace(term, point)
+        for _ in range(_MAX_RUNGS):
+            point, height = self.landscape.climb(point + step, self.sizes, free, 6)
+            if not np.isfinite(height):
+                break
+            rungs.append((point, height))
+            top = max(top, height)
+            if height < top - (1e4 if is_rougher else _HOPELESS_NATS):
+                break
+            if self._shortfall(term.coefficients, point):
+                break
+        return rungs
+
+    def _process(self, name: str, point: Array) -> Process:
+        return self.fields[name].process.fill(self._hyperparameters[name](point))
+
+    def _pace(self, term: _Term, point: Array) -> float:
+        return self._process(term.coefficients, point).terms[term.index].pace
+
+    def _information(self, name: str, point: Array) -> float:
+        block = self.block_of[name]
+        if block.quadratic is None:
+            return 0.0
+        precision = block.quadratic.precision(self._drivers[id(block)](point)[0])
+        return precision * float(np.diag(block.quadratic.hessian)[block.columns[name]].max())
+
+    def _shortfall(self, name: str, point: Array) -> str | None:
+        information = max(self._information(name, point), 1e-300)
+        return self.fields[name].expansion.shortfall(self._process(name, point), information)
+
+    def _conclude(self, point: Array) -> Fit:
+        snapshot = self.snapshot
+        own = [rv for rv in snapshot.model.free_RVs if isinstance(rv.owner.op, HyperparameterRV)]
+        own = [rv for rv in own if rv.name in snapshot.positions]
+        placements, reached = self._place([rv.name for rv in own], point)
+        starts = snapshot.function(snapshot.translate(own))(point)
+        fit = Fit(snapshot.stand_ins, snapshot.values(point), placements=placements)
+        fit.starts.update(zip([rv.name for rv in own], starts, strict=True))
+        for i, (block, mode) in enumerate(zip(self.laplace.blocks, self.laplace.modes(point), strict=True)):
+            final = replace(block, map=self._final_map(i, [point, *reached]))
+            for name, columns in block.columns.items():
+                fit.blocks[name], fit.starts[name] = final, mode[columns]
+                fit.reports[name] = Report(self._information(name, point), self.profiles[name])
+        return fit
+
+    def _place(self, names: list[str], point: Array) -> tuple[dict[str, Placement], list[Array]]:
+        """Standardise our own hyperparameters, and let each scale ride its roughness's ridge."""
+        snapshot, reached = self.snapshot, []
+        centres, sizes = snapshot.values(point), self.sizes.copy()
+        ridges: dict[str, dict] = {}
+        for term in self.terms:
+            leader, follower = (np.flatnonzero(snapshot.mask(n)) for n in (term.roughness, term.scale))
+            if len(leader) != 1 or len(follower) != 1 or leader == follower:
+                reached += [point + sign * 3 * sizes * self.laplace.hyperparameters for sign in (-1, 1)]
+                continue
+            deviation, below, above = self.landscape.ridge(point, self.sizes, leader[0], follower[0])
+            sizes[leader] = deviation
+            reached += [point + 1.5 * (side - point) for side in (below, above)]
+            low, high = ((side - point)[follower[0]] for side in (below, above))
+            if not any(term.roughness[0] in other.scale for other in self.terms):
+                slope, bend = (high - low) / 4, (high + low) / (2 * (np.sqrt(5) - 1))
+                ridge = {"leader_deviation": deviation, "slope": slope, "bend": bend}
+                ridges[term.scale[0]] = {"leader": term.roughness[0], **ridge}
+        deviations = snapshot.values(sizes)
+        return {n: Placement(centres[n], deviations[n], **ridges.get(n, {})) for n in names}, reached
+
+    def _final_map(self, index: int, points: list[Array]) -> object:
+        """Keep the dense part to the features that the data inform at any of these points."""
+        block = self.laplace.blocks[index]
+        if block.quadratic is None:
+            return block.map
+        if block.factor.ndim == 2:
+            return DenseMap(block.quadratic)
+        states = [(self.laplace.factors(at)[index], self._drivers[id(block)](at)[0]) for at in points]
+        information = np.nan_to_num([block.quadratic.information(*state) for state in states]).max(0)
+        threshold = _INFORMED
+        if len(information) > _LARGE_HEAD:
+            threshold = np.clip(np.sort(information)[-_LARGE_HEAD], _INFORMED, _DOMINATED)
+        head = np.flatnonzero(information >= min(threshold, information.max()))
+        return BasisMap(block.quadratic.restricted(head, *states[0]))

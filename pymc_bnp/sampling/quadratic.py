@@ -1,0 +1,72 @@
+"""A quadratic fit to a log-likelihood, and the part of it that a transport keeps."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+
+from pymc_bnp.backend.arrays import Array
+
+# A feature is left as it is while the data's precision on it is below this share of the prior's.
+_IDLE_IN_HEAD, _IDLE_IN_TAIL = 1e-3, 1e-8
+# Keeps the factorisation alive when the data outweigh the prior by more than rounding allows.
+_RIDGE = 1e-13
+
+
+class Split(NamedTuple):
+    """A quadratic whose Hessian is dense on the features `head` and diagonal elsewhere."""
+
+    head: Array
+    in_head: Array
+    dense: Array
+    diagonal: Array
+    idle_below: Array  # the log weight under which each feature is left alone
+    linear: Array
+    log_precision: Array
+
+
+@dataclass(frozen=True)
+class Quadratic:
+    """λ · (bᵀw − ½ wᵀHw) in the weights w, where b and log λ are affine in some drivers δ.
+
+    b = [1, δ] @ linear, and log λ = [1, δ] @ log_precision. Any positive semidefinite H and any
+    b give a valid transport; a poor fit costs only speed.
+    """
+
+    hessian: Array
+    linear: Array
+    log_precision: Array
+
+    def precision(self, drivers: Array) -> float:
+        return float(np.exp(self.log_precision @ np.r_[1, drivers]))
+
+    def information(self, log_scales: Array, drivers: Array) -> Array:
+        """Return each feature's precision from the data, as a multiple of that from its prior."""
+        return self.precision(drivers) * np.exp(2 * log_scales) * np.diag(self.hessian)
+
+    def whole(self) -> Split:
+        return self._split(np.arange(len(self.hessian)), self.linear)
+
+    def restricted(self, head: Array, log_scales: Array, drivers: Array) -> Split:
+        """Drop the cross terms outside `head`, and keep the mode at these values where it is."""
+        live = np.flatnonzero(self.information(log_scales, drivers) > _IDLE_IN_TAIL)
+        scales = np.exp(log_scales[live]) * np.sqrt(self.precision(drivers))
+        matrix = self.hessian[np.ix_(live, live)] * np.outer(scales, scales)
+        matrix[np.diag_indices(len(live))] = 1 + np.diag(matrix) * (1 + 1e3 * _RIDGE)
+        modes = np.zeros_like(self.linear)
+        right = (self.linear[:, live] * scales).T
+        modes[:, live] = np.linalg.solve(matrix, right).T * scales
+        dropped = self.hessian.copy()
+        dropped[np.ix_(head, head)] = 0
+        np.fill_diagonal(dropped, 0)
+        return self._split(head, self.linear - modes @ dropped)
+
+    def _split(self, head: Array, linear: Array) -> Split:
+        in_head = np.isin(np.arange(len(self.hessian)), head)
+        diagonal = np.diag(self.hessian).clip(1e-300) * (1 + _RIDGE)
+        dense = self.hessian[np.ix_(head, head)]
+        np.fill_diagonal(dense, diagonal[head])
+        idle_below = np.log(np.where(in_head, _IDLE_IN_HEAD, _IDLE_IN_TAIL) / diagonal) / 2
+        parts = head.astype(np.int64), in_head, dense, diagonal, idle_below, linear
+        return Split(*map(np.ascontiguousarray, (*parts, self.log_precision)))

@@ -1,0 +1,95 @@
+"""Find the best mode of a smooth function of a few variables in unknown units."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import minimize
+
+from pymc_bnp.backend.arrays import Array
+
+type Objective = Callable[[Array], tuple[float, Array]]  # the height and its gradient
+
+_MAX_LOG_MOVE = 3.0
+_MAX_SEPARATE = 24
+
+
+@dataclass(frozen=True)
+class Landscape:
+    """An objective, the coordinates of each variable, and which are logarithms or the like."""
+
+    objective: Objective
+    groups: Sequence[Array]
+    is_logarithmic: Array
+
+    def step_sizes(self, point: Array) -> Array:
+        """Return each coordinate's conditional standard deviation, roughly."""
+        sizes, slope = np.ones(len(point)), self.objective(point)[1]
+        separate = len(point) <= _MAX_SEPARATE
+        for group in np.arange(len(point))[:, None] if separate else self.groups:
+            signs = np.where(np.arange(len(group)) % 2, -1.0, 1.0)
+            nudge = np.zeros(len(point))
+            nudge[group] = signs * (0.02 if self.is_logarithmic[group[0]] else 1e-3)
+            curvature = np.abs((self.objective(point + nudge)[1] - slope) @ nudge / (nudge @ nudge))
+            if np.isfinite(curvature) and curvature > 0:
+                sizes[group] = curvature**-0.5
+        return np.where(self.is_logarithmic, np.minimum(sizes, 1), sizes)
+
+    def climb(self, start: Array, sizes: Array, free: Array, budget: int) -> tuple[Array, float]:
+        """Return the highest point found by moving the `free` coordinates, and its height."""
+        best = [start, *self.objective(start)]
+        base, scale = best[1], sizes[free]
+        if not free.any() or not np.isfinite(base):
+            return start, base
+
+        def loss(steps: Array) -> tuple[float, Array]:
+            point = start.copy()
+            point[free] += scale * steps
+            height, slope = self.objective(point) if steps.any() else (base, first_slope)
+            if not np.isfinite(height):
+                return 1e3, np.zeros(len(steps))
+            if height > best[1]:
+                best[:2] = point, height
+            # Flattening the losses lets the line search recover from a wild step.
+            drop = max(base - height, 0)
+            return np.log1p(drop) if drop else base - height, -scale * slope[free] / (1 + drop)
+
+        first_slope = best[2]
+        # With every coordinate bounded, the first step is a Newton step in these units.
+        reach = np.where(self.is_logarithmic[free], _MAX_LOG_MOVE / scale, 1e6)
+        options = {"maxfun": budget, "gtol": 0.1, "ftol": 1e-4, "maxls": 12}
+        bounds = np.column_stack([-reach, reach])
+        minimize(loss, 0 * scale, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+        return best[0], best[1]
+
+    def sweep(self, start: Array, direction: Array, step: float) -> Array:
+        """Return the best point on a coarse line: a plateau gives a gradient no hint."""
+        best, top = start, self.objective(start)[0]
+        for sign in (1, -1):
+            for count in range(1, 12):
+                point = start + sign * count * step * direction
+                height = self.objective(point)[0]
+                if height > top:
+                    best, top = point, height
+                elif not height > top - 20:
+                    break
+        return best
+
+    def ridge(
+        self, point: Array, sizes: Array, leader: int, follower: int
+    ) -> tuple[float, Array, Array]:
+        """Return the leader's marginal deviation, and the ridge two of them to either side."""
+        pair, slope = [leader, follower], self.objective(point)[1]
+        nudges = np.zeros((2, len(point)))
+        nudges[[0, 1], pair] = 0.3 * sizes[pair]
+        rows = [(slope - self.objective(point + nudge)[1])[pair] / nudge.sum() for nudge in nudges]
+        cross, own = (rows[0][1] + rows[1][0]) / 2, max(rows[1][1], 1.0)
+        marginal = rows[0][0] - cross**2 / own
+        deviation = max(marginal, 1 / min(1.0, 10 * sizes[leader]) ** 2) ** -0.5
+        if not np.isfinite([deviation, cross]).all():
+            return sizes[leader], point, point
+        move = np.zeros(len(point))
+        move[pair] = 2 * deviation * np.array([1, -cross / own])
+        free = np.arange(len(point)) == follower
+        below, above = (self.climb(point + sign * move, sizes, free, 6)[0] for sign in (-1, 1))
+        return deviation, below, above

@@ -1,0 +1,96 @@
+"""A model's density as it stands now, before our changes of variable, on one flat vector."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.initial_point import make_initial_point_fn
+from pymc.model import BaseModel
+from pytensor.graph.basic import Apply
+from pytensor.graph.replace import clone_replace
+from pytensor.graph.rewriting.basic import in2out, node_rewriter
+from pytensor.graph.rewriting.utils import rewrite_graph
+from pytensor.graph.traversal import ancestors
+
+from pymc_bnp.backend.arrays import Array, Tensor
+from pymc_bnp.backend.graphs import interpret, mutable_data
+from pymc_bnp.sampling.search import Landscape, Objective
+from pymc_bnp.sampling.variables import CoefficientsRV
+from pymc_bnp.solvers.field import AtInputs
+
+
+@node_rewriter([AtInputs])
+def _fix_inputs(fgraph: Any, node: Apply) -> list[Tensor]:
+    return [node.op.at_present_inputs(*node.inputs)]
+
+
+class Snapshot:
+    """Graphs in `stand_ins` for the model's value variables, with its data as constants.
+
+    A *point* is a flat vector of the continuous values other than coefficients. Discrete
+    variables stay at their initial values.
+    """
+
+    def __init__(self, model: BaseModel) -> None:
+        self.model = model
+        values = {rv.name: model.rvs_to_values[rv] for rv in model.free_RVs}
+        self.stand_ins = {name: value.type(name=name) for name, value in values.items()}
+        self._replacements = {values[name]: self.stand_ins[name] for name in values}
+        initial = make_initial_point_fn(model=model)(0)
+        self.initial = {name: np.asarray(initial[value.name]) for name, value in values.items()}
+        self.coefficients = [rv for rv in model.free_RVs if isinstance(rv.owner.op, CoefficientsRV)]
+
+        others = [rv for rv in model.free_RVs if rv not in self.coefficients]
+        self.discrete = [rv.name for rv in others if not rv.dtype.startswith("float")]
+        self.positions: dict[str, Array] = {}
+        logarithmic: list[bool] = []
+        for rv in others:
+            if rv.name not in self.discrete and (size := self.initial[rv.name].size):
+                self.positions[rv.name] = len(logarithmic) + np.arange(size)
+                logarithmic += [model.rvs_to_transforms[rv] is not None] * size
+        self.is_logarithmic = np.array(logarithmic, dtype=bool)
+        self.start = np.concatenate([[], *(self.initial[name].ravel() for name in self.positions)])
+        # A frozen model would remember this graph, which lacks our changes of variable.
+        [self.logp] = self._detach([BaseModel.logp(model)])
+
+    def translate(self, graphs: Sequence[Tensor]) -> list[Tensor]:
+        """Express functions of the model's variables in the stand-ins."""
+        return self._detach(self.model.replace_rvs_by_values(list(graphs)))
+
+    def _detach(self, graphs: list[Tensor]) -> list[Tensor]:
+        data = {one: one.type.make_constant(one.get_value()) for one in mutable_data(graphs)}
+        graphs = clone_replace(graphs, self._replacements | data)
+        return rewrite_graph(graphs, include=(), custom_rewrite=in2out(_fix_inputs))
+
+    def read_by(self, *graphs: Tensor) -> list[str]:
+        """Name the variables that the graphs depend on."""
+        found = set(ancestors(graphs))
+        return [name for name, stand_in in self.stand_ins.items() if stand_in in found]
+
+    def mask(self, names: Sequence[str]) -> Array:
+        chosen = np.zeros(len(self.start), dtype=bool)
+        for name in names:
+            chosen[self.positions.get(name, [])] = True
+        return chosen
+
+    def values(self, point: Array) -> dict[str, Array]:
+        """Return the value of every variable other than coefficients."""
+        return {name: self.initial[name] for name in self.discrete} | {
+            name: point[where].reshape(self.initial[name].shape).astype(self.initial[name].dtype)
+            for name, where in self.positions.items()
+        }
+
+    def gradient(self, height: Tensor) -> Tensor:
+        wrt = [self.stand_ins[name] for name in self.positions]
+        parts = pt.grad(height, wrt, disconnected_inputs="ignore") if wrt else []
+        return pt.concatenate([np.zeros(0), *(part.ravel() for part in parts)])
+
+    def function(self, outputs: Sequence[Tensor], extra: Sequence[Tensor] = ()) -> Callable:
+        """Return a function of a point and the `extra` inputs."""
+        inputs = [self.stand_ins[name] for name in (*self.discrete, *self.positions)]
+        evaluate = interpret([*inputs, *extra], outputs)
+        return lambda point, *more: evaluate(*self.values(point).values(), *more)
+
+    def landscape(self, objective: Objective) -> Landscape:
+        return Landscape(objective, list(self.positions.values()), self.is_logarithmic)

@@ -1,0 +1,202 @@
+"""The PyMC transforms that apply the pilot's fit."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.distributions.distribution import _support_point, support_point
+from pymc.distributions.transforms import _default_transform
+from pymc.logprob.transforms import Transform
+from pymc.model import BaseModel
+from pytensor.graph.basic import Apply
+from pytensor.graph.replace import clone_replace
+from pytensor.graph.traversal import explicit_graph_inputs
+
+from pymc_bnp.backend.arrays import Tensor, double
+from pymc_bnp.backend.fused import Interpreted
+from pymc_bnp.backend.graphs import while_unchanged
+from pymc_bnp.sampling.blocks import Block
+from pymc_bnp.sampling.fits import calling_model, fit_of, watched_data
+from pymc_bnp.sampling.variables import CoefficientsRV, HyperparameterRV
+
+
+class _Caller:
+    """The calling model's fit, and its other variables in the form that this call can use.
+
+    PyMC applies a transform to a value variable in a density, to a stand-in for the variable
+    itself in `constrain_values`, and to a constant in an initial point.
+    """
+
+    def __init__(self, transform: Transform, value: Tensor) -> None:
+        self.model = calling_model(lambda model: transform in model.rvs_to_transforms.values())
+        self.fit = fit_of(self.model)
+        self.name = next(
+            rv.name for rv, one in self.model.rvs_to_transforms.items() if one is transform
+        )
+        self.in_density = value in self.model.values_to_rvs
+        self.at_start = not any(True for _ in explicit_graph_inputs([value]))
+
+    def unconstrained(self, name: str) -> Tensor:
+        """Return a variable on its ordinary unconstrained scale."""
+        rv = self.model[name]
+        transform = self.model.rvs_to_transforms[rv]
+        if self.at_start:
+            return pt.constant(self.fit.unconstrained[name])
+        if self.in_density:
+            value = self.model.rvs_to_values[rv]
+            return self.place(name, value) if isinstance(transform, Standardise) else value
+        if isinstance(transform, Standardise):
+            return transform.unconstrain(rv, *rv.owner.inputs)
+        return transform.forward(rv, *rv.owner.inputs) if transform else rv
+
+    def place(self, name: str, z: Tensor) -> Tensor:
+        centre, deviation = self.location(name)
+        return (centre + deviation * z).astype(z.dtype)
+
+    def location(self, name: str) -> tuple[Any, Any]:
+        placement = self.fit.placements.get(name)
+        if placement is None:
+            return 0.0, 1.0
+        centre = placement.centre
+        if leader := placement.leader:
+            offset = self.unconstrained(leader) - self.fit.unconstrained[leader]
+            t = offset.reshape(()) / placement.leader_deviation
+            centre = centre + placement.slope * t + placement.bend * (pt.sqrt(1 + t**2) - 1)
+        return centre, placement.deviation
+
+    def resolve(self, graphs: Sequence[Tensor]) -> list[Tensor]:
+        """Rewrite the pilot's graphs in terms of this call's variables."""
+        read = set(explicit_graph_inputs(graphs))
+        stand_ins = self.fit.stand_ins.items()
+        replacements = {one: self.unconstrained(name) for name, one in stand_ins if one in read}
+        return clone_replace(list(graphs), replacements)
+
+
+class _Refusal(Interpreted):
+    """Has the shape of its input, and no value."""
+
+    __props__ = ()
+
+    def make_node(self, value: Tensor) -> Apply:
+        return Apply(self, [value], [value.type()])
+
+    def infer_shape(self, node: Apply, shapes: list) -> list:
+        return shapes
+
+    def perform(self, node: Apply, inputs: list, storage: list) -> None:
+        raise NotImplementedError(
+            "pymc_bnp's variables cannot start from prior draws, as pm.sample_smc and "
+            "initval='prior' need: their transforms are fitted to the posterior. Use pm.sample."
+        )
+
+
+def _is_prior_draw(value: Tensor) -> bool:
+    return bool(value.owner) and isinstance(value.owner.op, CoefficientsRV | HyperparameterRV)
+
+
+class Standardise(Transform):
+    """A hyperparameter's usual transform, shifted and scaled to the pilot's mode."""
+
+    ndim_supp = 0
+    name = "standard"
+
+    def __init__(self, dist: Tensor) -> None:
+        self.usual = _default_transform(dist.owner.op, dist)
+
+    def unconstrain(self, value: Tensor, dist: Tensor) -> Tensor:
+        return self.usual.forward(value, *dist.owner.inputs) if self.usual else value
+
+    def forward(self, value: Tensor, dist: Tensor) -> Tensor:
+        if _is_prior_draw(value):
+            return _Refusal()(value)
+        caller = _Caller(self, value)
+        centre, deviation = caller.location(caller.name)
+        return (self.unconstrain(value, dist) - centre) / deviation
+
+    def backward(self, z: Tensor, dist: Tensor) -> Tensor:
+        caller = _Caller(self, z)
+        value = caller.place(caller.name, z)
+        return self.usual.backward(value, *dist.owner.inputs) if self.usual else value
+
+    def log_jac_det(self, z: Tensor, dist: Tensor) -> Tensor:
+        caller = _Caller(self, z)
+        value = caller.place(caller.name, z)
+        usual = self.usual.log_jac_det(value, *dist.owner.inputs) if self.usual else 0 * value
+        return usual + np.log(caller.location(caller.name)[1])
+
+
+class Transport(Transform):
+    """Maps z, close to standard normal under the posterior, to a function's coefficients."""
+
+    ndim_supp = 1
+    name = "transport"
+
+    def forward(self, u: Tensor, _: Tensor, factor: Tensor, *hyperparameters: Tensor) -> Tensor:
+        if _is_prior_draw(u):
+            return _Refusal()(u)
+        if getattr(u.tag, "is_mode", False):
+            return pt.zeros_like(u)
+        caller = _Caller(self, u)
+        if (block := caller.fit.blocks.get(caller.name)) is None:
+            return u.copy()
+        others = caller.fit.starts if caller.at_start else caller.model
+        parts = [u if name == caller.name else others[name] for name in block.columns]
+        z = block.map.whiten(_join(parts), *_parameters(caller, block, factor))
+        return z[block.columns[caller.name]]
+
+    def backward(self, z: Tensor, _: Tensor, factor: Tensor, *hyperparameters: Tensor) -> Tensor:
+        return self._apply(z, factor)[0]
+
+    def log_jac_det(self, z: Tensor, _: Tensor, factor: Tensor, *hyperparameters: Tensor) -> Tensor:
+        return self._apply(z, factor)[1]
+
+    def _apply(self, z: Tensor, factor: Tensor) -> tuple[Tensor, Tensor]:
+        caller = _Caller(self, z)
+        model, block = caller.model, caller.fit.blocks.get(caller.name)
+        if block is None:
+            return z.copy(), double(0)
+        if len(block.columns) > 1 and not (caller.in_density or caller.at_start):
+            raise NotImplementedError("Functions that share a transport cannot be constrained apart.")
+        parts = [
+            z if name == caller.name
+            else model.rvs_to_values[model[name]] if caller.in_density
+            else np.zeros(columns.stop - columns.start)
+            for name, columns in block.columns.items()
+        ]  # fmt: skip
+        joined = _join(parts)
+        if caller.in_density:
+            # A density compiled for other data would disagree with the draws stored under this fit.
+            joined = while_unchanged(joined, watched_data(model))
+        u, log_det = block.map.unwhiten(joined, *_parameters(caller, block, factor))
+        columns = block.columns[caller.name]
+        return u[columns] if len(parts) > 1 else u, double(0) if columns.start else log_det
+
+
+def _join(parts: list[Any]) -> Tensor:
+    return pt.concatenate(parts) if len(parts) > 1 else parts[0]
+
+
+def _parameters(caller: _Caller, block: Block, factor: Tensor) -> tuple[Tensor, list[Tensor]]:
+    if len(block.columns) > 1:
+        [factor] = caller.resolve([block.factor])
+    return factor, caller.resolve(block.drivers)
+
+
+def _start(name: str) -> Any:
+    model: BaseModel = calling_model(lambda model: name in model.named_vars)
+    return fit_of(model).starts.get(name)
+
+
+@_support_point.register(CoefficientsRV)
+def _coefficients_start(op: CoefficientsRV, rv: Tensor, *inputs: Tensor) -> Tensor:
+    start = _start(rv.name)
+    mode = pt.constant(np.zeros(rv.type.shape) if start is None else start)
+    mode.tag.is_mode = True  # so that z starts at zero wherever the other variables start
+    return mode
+
+
+@_support_point.register(HyperparameterRV)
+def _hyperparameter_start(op: HyperparameterRV, rv: Tensor, dist: Tensor) -> Tensor:
+    start = _start(rv.name)
+    return support_point(dist) if start is None else pt.constant(start)

@@ -1,0 +1,8 @@
+"""How a process is computed. Pass one of these, or its name, as `solver=`."""
+
+from pymc_bnp.solvers.auto import Auto
+from pymc_bnp.solvers.base import Solver
+from pymc_bnp.solvers.basis import Basis
+from pymc_bnp.solvers.exact import Exact
+
+__all__ = ["Auto", "Basis", "Exact", "Solver"]

@@ -1,0 +1,41 @@
+"""The default choice of solver."""
+
+from dataclasses import dataclass
+
+from pymc_bnp.backend.arrays import Array
+from pymc_bnp.domains.inputs import distinct_rows
+from pymc_bnp.processes import Process
+from pymc_bnp.solvers.base import Expansion, Response, Solver, TooLargeError
+from pymc_bnp.solvers.basis import Basis
+from pymc_bnp.solvers.exact import MAX_SITES, Exact
+
+
+@dataclass(frozen=True)
+class Auto(Solver):
+    """A basis where one is small enough, and the exact solver otherwise."""
+
+    def expand(self, process: Process, points: Array, response: Response | None) -> Expansion:
+        sites = len(distinct_rows(points)[0])
+        if sites <= MAX_SITES and not all(term.has_lean_basis for term in process.terms):
+            return Exact().expand(process, points, response)
+        try:
+            expansion = Basis().expand(process, points, response)
+        except TooLargeError:
+            if sites > MAX_SITES:
+                raise
+            return Exact().expand(process, points, response)
+        # With Gaussian noise the exact solver integrates f out, at about the cost of a basis
+        # with as many features as there are sites.
+        is_series = all(term.is_series for term in process.terms)
+        if response is not None and not is_series and expansion.size > max(3 * sites, 400):
+            return Exact().expand(process, points, response)
+        return expansion
+
+
+def read_solver(solver: Solver | str) -> Solver:
+    named = {"auto": Auto, "basis": Basis, "exact": Exact}
+    if isinstance(solver, Solver):
+        return solver
+    if isinstance(solver, str) and solver in named:
+        return named[solver]()
+    raise ValueError(f"solver must be one of {list(named)} or a bnp.solvers object; got {solver!r}.")

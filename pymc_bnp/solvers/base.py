@@ -1,0 +1,84 @@
+"""The interface that solvers share."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pymc_bnp.backend.arrays import Array, Tensor
+from pymc_bnp.backend.codec import Storable
+from pymc_bnp.backend.fused import Fused
+from pymc_bnp.processes.base import Orders, Process
+
+
+class TooLargeError(ValueError):
+    """The job is past a solver's size limit."""
+
+
+@dataclass(frozen=True)
+class Response:
+    """Data with Gaussian noise, which a solver may use to size its work.
+
+    `log_prior` is the log density of the roughness's logarithm. `final` says that
+    neither these data nor the priors on the scale and the noise can move the posterior elsewhere.
+    """
+
+    residuals: Array
+    log_prior: Callable[[Any], float]
+    sigma: float | None
+    final: bool
+
+
+class Readout(Fused):
+    """f at fixed inputs, from `(coefficients, factor)`.
+
+    It is linear in the weights: `exp(factor) * coefficients` where the factor is a vector, and
+    `factor @ coefficients` where it is a matrix. `design` is that linear map.
+    """
+
+    def __init__(self, design: Any) -> None:
+        super().__init__(design.held)
+        self.design = design
+
+    def result_shapes(self, *inputs: Tensor) -> list[tuple[int]]:
+        return [(self.design.rows,)]
+
+
+class Expansion(Storable):
+    """A process written in standard normal coefficients. It fixes what stored draws mean."""
+
+    @property
+    def size(self) -> int:
+        raise NotImplementedError
+
+    def factor(self, process: Process) -> Tensor:
+        """Return what turns coefficients into weights: see `Readout`."""
+        raise NotImplementedError
+
+    def readout(self, process: Process, points: Array, derivative: Orders = None) -> Readout:
+        """Return the Op for f at `points`, or raise `ValueError` if the coefficients leave it open."""
+        raise NotImplementedError
+
+    def paths(
+        self,
+        draws: Sequence[Process],
+        coefficients: Array,
+        points: Array,
+        derivative: Orders,
+        joint: bool,
+        rng: np.random.Generator,
+    ) -> Array:
+        """Return f anywhere, with a row for each draw of the hyperparameters and coefficients."""
+        raise NotImplementedError
+
+    def shortfall(self, process: Process, information: float) -> str | None:
+        """Say what is left out, if data with this total precision would notice."""
+        return None
+
+
+class Solver:
+    """A way to compute a process."""
+
+    def expand(self, process: Process, points: Array, response: Response | None) -> Expansion:
+        raise NotImplementedError

@@ -1,0 +1,128 @@
+"""The basis solver."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pytensor.tensor as pt
+from scipy.linalg import solve_triangular
+
+from pymc_bnp.backend.arrays import Array, Tensor, double
+from pymc_bnp.domains.bases import ProductBasis
+from pymc_bnp.domains.inputs import distinct_rows
+from pymc_bnp.processes.base import BasisRequest, Orders, Process, read_positive
+from pymc_bnp.solvers.base import Expansion, Readout, Response, Solver, TooLargeError
+from pymc_bnp.solvers.basis.design import Design, Features
+from pymc_bnp.solvers.basis.ops import Combine
+from pymc_bnp.solvers.basis.sizing import MAX_FEATURES, size_from_response
+from pymc_bnp.solvers.conditioning import continue_path, root
+
+_MAX_REQUESTED = 10_000
+# Far above the basis's own error in a path, which exact conditioning would otherwise amplify.
+_JITTER = 1e-8
+
+
+@dataclass(frozen=True)
+class Basis(Solver):
+    """Fixed features, weighted by the hyperparameters. The default size is automatic.
+
+    Parameters
+    ----------
+    size : int, optional
+        The number of terms of a `Series`.
+    min_bandwidth, max_bandwidth : float, optional
+        The range of bandwidths (inverse lengthscales on the unit cube) that a stationary
+        process's basis serves.
+    """
+
+    size: int | None = None
+    min_bandwidth: float | None = None
+    max_bandwidth: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            read_positive(name, value)
+        if self.size and (self.size != int(self.size) or self.size > _MAX_REQUESTED):
+            raise ValueError(f"size must be a whole number up to {_MAX_REQUESTED:,}.")
+        if (self.min_bandwidth or 0) > (self.max_bandwidth or np.inf):
+            raise ValueError("min_bandwidth must not exceed max_bandwidth.")
+
+    def expand(self, process: Process, points: Array, response: Response | None) -> Expansion:
+        sites = len(distinct_rows(points)[0])
+        size = int(self.size) if self.size else None
+        request = BasisRequest(sites, size, self.min_bandwidth, self.max_bandwidth)
+        by_hand = bool(self.size or self.max_bandwidth)
+        if response is None or by_hand:
+            bases = [term.generous_basis(request) for term in process.terms]
+        else:
+            bases = size_from_response(process, points, response, request)
+        expansion = BasisExpansion(bases, sites)
+        limit = _MAX_REQUESTED if by_hand else MAX_FEATURES
+        if expansion.size > limit:
+            raise TooLargeError(
+                f"This process needs over {limit:,} basis functions on x. Use fewer inputs, a "
+                "lower solver=bnp.solvers.Basis(max_bandwidth=), or solver='exact'."
+            )
+        return expansion
+
+
+@dataclass(frozen=True, eq=False)
+class BasisExpansion(Expansion):
+    """One basis for each term of the process."""
+
+    bases: Sequence[ProductBasis]
+    sites: int
+
+    @property
+    def size(self) -> int:
+        return sum(basis.size for basis in self.bases)
+
+    def _pairs(self, process: Process) -> zip:
+        return zip(process.terms, self.bases, strict=True)
+
+    def factor(self, process: Process) -> Tensor:
+        parts = [double(term.log_weights(basis)) for term, basis in self._pairs(process)]
+        return pt.concatenate(parts) if len(parts) > 1 else parts[0]
+
+    def readout(self, process: Process, points: Array, derivative: Orders = None) -> Readout:
+        if not all(term.covers(points).all() for term in process.terms):
+            raise ValueError(
+                "x has values beyond the box that the basis was built on. Build the model with "
+                "a domain= that holds them."
+            )
+        return Combine(Design(Features(process.terms, self.bases, derivative), points))
+
+    def shortfall(self, process: Process, information: float) -> str | None:
+        found = (term.shortfall(basis, information, self.sites) for term, basis in self._pairs(process))
+        return next(filter(None, found), None)
+
+    def paths(
+        self,
+        draws: Sequence[Process],
+        coefficients: Array,
+        points: Array,
+        derivative: Orders,
+        joint: bool,
+        rng: np.random.Generator,
+    ) -> Array:
+        total = np.zeros((len(draws), len(points)))
+        blocks = np.split(coefficients, np.cumsum([basis.size for basis in self.bases])[:-1], axis=1)
+        by_term = zip(*(draw.terms for draw in draws), strict=True)
+        for versions, basis, block in zip(by_term, self.bases, blocks, strict=True):
+            term = versions[0]
+            weights = block * np.exp([version.log_weights(basis) for version in versions])
+            covered = term.covers(points)
+            for rows, features in Features([term], [basis], derivative).chunks(points):
+                total[:, rows] += weights @ (features * covered[rows])
+            if covered.all():
+                continue
+            beyond = points[~covered]
+            anchors = term.anchors(versions, beyond)
+            known = weights @ term.features(basis, anchors)
+            for row, version, values in zip(total, versions, known, strict=True):
+                factor = root(version, anchors, _JITTER)
+                whitened = solve_triangular(factor, values, lower=True, check_finite=False)
+                row[~covered] += continue_path(
+                    version, anchors, factor, whitened, beyond, derivative, joint, rng
+                )
+        return total

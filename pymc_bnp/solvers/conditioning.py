@@ -1,0 +1,48 @@
+"""Continue a path from known values, under the exact process."""
+
+import numpy as np
+from scipy.linalg import cholesky, solve_triangular
+
+from pymc_bnp.backend.arrays import Array, Numeric
+from pymc_bnp.backend.gaussian import check_joint_size, correlated_noise
+from pymc_bnp.processes.base import Orders, Process
+
+_CHUNK = 2_000_000  # covariances held at once
+
+
+def jittered(process: Process, sites: Array, jitter: float) -> Numeric:
+    """Return the covariance at `sites`, with each variance raised by a share `jitter`."""
+    return process.kernel(sites, sites) * (1 + jitter * np.eye(len(sites)))
+
+
+def root(process: Process, sites: Array, jitter: float) -> Array:
+    return cholesky(jittered(process, sites, jitter), lower=True, check_finite=False)
+
+
+def continue_path(
+    process: Process,
+    sites: Array,
+    site_root: Array,
+    whitened: Array,
+    points: Array,
+    derivative: Orders,
+    joint: bool,
+    rng: np.random.Generator,
+) -> Array:
+    """Draw at `points`, given the values `site_root @ whitened` at `sites`."""
+    if joint:
+        check_joint_size(len(points), "Use fewer points, or joint=False for pointwise draws.")
+    chunks = 1 if joint else 1 + len(points) * len(sites) // _CHUNK
+    values = []
+    for chunk in np.array_split(points, chunks):
+        cross = process.kernel(chunk, sites, derivative).T
+        loadings = solve_triangular(site_root, cross, lower=True, check_finite=False)
+        variance = process.variance(chunk, derivative)
+        if joint:
+            left = process.kernel(chunk, chunk, derivative, derivative) - loadings.T @ loadings
+            noise = correlated_noise(left, 1, rng, negligible=1e-12 * variance.max())[0]
+        else:
+            left = variance - np.einsum("ij,ij->j", loadings, loadings)
+            noise = np.sqrt(left.clip(0)) * rng.standard_normal(len(chunk))
+        values.append(whitened @ loadings + noise)
+    return np.concatenate(values)

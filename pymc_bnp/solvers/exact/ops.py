@@ -1,0 +1,126 @@
+"""f at the inputs, and the marginal likelihood of Gaussian data."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pytensor.tensor as pt
+
+from pymc_bnp.backend import lapack
+from pymc_bnp.backend.arrays import Array, Tensor
+from pymc_bnp.backend.fused import Fused
+from pymc_bnp.backend.linking import Held, kernel
+from pymc_bnp.solvers.base import Readout
+
+
+class Sites(NamedTuple):
+    of_row: Array
+
+
+class Selection:
+    """The linear map that gives each row its site's value."""
+
+    def __init__(self, index: Array, sites: int) -> None:
+        self.index, self.sites, self.rows = index, sites, len(index)
+        self.held = Held(partial(Sites, index))
+
+    def apply(self, values: Array) -> Array:
+        return values[self.index]
+
+    def adjoint(self, values: Array) -> Array:
+        totals = np.zeros((self.sites, *values.shape[1:]))
+        np.add.at(totals, self.index, values)
+        return totals
+
+    def gram(self, precision: Array, other: "Selection") -> Array:
+        gram = np.zeros((self.sites, other.sites))
+        np.add.at(gram, (self.index, other.index), precision)
+        return gram
+
+
+@kernel
+def _colour(sites: Sites, u: Array, root: Array) -> Array:
+    at_sites = np.zeros(len(u))
+    for i in range(len(u)):
+        for j in range(i + 1):
+            at_sites[i] += root[i, j] * u[j]
+    f = np.empty(len(sites.of_row))
+    for row in range(len(f)):
+        f[row] = at_sites[sites.of_row[row]]
+    return f
+
+
+@kernel
+def _colour_reverse(sites: Sites, u: Array, root: Array, f: Array, d_f: Array) -> tuple:
+    at_sites, d_u, d_root = np.zeros(len(u)), np.zeros(len(u)), np.zeros(root.shape)
+    for row in range(len(f)):
+        at_sites[sites.of_row[row]] += d_f[row]
+    for i in range(len(u)):
+        for j in range(i + 1):
+            d_u[j] += root[i, j] * at_sites[i]
+            d_root[i, j] = at_sites[i] * u[j]
+    return d_u, d_root
+
+
+class Colour(Readout):
+    forward, reverse = staticmethod(_colour), staticmethod(_colour_reverse)
+
+    def plain(self, *inputs: Tensor) -> list[Tensor]:
+        u, root = inputs
+        return [(pt.tril(root) @ u)[self.design.index]]
+
+
+@kernel
+def _evidence(_: Sites, covariance: Array, noise: Array, y: Array) -> tuple:
+    count = len(y)
+    root, whitened, total = np.empty((count, count)), np.empty(count), np.empty(())
+    for i in range(count):
+        for j in range(i + 1):
+            root[i, j] = covariance[i, j]
+        root[i, i] += noise[i]
+        whitened[i] = y[i]
+    total[()] = -count / 2 * np.log(2 * np.pi) if lapack.cholesky(root) else np.nan
+    lapack.solve_lower(root, whitened)
+    for i in range(count):
+        total[()] -= np.log(root[i, i]) + whitened[i] ** 2 / 2
+    lapack.solve_lower_transposed(root, whitened)
+    return total, root, whitened
+
+
+@kernel
+def _evidence_reverse(
+    _: Sites,
+    covariance: Array,
+    noise: Array,
+    y: Array,
+    total: Array,
+    root: Array,
+    solved: Array,
+    d_total: Array,
+) -> tuple:
+    count, half = len(y), d_total[()] / 2
+    d_covariance, d_noise, d_y = root.copy(), np.empty(count), np.empty(count)
+    lapack.invert_from_cholesky(d_covariance)
+    for i in range(count):
+        for j in range(i + 1):
+            d_covariance[i, j] = half * (solved[i] * solved[j] - d_covariance[i, j])
+            d_covariance[j, i] = d_covariance[i, j]
+        d_noise[i], d_y[i] = d_covariance[i, i], -2 * half * solved[i]
+    return d_covariance, d_noise, d_y
+
+
+class Evidence(Fused):
+    """log N(y; 0, covariance + diag(noise)) from `(covariance, noise, y)`, factorising once."""
+
+    forward, reverse = staticmethod(_evidence), staticmethod(_evidence_reverse)
+    saved = (2, 1)
+    default_output = 0
+
+    def result_shapes(self, *inputs: Tensor) -> list[tuple[()]]:
+        return [()]
+
+    def plain(self, *inputs: Tensor) -> list[Tensor]:
+        covariance, noise, y = inputs
+        root = pt.linalg.cholesky((covariance + covariance.T) / 2 + pt.diag(noise))
+        whitened = pt.linalg.solve_triangular(root, y, lower=True)
+        return [-(pt.log(np.sqrt(2 * np.pi) * pt.diag(root)) + whitened**2 / 2).sum()]

@@ -1,0 +1,83 @@
+"""The exact solver."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pytensor.tensor as pt
+
+from pymc_bnp.backend.arrays import Array, Tensor, double
+from pymc_bnp.domains.inputs import distinct_rows
+from pymc_bnp.processes.base import Orders, Process
+from pymc_bnp.solvers.base import Expansion, Readout, Response, Solver, TooLargeError
+from pymc_bnp.solvers.conditioning import continue_path, jittered, root
+from pymc_bnp.solvers.exact.ops import Colour, Selection
+
+MAX_SITES = 5_000
+
+
+@dataclass(frozen=True)
+class Exact(Solver):
+    """The Cholesky factor of the covariance at the distinct inputs. A gradient costs n³."""
+
+    def expand(self, process: Process, points: Array, response: Response | None) -> Expansion:
+        sites, _ = distinct_rows(points)
+        if len(sites) > MAX_SITES:
+            raise TooLargeError(
+                f"x has {len(sites):,} distinct rows, and the exact solver takes at most "
+                f"{MAX_SITES:,}. Use solver='basis', or fewer rows."
+            )
+        return ExactExpansion(sites, jitter=1e-10)
+
+
+@dataclass(frozen=True, eq=False)
+class ExactExpansion(Expansion):
+    """f at `sites` is the lower Cholesky factor of their covariance, times the coefficients."""
+
+    sites: Array
+    jitter: float
+
+    @property
+    def size(self) -> int:
+        return len(self.sites)
+
+    def factor(self, process: Process) -> Tensor:
+        return pt.linalg.cholesky(double(jittered(process, self.sites, self.jitter)))
+
+    def _find(self, points: Array, derivative: Orders) -> Array:
+        """Return each point's site, or -1."""
+        _, index = distinct_rows(np.concatenate([self.sites, points]))
+        site_of = np.full(index.max() + 1, -1)
+        if derivative is None:
+            site_of[index[: self.size]] = np.arange(self.size)
+        return site_of[index[self.size :]]
+
+    def readout(self, process: Process, points: Array, derivative: Orders = None) -> Readout:
+        index = self._find(points, derivative)
+        if (index < 0).any():
+            raise ValueError(
+                "Under solver='exact' a likelihood can use f only at the x that it was built on. "
+                "Build the model on the new x, or use solver='basis'."
+            )
+        return Colour(Selection(index, self.size))
+
+    def paths(
+        self,
+        draws: Sequence[Process],
+        coefficients: Array,
+        points: Array,
+        derivative: Orders,
+        joint: bool,
+        rng: np.random.Generator,
+    ) -> Array:
+        index = self._find(points, derivative)
+        is_new = index < 0
+        values = np.empty((len(draws), len(points)))
+        for row, draw, u in zip(values, draws, coefficients, strict=True):
+            factor = root(draw, self.sites, self.jitter)
+            row[:] = (factor @ u)[index]
+            if is_new.any():
+                row[is_new] = continue_path(
+                    draw, self.sites, factor, u, points[is_new], derivative, joint, rng
+                )
+        return values

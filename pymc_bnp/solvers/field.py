@@ -1,0 +1,140 @@
+"""One random function in a model, and its value at inputs that `pm.set_data` can change."""
+
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.gradient import DisconnectedType, pullback
+from pytensor.graph.basic import Apply
+from pytensor.graph.replace import graph_replace
+from pytensor.graph.rewriting.basic import node_rewriter
+from pytensor.tensor.random.op import RNGConsumerOp
+from pytensor.tensor.rewriting.basic import register_canonicalize
+
+from pymc_bnp.backend.arrays import Array, Tensor
+from pymc_bnp.backend.codec import Storable
+from pymc_bnp.backend.fused import Interpreted
+from pymc_bnp.backend.graphs import current, mutable_data, while_unchanged
+from pymc_bnp.domains.inputs import Schema
+from pymc_bnp.processes.base import Orders, Process
+from pymc_bnp.solvers.base import Expansion, Readout
+
+
+@dataclass(frozen=True, eq=False)
+class Field(Storable):
+    """How to read inputs, the process with `Stored` for what is learnt, and its expansion."""
+
+    schema: Schema
+    process: Process
+    expansion: Expansion
+
+    def paths(
+        self,
+        hyperparameters: Sequence[Array],
+        coefficients: Array,
+        points: Array,
+        derivative: Orders = None,
+        joint: bool = True,
+        rng: np.random.Generator | None = None,
+    ) -> Array:
+        """Return f at `points`, a row for each draw.
+
+        Without `rng`, what the coefficients leave open is seeded by them and by the points.
+        """
+        rows = zip(*hyperparameters, strict=True) if hyperparameters else [()] * len(coefficients)
+        draws = [self.process.fill(row) for row in rows]
+        for draw in draws if derivative else draws[:1]:
+            draw.check_points(points[:1] if draw is not draws[0] else points, derivative)
+        seeds = [zlib.crc32(np.ascontiguousarray(array)) for array in (coefficients, points)]
+        rng = rng or np.random.default_rng(seeds)
+        return self.expansion.paths(draws, coefficients, points, derivative, joint, rng)
+
+
+class AtInputs(Interpreted):
+    """f from `(coefficients, factor, x, *hyperparameters)`, wherever x is at the time.
+
+    Predictive sampling runs it as it is. A sampler's graph has it replaced by a `Readout` of the
+    present x.
+    """
+
+    __props__ = ("field", "derivative")
+
+    def __init__(self, field: Field, derivative: tuple[int, ...] | None = None) -> None:
+        self.field, self.derivative = field, derivative
+        self._last: tuple[Array, Array, Readout | ValueError] | None = None
+
+    def make_node(self, *inputs: Tensor) -> Apply:
+        return Apply(self, inputs, [pt.dvector()])
+
+    def infer_shape(self, node: Apply, shapes: list) -> list:
+        return [shapes[2][:1]]
+
+    def _prepare(self, x: Array) -> tuple[Array, Readout | ValueError]:
+        if self._last is None or not np.array_equal(self._last[0], x):
+            points = self.field.schema.encode(x)
+            readout: Readout | ValueError
+            try:
+                self.field.process.check_points(points)
+                readout = self.field.expansion.readout(self.field.process, points, self.derivative)
+            except ValueError as error:
+                readout = error
+            self._last = x.copy(), points, readout
+        return self._last[1:]
+
+    def perform(self, node: Apply, inputs: list, storage: list) -> None:
+        u, factor, x, *hyperparameters = inputs
+        points, readout = self._prepare(x)
+        if isinstance(readout, Readout):
+            storage[0][0] = readout.design.apply(weights(u, factor))
+        else:
+            draw = [value[None] for value in hyperparameters]
+            storage[0][0] = self.field.paths(draw, u[None], points, self.derivative)[0]
+
+    def at_present_inputs(self, u: Tensor, factor: Tensor, x: Tensor, *_: Tensor) -> Tensor:
+        readout = self._prepare(current(x))[1]
+        if isinstance(readout, ValueError):
+            raise readout
+        return readout(while_unchanged(u, [x]), factor)
+
+    def connection_pattern(self, node: Apply) -> list[list[bool]]:
+        return [[i < 2] for i in range(len(node.inputs))]
+
+    def pullback(self, inputs: list, outputs: list, cotangents: list) -> list[Tensor]:
+        u, factor, *others = inputs
+        stand_ins = [u.type(), factor.type()]
+        gradients = pullback(self.at_present_inputs(*stand_ins, *others), stand_ins, cotangents[0])
+        gradients = graph_replace(gradients, dict(zip(stand_ins, [u, factor], strict=True)))
+        return [*gradients, *(DisconnectedType()() for _ in others)]
+
+    def __str__(self) -> str:
+        return "AtInputs"
+
+
+def weights(u: Array, factor: Array) -> Array:
+    return np.exp(factor) * u if factor.ndim == 1 else factor @ u
+
+
+@register_canonicalize
+@node_rewriter([AtInputs])
+def _fix_inputs_for_sampler(fgraph: Any, node: Apply) -> list[Tensor] | None:
+    # Predictive sampling takes the coefficients from a trace or a random draw.
+    source = node.inputs[0].owner
+    if source is None or isinstance(source.op, RNGConsumerOp):
+        return None
+    if isinstance(node.op._prepare(current(node.inputs[2]))[1], ValueError):
+        return None
+    return [node.op.at_present_inputs(*node.inputs)]
+
+
+def field_at(
+    field: Field, coefficients: Tensor, x: Any, points: Array, derivative: Orders = None
+) -> Tensor:
+    """Return f at `x`, whose present encoding is `points`."""
+    _, factor, *hyperparameters = coefficients.owner.inputs
+    if mutable_data([x]):
+        op = AtInputs(field, None if derivative is None else tuple(derivative))
+        return op(coefficients, factor, x, *hyperparameters)
+    return field.expansion.readout(field.process, points, derivative)(coefficients, factor)
