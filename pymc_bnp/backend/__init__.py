@@ -1,1 +1,1 @@
-"""What the other layers need from PyTensor, numba and LAPACK. Nothing here knows about priors."""
+"""What the other layers need from PyTensor and numba. Nothing here knows about priors."""

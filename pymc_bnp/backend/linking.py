@@ -21,7 +21,7 @@ from numba.np.arrayobj import populate_array
 from pytensor.link.numba.cache import compile_numba_function_src
 from pytensor.link.numba.dispatch.basic import numba_njit
 
-from pymc_bnp.backend.lapack import FAST_MATH
+from pymc_bnp.backend.linalg import FAST_MATH
 
 kernel = numba.njit(cache=True, fastmath=FAST_MATH, error_model="numpy", no_cfunc_wrapper=True)
 

@@ -28,9 +28,10 @@ class SpectralBasis(ProductBasis):
     log_steps: Sequence[Array]
     slowest: float
     top: float
+    floor: float  # a smaller bandwidth is treated as this one
 
     @classmethod
-    def build(cls, slowest: float, top: float, stretch: Array) -> "SpectralBasis":
+    def build(cls, slowest: float, top: float, stretch: Array, floor: float) -> "SpectralBasis":
         """Reach frequency `top`. Along each axis both limits are multiplied by `stretch`."""
         grids = [_nodes(slowest * ratio, top * ratio) for ratio in stretch]
         families = [Waves.pairs(nodes, centre=0.5) for nodes, _ in grids]
@@ -38,7 +39,7 @@ class SpectralBasis(ProductBasis):
         index = lowest_indices(scaled, count=50_000, radius=top)
         # A positive frequency stands for its mirror image too.
         steps = [np.r_[step[0], 2 * np.repeat(step[1:], 2)] for _, step in grids]
-        return cls(families, index, [np.log(step) for step in steps], slowest, top)
+        return cls(families, index, [np.log(step) for step in steps], slowest, top, min(floor, slowest))
 
     @property
     def log_cells(self) -> Array:

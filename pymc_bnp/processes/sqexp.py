@@ -150,7 +150,7 @@ class SqExp(Process):
     def log_weights(self, basis: SpectralBasis) -> Numeric:
         xp, ndim = namespace(self._rate, self.scale), self.domain.ndim
         # The quadrature fails below this bandwidth, where a path is all but constant.
-        rate = xp.maximum(self._rate, basis.slowest)
+        rate = xp.maximum(self._rate, basis.floor)
         squares = (basis.frequencies / self._stretch) ** 2 / 8
         fixed = (basis.log_cells - np.log(2 * np.sqrt(np.pi) * self._stretch).sum()) / 2
         if getattr(rate, "ndim", 0):
@@ -189,7 +189,7 @@ class SqExp(Process):
             if self.ls is not None and not self._keeps_proportions:
                 shape = self.domain.span / (np.sqrt(2) * rate)
             trial = self.evolve(scale=1.0, **{self.roughness: shape})
-            yield trial, SpectralBasis.build(rate, 7 * rate + 2, self._stretch)
+            yield trial, SpectralBasis.build(rate, 7 * rate + 2, self._stretch, rate)
             rate *= _RUNG if rate > 1 else _RUNG**2
 
     def basis_for(
@@ -237,7 +237,8 @@ class SqExp(Process):
     def _basis(self, request: BasisRequest, slowest: float, top: float) -> SpectralBasis:
         if request.max_bandwidth:
             top = _REACH * request.max_bandwidth
-        return SpectralBasis.build(float(request.min_bandwidth or slowest), top, self._stretch)
+        slowest = float(request.min_bandwidth or slowest)
+        return SpectralBasis.build(slowest, top, self._stretch, self._slowest)
 
 
 def _squared_distances(s: Tensor, t: Tensor) -> Tensor:

@@ -59,9 +59,15 @@ class Laplace:
         }
         height = clone_replace(self._given_f, coefficients | readouts) + log_det
         self._evaluate = snapshot.function([height, snapshot.gradient(height)])
-        self.landscape = snapshot.landscape(partial(_guarded, self._evaluate))
+        self._last: tuple[bytes, tuple[float, Array]] | None = None
+        self.landscape = snapshot.landscape(self._objective)
         self.modes = snapshot.function([self._mode(block)[0] for block in self.blocks])
         self.factors = snapshot.function([block.factor for block in self.blocks])
+
+    def _objective(self, point: Array) -> tuple[float, Array]:
+        if self._last is None or self._last[0] != point.tobytes():
+            self._last = point.tobytes(), _guarded(self._evaluate, point)
+        return self._last[1]
 
     def _mode(self, block: Block) -> tuple[Tensor, Tensor]:
         return block.map.unwhiten(pt.constant(np.zeros(block.size)), block.factor, block.drivers)
@@ -119,7 +125,7 @@ class Laplace:
             quadratic = fit_quadratic(slope, block.design, self._weights[i], point[where], sizes[where])
             if not (np.isfinite(quadratic.hessian).all() and np.isfinite(quadratic.linear).all()):
                 raise NotFiniteError
-            block.quadratic = quadratic
+            block.quadratic, self._last = quadratic, None
             if block.map is not None:
                 block.map.update(quadratic)
             elif block.factor.ndim == 1:

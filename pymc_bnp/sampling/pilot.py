@@ -12,29 +12,17 @@ from pymc_bnp.processes import Process
 from pymc_bnp.sampling.blocks import Block
 from pymc_bnp.sampling.laplace import Laplace
 from pymc_bnp.sampling.maps import BasisMap, DenseMap
+from pymc_bnp.sampling.placement import Affine, Warp
+from pymc_bnp.sampling.profiles import Profile
 from pymc_bnp.sampling.snapshot import Snapshot
 from pymc_bnp.sampling.variables import HyperparameterRV
 
 _RUNG, _MAX_RUNGS = 0.5, 12
 _HOPELESS_NATS = 25.0
+_LONG_TAIL = 2.5  # a range of log sigma
 # The data's precision on a feature, over the prior's, from which the dense part of the transport
 # takes it. Past `_LARGE_HEAD` features, it takes only those that the data dominate.
 _INFORMED, _DOMINATED, _LARGE_HEAD = 0.3, 10.0, 300
-
-
-@dataclass(frozen=True)
-class Placement:
-    """An unconstrained hyperparameter is `centre + deviation · z`, plus a ridge.
-
-    The ridge is `slope · t + bend · (√(1 + t²) − 1)`, where t is the standardised `leader`.
-    """
-
-    centre: Array
-    deviation: Array
-    leader: str | None = None
-    leader_deviation: float = 1.0
-    slope: float = 0.0
-    bend: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -52,7 +40,7 @@ class Fit:
     stand_ins: dict[str, Tensor] = field(default_factory=dict)
     unconstrained: dict[str, Array] = field(default_factory=dict)
     starts: dict[str, Array] = field(default_factory=dict)
-    placements: dict[str, Placement] = field(default_factory=dict)
+    placements: dict[str, Warp | Affine] = field(default_factory=dict)
     blocks: dict[str, Block] = field(default_factory=dict)
     reports: dict[str, Report] = field(default_factory=dict)
 
@@ -140,6 +128,7 @@ class Pilot:
         rungs, free = [], step == 0
         # A cycle can lie beyond a deep valley, but only towards rougher functions.
         is_rougher = self._pace(term, point + step) > self._pace(term, point)
+        was_resolved = not self._shortfall(term.coefficients, point)
         for _ in range(_MAX_RUNGS):
             point, height = self.landscape.climb(point + step, self.sizes, free, 6)
             if not np.isfinite(height):
@@ -148,8 +137,10 @@ class Pilot:
             top = max(top, height)
             if height < top - (1e4 if is_rougher else _HOPELESS_NATS):
                 break
-            if self._shortfall(term.coefficients, point):
+            is_resolved = not self._shortfall(term.coefficients, point)
+            if was_resolved and not is_resolved:
                 break
+            was_resolved = is_resolved
         return rungs
 
     def _process(self, name: str, point: Array) -> Process:
@@ -184,26 +175,57 @@ class Pilot:
                 fit.reports[name] = Report(self._information(name, point), self.profiles[name])
         return fit
 
-    def _place(self, names: list[str], point: Array) -> tuple[dict[str, Placement], list[Array]]:
-        """Standardise our own hyperparameters, and let each scale ride its roughness's ridge."""
-        snapshot, reached = self.snapshot, []
-        centres, sizes = snapshot.values(point), self.sizes.copy()
-        ridges: dict[str, dict] = {}
-        for term in self.terms:
-            leader, follower = (np.flatnonzero(snapshot.mask(n)) for n in (term.roughness, term.scale))
-            if len(leader) != 1 or len(follower) != 1 or leader == follower:
-                reached += [point + sign * 3 * sizes * self.laplace.hyperparameters for sign in (-1, 1)]
-                continue
-            deviation, below, above = self.landscape.ridge(point, self.sizes, leader[0], follower[0])
-            sizes[leader] = deviation
-            reached += [point + 1.5 * (side - point) for side in (below, above)]
-            low, high = ((side - point)[follower[0]] for side in (below, above))
-            if not any(term.roughness[0] in other.scale for other in self.terms):
-                slope, bend = (high - low) / 4, (high + low) / (2 * (np.sqrt(5) - 1))
-                ridge = {"leader_deviation": deviation, "slope": slope, "bend": bend}
-                ridges[term.scale[0]] = {"leader": term.roughness[0], **ridge}
-        deviations = snapshot.values(sizes)
-        return {n: Placement(centres[n], deviations[n], **ridges.get(n, {})) for n in names}, reached
+    def _place(self, own: list[str], point: Array) -> tuple[dict[str, Warp | Affine], list[Array]]:
+        """Make our own hyperparameters standard normal, and return points that they will reach."""
+        snapshot, sizes = self.snapshot, self.landscape.step_sizes(point)
+        centres, deviations = snapshot.values(point), snapshot.values(sizes)
+        placements: dict[str, Warp | Affine] = {n: Affine(centres[n], deviations[n]) for n in own}
+        place = {n: int(where[0]) for n, where in snapshot.positions.items() if not centres[n].ndim}
+        leaders = self._leaders([name for name in own if name in place], place, point, sizes)
+        profiles = {}
+        for name in dict.fromkeys(n for follower in leaders for n in (follower, *leaders[follower])):
+            followers = [place[other] for other in leaders if name in leaders[other]]
+            free = ~snapshot.mask([name, *own]) & ~self.laplace.hyperparameters
+            free[followers] = True
+            profile = Profile.trace(self.landscape, point, sizes, place[name], free, followers)
+            if 0 < profile.mode < len(profile.heights) - 1:
+                profiles[name] = profile
+        for name in (name for name in leaders if name in profiles):
+            traced = [leader for leader in leaders[name] if leader in profiles]
+            centre = float(centres[name]) if traced else 0.0
+            follows = {
+                leader: profiles[leader].follow_curves(place[name], centre / len(traced))
+                for leader in traced
+            }
+            placements[name] = Warp(profiles[name].own_curve(centre), follows)
+        untraced = sizes * (self.laplace.hyperparameters & ~snapshot.mask(list(profiles)))
+        reached = [at for profile in profiles.values() for at in profile.likely]
+        return placements, [*reached, point + 3 * untraced, point - 3 * untraced]
+
+    def _leaders(
+        self, own: list[str], scalars: dict[str, int], point: Array, sizes: Array
+    ) -> dict[str, list[str]]:
+        """Let one of a function's roughness and noise follow the other, and its scale both."""
+        leaders: dict[str, list[str]] = {name: [] for name in own}
+        rough = {name for term in self.terms for name in term.roughness}
+        for term in (term for term in self.terms if term.roughness or term.scale):
+            block = self.block_of[term.coefficients]
+            noise = [] if block in self.laplace.fitted else self.snapshot.read_by(block.drivers[-1])
+            noise = [name for name in noise if name in own and name not in rough][-1:]
+            first = term.roughness if len(term.roughness) == 1 and term.roughness[0] in scalars else []
+            if noise and first and not leaders[noise[0]]:
+                # Where a rough function can replace the noise, the noise's long tail must lead.
+                others = [scalars[name] for name in (*first, *term.scale) if name in scalars]
+                free = np.isin(np.arange(len(point)), others)
+                profile = Profile.trace(self.landscape, point, sizes, scalars[noise[0]], free, [])
+                if np.ptp(profile.likely[:, profile.leader]) < _LONG_TAIL:
+                    leaders[noise[0]] = first
+                elif first[0] in own and len(self.terms) <= 2:
+                    leaders[first[0]] = noise
+            for name in term.scale:
+                if name in own and name not in rough and name not in noise:
+                    leaders[name] = first + noise
+        return leaders
 
     def _final_map(self, index: int, points: list[Array]) -> object:
         """Keep the dense part to the features that the data inform at any of these points."""

@@ -22,14 +22,16 @@ class Landscape:
     groups: Sequence[Array]
     is_logarithmic: Array
 
-    def step_sizes(self, point: Array) -> Array:
+    def step_sizes(self, point: Array, only: Sequence[int] | None = None) -> Array:
         """Return each coordinate's conditional standard deviation, roughly."""
+        if only is None and len(point) <= _MAX_SEPARATE:
+            only = range(len(point))
+        groups = self.groups if only is None else [np.array([i]) for i in only]
         sizes, slope = np.ones(len(point)), self.objective(point)[1]
-        separate = len(point) <= _MAX_SEPARATE
-        for group in np.arange(len(point))[:, None] if separate else self.groups:
+        for group in groups:
             signs = np.where(np.arange(len(group)) % 2, -1.0, 1.0)
             nudge = np.zeros(len(point))
-            nudge[group] = signs * (0.02 if self.is_logarithmic[group[0]] else 1e-3)
+            nudge[group] = signs * (0.05 if self.is_logarithmic[group[0]] else 1e-3)
             curvature = np.abs((self.objective(point + nudge)[1] - slope) @ nudge / (nudge @ nudge))
             if np.isfinite(curvature) and curvature > 0:
                 sizes[group] = curvature**-0.5
@@ -74,22 +76,3 @@ class Landscape:
                 elif not height > top - 20:
                     break
         return best
-
-    def ridge(
-        self, point: Array, sizes: Array, leader: int, follower: int
-    ) -> tuple[float, Array, Array]:
-        """Return the leader's marginal deviation, and the ridge two of them to either side."""
-        pair, slope = [leader, follower], self.objective(point)[1]
-        nudges = np.zeros((2, len(point)))
-        nudges[[0, 1], pair] = 0.3 * sizes[pair]
-        rows = [(slope - self.objective(point + nudge)[1])[pair] / nudge.sum() for nudge in nudges]
-        cross, own = (rows[0][1] + rows[1][0]) / 2, max(rows[1][1], 1.0)
-        marginal = rows[0][0] - cross**2 / own
-        deviation = max(marginal, 1 / min(1.0, 10 * sizes[leader]) ** 2) ** -0.5
-        if not np.isfinite([deviation, cross]).all():
-            return sizes[leader], point, point
-        move = np.zeros(len(point))
-        move[pair] = 2 * deviation * np.array([1, -cross / own])
-        free = np.arange(len(point)) == follower
-        below, above = (self.climb(point + sign * move, sizes, free, 6)[0] for sign in (-1, 1))
-        return deviation, below, above

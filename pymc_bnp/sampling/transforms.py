@@ -18,6 +18,7 @@ from pymc_bnp.backend.fused import Interpreted
 from pymc_bnp.backend.graphs import while_unchanged
 from pymc_bnp.sampling.blocks import Block
 from pymc_bnp.sampling.fits import calling_model, fit_of, watched_data
+from pymc_bnp.sampling.placement import Affine, Warp
 from pymc_bnp.sampling.variables import CoefficientsRV, HyperparameterRV
 
 
@@ -45,25 +46,19 @@ class _Caller:
             return pt.constant(self.fit.unconstrained[name])
         if self.in_density:
             value = self.model.rvs_to_values[rv]
-            return self.place(name, value) if isinstance(transform, Standardise) else value
+            return self.place(name, value)[0] if isinstance(transform, Standardise) else value
         if isinstance(transform, Standardise):
             return transform.unconstrain(rv, *rv.owner.inputs)
         return transform.forward(rv, *rv.owner.inputs) if transform else rv
 
-    def place(self, name: str, z: Tensor) -> Tensor:
-        centre, deviation = self.location(name)
-        return (centre + deviation * z).astype(z.dtype)
+    def placement(self, name: str) -> tuple[Warp | Affine, list[Tensor]]:
+        placement = self.fit.placements.get(name, Affine())
+        return placement, [self.unconstrained(leader) for leader in placement.leaders]
 
-    def location(self, name: str) -> tuple[Any, Any]:
-        placement = self.fit.placements.get(name)
-        if placement is None:
-            return 0.0, 1.0
-        centre = placement.centre
-        if leader := placement.leader:
-            offset = self.unconstrained(leader) - self.fit.unconstrained[leader]
-            t = offset.reshape(()) / placement.leader_deviation
-            centre = centre + placement.slope * t + placement.bend * (pt.sqrt(1 + t**2) - 1)
-        return centre, placement.deviation
+    def place(self, name: str, z: Tensor) -> tuple[Tensor, Tensor]:
+        placement, leaders = self.placement(name)
+        value, log_slope = placement.apply(z, leaders)
+        return value.astype(z.dtype), log_slope
 
     def resolve(self, graphs: Sequence[Tensor]) -> list[Tensor]:
         """Rewrite the pilot's graphs in terms of this call's variables."""
@@ -96,7 +91,7 @@ def _is_prior_draw(value: Tensor) -> bool:
 
 
 class Standardise(Transform):
-    """A hyperparameter's usual transform, shifted and scaled to the pilot's mode."""
+    """A hyperparameter's usual transform, then bent to make its posterior standard normal."""
 
     ndim_supp = 0
     name = "standard"
@@ -111,19 +106,18 @@ class Standardise(Transform):
         if _is_prior_draw(value):
             return _Refusal()(value)
         caller = _Caller(self, value)
-        centre, deviation = caller.location(caller.name)
-        return (self.unconstrain(value, dist) - centre) / deviation
+        placement, leaders = caller.placement(caller.name)
+        return placement.invert(self.unconstrain(value, dist), leaders).astype(value.dtype)
 
     def backward(self, z: Tensor, dist: Tensor) -> Tensor:
         caller = _Caller(self, z)
-        value = caller.place(caller.name, z)
+        value, _ = caller.place(caller.name, z)
         return self.usual.backward(value, *dist.owner.inputs) if self.usual else value
 
     def log_jac_det(self, z: Tensor, dist: Tensor) -> Tensor:
         caller = _Caller(self, z)
-        value = caller.place(caller.name, z)
-        usual = self.usual.log_jac_det(value, *dist.owner.inputs) if self.usual else 0 * value
-        return usual + np.log(caller.location(caller.name)[1])
+        value, log_slope = caller.place(caller.name, z)
+        return log_slope + (self.usual.log_jac_det(value, *dist.owner.inputs) if self.usual else 0)
 
 
 class Transport(Transform):

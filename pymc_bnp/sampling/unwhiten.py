@@ -11,14 +11,14 @@ the head. docs/sampling.md derives it.
 import numpy as np
 import pytensor.tensor as pt
 
-from pymc_bnp.backend import lapack
+from pymc_bnp.backend import linalg
 from pymc_bnp.backend.arrays import Array, Tensor
 from pymc_bnp.backend.fused import Fused, Shape
 from pymc_bnp.backend.linking import kernel
 from pymc_bnp.sampling.quadratic import Split
 
 
-@lapack.helper
+@linalg.helper
 def _active_head(split: Split, t: Array) -> tuple[Array, int]:
     positions, count = np.empty(len(split.head), np.uint64), 0
     for position in range(len(split.head)):
@@ -37,7 +37,7 @@ def _unwhiten(split: Split, z: Array, log_scales: Array, drivers: Array) -> tupl
     u, t, mean, log_det = np.empty(size), np.zeros(size), np.zeros(size), np.zeros(())
     for i in range(len(drivers) + 1):
         multiple = np.exp(log_root) * (drivers[i - 1] if i else 1.0)
-        lapack.add_multiple(mean, multiple, split.linear[i], size)
+        linalg.add_multiple(mean, multiple, split.linear[i], 0, size)
     for j in range(size):
         u[j] = z[j]
         if not log_scales[j] + log_root < split.idle_below[j]:
@@ -50,20 +50,19 @@ def _unwhiten(split: Split, z: Array, log_scales: Array, drivers: Array) -> tupl
                 log_det[()] -= np.log(square) / 2
 
     positions, count = _active_head(split, t)
-    root, head_t = np.empty((count, count)), np.empty(count)
+    root, head_t = linalg.workspace(count), np.empty(count)
     head_mean, head_z = np.empty(count), np.empty(count)
     for a in range(count):
         j = split.head[positions[a]]
         head_t[a], head_mean[a], head_z[a] = t[j], mean[j], z[j]
-        source, target = split.dense[positions[a]], root[a]
-        for b in range(a + 1):
-            target[b] = t[j] * head_t[b] * source[positions[b]]
-        target[a] += 1
-    if not lapack.cholesky(root):
-        log_det[()] = np.nan
-    lapack.solve_lower(root, head_mean)
-    lapack.solve_lower_transposed(root, head_mean)
-    lapack.solve_lower_transposed(root, head_z)
+    for a in range(count):
+        source, target, t_a = split.dense[positions[a]], root[a], head_t[a]
+        for b in range(np.uint64(a), np.uint64(count)):
+            target[b] += t_a * head_t[b] * source[positions[b]]
+    linalg.cholesky(root)
+    linalg.solve_transposed(root, head_mean)
+    linalg.solve(root, head_mean)
+    linalg.solve(root, head_z)
     for a in range(count):
         j = split.head[positions[a]]
         mean[j], u[j] = head_mean[a], head_mean[a] + head_z[a]
@@ -71,7 +70,7 @@ def _unwhiten(split: Split, z: Array, log_scales: Array, drivers: Array) -> tupl
     return u, log_det, root, t, mean
 
 
-@lapack.helper
+@linalg.helper
 def _diagonal_terms(inverse: Array, z: Array, v: Array, d_log_det: float) -> Array:
     """Return −2 diag(C⁻ᵀ P C⁻¹), where P is −z vᵀ − d_log_det · I, lower and half the diagonal."""
     running, totals = np.zeros(len(z)), np.zeros(len(z))
@@ -92,13 +91,13 @@ def _unwhiten_reverse(
     drivers: Array,
     u: Array,
     log_det: Array,
-    saved_root: Array,
+    root: Array,
     t: Array,
     mean: Array,
     d_u: Array,
     d_log_det: Array,
 ) -> tuple:
-    size, ell = len(z), d_log_det[()]
+    size, ell, root = len(z), d_log_det[()], np.ascontiguousarray(root)
     d_z, d_log_t, q = np.empty(size), np.zeros(size), np.zeros(size)
     for j in range(size):
         d_z[j] = d_u[j]
@@ -108,17 +107,14 @@ def _unwhiten_reverse(
             d_log_t[j] = (z[j] * d_z[j] + ell) / square
 
     positions, count = _active_head(split, t)
-    root, v, head_z = np.empty((count, count)), np.empty(count), np.empty(count)
+    v, head_z = np.empty(count), np.empty(count)
     for a in range(count):
         j = split.head[positions[a]]
         v[a], head_z[a] = d_u[j], z[j]
-        for b in range(a + 1):
-            root[a, b] = saved_root[a, b]
-    lapack.solve_lower(root, v)
+    linalg.solve_transposed(root, v)
     head_q = v.copy()
-    lapack.solve_lower_transposed(root, head_q)
-    lapack.invert_triangle(root)
-    diagonal = _diagonal_terms(root, head_z, v, ell)
+    linalg.solve(root, head_q)
+    diagonal = _diagonal_terms(linalg.inverse_transpose(root), head_z, v, ell)
     for a in range(count):
         j = split.head[positions[a]]
         d_z[j], q[j], d_log_t[j] = v[a], head_q[a], diagonal[a]
@@ -135,7 +131,7 @@ def _unwhiten_reverse(
             q[j] *= t[j]
     d_drivers = np.empty(len(drivers))
     for i in range(len(drivers)):
-        d_drivers[i] = np.exp(log_root) * lapack.dot(split.linear[i + 1], q, size)
+        d_drivers[i] = np.exp(log_root) * linalg.dot(split.linear[i + 1], q, 0, size)
         d_drivers[i] += split.log_precision[i + 1] * d_log_root / 2
     return d_z, d_log_t, d_drivers
 

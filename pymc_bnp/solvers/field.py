@@ -31,6 +31,10 @@ class Field(Storable):
     process: Process
     expansion: Expansion
 
+    def versions(self, hyperparameters: Sequence[Array], count: int) -> list[Process]:
+        """Return the process at each of `count` draws."""
+        return [self.process.fill([values[i] for values in hyperparameters]) for i in range(count)]
+
     def paths(
         self,
         hyperparameters: Sequence[Array],
@@ -44,10 +48,10 @@ class Field(Storable):
 
         Without `rng`, what the coefficients leave open is seeded by them and by the points.
         """
-        rows = zip(*hyperparameters, strict=True) if hyperparameters else [()] * len(coefficients)
-        draws = [self.process.fill(row) for row in rows]
-        for draw in draws if derivative else draws[:1]:
-            draw.check_points(points[:1] if draw is not draws[0] else points, derivative)
+        draws = self.versions(hyperparameters, len(coefficients))
+        draws[0].check_points(points)
+        for draw in draws if derivative else []:
+            draw.check_points(points[:1], derivative)
         seeds = [zlib.crc32(np.ascontiguousarray(array)) for array in (coefficients, points)]
         rng = rng or np.random.default_rng(seeds)
         return self.expansion.paths(draws, coefficients, points, derivative, joint, rng)

@@ -10,7 +10,7 @@ import pytensor.tensor as pt
 
 from pymc_bnp.backend.arrays import Array, Tensor
 from pymc_bnp.backend.fused import Fused
-from pymc_bnp.backend.lapack import add_multiple, dot, helper
+from pymc_bnp.backend.linalg import add_multiple, dot, helper
 from pymc_bnp.backend.linking import kernel
 from pymc_bnp.solvers.base import Readout
 from pymc_bnp.solvers.basis.design import STENCIL, Table
@@ -35,7 +35,7 @@ def _combine(table: Table, u: Array, log_scales: Array) -> tuple[Array, Array]:
     at_sites = np.zeros(table.values.shape[1])
     for j in range(len(u)):
         if scales[j] != 0:
-            add_multiple(at_sites, scales[j] * u[j], table.values[j], len(at_sites))
+            add_multiple(at_sites, scales[j] * u[j], table.values[j], 0, len(at_sites))
     f = np.empty(len(table.start))
     for i in range(len(f)):
         first = np.uint64(table.start[i])
@@ -65,7 +65,7 @@ def _combine_reverse(
     # Backwards, because the last rows that the forward pass read are still in the cache.
     for j in range(len(u) - 1, -1, -1):
         if scales[j] != 0:
-            d_u[j] = scales[j] * dot(table.values[j], at_sites, len(at_sites))
+            d_u[j] = scales[j] * dot(table.values[j], at_sites, 0, len(at_sites))
             d_log_scales[j] = d_u[j] * u[j]
     return d_u, d_log_scales
 
@@ -102,8 +102,8 @@ def _gaussian_total(
     for j in range(len(u)):
         if scales[j] != 0:
             weights[j] = scales[j] * u[j]
-            fitted[j] = dot(moments.gram[j], weights, j + 1)
-            add_multiple(fitted, weights[j], moments.gram[j], j)
+            fitted[j] = dot(moments.gram[j], weights, 0, j + 1)
+            add_multiple(fitted, weights[j], moments.gram[j], 0, j)
     squares = sum_squares - 2 * level * sum_y + count * level**2
     d_u = np.empty(len(u))
     for j in range(len(u)):
@@ -111,7 +111,7 @@ def _gaussian_total(
         squares += weights[j] * (fitted[j] - 2 * with_residual)
         d_u[j] = scales[j] * (with_residual - fitted[j]) / noise**2
     others = np.empty(2)
-    others[0] = (sum_y - count * level - dot(moments.with_one, weights, len(u))) / noise**2
+    others[0] = (sum_y - count * level - dot(moments.with_one, weights, 0, len(u))) / noise**2
     others[1] = (squares / noise**2 - count) / noise
     total = np.empty(())
     total[()] = -squares / (2 * noise**2) - count * np.log(np.sqrt(2 * np.pi) * noise)

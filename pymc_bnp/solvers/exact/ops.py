@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pytensor.tensor as pt
 
-from pymc_bnp.backend import lapack
+from pymc_bnp.backend import linalg
 from pymc_bnp.backend.arrays import Array, Tensor
 from pymc_bnp.backend.fused import Fused
 from pymc_bnp.backend.linking import Held, kernel
@@ -73,17 +73,18 @@ class Colour(Readout):
 @kernel
 def _evidence(_: Sites, covariance: Array, noise: Array, y: Array) -> tuple:
     count = len(y)
-    root, whitened, total = np.empty((count, count)), np.empty(count), np.empty(())
+    root, whitened, total = linalg.workspace(count), np.empty(count), np.empty(())
     for i in range(count):
-        for j in range(i + 1):
+        for j in range(np.uint64(i), np.uint64(count)):
             root[i, j] = covariance[i, j]
         root[i, i] += noise[i]
         whitened[i] = y[i]
-    total[()] = -count / 2 * np.log(2 * np.pi) if lapack.cholesky(root) else np.nan
-    lapack.solve_lower(root, whitened)
+    total[()] = -count / 2 * np.log(2 * np.pi)
+    linalg.cholesky(root)
+    linalg.solve_transposed(root, whitened)
     for i in range(count):
         total[()] -= np.log(root[i, i]) + whitened[i] ** 2 / 2
-    lapack.solve_lower_transposed(root, whitened)
+    linalg.solve(root, whitened)
     return total, root, whitened
 
 
@@ -99,11 +100,12 @@ def _evidence_reverse(
     d_total: Array,
 ) -> tuple:
     count, half = len(y), d_total[()] / 2
-    d_covariance, d_noise, d_y = root.copy(), np.empty(count), np.empty(count)
-    lapack.invert_from_cholesky(d_covariance)
+    d_covariance, d_noise, d_y = np.empty((count, count)), np.empty(count), np.empty(count)
+    minus_inverse = np.zeros(root.shape)
+    linalg.subtract_gram(minus_inverse, linalg.inverse_transpose(np.ascontiguousarray(root)))
     for i in range(count):
-        for j in range(i + 1):
-            d_covariance[i, j] = half * (solved[i] * solved[j] - d_covariance[i, j])
+        for j in range(np.uint64(i), np.uint64(count)):
+            d_covariance[i, j] = half * (solved[i] * solved[j] + minus_inverse[i, j])
             d_covariance[j, i] = d_covariance[i, j]
         d_noise[i], d_y[i] = d_covariance[i, i], -2 * half * solved[i]
     return d_covariance, d_noise, d_y

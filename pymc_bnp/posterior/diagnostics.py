@@ -1,0 +1,117 @@
+"""Check a fit, and say in words what to do about it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from arviz_stats import ess, rhat
+
+from pymc_bnp.backend.codec import decode
+from pymc_bnp.posterior.draws import Draws, piece_names
+from pymc_bnp.processes.base import Stored
+from pymc_bnp.sampling.pilot import Report
+
+MAX_RHAT, MIN_ESS = 1.01, 400
+_CHECKED_INPUTS = 12
+_UNRESOLVED_SHARE = 0.02
+_BETTER_NATS = 5.0
+
+
+def diagnose(idata: xr.DataTree, *, show: bool = True, model: Any = None) -> list[str]:
+    """Print what is wrong with a fit and what to do, and return those findings.
+
+    It checks divergences, R-hat and effective sample size, that each basis resolves the
+    posterior, and that every chain reached the best mode that the pilot found. A function is
+    judged by its values, not by its coefficients.
+    """
+    pieces = [Draws(idata, name, model) for name in piece_names(idata, model)]
+    if "posterior" not in idata.children:
+        raise ValueError("idata has no posterior draws.")
+    findings = [*_divergences(idata), *_mixing(idata, pieces)]
+    for draws in pieces:
+        if len(stored := draws.constants.get(f"{draws.name}_pilot", [])):
+            report = decode(stored)
+            findings += [*_missed_modes(draws, report), *_unresolved(draws, report)]
+    if show:
+        passed = (
+            f"No problems found: no divergences, R-hat < {MAX_RHAT} and effective sample size > "
+            f"{MIN_ESS} throughout, and no sign of an unresolved basis or of a better mode."
+        )
+        print("\n".join(f"- {finding}" for finding in findings) or passed)
+    return findings
+
+
+def _divergences(idata: xr.DataTree) -> Iterator[str]:
+    if "sample_stats" in idata.children and "diverging" in idata["sample_stats"]:
+        diverging = idata["sample_stats"]["diverging"]
+        if count := int(diverging.sum()):
+            yield (
+                f"{count} of {diverging.size} draws diverged, so part of the posterior may be "
+                "missing. Sample again with target_accept=0.95. If that does not help, give the "
+                "scale or the intercept a tighter prior."
+            )
+
+
+def _mixing(idata: xr.DataTree, pieces: list[Draws]) -> Iterator[str]:
+    posterior = idata["posterior"].to_dataset()
+    skipped = [name for draws in pieces for name in (draws.record.coefficients, draws.name)]
+    checked = {str(name): values for name, values in posterior.items() if name not in skipped}
+    for draws in pieces:
+        points = draws.typical_inputs(_CHECKED_INPUTS)
+        values = draws.label(draws.paths(points, joint=False), points)
+        checked[f"the function {draws.name}"] = values.reset_coords(drop=True)
+    rhats, sizes = {}, {}
+    for name, values in checked.items():
+        values = values.transpose("chain", "draw", ...).astype(float)
+        flat = values.to_numpy().reshape(*values.shape[:2], -1)
+        moving = flat[..., np.ptp(flat, axis=(0, 1)) > 0]
+        if moving.size:
+            array = xr.DataArray(moving, dims=("chain", "draw", "entry"))
+            sizes[name] = float(ess(array).min())
+            rhats[name] = float(rhat(array).max()) if len(moving) > 1 else 1.0
+    if high := {name: value for name, value in rhats.items() if not value < MAX_RHAT}:
+        yield (
+            f"The chains disagree: R-hat is {_listed(high, '.3f')}, and should be under "
+            f"{MAX_RHAT}. Sample longer. If it stays high, the posterior has several modes."
+        )
+    if low := {name: value for name, value in sizes.items() if not value > MIN_ESS}:
+        yield (
+            f"The effective sample size is {_listed(low, '.0f')}, and should be over {MIN_ESS}. "
+            "Raise draws= or chains=."
+        )
+    if posterior.sizes["chain"] < 2:
+        yield "R-hat needs two or more chains. Sample again with chains=4."
+
+
+def _listed(values: dict[str, float], style: str) -> str:
+    return ", ".join(f"{value:{style}} for {name}" for name, value in values.items())
+
+
+def _missed_modes(draws: Draws, report: Report) -> Iterator[str]:
+    for name, profile in report.profiles.items():
+        values, heights = profile[np.argsort(profile[:, 0])].T
+        best, chains = np.argmax(heights), draws[Stored(name)].reshape(draws.shape)
+        # The scan is coarse, so a chain has reached its peak if it came between the next rungs.
+        low, high = values[max(best - 1, 0)], values[min(best + 1, len(values) - 1)]
+        reached = ((chains >= low) & (chains <= high)).any(axis=1)
+        gaps = heights[best] - np.interp(chains, values, heights).max(axis=1)
+        if len(missed := np.flatnonzero(~reached & (gaps > _BETTER_NATS))):
+            yield (
+                f"Chains {missed.tolist()} stayed near {name} = {np.median(chains[missed]):.3g} and "
+                f"never visited a better mode at {values[best]:.3g}, about {gaps[missed].min():.0f} "
+                f"nats higher. Sample again with initvals={{{name!r}: {values[best]:.3g}}}."
+            )
+
+
+def _unresolved(draws: Draws, report: Report) -> Iterator[str]:
+    if not report.information:
+        return
+    expansion = draws.field.expansion
+    messages = [expansion.shortfall(one, report.information) for one in draws.processes]
+    found = [message for message in messages if message]
+    if len(found) > _UNRESOLVED_SHARE * len(messages):
+        yield (
+            f"The basis of {draws.name} is too small in {len(found) / len(messages):.0%} of the "
+            f"draws, so it smooths more than the prior asks. {found[len(found) // 2]}"
+        )

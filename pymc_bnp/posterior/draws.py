@@ -1,0 +1,120 @@
+"""The draws of one model piece, read from a tree."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from pymc.backends.arviz import find_constants
+
+from pymc_bnp.backend.arrays import Array
+from pymc_bnp.backend.codec import decode
+from pymc_bnp.domains.inputs import distinct_rows
+from pymc_bnp.processes.base import Orders, Process, Stored
+
+_SUFFIX = "_record"
+_MAX_VALUES = 500_000_000  # 4 GB
+
+
+def constants_of(idata: xr.DataTree, model: Any = None) -> dict[str, Array]:
+    """Return the data that the draws were fitted to. The model fills in any that they lack."""
+    if not isinstance(idata, xr.DataTree):
+        raise TypeError(f"idata must be the whole tree from pm.sample; got {type(idata).__name__}.")
+    found = {} if model is None else find_constants(model)
+    for group in ("observed_data", "constant_data"):
+        if group in idata.children:
+            found |= {str(name): data.to_numpy() for name, data in idata[group].data_vars.items()}
+    return found
+
+
+def piece_names(idata: xr.DataTree, model: Any = None) -> list[str]:
+    stored = constants_of(idata, model).items()
+    records = (name for name, value in stored if name.endswith(_SUFFIX) and value.dtype == np.int16)
+    return [name.removesuffix(_SUFFIX) for name in records]
+
+
+class Draws:
+    """One piece's record, and its variables with the chains laid end to end."""
+
+    def __init__(self, idata: xr.DataTree, name: str, model: Any = None) -> None:
+        self.name, self.constants = name, constants_of(idata, model)
+        if name + _SUFFIX not in self.constants:
+            raise ValueError(
+                f"name must be one of {piece_names(idata, model)}, the pymc_bnp pieces that "
+                f"idata.constant_data describes; got {name!r}."
+            )
+        self.record = decode(self.constants[name + _SUFFIX])
+        self.field = self.record.field
+        groups = [group for group in ("posterior", "prior") if group in idata.children]
+        if not groups:
+            raise ValueError("idata has neither posterior nor prior draws.")
+        samples = idata[groups[0]].to_dataset()
+        self.samples = samples.expand_dims([d for d in ("chain", "draw") if d not in samples.dims])
+        self.shape = (self.samples.sizes["chain"], self.samples.sizes["draw"])
+        self.count = self.shape[0] * self.shape[1]
+
+    def thinned(self, limit: int) -> "Draws":
+        """Keep about `limit` draws, evenly spaced in each chain."""
+        self.samples = self.samples.thin(draw=max(self.count // limit, 1))
+        self.shape = (self.shape[0], self.samples.sizes["draw"])
+        self.count = self.shape[0] * self.shape[1]
+        return self
+
+    def __getitem__(self, value: Any) -> Array:
+        """Return a `Stored` variable, or a number, with a row for each draw."""
+        if isinstance(value, Stored):
+            if value.name in self.samples:
+                array = self.samples[value.name].transpose("chain", "draw", ...).to_numpy()
+                return array.reshape(self.count, *array.shape[2:]).astype(float)
+            if value.name not in self.constants:
+                raise ValueError(
+                    f"idata lacks {value.name!r}, which {self.name!r} needs. Keep it in var_names= "
+                    "when sampling."
+                )
+            value = self.constants[value.name]
+            value = value.item() if value.size == 1 else value
+        return np.broadcast_to(value, (self.count, *np.shape(value)))
+
+    @property
+    def hyperparameters(self) -> list[Array]:
+        return [self[value] for value in self.field.process.values()]
+
+    @property
+    def processes(self) -> list[Process]:
+        return self.field.versions(self.hyperparameters, self.count)
+
+    @property
+    def inputs(self) -> Array:
+        """The encoded x that the draws were fitted to."""
+        stored = self.constants[self.record.inputs]
+        return stored if self.record.inputs_are_encoded else self.field.schema.encode(stored)
+
+    def typical_inputs(self, limit: int) -> Array:
+        """Return at most `limit` of the inputs, spread like the rest."""
+        inputs = self.inputs
+        order = np.argsort(distinct_rows(inputs)[1], kind="stable")
+        count = min(limit, len(inputs))
+        return inputs[order[((np.arange(count) + 0.5) * len(inputs) / count).astype(int)]]
+
+    def paths(
+        self,
+        points: Array,
+        derivative: Orders = None,
+        joint: bool = True,
+        rng: np.random.Generator | None = None,
+    ) -> Array:
+        if self.count * len(points) > _MAX_VALUES:
+            raise ValueError(
+                f"{self.count:,} draws at {len(points):,} points of x would pass the limit of "
+                f"{_MAX_VALUES:,} values. Predict in parts, or thin the draws with idata.isel."
+            )
+        coefficients = self[Stored(self.record.coefficients)]
+        return self.field.paths(self.hyperparameters, coefficients, points, derivative, joint, rng)
+
+    def label(self, values: Array, points: Array) -> xr.DataArray:
+        coords = {dim: self.samples[dim].to_numpy() for dim in ("chain", "draw")}
+        return xr.DataArray(
+            values.reshape(*self.shape, -1),
+            dims=("chain", "draw", "point"),
+            coords=coords | self.field.schema.coordinates(points),
+            name=self.name,
+        )

@@ -1,0 +1,153 @@
+"""Plots of an unknown function."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xarray as xr
+from arviz_base import rcParams
+
+from pymc_bnp.backend.arrays import Array
+from pymc_bnp.models.record import RegressionRecord
+from pymc_bnp.posterior.draws import Draws
+from pymc_bnp.posterior.prediction import predict_at
+
+if TYPE_CHECKING:
+    from arviz_plots import PlotCollection
+
+_PLOTTED_DRAWS, _PLOTTED_ROWS = 1_000, 5_000
+_LINE_POINTS, _MAP_SIDE = 800, 60
+_PLAIN = {"parse_math": False}  # users' names are text, whatever signs they hold
+
+
+def plot_function(
+    idata: xr.DataTree,
+    name: str,
+    x: Any = None,
+    *,
+    ci_prob: float | None = None,
+    ci_kind: str | None = None,
+    center: bool | None = None,
+    noise: Any = False,
+    derivative: Any = 0,
+    mean: Any = None,
+    ax: Any = None,
+    model: Any = None,
+) -> "PlotCollection":
+    """Plot the posterior mean and pointwise interval; with two inputs, maps of the mean and sd.
+
+    Parameters
+    ----------
+    idata, name, noise, derivative, mean, model
+        As for `predict`.
+    x : optional
+        The inputs to plot at. By default, a grid over those that were fitted.
+    ci_prob, ci_kind : optional
+        The interval's probability, and "eti" or "hdi". ArviZ's `rcParams` give the defaults.
+    center : bool, optional
+        By default a `Latent` is centred, since an intercept leaves its level unidentified.
+    ax : matplotlib Axes, optional
+        Where to draw a function of one input.
+    """
+    draws = Draws(idata, name, model)
+    columns, is_regression = draws.field.schema.columns, isinstance(draws.record, RegressionRecord)
+    if len(columns) > 2:
+        raise ValueError(
+            f"{name!r} has {len(columns)} inputs, and a plot shows one or two. Use bnp.predict "
+            "along a line of your choice."
+        )
+    points = grid_over(draws.inputs) if x is None else draws.field.schema.encode(x)
+    if mean is None and np.ndim(noise) == 0:
+        draws = draws.thinned(_PLOTTED_DRAWS)
+    if center is None:
+        center = not is_regression or (draws.record.mean is None and mean is None)
+    values = predict_at(draws, points, noise, derivative, False, center, mean, random_seed=0)
+    is_derivative = np.any(list(derivative.values()) if isinstance(derivative, dict) else derivative)
+    title = f"derivative of {name}" if is_derivative else f"{name}, centred" if center else name
+    shows_data = is_regression and not (center or is_derivative)
+    if len(columns) == 2:
+        return draw_maps(draws, values, points, title)
+    collection, ax = draw_line(draws, values, points, title, ci_prob, ci_kind, ax)
+    if shows_data and name in draws.constants:
+        rows = sample_rows(len(draws.inputs))
+        observed = columns[0].decode(draws.inputs[rows, 0]), draws.constants[name].ravel()[rows]
+        ax.scatter(*observed, s=8, color="0.25", alpha=0.6, linewidths=0, label="observed", zorder=1)
+    ax.legend(fontsize="small")
+    return collection
+
+
+def grid_over(inputs: Array) -> Array:
+    side = _LINE_POINTS if inputs.shape[1] == 1 else _MAP_SIDE
+    axes = np.linspace(inputs.min(axis=0), inputs.max(axis=0), side).T
+    return np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, inputs.shape[1])
+
+
+def sample_rows(count: int) -> Array:
+    return np.random.default_rng(0).permutation(count)[:_PLOTTED_ROWS]
+
+
+def _labels(draws: Draws) -> list[str]:
+    return list(draws.field.schema.coordinates(draws.inputs[:1]))
+
+
+def _collection(panels: list[str], size: tuple[float, float], ax: Any = None) -> tuple[Any, list]:
+    from arviz_plots import PlotCollection  # slow to import, and most runs plot nothing
+
+    layout = xr.Dataset({panel: ((), 0.0) for panel in panels})
+    if ax is not None:
+        held = xr.Dataset({"figure": np.array(ax.figure, dtype=object), "plot": np.array(ax, dtype=object)})
+        return PlotCollection(layout, xr.DataTree(held), backend="matplotlib"), [ax]
+    figure = {"figsize": size, "layout": "constrained"}
+    collection = PlotCollection.wrap(layout, cols=["__variable__"], backend="matplotlib", figure_kwargs=figure)
+    return collection, list(collection.viz["figure"].item().axes)
+
+
+def draw_line(
+    draws: Draws,
+    values: xr.DataArray,
+    points: Array,
+    title: str,
+    ci_prob: float | None,
+    ci_kind: str | None,
+    ax: Any,
+) -> tuple[Any, Any]:
+    from arviz_stats import eti, hdi
+
+    prob = rcParams["stats.ci_prob"] if ci_prob is None else ci_prob
+    kind = ci_kind or rcParams["stats.ci_kind"]
+    if kind not in ("eti", "hdi") or not 0 < prob < 1:
+        raise ValueError("ci_kind must be 'eti' or 'hdi', and ci_prob between 0 and 1.")
+    order = np.argsort(points[:, 0])
+    values = values.isel(point=order)
+    bounds = (eti if kind == "eti" else hdi)(values, prob=prob).transpose("ci_bound", "point")
+    collection, [ax] = _collection(["function"], (8, 4), ax)
+    along = draws.field.schema.columns[0].decode(points[order, 0])
+    [line] = ax.plot(along, values.mean(("chain", "draw")), label="posterior mean", zorder=3)
+    band = {"color": line.get_color(), "alpha": 0.3, "linewidth": 0, "zorder": 2}
+    ax.fill_between(along, *bounds, label=f"{100 * prob:g}% interval", **band)
+    ax.set_xlabel(_labels(draws)[0], **_PLAIN)
+    ax.set_ylabel(title, **_PLAIN)
+    return collection, ax
+
+
+def draw_maps(draws: Draws, values: xr.DataArray, points: Array, title: str) -> Any:
+    from matplotlib.dates import date2num
+
+    summaries = {"mean": values.mean(("chain", "draw")), "sd": values.std(("chain", "draw"))}
+    collection, axes = _collection(list(summaries), (11, 4.2))
+    columns, labels = draws.field.schema.columns, _labels(draws)
+
+    def on_axes(rows: Array) -> list[Array]:
+        pairs = zip(columns, rows.T, strict=True)
+        return [date2num(c.decode(v)) if c.kind == "dates" else v for c, v in pairs]
+
+    for ax, (statistic, summary) in zip(axes, summaries.items(), strict=True):
+        colours = "viridis" if statistic == "mean" else "magma"
+        ax.figure.colorbar(ax.tricontourf(*on_axes(points), summary, levels=20, cmap=colours), ax=ax)
+        fitted = on_axes(draws.inputs[sample_rows(len(draws.inputs))])
+        ax.scatter(*fitted, s=3, color="white", alpha=0.5, linewidths=0)
+        ax.set_title(f"{title}: posterior {statistic}", **_PLAIN)
+        for axis, column, label in zip((ax.xaxis, ax.yaxis), columns, labels, strict=True):
+            axis.set_label_text(label, **_PLAIN)
+            if column.kind == "dates":
+                axis.axis_date()
+    return collection

@@ -1,0 +1,78 @@
+"""Trace a hyperparameter's marginal posterior, and how others move along it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.interpolate import PchipInterpolator
+from scipy.special import ndtr
+
+from pymc_bnp.backend.arrays import Array
+from pymc_bnp.sampling.placement import LEVELS, curve
+from pymc_bnp.sampling.search import Landscape
+
+_DEPTH = 7.0  # nats below the top, where the trace stops
+_MAX_STEPS, _MAX_STRIDE = 12, 0.7
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Points in order of the coordinate `leader`, the others at their best."""
+
+    leader: int
+    points: Array
+    log_sizes: Array  # the followers' conditional deviations
+    heights: Array
+    mode: int
+
+    @classmethod
+    def trace(
+        cls, landscape: Landscape, start: Array, sizes: Array, leader: int, free: Array, followers: list[int]
+    ) -> "Profile":
+        def record(point: Array, height: float) -> tuple[Array, Array, float]:
+            log_sizes = np.log(landscape.step_sizes(point, followers))
+            return point, log_sizes, height + log_sizes[followers].sum()
+
+        first = record(start, landscape.objective(start)[0])
+        sides: list[list] = [[], []]
+        for sign, side in zip((-1, 1), sides, strict=True):
+            (point, log_sizes, height), top = first, first[2]
+            stride, heading = min(1.5 * sizes[leader], _MAX_STRIDE), sign * np.eye(len(start))[leader]
+            for _ in range(_MAX_STEPS):
+                local = sizes * np.exp(log_sizes - first[1])
+                reached = landscape.climb(point + stride * heading, local, free, 5)
+                if not np.isfinite(reached[1]):
+                    break
+                heading, before = (reached[0] - point) / stride, height
+                side.append(record(*reached))
+                point, log_sizes, height = side[-1]
+                top = max(top, height)
+                if height < top - _DEPTH:
+                    break
+                stride = min(stride * (1.6 if height > before - 1 else 1), _MAX_STRIDE)
+        points, log_sizes, heights = map(np.array, zip(*sides[0][::-1], first, *sides[1], strict=True))
+        return cls(leader, points, log_sizes, heights, len(sides[0]))
+
+    @property
+    def likely(self) -> Array:
+        """The points that the sampler will visit."""
+        return self.points[self.heights > self.heights.max() - _DEPTH]
+
+    def _quantiles(self) -> Array:
+        values = self.points[:, self.leader]
+        grid = np.linspace(values[0], values[-1], 400)
+        density = np.exp(PchipInterpolator(values, self.heights - self.heights.max())(grid))
+        cumulative = np.cumsum(density) - density / 2
+        return np.interp(ndtr(LEVELS), cumulative / density.sum(), grid) + 1e-6 * np.ptp(values) * LEVELS
+
+    def own_curve(self, centre: float) -> Array:
+        """Map a standard normal to the leader's marginal, less `centre`."""
+        return curve(LEVELS, self._quantiles() - centre)
+
+    def follow_curves(self, follower: int, offset: float) -> tuple[Array, Array]:
+        """Return the follower's shift from its mode plus `offset`, and its log spread."""
+        values, knots = self.points[:, self.leader], self._quantiles()
+        shift, spread = (
+            PchipInterpolator(values, column - column[self.mode])(knots)
+            for column in (self.points[:, follower], self.log_sizes[:, follower])
+        )
+        return curve(knots, shift + offset), curve(knots, spread, level_ends=True)

@@ -1,0 +1,78 @@
+"""Effective draws per CPU second, measured the same way for every model."""
+
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+
+import arviz as az
+import numpy as np
+import nutpie
+import xarray as xr
+
+ENOUGH = 100
+
+
+@dataclass(frozen=True)
+class Run:
+    ess: float
+    seconds: float
+    divergences: int
+
+    @property
+    def rate(self):
+        return self.ess / self.seconds
+
+
+def least_ess(arrays):
+    """Return the least bulk ESS over arrays whose first axes are chain and draw."""
+    flat = np.concatenate([np.atleast_3d(np.asarray(a)) for a in arrays], axis=-1)
+    return float(np.nan_to_num(az.ess(xr.DataArray(flat, dims=("chain", "draw", "k")))).min())
+
+
+def run_nutpie(compiled, monitored, seed, adaptation="diag", patience=None):
+    """Sample one chain until its ESS passes 100. Return `None` if that outlasts `patience`."""
+    draws = 1000
+    while True:
+        start = time.process_time()
+        sampler = nutpie.sample(
+            compiled,
+            draws=draws,
+            chains=1,
+            seed=seed,
+            adaptation=adaptation,
+            progress_bar=False,
+            save_warmup=False,
+            blocking=False,
+        )
+        try:
+            trace = sampler.wait(timeout=patience)
+        except TimeoutError:
+            with suppress(Exception):
+                sampler.cancel()
+            return None
+        seconds = time.process_time() - start
+        ess = least_ess(monitored(trace))
+        if ess > ENOUGH or draws >= 16_000:
+            return Run(ess, seconds, int(trace["sample_stats"]["diverging"].sum()))
+        draws = min(int(draws * max(2, 1.3 * ENOUGH / max(ess, 1))), 16_000)
+
+
+def best_of(variants, seeds, patience):
+    """Try each variant on the first seed, then run the fastest on the rest.
+
+    `variants` maps a label to a function of the seed and a time limit. A variant is dropped once
+    it has run so long that even 1,500 effective draws would not catch up.
+    """
+    first = {}
+    for label, run in variants.items():
+        best = max((one.rate for one in first.values()), default=0)
+        if one := run(seeds[0], min(patience, 1500 / best + 1) if best else patience):
+            first[label] = one
+    if not first:
+        return None, []
+    label = max(first, key=lambda key: first[key].rate)
+    return label, [first[label], *(variants[label](seed, None) for seed in seeds[1:])]
+
+
+def median_rate(runs):
+    return float(np.median([run.rate for run in runs]))
