@@ -44,6 +44,7 @@ class FittedBlock(Block):
     design: StackedDesign
     readouts: list[list[Tensor]]  # for each design, the copies of its result in the density
     inputs: list[Tensor]  # and a stand-in for them
+    taylor: Any = None
     driver_positions: Array = field(default_factory=lambda: np.zeros(0, dtype=int))
 
     def follow(self, snapshot: Snapshot, names: list[str]) -> None:

@@ -10,7 +10,6 @@ from pymc_bnp.backend.arrays import Array
 from pymc_bnp.sampling.quadratic import Quadratic
 
 _STEP = 1e-4
-_MAX_PRECISION_DRIVERS = 16
 
 type Gradient = Callable[[Array, Array], Array]  # (f, drivers) to the gradient in f
 
@@ -45,11 +44,44 @@ class StackedDesign:
         return total
 
 
-def fit_quadratic(
-    gradient: Gradient, design: StackedDesign, weights: Array, drivers: Array, driver_steps: Array
-) -> Quadratic:
-    """Expand the log-likelihood about these weights and drivers."""
-    f = design.apply(weights)
+@dataclass(frozen=True)
+class Taylor:
+    """A log-likelihood's derivatives in the weights, at some `weights` and `drivers`."""
+
+    weights: Array
+    drivers: Array
+    slope: Array
+    cross: Array  # the slope's derivative in each driver
+    hessian: Array
+    is_by_row: bool  # whether the likelihood is a sum over the rows of one readout
+
+    @classmethod
+    def expand(
+        cls, gradient: Gradient, design: StackedDesign, weights: Array, drivers: Array, steps: Array
+    ) -> "Taylor":
+        f = design.apply(weights)
+        slope, curvature = differentiate(gradient, f, drivers)
+        nudges = np.diag(_STEP * steps)
+        cross = [(gradient(f, drivers + nudge) - slope) / nudge.sum() for nudge in nudges]
+        cross_in_weights = design.adjoint(np.reshape(cross, (len(drivers), len(f))).T).T
+        row_blocks = _row_curvatures(curvature, design, slope)
+        if row_blocks is None:
+            hessian = _dense_hessian(curvature, design)
+        else:
+            hessian = design.gram(_positive_part(row_blocks))
+        is_by_row = row_blocks is not None and len(design.designs) == 1
+        return cls(weights, drivers, design.adjoint(slope), cross_in_weights, hessian, is_by_row)
+
+    def quadratic(self, log_precision: Array) -> Quadratic:
+        """Return the quadratic whose log precision has this slope in the drivers."""
+        shifts = self.cross - np.outer(log_precision, self.slope)
+        constant = self.slope + self.hessian @ self.weights - self.drivers @ shifts
+        log_precision = np.r_[-self.drivers @ log_precision, log_precision]
+        return Quadratic(self.hessian, np.vstack([constant, shifts]), log_precision)
+
+
+def differentiate(gradient: Gradient, f: Array, drivers: Array) -> tuple[Array, Callable]:
+    """Return the gradient at f, and a function that multiplies by minus the Hessian."""
     slope = gradient(f, drivers)
     # A score's size is about the inverse of the noise level, whatever the units.
     step = _STEP / (np.sqrt(np.mean(slope**2)) or 1.0)
@@ -58,36 +90,14 @@ def fit_quadratic(
         size = step / (np.abs(direction).max() or 1.0)
         return (slope - gradient(f + size * direction, drivers)) / size
 
-    nudges = np.diag(_STEP * driver_steps)
-    cross = np.array([(gradient(f, drivers + nudge) - slope) / nudge.sum() for nudge in nudges])
-    cross, log_precision = cross.reshape(len(drivers), len(f)), np.zeros(len(drivers))
-    row_blocks = _row_curvatures(curvature, design, slope)
-    if row_blocks is None:
-        hessian = _dense_hessian(curvature, design)
-    else:
-        values, vectors = np.linalg.eigh(row_blocks)
-        values = values.clip(0)
-        hessian = design.gram(np.einsum("iak,ik,ibk->iab", vectors, values, vectors))
+    return slope, curvature
 
-        def total_curvature(f: Array, drivers: Array) -> float:
-            return float((gradient(f, drivers) - gradient(f + 10 * step, drivers)).sum())
 
-        # A driver that f can offset, such as an intercept, leaves the curvature as it is. One that
-        # it cannot, such as a noise level, scales it.
-        inverse = values / (values**2 + (1e-3 * values.mean()) ** 2 + 1e-300)
-        base = total_curvature(f, drivers)
-        for i in range(min(len(drivers), _MAX_PRECISION_DRIVERS)):
-            pull = cross[i].reshape(-1, len(values)).T
-            offset = np.einsum("iak,ik,ibk,ib->ai", vectors, inverse, vectors, pull).ravel()
-            size = 0.05 * driver_steps[i]
-            moved = total_curvature(f + size * offset, drivers + size * np.eye(len(drivers))[i])
-            if base > 0 and moved > 0:
-                log_precision[i] = np.log(moved / base) / size
-
-    shifts = design.adjoint((cross - np.outer(log_precision, slope)).T).T
-    constant = design.adjoint(slope) + hessian @ weights - drivers @ shifts
-    log_precision = np.r_[-drivers @ log_precision, log_precision]
-    return Quadratic(hessian, np.vstack([constant, shifts]), log_precision)
+def _positive_part(matrices: Array) -> Array:
+    if matrices.shape[-1] == 1:
+        return matrices.clip(0)
+    values, vectors = np.linalg.eigh(matrices)
+    return (vectors * values.clip(0)[..., None, :]) @ vectors.mT
 
 
 def _row_curvatures(
@@ -116,5 +126,4 @@ def _dense_hessian(curvature: Callable[[Array], Array], design: StackedDesign) -
     batches = np.array_split(np.eye(design.size), 1 + design.size // 128)
     products = (np.array([curvature(f) for f in design.apply(batch.T).T]) for batch in batches)
     hessian = np.hstack([design.adjoint(product.T) for product in products])
-    values, vectors = np.linalg.eigh((hessian + hessian.T) / 2)
-    return (vectors * values.clip(0)) @ vectors.T
+    return _positive_part((hessian + hessian.T) / 2)

@@ -11,12 +11,13 @@ from pytensor.graph.replace import clone_replace
 
 from pymc_bnp.backend.arrays import Array, Tensor
 from pymc_bnp.sampling.blocks import Block, FittedBlock, find_blocks
-from pymc_bnp.sampling.curvature import fit_quadratic
+from pymc_bnp.sampling.curvature import Taylor, differentiate
 from pymc_bnp.sampling.maps import BasisMap, DenseMap
 from pymc_bnp.sampling.snapshot import Snapshot
 from pymc_bnp.solvers.field import weights
 
 _NEWTON_STEPS = 8
+_PRECISION_DRIVERS = 12
 
 
 class NotFiniteError(ArithmeticError):
@@ -91,7 +92,8 @@ class Laplace:
             for block in self.fitted
         ]
         for block, slope in zip(self.fitted, slopes, strict=True):
-            block.follow(snapshot, snapshot.read_by(*_without_shapes([slope])))
+            own = [block.factor] if snapshot.mask(snapshot.read_by(block.factor)).sum() <= 8 else []
+            block.follow(snapshot, snapshot.read_by(*_without_shapes([slope]), *own))
         extra = [*inputs, *coefficients]
         self._slopes = snapshot.function(slopes, extra)
         self._height = snapshot.function([self._given_f, snapshot.gradient(self._given_f)], extra)
@@ -118,20 +120,28 @@ class Laplace:
         return f + [one[columns] for block, one in pairs for columns in block.columns.values()]
 
     def _expand(self, point: Array, sizes: Array) -> None:
-        arguments, first = self._arguments(self._weights, self._u), 0
         for i, block in enumerate(self.fitted):
-            own, where = slice(first, first := first + len(block.inputs)), block.driver_positions
-            slope = partial(self._slope, i, point, arguments, own)
-            quadratic = fit_quadratic(slope, block.design, self._weights[i], point[where], sizes[where])
-            if not (np.isfinite(quadratic.hessian).all() and np.isfinite(quadratic.linear).all()):
-                raise NotFiniteError
-            block.quadratic, self._last = quadratic, None
-            if block.map is not None:
-                block.map.update(quadratic)
-            elif block.factor.ndim == 1:
-                block.map = BasisMap(quadratic.whole())
-            else:
-                block.map = DenseMap(quadratic, mutable=True)
+            where, gradient = block.driver_positions, self._gradient(i, point)
+            block.taylor = Taylor.expand(gradient, block.design, self._weights[i], point[where], sizes[where])
+            self._adopt(block, block.quadratic.log_precision[1:] if block.quadratic else 0.0 * where)
+
+    def _adopt(self, block: FittedBlock, log_precision: Array) -> None:
+        quadratic = block.taylor.quadratic(log_precision)
+        if not (np.isfinite(quadratic.hessian).all() and np.isfinite(quadratic.linear).all()):
+            raise NotFiniteError
+        block.quadratic, self._last = quadratic, None
+        if block.map is not None:
+            block.map.update(quadratic)
+        elif block.factor.ndim == 1:
+            block.map = BasisMap(quadratic.whole())
+        else:
+            block.map = DenseMap(quadratic, mutable=True)
+
+    def _gradient(self, index: int, point: Array) -> Callable[[Array, Array], Array]:
+        """Return one block's gradient in f, as a function of f and its drivers."""
+        first = sum(len(block.inputs) for block in self.fitted[:index])
+        own = slice(first, first + len(self.fitted[index].inputs))
+        return partial(self._slope, index, point, self._arguments(self._weights, self._u), own)
 
     def _slope(
         self, index: int, point: Array, arguments: list, own: slice, f: Array, drivers: Array
@@ -165,6 +175,31 @@ class Laplace:
                     break
             if top < before + 0.5:
                 break
+        for i in range(len(self.fitted)):
+            self._follow_precision(i, point, sizes)
+
+    def _follow_precision(self, index: int, point: Array, sizes: Array) -> None:
+        """Measure how each driver scales the curvature that the posterior of f feels.
+
+        A noise level scales it directly. A prior's scale does so through f, which saturates a
+        probability. An intercept does not, since f offsets it.
+        """
+        block, own = self.fitted[index], index - len(self.fitted)
+        where, design = block.driver_positions, block.design
+        draws = design.apply(block.quadratic.deviations(self.factors(point)[own], point[where]))
+        probes = [np.sqrt(np.mean(draws**2, axis=1))] if block.taylor.is_by_row else draws.T[:6]
+
+        def felt(at: Array) -> float:
+            f = design.apply(weights(self.modes(at)[own], self.factors(at)[own]))
+            _, curvature = differentiate(self._gradient(index, at), f, at[where])
+            return sum(probe @ curvature(probe) for probe in probes)
+
+        base, slopes = felt(point), np.zeros(len(where))
+        for i, position in enumerate(where[:_PRECISION_DRIVERS]):
+            step = 0.2 * sizes[position] * (np.arange(len(point)) == position)
+            slopes[i] = np.log(felt(point + step) / base) / step.sum()
+        limit = np.maximum(1 / sizes[where], 3 * self.snapshot.is_logarithmic[where])
+        self._adopt(block, np.nan_to_num(slopes, posinf=0, neginf=0).clip(-limit, limit))
 
 
 def _guarded(function: Callable, point: Array, *arguments: Array) -> tuple[float, Array]:

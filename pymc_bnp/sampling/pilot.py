@@ -22,7 +22,7 @@ _HOPELESS_NATS = 25.0
 _LONG_TAIL = 2.5  # a range of log sigma
 # The data's precision on a feature, over the prior's, from which the dense part of the transport
 # takes it. Past `_LARGE_HEAD` features, it takes only those that the data dominate.
-_INFORMED, _DOMINATED, _LARGE_HEAD = 0.3, 10.0, 300
+_INFORMED, _DOMINATED, _LARGE_HEAD = 0.3, 10.0, 400
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ class Pilot:
             self.laplace.refit(point, self.sizes)
             self.sizes, before = self.landscape.step_sizes(point), self.landscape.objective(point)[0]
             point, height = self.landscape.climb(point, self.sizes, self.everything, 25)
-            if not height > before + 1:
+            if not height > before + 0.1:
                 break
         return point, height
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import solve_triangular
 
 
 from pymc_bnp.backend.arrays import Array
@@ -45,6 +46,16 @@ class Quadratic:
         """Return each feature's precision from the data, as a multiple of that from its prior."""
         return self.precision(drivers) * np.exp(2 * log_scales) * np.diag(self.hessian)
 
+    def deviations(self, factor: Array, drivers: Array, draws: int = 64) -> Array:
+        """Draw weights less their mean from the implied posterior, one draw in each column."""
+        normals = np.random.default_rng(0).standard_normal((len(factor), draws))
+        if factor.ndim == 2:
+            return factor @ _shrink(self.precision(drivers) * factor.T @ self.hessian @ factor, normals)
+        live, scales = self.information(factor, drivers) > _IDLE_IN_HEAD, np.exp(factor)
+        information = self.hessian[np.ix_(live, live)] * np.outer(scales[live], scales[live])
+        normals[live] = _shrink(self.precision(drivers) * information, normals[live])
+        return scales[:, None] * normals
+
     def whole(self) -> Split:
         return self._split(np.arange(len(self.hessian)), self.linear)
 
@@ -70,3 +81,9 @@ class Quadratic:
         idle_below = np.log(np.where(in_head, _IDLE_IN_HEAD, _IDLE_IN_TAIL) / diagonal) / 2
         parts = head.astype(np.int64), in_head, dense, diagonal, idle_below, linear
         return Split(*map(np.ascontiguousarray, (*parts, self.log_precision)))
+
+
+def _shrink(information: Array, normals: Array) -> Array:
+    """Give standard normal columns the precision I + information."""
+    information[np.diag_indices(len(information))] = 1 + np.diag(information) * (1 + 1e3 * _RIDGE)
+    return solve_triangular(np.linalg.cholesky(information).T, normals, check_finite=False)

@@ -12,6 +12,7 @@ from scipy.spatial import KDTree
 
 from pymc_bnp.backend.arrays import Array
 from pymc_bnp.domains.bases import ProductBasis
+from pymc_bnp.domains.inputs import distinct_rows
 from pymc_bnp.processes.base import BasisRequest, Process
 from pymc_bnp.solvers.base import Response, TooLargeError
 from pymc_bnp.solvers.basis.design import Design, Features
@@ -21,6 +22,7 @@ MAX_FEATURES = 3_000
 _ALWAYS = 450
 _PLAUSIBLE_NATS = 12.0
 _SCORED_ROWS = 20_000
+_NEIGHBOURS = 4
 
 
 @dataclass(frozen=True)
@@ -58,10 +60,13 @@ def _climb(
     rungs: list[_Rung] = []
     for version, basis in term.trials(request):
         if rungs and basis.size > _ALWAYS:
+            # A rougher rung pays at least the last one's deficit, and can win only what the best
+            # one leaves in its residuals.
             best = max(rungs, key=lambda rung: rung.score)
-            near_best = rungs[-1].score > best.score - _PLAUSIBLE_NATS
-            allowed = _log_prior(term, version, response) > -len(y)
-            if not (allowed and (near_best or _has_structure(term, points, best.residuals))):
+            deficit = best.score - rungs[-1].score
+            if deficit > _PLAUSIBLE_NATS + _nats_left(term, points, best.residuals):
+                break
+            if not np.isfinite(_log_prior(term, version, response)):
                 break
             if basis.size > MAX_FEATURES:
                 raise TooLargeError(
@@ -111,13 +116,15 @@ def _score(
     return _Rung(version.evolve(scale=scale[best]), score, noise[best], residuals)
 
 
-def _has_structure(term: Process, points: Array, residuals: Array) -> bool:
-    """Return whether residuals at neighbouring inputs agree, as noise would not."""
-    unit = term.domain.to_unit(points)
-    tree = KDTree(unit)
-    rows = np.arange(0, len(unit), 1 + len(unit) // 100_000)
-    distances, neighbours = tree.query(unit[rows], k=2)
-    apart = distances[:, 1] > 0  # ties say nothing about finer scales
-    products = residuals[rows[apart]] * residuals[neighbours[apart, 1]]
+def _nats_left(term: Process, points: Array, residuals: Array) -> float:
+    """Return a generous guess at what a finer fit could gain, from how neighbours agree."""
+    sites, index = distinct_rows(term.domain.to_unit(points))
+    counts = np.bincount(index)
+    standardised = np.bincount(index, residuals) / np.sqrt(counts)
+    rows = np.arange(0, len(sites), 1 + len(sites) // 50_000)
+    _, neighbours = KDTree(sites).query(sites[rows], k=min(_NEIGHBOURS + 1, len(sites)))
+    products = standardised[rows, None] * standardised[neighbours.reshape(len(rows), -1)[:, 1:]]
     # Mutual neighbours count one product twice.
-    return bool(products.sum() > 4 * np.sqrt(2 * products @ products))
+    beyond_chance = np.abs(products.sum(axis=0)) > 4 * np.sqrt(2 * (products**2).sum(axis=0))
+    shares = np.abs(products.mean(axis=0))[beyond_chance] / np.mean(standardised**2)
+    return float(-len(sites) * np.log1p(-min(shares.max(initial=0), 0.999)))
