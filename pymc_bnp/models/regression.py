@@ -9,7 +9,6 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.model import Model
 from pytensor.graph.basic import Variable
-from pytensor.ifelse import ifelse
 
 from pymc_bnp.backend.arrays import Array, Tensor, double
 from pymc_bnp.backend.graphs import current, is_data, length, mutable_data
@@ -154,7 +153,8 @@ def _without_missing(x: Any, mean: Tensor, sigma: Tensor, present: Array) -> tup
         original = np.array(current(x))
         size = pt.minimum(x.shape[0], len(original))
         same = pt.eq(x.shape[0], len(original)) & pt.eq(x[:size], pt.constant(original)[:size]).all()
-        rows = ifelse(same, pt.lvector().type.filter_variable(rows), pt.arange(x.shape[0]))
+        dropped = pt.concatenate([same & ~present, pt.zeros(x.shape[0], dtype="bool")])
+        rows = pt.flatnonzero(~dropped[: x.shape[0]])
         x = x[rows]
     return x, *(value[rows] if value.ndim else value for value in (mean, sigma))
 

@@ -84,7 +84,7 @@ class Snapshot:
     def gradient(self, height: Tensor) -> Tensor:
         wrt = [self.stand_ins[name] for name in self.positions]
         parts = pt.grad(height, wrt, disconnected_inputs="ignore") if wrt else []
-        return pt.concatenate([np.zeros(0), *(part.ravel() for part in parts)])
+        return pt.concatenate([pt.zeros(0), *(part.ravel() for part in parts)])
 
     def function(self, outputs: Sequence[Tensor], extra: Sequence[Tensor] = ()) -> Callable:
         """Return a function of a point and the `extra` inputs."""

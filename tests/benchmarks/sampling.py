@@ -38,10 +38,11 @@ def measure_peer(build, forms, patience):
         for adaptation in ("low_rank", "diag")
         for centred in forms
     }
-    label, runs = best_of(variants, SEEDS, patience)
-    if not runs:
-        return float("nan"), f"no variant finished in {patience} s"
-    return median_rate(runs), f"{label}, {sum(run.divergences for run in runs)} divergences"
+    winners = best_of(variants, SEEDS, patience)
+    if not winners:
+        return float("nan"), f"no variant reached ESS 100 in {patience} s"
+    labels, runs = zip(*winners, strict=True)
+    return median_rate(runs), f"{' | '.join(labels)}; {sum(run.divergences for run in runs)} divergences"
 
 
 def report(label, sides):

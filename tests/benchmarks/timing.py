@@ -31,7 +31,7 @@ def least_ess(arrays):
 
 def run_nutpie(compiled, monitored, seed, adaptation="diag", patience=None):
     """Sample one chain until its ESS passes 100. Return `None` if that outlasts `patience`."""
-    draws = 1000
+    draws, deadline = 1000, patience and time.monotonic() + patience
     while True:
         start = time.process_time()
         sampler = nutpie.sample(
@@ -45,7 +45,7 @@ def run_nutpie(compiled, monitored, seed, adaptation="diag", patience=None):
             blocking=False,
         )
         try:
-            trace = sampler.wait(timeout=patience)
+            trace = sampler.wait(timeout=deadline and max(deadline - time.monotonic(), 0.01))
         except TimeoutError:
             with suppress(Exception):
                 sampler.cancel()
@@ -58,20 +58,22 @@ def run_nutpie(compiled, monitored, seed, adaptation="diag", patience=None):
 
 
 def best_of(variants, seeds, patience):
-    """Try each variant on the first seed, then run the fastest on the rest.
+    """Return each seed's fastest variant and its run: no user could choose better.
 
     `variants` maps a label to a function of the seed and a time limit. A variant is dropped once
-    it has run so long that even 1,500 effective draws would not catch up.
+    it has taken twice as long as that seed's best, or `patience` seconds.
     """
-    first = {}
-    for label, run in variants.items():
-        best = max((one.rate for one in first.values()), default=0)
-        if one := run(seeds[0], min(patience, 1500 / best + 1) if best else patience):
-            first[label] = one
-    if not first:
-        return None, []
-    label = max(first, key=lambda key: first[key].rate)
-    return label, [first[label], *(variants[label](seed, None) for seed in seeds[1:])]
+    winners, order = [], list(variants)
+    for seed in seeds:
+        runs = {}
+        for label in order:
+            best = max(runs.values(), key=lambda run: run.rate, default=None)
+            if run := variants[label](seed, min(patience, 2 * best.seconds + 1) if best else patience):
+                runs[label] = run
+        if runs:
+            order.sort(key=lambda label: -runs[label].rate if label in runs else 0)
+            winners.append((order[0], runs[order[0]]))
+    return winners
 
 
 def median_rate(runs):

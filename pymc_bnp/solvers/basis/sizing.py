@@ -93,7 +93,7 @@ def _score(
     means = design.adjoint(np.ones(count)) / count
     gram = design.gram(np.ones(count), design) - count * np.outer(means, means)
     eigenvalues, vectors = np.linalg.eigh(gram * np.outer(scales, scales))
-    eigenvalues = eigenvalues.clip(1e-15 * eigenvalues[-1])
+    eigenvalues = eigenvalues.clip(1e-15 * max(eigenvalues[-1], count * scales.max() ** 2))
     projections = (scales * design.adjoint(y)) @ vectors
 
     ratios = np.geomspace(1e-2, 1e14, 160) / eigenvalues[-1]  # scale² / sigma²

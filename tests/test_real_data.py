@@ -1,0 +1,74 @@
+"""With no argument beyond the data, real data sets sample cleanly."""
+
+from functools import cache
+
+import numpy as np
+import pymc as pm
+import pytest
+from support import read_data, sample
+
+import pymc_bnp as bnp
+
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:observed is missing")]
+PROCESSES = {"sqexp": bnp.SqExp(), "series": bnp.Series()}
+NOISE_BELOW = {"co2_weekly": 0.5, "sunspots": 8}
+
+
+def columns(name):
+    data = read_data(name, parse_dates=["date"] if name == "co2_weekly" else None)
+    return data.iloc[:, 0], data.iloc[:, 1]
+
+
+@cache
+def regression(name, prior):
+    x, y = columns(name)
+    with pm.Model() as model:
+        bnp.Regression("f", PROCESSES[prior], x, observed=y)
+    return sample(model)
+
+
+@pytest.mark.parametrize("prior", PROCESSES)
+@pytest.mark.parametrize("name", ["mcycle", "co2_weekly", "nile", "sunspots"])
+def test_regression(name, prior):
+    idata = regression(name, prior)
+    assert bnp.diagnose(idata) == []
+    if prior == "sqexp" and name in NOISE_BELOW:
+        assert idata.posterior["f_sigma"].max() < NOISE_BELOW[name]
+
+
+@pytest.mark.parametrize("prior", PROCESSES)
+def test_coal_mining_disasters(prior):
+    years = read_data("coal_dates")["date"].astype(int)
+    counts = np.bincount(years - years.min())
+    with pm.Model() as model:
+        f = bnp.Latent("f", PROCESSES[prior], years.min() + np.arange(len(counts)))
+        pm.Poisson("count", pm.math.exp(pm.Normal("intercept", 0, 5) + f), observed=counts)
+    assert bnp.diagnose(sample(model)) == []
+
+
+@pytest.mark.parametrize("prior", PROCESSES)
+@pytest.mark.parametrize(
+    ("name", "inputs", "label"),
+    [("ripley", ["xs", "ys"], "yc"), ("wells", ["arsenic", "dist"], "switched")],
+)
+def test_classification(name, inputs, label, prior):
+    data = read_data(name)
+    data = data[data["split"] == "train"] if name == "ripley" else data
+    with pm.Model() as model:
+        f = bnp.Latent("f", PROCESSES[prior], data[inputs])
+        pm.Bernoulli("y", logit_p=pm.Normal("intercept", 0, 5) + f, observed=data[label])
+    assert bnp.diagnose(sample(model)) == []
+
+
+@pytest.mark.parametrize("name", ["mcycle", "nile"])
+def test_latent_in_raw_units_matches_regression(name):
+    x, y = columns(name)
+    with pm.Model() as model:
+        mean = pm.Normal("intercept", 0, 2000) + bnp.RescaledSqExp("f", x)
+        pm.Normal("y", mean, pm.HalfNormal("sigma", 500), observed=y)
+    idata = sample(model)
+    latent = bnp.predict(idata, "f", x) + idata.posterior["intercept"]
+    direct, over = bnp.predict(regression(name, "sqexp"), "f", x), ("chain", "draw")
+    gap = (abs(latent.mean(over) - direct.mean(over)) / direct.std(over)).max().item()
+    print(f"largest gap: {gap:.2f} posterior sd")
+    assert gap < 0.35
