@@ -1,8 +1,5 @@
 """Every model piece under every solver. A new piece joins the suite of standard calls here."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-
 import numpy as np
 import pymc as pm
 from scipy import stats
@@ -16,63 +13,130 @@ MEASURED = 3 + np.sin(X) + 0.3 * _rng.normal(size=40)
 COUNTS = _rng.poisson(np.exp(1.5 + 0.3 * COVARIATE + np.sin(X)))
 
 
-@dataclass(frozen=True)
 class Piece:
-    """`build(fixed)` returns a model with data "x" and observed variable "y".
+    """`build(fixed)` returns a model whose observed variable "y" changes with the data "x".
 
-    `likelihood(idata, x)` gives SciPy's distribution of y for each draw, from `bnp.predict`.
+    `mean` and `log_likelihood` give each draw's law of y by way of `bnp.predict` and SciPy.
     """
 
-    build: Callable
-    likelihood: Callable
-    name: str
-    observed: np.ndarray
-    hyperparameter: str
+    name, hyperparameter = "y", "y_scale"
+    x, new_x, observed = X, np.array([9.03, 2.52, 5.01]), MEASURED
+    has_inputs = True
+
+    def __init__(self, kind, solver="auto", rho=1.0):
+        self.kind, self.solver, self.rho = kind, solver, rho
+
+    def process(self, fixed):
+        if self.kind == "series":
+            return bnp.Series(alpha=1.5, scale=2.0) if fixed else bnp.Series()
+        return bnp.SqExp(bandwidth=4.0, scale=1.0) if fixed else bnp.SqExp()
+
+    def build(self, fixed=False):
+        with pm.Model() as model:
+            self.add(pm.Data("x", self.x), fixed)
+        return model
+
+    def function(self, idata):
+        return bnp.predict(idata, self.name, X[::8], center=True)
+
+    def mean(self, idata, x):
+        return self.law(idata, x).mean()
 
     def log_likelihood(self, idata):
-        law = self.likelihood(idata, X)
+        law = self.law(idata, self.x)
         return (law.logpmf if hasattr(law.dist, "pmf") else law.logpdf)(self.observed)
 
 
-def _process(kind, fixed):
-    if kind == "series":
-        return bnp.Series(alpha=1.5, scale=2.0) if fixed else bnp.Series()
-    return bnp.SqExp(bandwidth=4.0, scale=1.0) if fixed else bnp.SqExp()
+class Regression(Piece):
+    def add(self, x, fixed):
+        options = {"sigma": 0.3 if fixed else None, "solver": self.solver, "rho": self.rho}
+        bnp.Regression("y", self.process(fixed), x, observed=self.observed, **options)
 
-
-def _regression(kind, solver):
-    def build(fixed=False):
-        with pm.Model() as model:
-            x, sigma = pm.Data("x", X), 0.3 if fixed else None
-            bnp.Regression("y", _process(kind, fixed), x, observed=MEASURED, sigma=sigma, solver=solver)
-        return model
-
-    def likelihood(idata, x):
+    def law(self, idata, x):
         return stats.norm(bnp.predict(idata, "y", x), idata.posterior["y_sigma"].values[..., None])
 
-    return Piece(build, likelihood, "y", MEASURED, "y_scale")
 
+class Counts(Piece):
+    name, hyperparameter, observed = "f", "f_scale", COUNTS
 
-def _counts(kind, solver):
-    def build(fixed=False):
-        with pm.Model() as model:
-            f = bnp.Latent("f", _process(kind, fixed), pm.Data("x", X), solver=solver)
-            # Declared after f, which must follow it all the same.
-            rate = pm.math.exp(pm.Normal("intercept", 0, 2) + f)
-            pm.Poisson("y", rate, observed=COUNTS, shape=f.shape)
-        return model
+    def add(self, x, fixed):
+        f = bnp.Latent("f", self.process(fixed), x, solver=self.solver)
+        # Declared after f, which must follow it all the same.
+        rate = pm.math.exp(pm.Normal("intercept", 0, 2) + f)
+        pm.Poisson("y", rate, observed=self.observed, shape=f.shape)
 
-    def likelihood(idata, x):
+    def law(self, idata, x):
         return stats.poisson(np.exp(bnp.predict(idata, "f", x) + idata.posterior["intercept"]))
 
-    return Piece(build, likelihood, "f", COUNTS, "f_scale")
+
+class Sequence(Piece):
+    """The data "x" are the observations themselves."""
+
+    ranks = np.arange(1.0, 41)
+    x = observed = np.sin(ranks) / ranks**2 + 0.01 * COVARIATE
+    new_x, has_inputs = observed[::-1], False
+
+    def add(self, x, fixed):
+        bnp.SequenceModel("y", self.process(fixed), observed=x, n=1e4, operator=self.ranks**-0.5)
+
+    def function(self, idata):
+        return bnp.predict(idata, "y", [0.1, 0.5, 0.9])
+
+    def law(self, idata, x):
+        nodes = (np.arange(1000) + 0.5) / 1000
+        cosines = np.where(self.ranks > 1, np.sqrt(2), 1) * np.cos(np.pi * np.outer(nodes, self.ranks - 1))
+        theta = bnp.predict(idata, "y", nodes).values @ cosines / 1000
+        return stats.norm(theta * self.ranks**-0.5, 0.01)
+
+
+class Density(Piece):
+    """The data "x" are the observations themselves."""
+
+    x = observed = MEASURED
+    new_x, has_inputs = MEASURED[:3], False
+    levels = 6 * (np.arange(300) + 0.5) / 300
+
+    def add(self, x, fixed):
+        bnp.LogisticGP("y", self.process(fixed), observed=x, domain=(0, 6))
+
+    def function(self, idata):
+        return bnp.predict(idata, "y", [2, 3, 4])
+
+    def mean(self, idata, x):
+        return (bnp.predict(idata, "y", self.levels).values @ self.levels / 50)[..., None]
+
+    def log_likelihood(self, idata):
+        return np.log(bnp.predict(idata, "y", self.observed))
+
+
+class ConditionalDensity(Density):
+    x, new_x, has_inputs = Piece.x, Piece.new_x, True
+
+    def add(self, x, fixed):
+        # A small basis keeps the numerical Jacobian quick.
+        process = bnp.Series(2, 5) if fixed else bnp.Series(alpha=pm.Uniform.dist(1.5, 3))
+        options = {"domain": (0, 6), "solver": bnp.solvers.Basis(size=100)}
+        bnp.LogisticGP("y", process, observed=self.observed, given=x, **options)
+
+    def function(self, idata):
+        return bnp.predict(idata, "y", [[2, 4], [5, 2], [8, 4]])
+
+    def mean(self, idata, x):
+        found = bnp.predict(idata, "y", np.c_[np.repeat(x, 300), np.tile(self.levels, len(x))]).values
+        return found.reshape(*found.shape[:2], len(x), 300) @ self.levels / 50
+
+    def log_likelihood(self, idata):
+        return np.log(bnp.predict(idata, "y", np.c_[X, self.observed]))
 
 
 PIECES = {
-    "regression-sqexp-basis": _regression("sqexp", "basis"),
-    "regression-sqexp-exact": _regression("sqexp", "exact"),
-    "regression-series-basis": _regression("series", "basis"),
-    "latent-sqexp-basis": _counts("sqexp", "basis"),
-    "latent-sqexp-exact": _counts("sqexp", "exact"),
-    "latent-series-basis": _counts("series", "basis"),
+    "regression-sqexp-basis": Regression("sqexp", "basis"),
+    "regression-sqexp-exact": Regression("sqexp", "exact"),
+    "regression-series-tempered": Regression("series", "basis", rho=0.5),
+    "latent-sqexp-basis": Counts("sqexp", "basis"),
+    "latent-sqexp-exact": Counts("sqexp", "exact"),
+    "latent-series-basis": Counts("series", "basis"),
+    "sequence": Sequence("series"),
+    "density": Density("sqexp"),
+    "conditional-density": ConditionalDensity("series"),
 }

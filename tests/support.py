@@ -18,6 +18,7 @@ DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 X = np.linspace(0, 10, 40)
 Y = np.sin(X) + 0.1 * np.random.default_rng(0).normal(size=40)
 PYTHON = {"mode": "FAST_COMPILE"}
+REWRITTEN = {"mode": pytensor.compile.mode.Mode("py", "fast_run")}
 
 
 def data_file(name):

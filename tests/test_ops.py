@@ -7,17 +7,19 @@ import pytensor.tensor as pt
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import X, Y, central_differences, logp_and_gradient
+from support import REWRITTEN, X, Y, central_differences, logp_and_gradient
 
 import pymc_bnp as bnp
 from pymc_bnp.backend import linalg
 from pymc_bnp.domains.inputs import Schema
+from pymc_bnp.models.density.likelihood import DensityTotal
 from pymc_bnp.processes.base import BasisRequest
 from pymc_bnp.sampling.gaussian import statistics
 from pymc_bnp.sampling.maps import BasisMap
 from pymc_bnp.sampling.placement import LEVELS, Warp, curve
 from pymc_bnp.sampling.quadratic import Quadratic
 from pymc_bnp.solvers.basis.design import Design, Features
+from pymc_bnp.solvers.basis.functionals import Amplify, DiagonalDesign
 from pymc_bnp.solvers.basis.ops import Combine, GaussianTotal
 from pymc_bnp.solvers.exact.ops import Colour, Evidence, Selection
 
@@ -54,6 +56,17 @@ def total_case():
     return GaussianTotal(moments), [*rng.normal(size=(2, 12)), 0.4, 0.7]
 
 
+def density_case(resolution):
+    """Return the fused Ops of a two-column density, each with inputs."""
+    with pm.Model() as model:
+        sample = np.random.default_rng(0).normal(size=(30, 2)).round(1)
+        bnp.LogisticGP("y", bnp.SqExp(2, 1), observed=sample, resolution=resolution)
+    variable = model["y"].owner
+    readout, size = variable.inputs[1].owner.op, model["y_coef"].type.shape[0]
+    total = DensityTotal(variable.op.sample.summary(sample))
+    return (readout, list(rng.normal(size=(2, size)))), (total, [rng.normal(size=readout.design.rows)])
+
+
 SELECTION = Selection(np.array([2, 0, 0, 1, 4, 3]), 5)
 CASES = {
     "combine": lambda: (Combine(design(30)), list(rng.normal(size=(2, 12)))),
@@ -61,6 +74,10 @@ CASES = {
     "gaussian-total": total_case,
     "unwhiten": unwhiten_case,
     "place": place_case,
+    "amplify": lambda: (Amplify(DiagonalDesign(rng.normal(size=3), np.array([0, 2, 3]), 6)), list(rng.normal(size=(2, 6)))),
+    "on-grid": lambda: density_case(0)[0],
+    "density-of-points": lambda: density_case(0)[1],
+    "density-of-cells": lambda: density_case(0.3)[1],
     "colour": lambda: (Colour(SELECTION), [rng.normal(size=5), np.tril(rng.normal(size=(5, 5)))]),
     "evidence": lambda: (Evidence(SELECTION.held), [positive_definite(5), *rng.uniform(size=(2, 5))]),
 }
@@ -113,8 +130,8 @@ def test_interpolated_design_matches_the_features():
 
 
 def compiled_ops(model):
-    function = model.logp_dlogp_function(ravel_inputs=True, mode=pytensor.compile.mode.Mode("py", "fast_run"))
-    return [node for node in function._pytensor_function.maker.fgraph.toposort()]
+    function = model.logp_dlogp_function(ravel_inputs=True, **REWRITTEN)
+    return function._pytensor_function.maker.fgraph.toposort()
 
 
 def test_regression_gradient_touches_no_row():

@@ -208,3 +208,5 @@ def test_pilot_stops_when_the_basis_is_too_small():
         pm.Normal("y", f, 0.1, observed=Y)
     with pytest.raises(ValueError, match=r"Basis\(max_bandwidth="):
         sample(model)
+    with pytest.raises(ValueError, match=r"Basis\(max_bandwidth="):
+        model.logp()  # and not a density without its transforms

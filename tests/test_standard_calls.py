@@ -5,12 +5,13 @@ import cloudpickle
 import numpy as np
 import pymc as pm
 import pytest
-from pieces import PIECES, X
+from pieces import PIECES
 from pymc.model.transform.conditioning import remove_value_transforms
 from pymc.model.transform.optimization import freeze_dims_and_data, freeze_model
 from pymc.model.transform_values import constrain_values, unconstrain_values
 from support import (
     PYTHON,
+    REWRITTEN,
     assert_mean,
     assert_same_mean,
     central_differences,
@@ -77,7 +78,7 @@ def test_pymc_nuts_finds_the_same_posterior(piece, model, idata):
     other = sample(model, 400, tune=400, nuts_sampler="pymc")
     assert other.sample_stats["n_steps"].mean() < 25
     assert_same_mean(*(np.log(one.posterior[piece.hyperparameter]) for one in (other, idata)))
-    assert_same_mean(*(piece.likelihood(one, X[::8]).mean() for one in (other, idata)))
+    assert_same_mean(*(piece.function(one) for one in (other, idata)))
 
 
 def test_log_jacobian_matches_the_numerical_one(model):
@@ -112,25 +113,24 @@ def test_gradient_matches_finite_differences(model):
 def test_transform_round_trip(model):
     point = nearby(on_flat_values(model, [])[1])
     posterior = draws_at(model, [point]).posterior.to_dataset()
-    unconstrained = unconstrain_values(posterior, model=model, compile_kwargs=PYTHON)
+    unconstrained = unconstrain_values(posterior, model=model, compile_kwargs=REWRITTEN)
     flat = np.concatenate([unconstrained[value.name].values.ravel() for value in model.value_vars])
     np.testing.assert_allclose(flat, point, atol=1e-5)
-    again = constrain_values(unconstrained, model=model, compile_kwargs=PYTHON)
+    again = constrain_values(unconstrained, model=model, compile_kwargs=REWRITTEN)
     for rv in model.free_RVs:
         np.testing.assert_allclose(again[rv.name], posterior[rv.name], atol=1e-5)
 
 
+@pytest.mark.filterwarnings("ignore:Estimated shape parameter")
 def test_log_likelihood_is_pointwise_and_serves_loo(piece, model, few):
     found = pm.compute_log_likelihood(few.copy(), model=model, progressbar=False, compile_kwargs=PYTHON)
     np.testing.assert_allclose(found.log_likelihood["y"], piece.log_likelihood(few), atol=1e-4)
-    with np.testing.suppress_warnings() as quiet:
-        quiet.filter(UserWarning)
-        assert az.loo(found).n_data_points == len(piece.observed)
+    assert az.loo(found).n_data_points == len(piece.observed)
 
 
 def test_posterior_predictive_follows_the_likelihood(piece, model, few):
     found = pm.sample_posterior_predictive(few, model, random_seed=0, progressbar=False)
-    assert_mean((found.posterior_predictive["y"].values - piece.likelihood(few, X).mean())[..., ::5], 0)
+    assert_mean((found.posterior_predictive["y"].values - piece.mean(few, piece.x))[..., ::5], 0)
 
 
 def test_prior_predictive_ignores_the_response(piece):
@@ -144,18 +144,18 @@ def test_prior_predictive_ignores_the_response(piece):
 
 
 def test_set_data_predicts_at_new_inputs(piece, few):
-    model, new = piece.build(), np.array([9.03, 2.52, 5.01])
+    model, new = piece.build(), piece.new_x
     pm.set_data({"x": new}, model)
     found = pm.sample_posterior_predictive(
         few, model, predictions=True, random_seed=0, progressbar=False, compile_kwargs=PYTHON
     )
-    assert_mean(found.predictions["y"].values - piece.likelihood(few, new).mean(), 0)
+    assert_mean(found.predictions["y"].values - piece.mean(few, new), 0)
 
 
 def test_set_data_and_sampling_again_refits(piece):
     model = piece.build()
     stale, start = logp_and_gradient(model)
-    pm.set_data({"x": X[::-1]}, model)
+    pm.set_data({"x": piece.x[::-1] if piece.has_inputs else 0.9 * piece.x}, model)
     assert_transported(model)
     with pytest.raises(ValueError, match="changed after this function was compiled"):
         stale(start)
@@ -170,15 +170,19 @@ def test_derived_model_fits_its_own_transport(piece, model, route):
         "freeze": lambda: freeze_dims_and_data(model),
         "frozen": lambda: freeze_model(model),
         "do": lambda: pm.do(model, {piece.hyperparameter: 0.7}),
-        "observe": lambda: pm.observe(model, {"y": piece.observed[::-1].copy()}),
+        "observe": lambda: pm.observe(model, {"y": np.roll(piece.observed, 3)}),
     }[route]()
     assert_transported(derived)
     point = on_flat_values(derived, [])[1]
-    assert np.isfinite(bnp.predict(draws_at(derived, [point]), piece.name, X[:3])).all()
+    assert np.isfinite(piece.function(draws_at(derived, [point]))).all()
 
 
 def test_intervening_on_the_response_leaves_the_prior(piece):
     model = pm.do(piece.build(fixed=True), {"y": piece.observed})
+    if piece.rho < 1:
+        with pytest.raises(ValueError, match="no longer observed"):
+            model.logp()
+        return
     evaluate, start = logp_and_gradient(model)
     point, is_coefficient = nearby(start), coefficient_slice(model)
     np.testing.assert_allclose(evaluate(point)[1][is_coefficient], -point[is_coefficient], atol=1e-8)
@@ -188,7 +192,7 @@ def test_samples_with_every_hyperparameter_fixed(piece):
     idata = sample(piece.build(fixed=True), 300)
     assert piece.hyperparameter not in idata.posterior
     assert idata.sample_stats["n_steps"].mean() < 20
-    assert az.ess(bnp.predict(idata, piece.name, X[::8], center=True)).min() > 200
+    assert az.ess(piece.function(idata)).min() > 200
 
 
 def test_smc_is_refused(model):
@@ -207,7 +211,7 @@ def test_find_map_reaches_the_mode(piece):
 @pytest.mark.slow
 def test_advi_agrees_with_nuts(piece, model, idata):
     fitted = pm.fit(8000, model=model, random_seed=0, progressbar=False, obj_optimizer=pm.adam(learning_rate=3e-3))
-    found, expected = (piece.likelihood(one, X[::8]).mean() for one in (fitted.sample(500), idata))
+    found, expected = (piece.function(one).values for one in (fitted.sample(500), idata))
     np.testing.assert_array_less(np.abs(found.mean((0, 1)) - expected.mean((0, 1))), expected.std((0, 1)))
 
 

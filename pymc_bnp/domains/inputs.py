@@ -170,6 +170,22 @@ class Schema(Storable):
         pairs = zip(self.columns, positions, strict=True)
         return np.column_stack([column.encode(frame.iloc[:, i], argument) for column, i in pairs])
 
+    def orders(self, derivative: Any) -> tuple[int, ...] | None:
+        """Return a derivative's order for each column, or `None` for the function itself."""
+        labels = [column.label for column in self.columns]
+        if isinstance(derivative, Mapping):
+            if unknown := set(derivative) - set(labels):
+                raise ValueError(f"derivative names {sorted(unknown)}; the inputs are {labels}.")
+            derivative = [derivative.get(label, 0) for label in labels]
+        orders = np.atleast_1d(derivative)
+        if orders.dtype.kind not in "iu" or (orders < 0).any():
+            raise ValueError(f"derivative must be whole and not negative; got {derivative!r}.")
+        if not orders.any():
+            return None
+        if orders.shape != (len(labels),):
+            raise ValueError(f"derivative must give one order for each of the inputs {labels}.")
+        return tuple(orders.tolist())
+
     def coordinates(self, points: Array) -> dict[str, tuple[str, Array]]:
         """Label the `point` dimension with the inputs, in the user's own types."""
         labels = [column.label for column in self.columns]

@@ -1,5 +1,6 @@
 """The steps that every model piece takes to add a random function."""
 
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,10 +31,8 @@ class Inputs:
 
     @classmethod
     def read(cls, x: Any, process: Process) -> "Inputs":
-        if not isinstance(process, Process):
-            raise TypeError(f"process must be a process such as bnp.SqExp(); got {process!r}.")
         value = read_data(x, "x")
-        schema = Schema.read(value, process.selections)
+        schema = Schema.read(value, check_process(process).selections)
         return cls(x, schema, schema.encode(value))
 
     def store(self, model: Model, name: str) -> tuple[str, bool]:
@@ -41,6 +40,32 @@ class Inputs:
         if mutable_data([self.given]) and self.given in model.data_vars:
             return self.given.name, False
         return store_constant(model, f"{name}_inputs", self.points), True
+
+
+def check_process(process: Process) -> Process:
+    if not isinstance(process, Process):
+        raise TypeError(f"process must be a process such as bnp.SqExp(); got {process!r}.")
+    return process
+
+
+def rows_present(name: str, present: Array) -> Array:
+    if not present.any():
+        raise ValueError("observed is missing in every row.")
+    if not present.all():
+        warnings.warn(
+            f"observed is missing in {(~present).sum()} of {len(present)} rows, which {name!r} "
+            "leaves out.",
+            stacklevel=3,
+        )
+    return present
+
+
+def subset_dim(model: Model, name: str, dim: str, present: Array) -> tuple[str]:
+    """Add a dimension for the rows that are present, with their own labels."""
+    labels = model.coords.get(dim) or range(len(present))
+    subset = model.name_for(f"{name}_{dim}")
+    model.add_coord(subset, [label for label, kept in zip(labels, present, strict=True) if kept])
+    return (subset,)
 
 
 def read_data(value: Any, argument: str) -> Any:

@@ -1,6 +1,5 @@
 """Regression with Gaussian noise."""
 
-import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -20,9 +19,12 @@ from pymc_bnp.models.function import (
     add_process,
     check_dims,
     read_data,
+    rows_present,
+    subset_dim,
 )
 from pymc_bnp.models.parameters import check_parameter, is_dist, log_prior, register_parameter, stored
 from pymc_bnp.models.record import RegressionRecord, store_record
+from pymc_bnp.models.tempering import read_rho, temper
 from pymc_bnp.processes.base import Process, read_positive
 from pymc_bnp.processes.sum import Level, Sum
 from pymc_bnp.sampling.gaussian import RegressionRV
@@ -44,6 +46,7 @@ def Regression(
     observed: Any,
     sigma: Any = None,
     mean: Any = None,
+    rho: float = 1.0,
     solver: Solver | str = "auto",
     dims: Any = None,
 ) -> Tensor:
@@ -62,10 +65,12 @@ def Regression(
         The noise's standard deviation. Left out, it is half-Cauchy on the response's scale.
     mean : number, vector, variable or `.dist()`, optional
         Left out, a constant level is learnt.
+    rho : float
+        The power of the likelihood: see `temper`.
     solver : "auto", "basis", "exact" or a `bnp.solvers` object
     dims : str, optional
     """
-    model, solver = pm.modelcontext(None), read_solver(solver)
+    model, solver, rho = pm.modelcontext(None), read_solver(solver), read_rho(rho)
     check_same_rows(x, observed)
     inputs, y = Inputs.read(x, process), read_response(read_data(observed, "observed"))
     if len(y) != len(inputs.points):
@@ -73,7 +78,7 @@ def Regression(
     dims = check_dims(model, dims, len(y))
     mean = _read_by_row(model, "mean", mean, x, len(y))
     sigma = read_positive("sigma", _read_by_row(model, "sigma", sigma, x, len(y)))
-    present = _rows_present(name, y)
+    present = rows_present(name, ~np.isnan(y))
 
     is_known = mean is not None and (not isinstance(mean, Variable) or is_data(mean))
     residuals = (y - current(mean) if is_known else y - y[present].mean())[present]
@@ -93,7 +98,7 @@ def Regression(
 
     used = replace(inputs, points=inputs.points[present])
     known_sigma = sigma if isinstance(sigma, float) else None
-    response = Response(residuals, log_prior(model, roughness), known_sigma, final)
+    response = Response(residuals, log_prior(model, roughness), known_sigma, final, rho)
     expansion = solver.expand(process, used.points, response)
     field, coefficients = add_coefficients(model, name, process, inputs.schema, expansion)
     constants = (None if np.ndim(value) else stored(value) for value in (mean, sigma))
@@ -103,11 +108,13 @@ def Regression(
     mean, sigma = double(mean), double(sigma)
     if not present.all():
         x, mean, sigma = _without_missing(x, mean, sigma, present)
-        dims = dims and _subset_dim(model, name, dims[0], present)
+        dims = dims and subset_dim(model, name, dims[0], present)
     f = field_at(field, coefficients, x, used.points)
     rv = RegressionRV.build(model.name_for(name), f, mean, sigma)
     data = pt.flatten(observed) if isinstance(observed, Variable) else y[present]
-    return model.register_rv(rv, name, observed=data, dims=dims)
+    rv = model.register_rv(rv, name, observed=data, dims=dims)
+    temper(rv, rho)
+    return rv
 
 
 def _read_by_row(model: Model, argument: str, value: Any, x: Any, rows: int) -> Any:
@@ -133,19 +140,6 @@ def _register(model: Model, name: str, value: Any) -> Any:
     return register_parameter(model, name, value)
 
 
-def _rows_present(name: str, y: Array) -> Array:
-    present = ~np.isnan(y)
-    if not present.any():
-        raise ValueError("observed is missing in every row.")
-    if not present.all():
-        warnings.warn(
-            f"observed is missing in {(~present).sum()} of {len(y)} rows, which {name!r} leaves "
-            "out. bnp.predict gives the function there.",
-            stacklevel=3,
-        )
-    return present
-
-
 def _without_missing(x: Any, mean: Tensor, sigma: Tensor, present: Array) -> tuple:
     rows = pt.constant(np.flatnonzero(present))
     if mutable_data([x]):
@@ -157,10 +151,3 @@ def _without_missing(x: Any, mean: Tensor, sigma: Tensor, present: Array) -> tup
         rows = pt.flatnonzero(~dropped[: x.shape[0]])
         x = x[rows]
     return x, *(value[rows] if value.ndim else value for value in (mean, sigma))
-
-
-def _subset_dim(model: Model, name: str, dim: str, present: Array) -> tuple[str]:
-    labels = model.coords.get(dim) or range(len(present))
-    subset = model.name_for(f"{name}_{dim}")
-    model.add_coord(subset, [label for label, kept in zip(labels, present, strict=True) if kept])
-    return (subset,)

@@ -1,7 +1,9 @@
 """What to do with the draws. They describe themselves, so the model is not needed."""
 
 from pymc_bnp.posterior.diagnostics import diagnose
-from pymc_bnp.posterior.plots import plot_function
+from pymc_bnp.posterior.empirical import empirical_bayes
+from pymc_bnp.posterior.plots import plot_density, plot_function
 from pymc_bnp.posterior.prediction import predict
+from pymc_bnp.posterior.validation import loo
 
-__all__ = ["diagnose", "plot_function", "predict"]
+__all__ = ["diagnose", "empirical_bayes", "loo", "plot_density", "plot_function", "predict"]

@@ -8,6 +8,8 @@ import xarray as xr
 from arviz_stats import ess, rhat
 
 from pymc_bnp.backend.codec import decode
+from pymc_bnp.models.density.piece import DensityRecord
+from pymc_bnp.posterior.densities import density_at, log_normalisers
 from pymc_bnp.posterior.draws import Draws, piece_names
 from pymc_bnp.processes.base import Stored
 from pymc_bnp.sampling.pilot import Report
@@ -16,6 +18,7 @@ MAX_RHAT, MIN_ESS = 1.01, 400
 _CHECKED_INPUTS = 12
 _UNRESOLVED_SHARE = 0.02
 _BETTER_NATS = 5.0
+_QUADRATURE_NATS = 0.3
 
 
 def diagnose(idata: xr.DataTree, *, show: bool = True, model: Any = None) -> list[str]:
@@ -30,6 +33,7 @@ def diagnose(idata: xr.DataTree, *, show: bool = True, model: Any = None) -> lis
         raise ValueError("idata has no posterior draws.")
     findings = [*_divergences(idata), *_mixing(idata, pieces)]
     for draws in pieces:
+        findings += _coarse_quadrature(draws)
         if len(stored := draws.constants.get(f"{draws.name}_pilot", [])):
             report = decode(stored)
             findings += [*_missed_modes(draws, report), *_unresolved(draws, report)]
@@ -59,7 +63,9 @@ def _mixing(idata: xr.DataTree, pieces: list[Draws]) -> Iterator[str]:
     checked = {str(name): values for name, values in posterior.items() if name not in skipped}
     for draws in pieces:
         points = draws.typical_inputs(_CHECKED_INPUTS)
-        values = draws.label(draws.paths(points, joint=False), points)
+        is_density = isinstance(draws.record, DensityRecord)
+        values = density_at(draws, points) if is_density else draws.paths(points, joint=False)
+        values = draws.label(values, points)
         checked[f"the function {draws.name}"] = values.reset_coords(drop=True)
     rhats, sizes = {}, {}
     for name, values in checked.items():
@@ -114,4 +120,19 @@ def _unresolved(draws: Draws, report: Report) -> Iterator[str]:
         yield (
             f"The basis of {draws.name} is too small in {len(found) / len(messages):.0%} of the "
             f"draws, so it smooths more than the prior asks. {found[len(found) // 2]}"
+        )
+
+
+def _coarse_quadrature(draws: Draws) -> Iterator[str]:
+    if not isinstance(draws.record, DensityRecord):
+        return
+    space, few = draws.record.space, draws.thinned(100)
+    given = draws.typical_inputs(50)[:, :-1] if space.is_conditional else np.zeros((1, 0))
+    gaps = log_normalisers(few, space.refined(), given) - log_normalisers(few, space, given)
+    # An error common to all draws would leave the posterior as it is.
+    if (error := len(draws.inputs) * gaps.mean(axis=1).std()) > _QUADRATURE_NATS:
+        yield (
+            f"The quadrature of {draws.name} misjudges the log-likelihood by about {error:.1f} nats, "
+            "so the density has peaks between its nodes. Pass solver=bnp.solvers.Basis(...) with a "
+            "higher max_bandwidth or size, which also refines the nodes."
         )

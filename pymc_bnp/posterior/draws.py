@@ -1,5 +1,6 @@
 """The draws of one model piece, read from a tree."""
 
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -49,15 +50,20 @@ class Draws:
             raise ValueError("idata has neither posterior nor prior draws.")
         samples = idata[groups[0]].to_dataset()
         self.samples = samples.expand_dims([d for d in ("chain", "draw") if d not in samples.dims])
-        self.shape = (self.samples.sizes["chain"], self.samples.sizes["draw"])
-        self.count = self.shape[0] * self.shape[1]
 
     def thinned(self, limit: int) -> "Draws":
         """Keep about `limit` draws, evenly spaced in each chain."""
-        self.samples = self.samples.thin(draw=max(self.count // limit, 1))
-        self.shape = (self.shape[0], self.samples.sizes["draw"])
-        self.count = self.shape[0] * self.shape[1]
-        return self
+        fewer = copy(self)
+        fewer.samples = self.samples.thin(draw=max(self.count // limit, 1))
+        return fewer
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.samples.sizes["chain"], self.samples.sizes["draw"]
+
+    @property
+    def count(self) -> int:
+        return self.shape[0] * self.shape[1]
 
     def __getitem__(self, value: Any) -> Array:
         """Return a `Stored` variable, or a number, with a row for each draw."""

@@ -1,4 +1,4 @@
-"""Plots of an unknown function."""
+"""Plots of an unknown function or density."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -7,7 +7,9 @@ import xarray as xr
 from arviz_base import rcParams
 
 from pymc_bnp.backend.arrays import Array
+from pymc_bnp.models.density.piece import DensityRecord
 from pymc_bnp.models.record import RegressionRecord
+from pymc_bnp.models.sequence import SequenceRecord
 from pymc_bnp.posterior.draws import Draws
 from pymc_bnp.posterior.prediction import predict_at
 
@@ -50,16 +52,15 @@ def plot_function(
     """
     draws = Draws(idata, name, model)
     columns, is_regression = draws.field.schema.columns, isinstance(draws.record, RegressionRecord)
-    if len(columns) > 2:
-        raise ValueError(
-            f"{name!r} has {len(columns)} inputs, and a plot shows one or two. Use bnp.predict "
-            "along a line of your choice."
-        )
+    if isinstance(draws.record, DensityRecord):
+        raise ValueError(f"{name!r} is a density: use plot_density.")
+    _check_width(draws)
     points = grid_over(draws.inputs) if x is None else draws.field.schema.encode(x)
     if mean is None and np.ndim(noise) == 0:
         draws = draws.thinned(_PLOTTED_DRAWS)
     if center is None:
-        center = not is_regression or (draws.record.mean is None and mean is None)
+        lacks_level = not is_regression or (draws.record.mean is None and mean is None)
+        center = lacks_level and not isinstance(draws.record, SequenceRecord)
     values = predict_at(draws, points, noise, derivative, False, center, mean, random_seed=0)
     is_derivative = np.any(list(derivative.values()) if isinstance(derivative, dict) else derivative)
     title = f"derivative of {name}" if is_derivative else f"{name}, centred" if center else name
@@ -73,6 +74,62 @@ def plot_function(
         ax.scatter(*observed, s=8, color="0.25", alpha=0.6, linewidths=0, label="observed", zorder=1)
     ax.legend(fontsize="small")
     return collection
+
+
+def plot_density(
+    idata: xr.DataTree,
+    name: str,
+    x: Any = None,
+    *,
+    ci_prob: float | None = None,
+    ci_kind: str | None = None,
+    ax: Any = None,
+    model: Any = None,
+) -> "PlotCollection":
+    """Plot a `LogisticGP`'s mean density and pointwise interval over a histogram of the sample.
+
+    A density of two columns, or of one given another, is shown as maps of its mean and sd. The
+    arguments are those of `plot_function`.
+    """
+    draws = Draws(idata, name, model).thinned(_PLOTTED_DRAWS)
+    if not isinstance(draws.record, DensityRecord):
+        raise ValueError(f"{name!r} is not a density: use plot_function.")
+    _check_width(draws)
+    margins, columns = draws.record.space.margins, draws.field.schema.columns
+    ends = np.array([draws.inputs.min(axis=0), draws.inputs.max(axis=0)])
+    for column, margin in zip(ends.T[-len(margins) :], margins, strict=True):
+        padding = 0.1 * np.ptp(column) + margin.resolution
+        column[:] = (column + padding * np.array([-1, 1])).clip(margin.low, margin.high)
+    points = grid_over(ends) if x is None else draws.field.schema.encode(x)
+    values = predict_at(draws, points)
+    if len(columns) == 2:
+        title = f"{name} given {_labels(draws)[0]}" if len(margins) == 1 else name
+        return draw_maps(draws, values, points, f"density of {title}")
+    collection, ax = draw_line(draws, values, points, f"density of {name}", ci_prob, ci_kind, ax)
+    heights, edges = np.histogram(draws.inputs[:, 0], _bins(draws.inputs[:, 0], margins[0]), density=True)
+    bars = {"step": "post", "color": "0.85", "linewidth": 0, "zorder": 1}
+    ax.fill_between(columns[0].decode(edges), np.r_[heights, 0], label="sample", **bars)
+    ax.set_ylim(bottom=0)
+    ax.legend(fontsize="small")
+    return collection
+
+
+def _bins(values: Array, margin: Any) -> Array:
+    """Return bin edges that hold whole rounding cells, so that rounding does not show as a comb."""
+    width = np.ptp(values) / np.clip(3 * np.sqrt(len(values)), 5, 100)
+    if margin.resolution:
+        width = margin.resolution * max(round(width / margin.resolution), 1)
+    start = values.min() - margin.resolution / 2
+    edges = start + width * np.arange(int((values.max() - start) / width) + 2)
+    return np.unique(edges.clip(margin.low, margin.high))
+
+
+def _check_width(draws: Draws) -> None:
+    if (width := len(draws.field.schema.columns)) > 2:
+        raise ValueError(
+            f"{draws.name!r} has {width} inputs, and a plot shows one or two. Use bnp.predict "
+            "along a line of your choice."
+        )
 
 
 def grid_over(inputs: Array) -> Array:
@@ -144,7 +201,8 @@ def draw_maps(draws: Draws, values: xr.DataArray, points: Array, title: str) -> 
         colours = "viridis" if statistic == "mean" else "magma"
         ax.figure.colorbar(ax.tricontourf(*on_axes(points), summary, levels=20, cmap=colours), ax=ax)
         fitted = on_axes(draws.inputs[sample_rows(len(draws.inputs))])
-        ax.scatter(*fitted, s=3, color="white", alpha=0.5, linewidths=0)
+        if not isinstance(draws.record, SequenceRecord):
+            ax.scatter(*fitted, s=3, color="white", alpha=0.5, linewidths=0)
         ax.set_title(f"{title}: posterior {statistic}", **_PLAIN)
         for axis, column, label in zip((ax.xaxis, ax.yaxis), columns, labels, strict=True):
             axis.set_label_text(label, **_PLAIN)

@@ -1,16 +1,15 @@
 """Draws of an unknown function at new inputs."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from pymc_bnp.backend.arrays import Array, Seed
-from pymc_bnp.domains.inputs import Schema
+from pymc_bnp.models.density.piece import DensityRecord
 from pymc_bnp.models.record import RegressionRecord
+from pymc_bnp.posterior.densities import density_at
 from pymc_bnp.posterior.draws import Draws
-from pymc_bnp.processes.base import Orders
 
 _CENTRING_INPUTS = 2_000
 
@@ -35,9 +34,11 @@ def predict(
     idata : DataTree
         From `pm.sample`, or from `pm.sample_prior_predictive` for prior draws.
     name : str
-        Of a `Latent`, which gives f, or a `Regression`, which gives f with its level or mean.
+        Of a `Latent` or `SequenceModel`, which give f; a `Regression`, which gives f with its level
+        or mean; or a `LogisticGP`, which gives the density.
     x : optional
-        In any form that the model piece accepts. By default, the inputs that were fitted.
+        In any form that the model piece accepts. By default, the inputs that were fitted. For a
+        conditional density, the columns of `given` and then the value.
     noise : bool or array
         For a `Regression`, draw new observations. Where sigma varies by row, give its values.
     derivative : int, sequence or mapping
@@ -70,10 +71,14 @@ def predict_at(
     mean: Any = None,
     random_seed: Seed = None,
 ) -> xr.DataArray:
-    record, orders = draws.record, read_derivative(derivative, draws.field.schema)
+    record, orders = draws.record, draws.field.schema.orders(derivative)
     is_regression, has_noise = isinstance(record, RegressionRecord), noise is not False
     if not is_regression and (has_noise or mean is not None):
         raise ValueError(f"noise= and mean= need a Regression, and {draws.name!r} is not one.")
+    if isinstance(record, DensityRecord):
+        if orders or center:
+            raise ValueError(f"derivative= and center= do not apply to the density {draws.name!r}.")
+        return draws.label(density_at(draws, points), points).assign_attrs(joint=1)
     if has_noise and orders:
         raise ValueError("noise= applies to observations, not to a derivative.")
     level: Any = 0.0
@@ -91,23 +96,6 @@ def predict_at(
     if has_noise:
         values += sigma * rng.standard_normal(values.shape)
     return draws.label(values, points).assign_attrs(joint=int(joint))
-
-
-def read_derivative(derivative: Any, schema: Schema) -> Orders:
-    """Return an order for each encoded column, or `None` for the function itself."""
-    labels = [column.label for column in schema.columns]
-    if isinstance(derivative, Mapping):
-        if unknown := set(derivative) - set(labels):
-            raise ValueError(f"derivative names {sorted(unknown)}; the inputs are {labels}.")
-        derivative = [derivative.get(label, 0) for label in labels]
-    orders = np.atleast_1d(derivative)
-    if orders.dtype.kind not in "iu" or (orders < 0).any():
-        raise ValueError(f"derivative must be whole and not negative; got {derivative!r}.")
-    if not orders.any():
-        return None
-    if orders.shape != (len(labels),):
-        raise ValueError(f"derivative must give one order for each of the inputs {labels}.")
-    return tuple(orders.tolist())
 
 
 def _by_point(draws: Draws, argument: str, given: Any, recorded: Any, points: int) -> Array:

@@ -1,7 +1,7 @@
 """Groups of coefficients that share one transport."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pytensor.tensor as pt
@@ -11,10 +11,11 @@ from pymc_bnp.backend.arrays import Array, Tensor
 from pymc_bnp.backend.graphs import current, is_data
 from pymc_bnp.sampling.curvature import StackedDesign
 from pymc_bnp.sampling.gaussian import RegressionRV, has_statistics, statistics
-from pymc_bnp.sampling.maps import BasisMap, ConjugateMap
+from pymc_bnp.sampling.maps import BasisMap, ConjugateMap, DiagonalMap
 from pymc_bnp.sampling.quadratic import Quadratic
 from pymc_bnp.sampling.snapshot import Snapshot
 from pymc_bnp.solvers.base import Readout
+from pymc_bnp.solvers.basis.functionals import DiagonalDesign
 
 _MAX_DRIVERS = 128
 
@@ -31,6 +32,7 @@ class Block:
     drivers: list[Tensor] = field(default_factory=list)
     quadratic: Quadratic | None = None
     map: Any = None
+    is_exact: ClassVar[bool] = True
 
     @property
     def size(self) -> int:
@@ -41,6 +43,7 @@ class Block:
 class FittedBlock(Block):
     """A block whose quadratic the pilot must fit, at its `readouts` of f."""
 
+    is_exact: ClassVar[bool] = False
     design: StackedDesign
     readouts: list[list[Tensor]]  # for each design, the copies of its result in the density
     inputs: list[Tensor]  # and a stand-in for them
@@ -139,6 +142,9 @@ def _conjugate_block(snapshot: Snapshot, coefficients: Tensor, factor: Tensor) -
     block = Block({coefficients.name: slice(0, coefficients.type.shape[0])}, factor)
     if factor.ndim == 2:
         block.drivers, block.map = [y - mean, sigma], ConjugateMap(piece, design, rho)
+        return block
+    if isinstance(design, DiagonalDesign):
+        block.drivers, block.map = [y - mean, sigma], DiagonalMap(design, rho)
         return block
     if not has_statistics(y, mean, sigma):
         return None

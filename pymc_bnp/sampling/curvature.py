@@ -65,7 +65,12 @@ class Taylor:
         cross = [(gradient(f, drivers + nudge) - slope) / nudge.sum() for nudge in nudges]
         cross_in_weights = design.adjoint(np.reshape(cross, (len(drivers), len(f))).T).T
         row_blocks = _row_curvatures(curvature, design, slope)
-        if row_blocks is None:
+        if len(design.designs) == 1 and getattr(design.designs[0], "masses", None):
+            hessian = design.designs[0].expected_hessian(f)
+            probe = np.random.default_rng(0).normal(size=design.size) / (1 + np.arange(design.size))
+            change = design.apply(probe)
+            hessian *= abs(change @ curvature(change)) / (probe @ hessian @ probe)
+        elif row_blocks is None:
             hessian = _dense_hessian(curvature, design)
         else:
             hessian = design.gram(_positive_part(row_blocks))
@@ -105,7 +110,7 @@ def _row_curvatures(
 ) -> Array | None:
     """Return each row's Hessian in the readouts, or `None` if the rows are not independent."""
     count = len(design.designs)
-    if len({one.rows for one in design.designs}) > 1:
+    if len({(type(one), one.rows) for one in design.designs}) > 1:
         return None
     rows = len(slope) // count
     columns = [curvature(np.repeat(unit, rows)).reshape(count, rows) for unit in np.eye(count)]

@@ -2,7 +2,8 @@
 
 import traceback
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
@@ -11,18 +12,22 @@ from pymc.model import BaseModel
 from pymc.model.core import FrozenModel
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.gradient import NullTypeGradError
+from pytensor.graph.traversal import ancestors
 
-from pymc_bnp.backend.arrays import Tensor
+from pymc_bnp.backend.arrays import Array, Tensor
 from pymc_bnp.backend.codec import encode
 from pymc_bnp.backend.graphs import mutable_data
+from pymc_bnp.sampling.gaussian import RegressionRV
 from pymc_bnp.sampling.laplace import NotFiniteError
 from pymc_bnp.sampling.pilot import Fit, Pilot
+from pymc_bnp.sampling.snapshot import Snapshot
+from pymc_bnp.sampling.variables import CoefficientsRV
 
 
 @dataclass(frozen=True)
 class _Entry:
     state: list[object]
-    fit: Fit
+    fit: Fit | ValueError  # a refusal is remembered too, since PyMC asks many times
 
 
 _entries: WeakKeyDictionary[BaseModel, _Entry] = WeakKeyDictionary()
@@ -56,23 +61,73 @@ def watched_data(model: BaseModel) -> list[Tensor]:
     return mutable_data([*model.basic_RVs, *model.potentials, *observed])
 
 
+def _state(model: BaseModel) -> list[object]:
+    data = [one.container.storage[0] for one in watched_data(model)]
+    return [*model.basic_RVs, *model.potentials, *model.rvs_to_transforms.values(), *data]
+
+
+@contextmanager
+def _untransformed(model: BaseModel) -> Iterator[None]:
+    """Give the model the empty fit while a pilot builds and explores its density."""
+    before, _entries[model] = _entries.get(model), _Entry(_state(model), Fit())
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    finally:
+        del _entries[model]
+        if before:
+            _entries[model] = before
+
+
+def _check_tempering(model: BaseModel) -> None:
+    observed = {f"{rv.name}_tempering" for rv in model.observed_RVs}
+    for name in {potential.name for potential in model.potentials} - observed:
+        if name.endswith("_tempering") and name.replace("_tempering", "_rho") in model.named_vars:
+            raise ValueError(
+                f"{name!r} tempers a variable that is no longer observed. Build the model with rho=1 "
+                "before intervening on it."
+            )
+
+
+def estimate_hyperparameters(model: BaseModel) -> dict[str, Array]:
+    """Return the values that maximise the marginal likelihood of every process and noise level."""
+    coefficients = [rv for rv in model.free_RVs if isinstance(rv.owner.op, CoefficientsRV)]
+    if not coefficients:
+        raise ValueError("model has no pymc_bnp function whose hyperparameters could be estimated.")
+    parameters = [one for rv in coefficients for one in rv.owner.inputs]
+    parameters += [rv.owner.inputs[-1] for rv in model.observed_RVs if isinstance(rv.owner.op, RegressionRV)]
+    read = set(ancestors(parameters, blockers=model.free_RVs))
+    estimated = [rv for rv in model.free_RVs if rv in read and rv not in coefficients]
+    if discrete := [rv.name for rv in estimated if not rv.dtype.startswith("float")]:
+        raise ValueError(f"Empirical Bayes needs continuous hyperparameters, unlike {discrete}.")
+    with _untransformed(model):
+        snapshot = Snapshot(model, flat=estimated)
+        pilot = Pilot(snapshot)
+        values = snapshot.function(snapshot.translate(estimated))(pilot.polish(pilot.best_mode()))
+    return {rv.name: value for rv, value in zip(estimated, values, strict=True)}
+
+
 def fit_of(model: BaseModel) -> Fit:
     """Return the same fit until the model or its data change.
 
     The density and the stored draws must see one and the same change of variables.
     """
-    state: list[object] = [*model.basic_RVs, *model.potentials, *model.rvs_to_transforms.values()]
-    state += [data.container.storage[0] for data in watched_data(model)]
-    entry = _entries.get(model)
-    if entry and list(map(id, entry.state)) == list(map(id, state)):
-        return entry.fit
-    # The pilot builds the model's density itself, and meanwhile gets the empty fit.
-    _entries[model] = _Entry(state, Fit())
-    try:
-        _entries[model] = _Entry(state, fit := _run_pilot(model))
-    except BaseException:
-        del _entries[model]
-        raise
+    state, entry = _state(model), _entries.get(model)
+    if not entry or list(map(id, entry.state)) != list(map(id, state)):
+        try:
+            entry = _Entry(state, _fit(model))
+        except ValueError as error:
+            entry = _Entry(state, error)
+        _entries[model] = entry
+    if isinstance(entry.fit, ValueError):
+        raise entry.fit
+    return entry.fit
+
+
+def _fit(model: BaseModel) -> Fit:
+    _check_tempering(model)
+    with _untransformed(model):
+        fit = _run_pilot(model)
     for name, report in fit.reports.items():
         holder = model.named_vars.get(f"{model[name].owner.op.piece}_pilot")
         if isinstance(holder, SharedVariable):
@@ -82,8 +137,8 @@ def fit_of(model: BaseModel) -> Fit:
 
 def _run_pilot(model: BaseModel) -> Fit:
     try:
-        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-            return Pilot(model).run()
+        pilot = Pilot(Snapshot(model))
+        return pilot.conclude(pilot.best_mode())
     except (NotFiniteError, NullTypeGradError, NotImplementedError):
         # Sampling is still right, and PyMC will name whatever is wrong with the model.
         warnings.warn(

@@ -92,7 +92,7 @@ def _moments(design: Design, y: Array) -> Moments:
 
 @register_canonicalize
 @node_rewriter([Sum])
-def _sum_cheaply(fgraph: Any, node: Apply) -> list[Tensor] | None:
+def _sum_gaussian_terms(fgraph: Any, node: Apply) -> list[Tensor] | None:
     marker = node.inputs[0].owner
     if marker is None or not isinstance(marker.op, GaussianTerms) or node.outputs[0].ndim:
         return None

@@ -16,6 +16,7 @@ from pymc_bnp.sampling.quadratic import Quadratic, Split
 from pymc_bnp.sampling.shares import Share
 from pymc_bnp.sampling.unwhiten import Unwhiten
 from pymc_bnp.sampling.variables import standard_normal_logp
+from pymc_bnp.solvers.basis.functionals import DiagonalDesign
 from pymc_bnp.solvers.exact.ops import Evidence, Selection
 
 
@@ -104,10 +105,31 @@ class ConjugateMap(_CholeskyMap):
         # The rows at a site act as one observation of their weighted mean.
         means = linear / precision
         within = self.rho * gaussian_terms(residual - means[self.selection.index], sigma).sum()
-        evidence = Evidence(self.selection.held)(factor.owner.inputs[0], 1 / precision, means)
+        # With every hyperparameter fixed, the factor has been folded into a constant.
+        covariance = factor.owner.inputs[0] if factor.owner else factor @ factor.T
+        evidence = Evidence(self.selection.held)(covariance, 1 / precision, means)
         total = evidence + within + pt.log(2 * np.pi / precision).sum() / 2
         total += standard_normal_logp(z, self.selection.sites)
         return u, Share(self.piece, "jacobian", self.rho)(log_det, total)
 
 
-type Map = BasisMap | DenseMap | ConjugateMap
+class DiagonalMap:
+    """The exact conditional where each weight is observed alone. The drivers are as above."""
+
+    def __init__(self, design: DiagonalDesign, rho: float) -> None:
+        self.design, self.rho = design, rho
+
+    def _moments(self, factor: Tensor, drivers: list[Tensor]) -> tuple[Tensor, Tensor]:
+        (residual, sigma), design = drivers, self.design
+        gains = design.adjoint(np.ones(design.rows)) * pt.exp(factor)
+        observed = pt.zeros(design.size, dtype="float64")[design.index].set(residual)
+        precision = 1 + self.rho * (gains / sigma) ** 2
+        return self.rho * gains * observed / sigma**2 / precision, pt.sqrt(precision)
+
+    def unwhiten(self, z: Tensor, factor: Tensor, drivers: list[Tensor]) -> tuple[Tensor, Tensor]:
+        mean, root = self._moments(factor, drivers)
+        return mean + z / root, -pt.log(root).sum()
+
+    def whiten(self, u: Tensor, factor: Tensor, drivers: list[Tensor]) -> Tensor:
+        mean, root = self._moments(factor, drivers)
+        return (u - mean) * root

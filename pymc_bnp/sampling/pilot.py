@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-from pymc.model import BaseModel
 from pytensor.graph.basic import Variable
 
 from pymc_bnp.backend.arrays import Array, Tensor
@@ -56,8 +55,8 @@ class _Term:
 
 
 class Pilot:
-    def __init__(self, model: BaseModel) -> None:
-        self.snapshot = snapshot = Snapshot(model)
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
         self.laplace = Laplace(snapshot)
         self.landscape = self.laplace.landscape
         self.block_of = {name: block for block in self.laplace.blocks for name in block.columns}
@@ -75,13 +74,15 @@ class Pilot:
         self.everything = np.ones(len(snapshot.start), dtype=bool)
         self.profiles: dict[str, dict[str, Array]] = {name: {} for name in self.fields}
 
-    def run(self) -> Fit:
+    def best_mode(self) -> Array:
         point = self.laplace.start
-        for term in self.terms:
-            if term.scale and self.block_of[term.coefficients] in self.laplace.fitted:
-                point = self.landscape.sweep(point, self.snapshot.mask(term.scale), 2.0)
         self.sizes = self.landscape.step_sizes(point)
-        point, height = self._settle(point)
+        # A scale far too small leaves f at zero, where nothing but a leap reveals the signal.
+        starts = [point]
+        for term in self.terms:
+            if term.scale and not self.block_of[term.coefficients].is_exact:
+                starts = self.landscape.peaks(starts[-1], self.snapshot.mask(term.scale), 2.0)
+        point, height = self._best_of([self._settle(start) for start in starts])
         for term in self.terms:
             if self.snapshot.mask(term.roughness).any():
                 point, height = self._scan(term, point, height)
@@ -89,7 +90,19 @@ class Pilot:
             if message := self._shortfall(name, point):
                 piece = self.snapshot.model[name].owner.op.piece
                 raise ValueError(f"The basis of {piece!r} is too small. {message}")
-        return self._conclude(point)
+        return point
+
+    def polish(self, point: Array) -> Array:
+        """Climb the last hundredths of a standard deviation, which a sampler has no need of."""
+        for _ in range(3):
+            self.laplace.refit(point, self.sizes)
+            point, _ = self.landscape.climb(point, self.sizes, self.everything, 40, tolerance=1e-4)
+        return point
+
+    def _best_of(self, modes: list[tuple[Array, float]]) -> tuple[Array, float]:
+        """Return the highest mode, with the quadratics fitted there."""
+        best = max(modes, key=lambda mode: mode[1])
+        return best if len(modes) == 1 else self._settle(best[0])
 
     def _settle(self, point: Array) -> tuple[Array, float]:
         """Climb to the nearest mode, refitting the quadratics on the way."""
@@ -113,7 +126,7 @@ class Pilot:
         for i in np.flatnonzero(is_peak):
             profile[i] = self._settle(profile[i][0])
         if is_peak.any():
-            point, height = self._settle(max(profile, key=lambda rung: rung[1])[0])
+            point, height = self._best_of(profile)
 
         template = self.fields[term.coefficients].process.terms[term.index]
         versions = [self._process(term.coefficients, at).terms[term.index] for at, _ in profile]
@@ -154,13 +167,15 @@ class Pilot:
         if block.quadratic is None:
             return 0.0
         precision = block.quadratic.precision(self._drivers[id(block)](point)[0])
-        return precision * float(np.diag(block.quadratic.hessian)[block.columns[name]].max())
+        # The finest features count: a blur or a derivative changes how much the data see of them.
+        diagonal = np.diag(block.quadratic.hessian)[block.columns[name]]
+        return precision * float(np.mean(diagonal[-max(len(diagonal) // 10, 1) :]))
 
     def _shortfall(self, name: str, point: Array) -> str | None:
         information = max(self._information(name, point), 1e-300)
         return self.fields[name].expansion.shortfall(self._process(name, point), information)
 
-    def _conclude(self, point: Array) -> Fit:
+    def conclude(self, point: Array) -> Fit:
         snapshot = self.snapshot
         own = [rv for rv in snapshot.model.free_RVs if isinstance(rv.owner.op, HyperparameterRV)]
         own = [rv for rv in own if rv.name in snapshot.positions]
@@ -210,7 +225,7 @@ class Pilot:
         rough = {name for term in self.terms for name in term.roughness}
         for term in (term for term in self.terms if term.roughness or term.scale):
             block = self.block_of[term.coefficients]
-            noise = [] if block in self.laplace.fitted else self.snapshot.read_by(block.drivers[-1])
+            noise = self.snapshot.read_by(block.drivers[-1]) if block.is_exact else []
             noise = [name for name in noise if name in own and name not in rough][-1:]
             first = term.roughness if len(term.roughness) == 1 and term.roughness[0] in scalars else []
             if noise and first and not leaders[noise[0]]:

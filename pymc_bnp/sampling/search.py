@@ -12,6 +12,7 @@ type Objective = Callable[[Array], tuple[float, Array]]  # the height and its gr
 
 _MAX_LOG_MOVE = 3.0
 _MAX_SEPARATE = 24
+_DEEPEST_VALLEY = 40.0  # nats
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Landscape:
                 sizes[group] = curvature**-0.5
         return np.where(self.is_logarithmic, np.minimum(sizes, 1), sizes)
 
-    def climb(self, start: Array, sizes: Array, free: Array, budget: int) -> tuple[Array, float]:
+    def climb(self, start: Array, sizes: Array, free: Array, budget: int, tolerance: float = 0.1) -> tuple[Array, float]:
         """Return the highest point found by moving the `free` coordinates, and its height."""
         best = [start, *self.objective(start)]
         base, scale = best[1], sizes[free]
@@ -59,20 +60,21 @@ class Landscape:
         first_slope = best[2]
         # With every coordinate bounded, the first step is a Newton step in these units.
         reach = np.where(self.is_logarithmic[free], _MAX_LOG_MOVE / scale, 1e6)
-        options = {"maxfun": budget, "gtol": 0.1, "ftol": 1e-4, "maxls": 12}
+        options = {"maxfun": budget, "gtol": tolerance, "ftol": tolerance**2 / 100, "maxls": 12}
         bounds = np.column_stack([-reach, reach])
         minimize(loss, 0 * scale, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
         return best[0], best[1]
 
-    def sweep(self, start: Array, direction: Array, step: float) -> Array:
-        """Return the best point on a coarse line: a plateau gives a gradient no hint."""
-        best, top = start, self.objective(start)[0]
+    def peaks(self, start: Array, direction: Array, step: float) -> list[Array]:
+        """Return the local maxima on a coarse line, in order along it."""
+        heights = {0: self.objective(start)[0]}
         for sign in (1, -1):
-            for count in range(1, 12):
-                point = start + sign * count * step * direction
-                height = self.objective(point)[0]
-                if height > top:
-                    best, top = point, height
-                elif not height > top - 20:
+            for count in range(sign, 20 * sign, sign):
+                heights[count] = self.objective(start + count * step * direction)[0]
+                if not heights[count] > max(heights.values()) - _DEEPEST_VALLEY:
                     break
-        return best
+        return [
+            start + count * step * direction
+            for count in sorted(heights)
+            if heights[count] >= max(heights.get(count + side, -np.inf) for side in (-1, 1))
+        ][-3:] or [start]

@@ -29,10 +29,11 @@ class Snapshot:
     """Graphs in `stand_ins` for the model's value variables, with its data as constants.
 
     A *point* is a flat vector of the continuous values other than coefficients. Discrete
-    variables stay at their initial values.
+    variables stay at their initial values. The density leaves out the priors of the variables
+    `flat`.
     """
 
-    def __init__(self, model: BaseModel) -> None:
+    def __init__(self, model: BaseModel, flat: Sequence[Tensor] = ()) -> None:
         self.model = model
         values = {rv.name: model.rvs_to_values[rv] for rv in model.free_RVs}
         self.stand_ins = {name: value.type(name=name) for name, value in values.items()}
@@ -51,8 +52,9 @@ class Snapshot:
                 logarithmic += [model.rvs_to_transforms[rv] is not None] * size
         self.is_logarithmic = np.array(logarithmic, dtype=bool)
         self.start = np.concatenate([[], *(self.initial[name].ravel() for name in self.positions)])
+        terms = [*model.basic_RVs, *model.potentials]
         # A frozen model would remember this graph, which lacks our changes of variable.
-        [self.logp] = self._detach([BaseModel.logp(model)])
+        [self.logp] = self._detach([BaseModel.logp(model, [t for t in terms if t not in flat])])
 
     def translate(self, graphs: Sequence[Tensor]) -> list[Tensor]:
         """Express functions of the model's variables in the stand-ins."""

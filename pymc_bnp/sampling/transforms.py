@@ -1,6 +1,7 @@
 """The PyMC transforms that apply the pilot's fit."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import wraps
 from typing import Any
 
 import numpy as np
@@ -69,9 +70,12 @@ class _Caller:
 
 
 class _Refusal(Interpreted):
-    """Has the shape of its input, and no value."""
+    """Has the shape of its input, and raises `error` in place of a value."""
 
-    __props__ = ()
+    __props__ = ("error",)
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error
 
     def make_node(self, value: Tensor) -> Apply:
         return Apply(self, [value], [value.type()])
@@ -79,11 +83,36 @@ class _Refusal(Interpreted):
     def infer_shape(self, node: Apply, shapes: list) -> list:
         return shapes
 
+    def do_constant_folding(self, fgraph: Any, node: Apply) -> bool:
+        return False
+
     def perform(self, node: Apply, inputs: list, storage: list) -> None:
-        raise NotImplementedError(
-            "pymc_bnp's variables cannot start from prior draws, as pm.sample_smc and "
-            "initval='prior' need: their transforms are fitted to the posterior. Use pm.sample."
-        )
+        raise self.error
+
+
+def _refuse_prior_draw(value: Tensor) -> Tensor:
+    # PyMC also passes a variable itself just to learn the shape of its value.
+    message = (
+        "pymc_bnp's variables cannot start from prior draws, as pm.sample_smc and "
+        "initval='prior' need: their transforms are fitted to the posterior. Use pm.sample."
+    )
+    return _Refusal(NotImplementedError(message))(value)
+
+
+def _deferring_errors(backward: Callable) -> Callable:
+    """PyMC logs an error in `backward` and goes on without the transform, to a wrong density.
+
+    So the error waits for `log_jac_det`, which meets it again, or for the graph to be run.
+    """
+
+    @wraps(backward)
+    def guarded(self: Transform, value: Tensor, *inputs: Tensor) -> Tensor:
+        try:
+            return backward(self, value, *inputs)
+        except Exception as error:
+            return _Refusal(error)(value)
+
+    return guarded
 
 
 def _is_prior_draw(value: Tensor) -> bool:
@@ -104,11 +133,12 @@ class Standardise(Transform):
 
     def forward(self, value: Tensor, dist: Tensor) -> Tensor:
         if _is_prior_draw(value):
-            return _Refusal()(value)
+            return _refuse_prior_draw(value)
         caller = _Caller(self, value)
         placement, leaders = caller.placement(caller.name)
         return placement.invert(self.unconstrain(value, dist), leaders).astype(value.dtype)
 
+    @_deferring_errors
     def backward(self, z: Tensor, dist: Tensor) -> Tensor:
         caller = _Caller(self, z)
         value, _ = caller.place(caller.name, z)
@@ -128,7 +158,7 @@ class Transport(Transform):
 
     def forward(self, u: Tensor, _: Tensor, factor: Tensor, *hyperparameters: Tensor) -> Tensor:
         if _is_prior_draw(u):
-            return _Refusal()(u)
+            return _refuse_prior_draw(u)
         if getattr(u.tag, "is_mode", False):
             return pt.zeros_like(u)
         caller = _Caller(self, u)
@@ -139,6 +169,7 @@ class Transport(Transform):
         z = block.map.whiten(_join(parts), *_parameters(caller, block, factor))
         return z[block.columns[caller.name]]
 
+    @_deferring_errors
     def backward(self, z: Tensor, _: Tensor, factor: Tensor, *hyperparameters: Tensor) -> Tensor:
         return self._apply(z, factor)[0]
 

@@ -7,6 +7,7 @@ from pymc_bnp.domains.inputs import distinct_rows
 from pymc_bnp.processes import Process
 from pymc_bnp.solvers.base import Expansion, Response, Solver, TooLargeError
 from pymc_bnp.solvers.basis import Basis
+from pymc_bnp.solvers.basis.sizing import MAX_FEATURES
 from pymc_bnp.solvers.exact import MAX_SITES, Exact
 
 
@@ -21,7 +22,7 @@ class Auto(Solver):
         try:
             expansion = Basis().expand(process, points, response)
         except TooLargeError:
-            if sites > MAX_SITES:
+            if sites > MAX_FEATURES:
                 raise
             return Exact().expand(process, points, response)
         # With Gaussian noise the exact solver integrates f out, at about the cost of a basis

@@ -28,6 +28,7 @@ class Response:
     log_prior: Callable[[Any], float]
     sigma: float | None
     final: bool
+    rho: float
 
 
 class Readout(Fused):

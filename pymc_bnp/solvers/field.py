@@ -31,6 +31,18 @@ class Field(Storable):
     process: Process
     expansion: Expansion
 
+    @property
+    def values_per_row(self) -> int:
+        return 1
+
+    def encode(self, x: Array) -> Array:
+        return self.schema.encode(x)
+
+    def readout(self, points: Array, derivative: Orders = None) -> Readout:
+        """Return the Op for f at `points`, or raise `ValueError` if the coefficients leave it open."""
+        self.process.check_points(points)
+        return self.expansion.readout(self.process, points, derivative)
+
     def versions(self, hyperparameters: Sequence[Array], count: int) -> list[Process]:
         """Return the process at each of `count` draws."""
         return [self.process.fill([values[i] for values in hyperparameters]) for i in range(count)]
@@ -74,15 +86,14 @@ class AtInputs(Interpreted):
         return Apply(self, inputs, [pt.dvector()])
 
     def infer_shape(self, node: Apply, shapes: list) -> list:
-        return [shapes[2][:1]]
+        return [(shapes[2][0] * self.field.values_per_row,)]
 
     def _prepare(self, x: Array) -> tuple[Array, Readout | ValueError]:
         if self._last is None or not np.array_equal(self._last[0], x):
-            points = self.field.schema.encode(x)
+            points = self.field.encode(x)
             readout: Readout | ValueError
             try:
-                self.field.process.check_points(points)
-                readout = self.field.expansion.readout(self.field.process, points, self.derivative)
+                readout = self.field.readout(points, self.derivative)
             except ValueError as error:
                 readout = error
             self._last = x.copy(), points, readout
@@ -141,4 +152,4 @@ def field_at(
     if mutable_data([x]):
         op = AtInputs(field, None if derivative is None else tuple(derivative))
         return op(coefficients, factor, x, *hyperparameters)
-    return field.expansion.readout(field.process, points, derivative)(coefficients, factor)
+    return field.readout(points, derivative)(coefficients, factor)

@@ -24,7 +24,7 @@ def measure_ours(model, monitored):
     return median_rate(runs), f"{divergences} divergences, pilot {pilot:.1f} s"
 
 
-def measure_peer(build, forms, patience):
+def measure_peer(build, forms, options):
     @cache
     def prepared(centred):
         model, monitored = build(centred)
@@ -38,11 +38,12 @@ def measure_peer(build, forms, patience):
         for adaptation in ("low_rank", "diag")
         for centred in forms
     }
-    winners = best_of(variants, SEEDS, patience)
+    winners = best_of(variants, SEEDS[: options.peer_seeds], options.patience)
     if not winners:
-        return float("nan"), f"no variant reached ESS 100 in {patience} s"
+        return float("nan"), f"no variant gave 100 draws in {options.patience} s"
     labels, runs = zip(*winners, strict=True)
-    return median_rate(runs), f"{' | '.join(labels)}; {sum(run.divergences for run in runs)} divergences"
+    divergences, least = sum(run.divergences for run in runs), min(run.ess for run in runs)
+    return median_rate(runs), f"{' | '.join(labels)}; {divergences} divergences; ESS {least:.0f}+"
 
 
 def report(label, sides):
@@ -58,6 +59,7 @@ def common_arguments(description, sizes):
     parser.add_argument("-n", nargs="+", type=int, default=sizes)
     parser.add_argument("--side", nargs="+", choices=("ours", "peer"), default=["ours", "peer"])
     parser.add_argument("--patience", type=float, default=300, help="seconds for a peer's variant")
+    parser.add_argument("--peer-seeds", type=int, default=len(SEEDS))
     return parser
 
 
@@ -74,7 +76,7 @@ def main():
                     sides["ours"] = measure_ours(*problem.ours(prior))
                 if "peer" in options.side:
                     forms = (False, True) if prior == "sqexp" else (False,)
-                    sides["peer"] = measure_peer(partial(problem.peer, prior), forms, options.patience)
+                    sides["peer"] = measure_peer(partial(problem.peer, prior), forms, options)
                 report(f"{prior} {kind} n={n}", sides)
 
 

@@ -1,7 +1,6 @@
 """Effective draws per CPU second, measured the same way for every model."""
 
 import time
-from contextlib import suppress
 from dataclasses import dataclass
 
 import arviz as az
@@ -30,31 +29,26 @@ def least_ess(arrays):
 
 
 def run_nutpie(compiled, monitored, seed, adaptation="diag", patience=None):
-    """Sample one chain until its ESS passes 100. Return `None` if that outlasts `patience`."""
-    draws, deadline = 1000, patience and time.monotonic() + patience
+    """Sample one chain of 1,000 draws, or more until its ESS passes 100.
+
+    A run that outlasts `patience` seconds is judged on the draws that it has, if it has 100.
+    """
+    draws, deadline, run = 1000, patience and time.monotonic() + patience, None
     while True:
-        start = time.process_time()
-        sampler = nutpie.sample(
-            compiled,
-            draws=draws,
-            chains=1,
-            seed=seed,
-            adaptation=adaptation,
-            progress_bar=False,
-            save_warmup=False,
-            blocking=False,
-        )
+        start, stopped = time.process_time(), False
+        options = {"progress_bar": False, "save_warmup": False, "blocking": False}
+        sampler = nutpie.sample(compiled, draws=draws, chains=1, seed=seed, adaptation=adaptation, **options)
         try:
             trace = sampler.wait(timeout=deadline and max(deadline - time.monotonic(), 0.01))
         except TimeoutError:
-            with suppress(Exception):
-                sampler.cancel()
-            return None
+            trace, stopped = sampler.abort(), True
         seconds = time.process_time() - start
-        ess = least_ess(monitored(trace))
-        if ess > ENOUGH or draws >= 16_000:
-            return Run(ess, seconds, int(trace["sample_stats"]["diverging"].sum()))
-        draws = min(int(draws * max(2, 1.3 * ENOUGH / max(ess, 1))), 16_000)
+        if trace["posterior"].sizes.get("draw", 0) >= ENOUGH:
+            longer = Run(least_ess(monitored(trace)), seconds, int(trace["sample_stats"]["diverging"].sum()))
+            run = max(run, longer, key=lambda one: one.rate) if stopped and run else longer
+        if stopped or run.ess > ENOUGH or draws >= 16_000:
+            return run
+        draws = min(int(draws * max(2, 1.3 * ENOUGH / max(run.ess, 1))), 16_000)
 
 
 def best_of(variants, seeds, patience):

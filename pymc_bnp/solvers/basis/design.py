@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -70,7 +70,7 @@ class Design:
     are interpolated. A product then costs about 8 operations a row, however large the basis.
     """
 
-    def __init__(self, features: Features, points: Array) -> None:
+    def __init__(self, features: Any, points: Array) -> None:
         self.features, self.points, self.rows = features, points, len(points)
         self.held = Held(self._tabulate)
         # The last response seen and its moments: PyMC builds each logp several times.

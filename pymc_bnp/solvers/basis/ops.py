@@ -19,7 +19,7 @@ _LOG_NEGLIGIBLE = np.log(1e-8)
 
 
 @helper
-def _scales(log_scales: Array) -> Array:
+def live_scales(log_scales: Array) -> Array:
     top = -np.inf
     for value in log_scales:
         top = max(top, value)
@@ -31,7 +31,7 @@ def _scales(log_scales: Array) -> Array:
 
 @kernel
 def _combine(table: Table, u: Array, log_scales: Array) -> tuple[Array, Array]:
-    scales = _scales(log_scales)
+    scales = live_scales(log_scales)
     at_sites = np.zeros(table.values.shape[1])
     for j in range(len(u)):
         if scales[j] != 0:
@@ -97,7 +97,7 @@ def _gaussian_total(
 ) -> tuple[Array, Array, Array]:
     level, noise = mean[()], sigma[()]
     count, sum_y, sum_squares = moments.totals[0], moments.totals[1], moments.totals[2]
-    scales = _scales(log_scales)
+    scales = live_scales(log_scales)
     weights, fitted = np.zeros(len(u)), np.zeros(len(u))
     for j in range(len(u)):
         if scales[j] != 0:

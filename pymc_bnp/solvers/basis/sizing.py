@@ -31,6 +31,7 @@ class _Rung:
     score: float
     noise_variance: float
     residuals: Array
+    fitted_share: float  # degrees of freedom for each row
 
 
 def size_from_response(
@@ -50,7 +51,7 @@ def size_from_response(
     best = max(rungs, key=lambda rung: rung.score)
     plausible = [rung.version for rung in rungs if rung.score > best.score - _PLAUSIBLE_NATS]
     tight = response.final and len(points) == count
-    basis = term.basis_for(request, plausible, count / best.noise_variance, tight)
+    basis = term.basis_for(request, plausible, response.rho * count / best.noise_variance, tight)
     return [basis if other is term else other.generous_basis(request) for other in process.terms]
 
 
@@ -64,7 +65,7 @@ def _climb(
             # one leaves in its residuals.
             best = max(rungs, key=lambda rung: rung.score)
             deficit = best.score - rungs[-1].score
-            if deficit > _PLAUSIBLE_NATS + _nats_left(term, points, best.residuals):
+            if deficit > _PLAUSIBLE_NATS + _nats_left(term, points, best):
                 break
             if not np.isfinite(_log_prior(term, version, response)):
                 break
@@ -75,7 +76,7 @@ def _climb(
                     "fit it, pass solver=bnp.solvers.Basis(max_bandwidth=)."
                 )
         elif basis.size > MAX_FEATURES:
-            return [_Rung(version, 0.0, 1.0, y)]
+            return [_Rung(version, 0.0, 1.0, y, 0.0)]
         rungs.append(_score(term, version, basis, points, y, response))
     return rungs
 
@@ -96,13 +97,13 @@ def _score(
     eigenvalues = eigenvalues.clip(1e-15 * max(eigenvalues[-1], count * scales.max() ** 2))
     projections = (scales * design.adjoint(y)) @ vectors
 
-    ratios = np.geomspace(1e-2, 1e14, 160) / eigenvalues[-1]  # scale² / sigma²
+    ratios = np.geomspace(1e-2, 1e14, 160) / eigenvalues[-1]  # rho · scale² / sigma²
     gains = 1 + np.outer(ratios, eigenvalues)
     spread = np.sqrt(y @ y / count) or 1.0
     squares = (y @ y - ratios * (projections**2 / gains).sum(axis=1)).clip(1e-10 * count * spread**2)
     noise = np.full_like(ratios, response.sigma**2) if response.sigma else squares / count
-    scale = np.sqrt(ratios * noise)
-    scores = -(np.log(gains).sum(axis=1) + count * np.log(noise) + squares / noise) / 2
+    scale = np.sqrt(ratios * noise / response.rho)
+    scores = -(np.log(gains).sum(axis=1) + response.rho * (count * np.log(noise) + squares / noise)) / 2
     wanted = term.hyperparameters["scale"]
     if isinstance(wanted, Variable):
         scores -= np.log(scale / spread + spread / scale)  # the default half-Cauchy
@@ -112,19 +113,23 @@ def _score(
 
     weights = scales * (vectors @ (ratios[best] * projections / gains[best]))
     residuals = y - design.apply(weights) + means @ weights
+    fitted_share = (1 - 1 / gains[best]).sum() / count
     score = scores[best] + _log_prior(term, version, response)
-    return _Rung(version.evolve(scale=scale[best]), score, noise[best], residuals)
+    return _Rung(version.evolve(scale=scale[best]), score, noise[best], residuals, fitted_share)
 
 
-def _nats_left(term: Process, points: Array, residuals: Array) -> float:
+def _nats_left(term: Process, points: Array, rung: _Rung) -> float:
     """Return a generous guess at what a finer fit could gain, from how neighbours agree."""
     sites, index = distinct_rows(term.domain.to_unit(points))
     counts = np.bincount(index)
-    standardised = np.bincount(index, residuals) / np.sqrt(counts)
+    standardised = np.bincount(index, rung.residuals) / np.sqrt(counts)
     rows = np.arange(0, len(sites), 1 + len(sites) // 50_000)
     _, neighbours = KDTree(sites).query(sites[rows], k=min(_NEIGHBOURS + 1, len(sites)))
     products = standardised[rows, None] * standardised[neighbours.reshape(len(rows), -1)[:, 1:]]
     # Mutual neighbours count one product twice.
     beyond_chance = np.abs(products.sum(axis=0)) > 4 * np.sqrt(2 * (products**2).sum(axis=0))
-    shares = np.abs(products.mean(axis=0))[beyond_chance] / np.mean(standardised**2)
+    correlations = products.mean(axis=0)[beyond_chance] / np.mean(standardised**2)
+    # Smoothing itself leaves neighbours' residuals opposed.
+    opposed = 1.5 * rung.fitted_share * len(points) / len(sites) / (1 - rung.fitted_share)
+    shares = np.maximum(correlations, -correlations - opposed)
     return float(-len(sites) * np.log1p(-min(shares.max(initial=0), 0.999)))

@@ -49,15 +49,26 @@ class Basis(Solver):
 
     def expand(self, process: Process, points: Array, response: Response | None) -> Expansion:
         sites = len(distinct_rows(points)[0])
+        if response is None or self._is_by_hand:
+            return self.for_sites(process, sites)
+        bases = size_from_response(process, points, response, self._request(sites))
+        return self._within_limit(BasisExpansion(bases, sites))
+
+    def for_sites(self, process: Process, sites: int) -> "BasisExpansion":
+        """Return a basis for whatever this many distinct inputs could show, up to a cap."""
+        bases = [term.generous_basis(self._request(sites)) for term in process.terms]
+        return self._within_limit(BasisExpansion(bases, sites))
+
+    @property
+    def _is_by_hand(self) -> bool:
+        return bool(self.size or self.max_bandwidth)
+
+    def _request(self, sites: int) -> BasisRequest:
         size = int(self.size) if self.size else None
-        request = BasisRequest(sites, size, self.min_bandwidth, self.max_bandwidth)
-        by_hand = bool(self.size or self.max_bandwidth)
-        if response is None or by_hand:
-            bases = [term.generous_basis(request) for term in process.terms]
-        else:
-            bases = size_from_response(process, points, response, request)
-        expansion = BasisExpansion(bases, sites)
-        limit = _MAX_REQUESTED if by_hand else MAX_FEATURES
+        return BasisRequest(sites, size, self.min_bandwidth, self.max_bandwidth)
+
+    def _within_limit(self, expansion: "BasisExpansion") -> "BasisExpansion":
+        limit = _MAX_REQUESTED if self._is_by_hand else MAX_FEATURES
         if expansion.size > limit:
             raise TooLargeError(
                 f"This process needs over {limit:,} basis functions on x. Use fewer inputs, a "

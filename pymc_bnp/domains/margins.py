@@ -1,0 +1,166 @@
+"""One coordinate of a density's support, its base distribution and its rounding."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pytensor.graph.basic import Variable
+from scipy import stats
+
+from pymc_bnp.backend.arrays import Array
+from pymc_bnp.backend.codec import Storable
+from pymc_bnp.backend.graphs import current, is_data
+from pymc_bnp.domains.inputs import DAY, Column, is_duration
+
+# The default base: a Student t, with the sample's 1% and 99% points this many scales either side.
+_DEGREES, _SCALES = 3.0, 2.0
+
+# PyMC's distributions in SciPy's terms.
+_SCIPY: dict[str, Callable[..., Any]] = {
+    "normal": stats.norm,
+    "studentt": stats.t,
+    "t": stats.t,
+    "cauchy": stats.cauchy,
+    "logistic": stats.logistic,
+    "laplace": stats.laplace,
+    "halfnormal": stats.halfnorm,
+    "halfcauchy": lambda scale: stats.halfcauchy(0, scale),
+    "beta": stats.beta,
+    "exponential": lambda scale: stats.expon(0, scale),
+    "gamma": lambda shape, scale: stats.gamma(shape, 0, scale),
+    "lognormal": lambda mu, sigma: stats.lognorm(sigma, 0, np.exp(mu)),
+    "uniform": lambda low, high: stats.uniform(low, high - low),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Margin(Storable):
+    """A function of this coordinate takes its *level*: the base's CDF, or without a base, itself.
+
+    Either way a density g · exp(f) integrates as exp(f) does over a bounded range of levels.
+    Rounded values are `origin` plus multiples of `resolution`.
+    """
+
+    low: float
+    high: float
+    base: Sequence[Any] | None  # a SciPy distribution's name, arguments and keywords
+    resolution: float
+    origin: float
+
+    @classmethod
+    def fit(cls, column: Column, values: Array, bounds: Any, base: Any, resolution: Any) -> "Margin":
+        low, high = _read_support(column, bounds)
+        if base is not None:
+            base = _read_base(base)
+            low, high = max(low, base.support()[0]), min(high, base.support()[1])
+        width = _infer_resolution(values) if resolution is None else _read_resolution(resolution)
+        if not np.ptp(values) and not width:
+            raise ValueError(
+                f"{column.describe('observed')} takes a single value, which has no density. If it "
+                "is rounded, give resolution=."
+            )
+        if base is None and not np.isfinite([low, high]).all():
+            ends = np.quantile(values, [0.01, 0.99])
+            spread = (np.ptp(ends) or np.ptp(values)) + width
+            base = stats.t(_DEGREES, ends.mean(), spread / (2 * _SCALES))
+        stored = base and [base.dist.name, list(map(float, base.args)), {k: float(v) for k, v in base.kwds.items()}]
+        margin = cls(float(low), float(high), stored, width, float(values[0]))
+        margin.check(values, column.describe("observed"))
+        return margin
+
+    def contains(self, values: Array) -> Array:
+        return (values >= self.low) & (values <= self.high)
+
+    def check(self, values: Array, subject: str = "observed") -> None:
+        if not (inside := self.contains(values)).all():
+            raise ValueError(
+                f"{subject} is {values[np.argmin(inside)]:g} in row {np.argmin(inside)}, outside "
+                f"the support [{self.low:g}, {self.high:g}]. Widen domain= or base=."
+            )
+
+    def _base(self, method: str, values: Array) -> Array:
+        assert self.base
+        name, arguments, keywords = self.base
+        return getattr(getattr(stats, name), method)(values, *arguments, **keywords)
+
+    def level(self, values: Array) -> Array:
+        return self._base("cdf", values) if self.base else values
+
+    def value(self, levels: Array) -> Array:
+        return (self._base("ppf", levels) if self.base else levels).clip(self.low, self.high)
+
+    def log_base(self, values: Array) -> Array:
+        return self._base("logpdf", values) if self.base else np.zeros(np.shape(values))
+
+    @property
+    def levels(self) -> Array:
+        """The two ends of the range of levels."""
+        return self.level(np.array([self.low, self.high]))
+
+    def cell(self, values: Array) -> tuple[Array, Array]:
+        """Return the ends of the interval that each value was rounded from."""
+        half = self.resolution / 2
+        return (values - half).clip(self.low), (values + half).clip(None, self.high)
+
+    def cell_levels(self, values: Array) -> Array:
+        low, high = self.cell(values)
+        return self.level(high) - self.level(low)
+
+    def round(self, values: Array) -> Array:
+        if not self.resolution:
+            return values
+        steps = np.round((values - self.origin) / self.resolution)
+        return (self.origin + self.resolution * steps).clip(self.low, self.high)
+
+
+def _read_support(column: Column, bounds: Any) -> tuple[float, float]:
+    def end(bound: Any, default: float) -> float:
+        is_open = bound is None or (isinstance(bound, float) and np.isinf(bound))
+        return default if is_open else float(column.encode([bound], "domain")[0])
+
+    if bounds is not None and np.shape(bounds) != (2,):
+        raise ValueError("domain must be (low, high) for each column, with None for an open end.")
+    low, high = map(end, (None, None) if bounds is None else bounds, (-np.inf, np.inf))
+    if low >= high:
+        raise ValueError(f"domain must have low < high; got {bounds}.")
+    return low, high
+
+
+def _read_base(base: Any) -> Any:
+    if isinstance(base, Variable) and getattr(base.owner and base.owner.op, "name", None) in _SCIPY:
+        parameters = base.owner.op.dist_params(base.owner)
+        if base.ndim == 0 and all(map(is_data, parameters)):
+            return _SCIPY[base.owner.op.name](*(float(current(one)) for one in parameters))
+    family = getattr(base, "dist", None)
+    if isinstance(family, stats.rv_continuous) and hasattr(stats, str(family.name)):
+        return base
+    raise ValueError(
+        "base must be a frozen continuous distribution from scipy.stats, or a PyMC .dist() with "
+        f"fixed parameters from {sorted(set(_SCIPY) - {'t'})}."
+    )
+
+
+def _read_resolution(resolution: Any) -> float:
+    width = pd.Timedelta(resolution) / DAY if is_duration(resolution) else float(resolution)
+    if not 0 <= width < np.inf:
+        raise ValueError(f"resolution must be finite and not negative; got {resolution!r}.")
+    return width
+
+
+def _infer_resolution(values: Array) -> float:
+    """Return the widest step that the values are multiples of, if there are ties, or else 0."""
+    ordered = np.sort(values)
+    gaps = np.diff(ordered)
+    # Arithmetic on rounded data leaves ties a few bits apart.
+    gaps = gaps[gaps > 1e-9 * np.ptp(ordered)]
+    if len(gaps) in (0, len(values) - 1):
+        return 0.0
+    smallest = np.sort(gaps)[:200]
+    for parts in range(1, 21):
+        steps = np.round(smallest / (smallest[0] / parts))
+        width = smallest.sum() / steps.sum()
+        if np.abs(smallest / width - steps).max() < 0.02:
+            return float(width)
+    return 0.0

@@ -1,0 +1,243 @@
+"""`LogisticGP`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+from pymc.model import Model
+
+from pymc_bnp.backend.arrays import Array, Tensor
+from pymc_bnp.backend.graphs import mutable_data
+from pymc_bnp.domains.inputs import Schema, as_frame, check_same_rows, distinct_rows
+from pymc_bnp.domains.margins import Margin
+from pymc_bnp.domains.panels import Panels
+from pymc_bnp.models.density.likelihood import DensityRV
+from pymc_bnp.models.density.space import DensitySpace
+from pymc_bnp.models.function import (
+    Inputs,
+    add_coefficients,
+    add_process,
+    check_dims,
+    check_process,
+    read_data,
+    rows_present,
+    subset_dim,
+)
+from pymc_bnp.models.record import LatentRecord, store_constant, store_record
+from pymc_bnp.models.tempering import read_rho, temper
+from pymc_bnp.processes import Process, SqExp
+from pymc_bnp.processes.base import Orders
+from pymc_bnp.solvers import Basis, Solver
+from pymc_bnp.solvers.base import Readout
+from pymc_bnp.solvers.basis.grid import GridDesign, OnGrid
+from pymc_bnp.solvers.field import AtInputs, Field
+
+_MAX_GRID = 4_000_000
+_MAX_CELL_POINTS = 32
+# A cell under this many radians of the top frequency is as good as a point.
+_POINT_PHASE = 0.5
+
+
+@dataclass(frozen=True, eq=False)
+class DensityRecord(LatentRecord):
+    """`inputs` hold the covariates and then the observations. f takes the latter's levels."""
+
+    space: DensitySpace
+
+    def to_levels(self, points: Array) -> Array:
+        return _to_levels(points, self.space.margins)
+
+
+@dataclass(frozen=True, eq=False)
+class _GridField(Field):
+    """f on a density's grid, as a function of `given`."""
+
+    space: DensitySpace
+
+    @property
+    def values_per_row(self) -> int:
+        return self.space.size
+
+    def encode(self, given: Array) -> Array:
+        nodes = self.space.panels[0].nodes
+        rows = self.schema.encode(given, "given")
+        return np.column_stack([np.repeat(rows, len(nodes), axis=0), np.tile(nodes, len(rows))])
+
+    def readout(self, points: Array, derivative: Orders = None) -> Readout:
+        super().readout(points[:: self.space.size], derivative)  # refuses what is out of reach
+        return _on_grid(self, self.space, points[:: self.space.size, :-1])
+
+
+def LogisticGP(
+    name: str,
+    process: Process | None = None,
+    *,
+    observed: Any,
+    domain: Any = None,
+    base: Any = None,
+    resolution: Any = None,
+    given: Any = None,
+    rho: float = 1.0,
+    solver: Solver | str = "auto",
+    dims: Any = None,
+) -> Tensor:
+    """Add a sample whose unknown density is g · exp(f) / ∫ g · exp(f), and return that variable.
+
+    Parameters
+    ----------
+    name : str
+    process : Process, default `SqExp()`
+        The prior on f. With a base, f is a function of the base's CDF.
+    observed : one or two columns
+        Rows with a missing value are left out, with a warning.
+    domain : (low, high), or one pair for each column, optional
+        The support. `None` leaves an end open, and by default both are.
+    base : frozen `scipy.stats` distribution or `.dist()`, or one for each column, optional
+        g. By default it is flat on a bounded support. Otherwise it is a Student t with 3 degrees
+        of freedom, which has the sample's 1% and 99% points two scales either side of its centre.
+    resolution : number or Timedelta, or one for each column, optional
+        The step that the data were rounded to, or 0. By default it is inferred from the ties.
+    given : optional
+        Covariates, a row for each observation, for the conditional density of one column.
+    rho : float
+        The power of the likelihood: see `temper`.
+    solver : "auto", "basis" or a `bnp.solvers.Basis`
+    dims : str, optional
+        The dimension of the rows.
+    """
+    model, rho, solver = pm.modelcontext(None), read_rho(rho), _read_solver(solver)
+    process = check_process(SqExp() if process is None else process)
+    check_same_rows(given, observed)
+    frame, ndim = _table(name, observed, given)
+    present = rows_present(name, frame.iloc[:, -ndim:].notna().all(axis=1).to_numpy())
+    dims = check_dims(model, dims, len(frame))
+    if mutable_data([given]) and not present.all():
+        raise ValueError("observed has missing values, and given is pm.Data. Drop those rows.")
+    schema = Schema.read(frame[present])
+    points = schema.encode(frame[present], "observed" if given is None else "given and observed")
+
+    domain = _support(process, domain, given)
+    options = [_per_column(*pair, ndim) for pair in (("domain", domain), ("base", base), ("resolution", resolution))]
+    margins = [Margin.fit(*each) for each in zip(schema.columns[-ndim:], points.T[-ndim:], *options, strict=True)]
+    if any(margin.base for margin in margins) and (process.domain or "ls" in process.hyperparameters):
+        raise ValueError(
+            "With a base or an open support, f is a function of the base's CDF, which has no "
+            "units. Give the process a bandwidth in place of ls, and no domain= of its own."
+        )
+    levels = _to_levels(points, margins)
+    corners = np.array([levels.min(axis=0), levels.max(axis=0)])
+    corners[:, -ndim:] = np.transpose([margin.levels for margin in margins])
+    process = add_process(model, name, process, Inputs(None, schema, corners), amplitude=2.0)
+    expansion = solver.for_sites(process, _telling_sites(levels))
+    space = _space(process, expansion.bases[0], margins, points[:, -ndim:], given is not None)
+    field, coefficients = add_coefficients(model, name, process, schema, expansion)
+    stored = store_constant(model, f"{name}_inputs", points)
+    store_record(model, name, DensityRecord(field, coefficients.name, stored, True, space))
+
+    _, factor, *hyperparameters = coefficients.owner.inputs
+    data, count = points[:, -ndim:].reshape(-1, *[ndim][: ndim - 1]), len(points)
+    if mutable_data([observed]):
+        data = observed.flatten() if ndim == 1 else observed
+        count = data.shape[0]
+    if mutable_data([given]):
+        covariates = Schema(schema.columns[:-1], schema.width - 1)
+        on_grid = AtInputs(_GridField(covariates, field.process, expansion, space))
+        f, count = on_grid(coefficients, factor, given, *hyperparameters), given.shape[0]
+    else:
+        rows = points[:, :-1] if space.is_conditional else np.zeros((1, 0))
+        f = _on_grid(field, space, rows)(coefficients, factor)
+    dims = dims and _dims(model, name, dims, present, schema, ndim)
+    rv = model.register_rv(DensityRV.build(space, f, count), name, observed=data, dims=dims)
+    temper(rv, rho)
+    return rv
+
+
+def _read_solver(solver: Solver | str) -> Basis:
+    if not isinstance(solver, Basis) and solver not in ("auto", "basis"):
+        raise ValueError(f"solver must be 'auto', 'basis' or a bnp.solvers.Basis; got {solver!r}.")
+    return solver if isinstance(solver, Basis) else Basis()
+
+
+def _table(name: str, observed: Any, given: Any) -> tuple[pd.DataFrame, int]:
+    """Return the covariates and then the observations, and how many columns the latter have."""
+    response = as_frame(read_data(observed, "observed"), "observed").reset_index(drop=True)
+    ndim = response.shape[1]
+    if ndim > (2 if given is None else 1):
+        raise ValueError(f"observed has {ndim} columns. It may have two, or one with given=.")
+    if given is None:
+        return response, ndim
+    covariates = as_frame(read_data(given, "given"), "given").reset_index(drop=True)
+    if len(covariates) != len(response):
+        raise ValueError(f"observed has {len(response)} rows, and given has {len(covariates)}.")
+    labels = [*covariates.columns, *response.columns]
+    frame = pd.concat([covariates, response], axis=1, ignore_index=True)
+    if any(isinstance(label, str) for label in labels):
+        defaults = [*(f"x{i}" for i in range(covariates.shape[1])), name]
+        frame.columns = [a if isinstance(a, str) else b for a, b in zip(labels, defaults, strict=True)]
+    return as_frame(frame, "given with observed"), ndim
+
+
+def _support(process: Process, domain: Any, given: Any) -> Any:
+    if process.active_dims is not None:
+        raise ValueError("A density uses every column of observed and given: drop active_dims.")
+    return process.domain if domain is None and given is None else domain
+
+
+def _per_column(argument: str, value: Any, ndim: int) -> list[Any]:
+    is_list = isinstance(value, list | tuple | np.ndarray)
+    if argument == "domain" and is_list:
+        is_list = any(isinstance(pair, list | tuple | np.ndarray) for pair in value)
+    if is_list and len(value) != ndim:
+        raise ValueError(f"{argument} must be one for all, or one for each of the {ndim} columns.")
+    return list(value) if is_list else [value] * ndim
+
+
+def _to_levels(points: Array, margins: Any) -> Array:
+    levels = points.copy()
+    for column, margin in zip(levels.T[-len(margins) :], margins, strict=True):
+        column[:] = margin.level(column)
+    return levels
+
+
+def _telling_sites(levels: Array) -> int:
+    """A sample shows far less detail than as many measurements would."""
+    return int(min(5 * np.sqrt(len(levels)), max(len(distinct_rows(levels)[0]), 50)) ** levels.shape[1])
+
+
+def _space(process: Process, basis: Any, margins: list[Margin], y: Array, is_conditional: bool) -> DensitySpace:
+    panels, cell_points = [], []
+    for axis, margin, values in zip(range(-len(margins), 0), margins, y.T, strict=True):
+        family = basis.families[axis]
+        # Polynomials crowd their oscillations at the ends, and the panels do not.
+        crowding = 1 if np.isfinite(family.bandlimit) else 2
+        frequency = crowding * family.frequency.max() / process.domain.span[axis]
+        widths = margin.cell_levels(values) if margin.resolution else np.zeros(len(values))
+        panels.append(Panels.fit(*margin.levels, frequency, margin.level(values), widths))
+        phase = frequency * widths.max()
+        cell_points.append(1 if phase < _POINT_PHASE else min(2 + int(phase / 2), _MAX_CELL_POINTS))
+    space = DensitySpace(margins, panels, cell_points, is_conditional)
+    if is_conditional and len(y) * space.size > _MAX_GRID:
+        raise ValueError(
+            f"given has {len(y):,} rows, each with its own normaliser, and the limit is "
+            f"{_MAX_GRID // space.size:,}. Fit a random subset of the rows."
+        )
+    return space
+
+
+def _on_grid(field: Field, space: DensitySpace, given: Array) -> OnGrid:
+    # Coarse rounding hides detail that the information of exact values would count.
+    is_plain = len(space.margins) > 1 or space.is_conditional or space.cell_points[0] == 1
+    basis, box = field.expansion.bases[0], field.process.domain  # type: ignore[attr-defined]
+    rows, nodes = space.grid(given)
+    joint = len(space.margins) > 1
+    return OnGrid(GridDesign(basis, box, rows, nodes, space.masses if is_plain else None, joint))
+
+
+def _dims(model: Model, name: str, dims: tuple[str], present: Array, schema: Schema, ndim: int) -> tuple:
+    dims = dims if present.all() else subset_dim(model, name, dims[0], present)
+    if ndim == 1:
+        return dims
+    model.add_coord(column := model.name_for(f"{name}_input"), [one.label for one in schema.columns])
+    return (*dims, column)

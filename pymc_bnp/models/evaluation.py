@@ -1,0 +1,44 @@
+"""The same function at other inputs, as a tensor."""
+
+from typing import Any
+
+import pymc as pm
+from pytensor.graph.basic import Variable
+
+from pymc_bnp.backend.arrays import Tensor
+from pymc_bnp.models.function import read_data
+from pymc_bnp.sampling.gaussian import RegressionRV
+from pymc_bnp.sampling.variables import CoefficientsRV
+from pymc_bnp.solvers.base import Readout
+from pymc_bnp.solvers.field import AtInputs, field_at
+
+
+def evaluate(f: Tensor, x: Any, derivative: Any = 0) -> Tensor:
+    """Return a function of the model at other inputs, to observe it through any operator.
+
+    Parameters
+    ----------
+    f : tensor
+        What `Latent`, `Regression` or `SequenceModel` returned.
+    x : in any form that the piece accepts
+        Within the piece's domain. Build it with a wider `domain=` to reach further.
+    derivative : int, sequence or mapping
+        As for `predict`.
+    """
+    model, mean = pm.modelcontext(None), None
+    if isinstance(f, Variable) and f.owner and isinstance(f.owner.op, RegressionRV):
+        _, f, mean, _ = f.owner.inputs
+    elif f in model.deterministics:
+        [f, *_] = f.owner.inputs
+    if not (isinstance(f, Variable) and f.owner and isinstance(f.owner.op, Readout | AtInputs)):
+        raise ValueError("f must be what Latent, Regression or SequenceModel returned, unchanged.")
+    coefficients = f.owner.inputs[0]
+    assert isinstance(coefficients.owner.op, CoefficientsRV)
+    if mean is not None and mean.ndim:
+        raise ValueError("f has a mean for each row, which is unknown at x. Use Latent for it.")
+    field = coefficients.owner.op.field
+    points, orders = field.schema.encode(read_data(x, "x")), field.schema.orders(derivative)
+    field.process.check_points(points, orders)
+    field.readout(points, orders)  # refuses now what a sampler could not use later
+    values = field_at(field, coefficients, x, points, orders)
+    return values if mean is None or orders else mean + values

@@ -1,0 +1,49 @@
+"""Fractional posteriors: a likelihood raised to a power."""
+
+from numbers import Real
+
+import numpy as np
+import pymc as pm
+from pytensor.graph.replace import graph_replace
+from pytensor.graph.traversal import ancestors
+
+from pymc_bnp.backend.arrays import Tensor
+from pymc_bnp.models.record import store_constant
+
+
+def read_rho(rho: float) -> float:
+    if not (isinstance(rho, Real) and 0 < rho <= 1):
+        raise ValueError(f"rho must be a number in (0, 1]; got {rho!r}.")
+    return float(rho)
+
+
+def temper(observed_rv: Tensor, rho: float) -> Tensor:
+    """Raise the likelihood of any observed variable, given its parameters, to the power `rho`.
+
+    It adds the Potential `{name}_tempering` and returns it; `rho=1` adds nothing. The stored
+    log-likelihood and both predictives stay untempered, so PyMC's warning that predictive sampling
+    ignores Potentials does not apply. Use `bnp.loo` in place of `az.loo`.
+    """
+    model, rho = pm.modelcontext(None), read_rho(rho)
+    if observed_rv not in model.observed_RVs:
+        raise ValueError(
+            "observed_rv must be an observed variable of this model. For one with missing values, "
+            "pass model['{name}_observed']."
+        )
+    if f"{observed_rv.name}_rho" in model.named_vars:
+        raise ValueError(
+            f"The model already has '{observed_rv.name}_rho'. Temper a variable only once."
+        )
+    if rho == 1:
+        return None
+    # Deriving a density may copy the graph, which would cut it off from the model's variables.
+    parents = ancestors(observed_rv.owner.inputs, blockers=model.basic_RVs)
+    stand_ins = {parent: parent.type() for parent in parents if parent in model.basic_RVs}
+    value, detached = observed_rv.type(), graph_replace(observed_rv, stand_ins, strict=False)
+    terms = pm.logp(detached, value, warn_rvs=False)
+    # The variable stands for its own data, so the Potential follows `pm.observe`.
+    originals = {stand_in: parent for parent, stand_in in stand_ins.items()} | {value: observed_rv}
+    total = graph_replace(terms, originals, strict=False).sum()
+    with model.root:
+        store_constant(model.root, f"{observed_rv.name}_rho", rho)
+        return pm.Potential(f"{observed_rv.name}_tempering", np.float64(rho - 1) * total)

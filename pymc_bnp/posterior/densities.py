@@ -1,0 +1,48 @@
+"""Draws of a density, normalised in the user's units."""
+
+import numpy as np
+
+from pymc_bnp.backend.arrays import Array
+from pymc_bnp.domains.inputs import distinct_rows
+from pymc_bnp.models.density.space import DensitySpace
+from pymc_bnp.posterior.draws import Draws
+from pymc_bnp.processes.base import Stored
+from pymc_bnp.solvers.basis.grid import GridDesign
+
+_CHUNK = 10_000_000  # values of f held at once
+
+
+def density_at(draws: Draws, points: Array) -> Array:
+    """Return each draw's density at rows of covariates and values; zero outside the support."""
+    space = draws.record.space.refined()
+    covariates, columns = points[:, : -len(space.margins)], points.T[-len(space.margins) :]
+    pairs = list(zip(space.margins, columns, strict=True))
+    inside = np.all([margin.contains(values) for margin, values in pairs], axis=0)
+    log_base = np.sum([margin.log_base(values) for margin, values in pairs], axis=0)
+    levels, process = draws.record.to_levels(points), draws.field.process
+    density = np.zeros((draws.count, len(points)))
+
+    near = inside & process.covers(levels)
+    if near.any():
+        rows, index = np.zeros((1, 0)), np.zeros(near.sum(), dtype=int)
+        if space.is_conditional:
+            rows, index = distinct_rows(covariates[near])
+        f = draws.paths(levels[near])
+        density[:, near] = np.exp(f + log_base[near] - log_normalisers(draws, space, rows)[:, index])
+    # Beyond the covariates' box f is drawn afresh, so each normaliser must see the same path.
+    far, nodes = inside & ~near, space.panels[-1].nodes
+    for row in distinct_rows(covariates[far])[0] if far.any() else []:
+        own = far & (covariates == row).all(axis=1)
+        f = draws.paths(np.r_[np.column_stack([np.tile(row, (len(nodes), 1)), nodes]), levels[own]])
+        density[:, own] = np.exp(f[:, len(nodes) :] + log_base[own] - space.log_normalisers(f[:, : len(nodes)]))
+    return density
+
+
+def log_normalisers(draws: Draws, space: DensitySpace, given: Array) -> Array:
+    """Return log ∫ g · exp(f), with a row for each draw and a column for each row of `given`."""
+    [basis] = draws.field.expansion.bases
+    design = GridDesign(basis, draws.field.process.domain, *space.grid(given))
+    scales = np.exp([process.log_weights(basis) for process in draws.processes])
+    weights = scales * draws[Stored(draws.record.coefficients)]
+    batches = np.array_split(weights, min(1 + len(weights) * design.rows // _CHUNK, len(weights)))
+    return np.concatenate([space.log_normalisers(design.apply(batch.T).T) for batch in batches])

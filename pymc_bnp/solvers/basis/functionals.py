@@ -1,0 +1,78 @@
+"""Linear functionals of f, read directly from its weights."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pytensor.tensor as pt
+
+from pymc_bnp.backend.arrays import Array, Tensor
+from pymc_bnp.backend.linking import Held, kernel
+from pymc_bnp.solvers.base import Readout
+from pymc_bnp.solvers.basis.design import Design
+
+
+class MatrixDesign(Design):
+    """Row i is `matrix[i] @ weights`."""
+
+    def __init__(self, matrix: Array) -> None:
+        # The rows' numbers act as the inputs, and the matrix as the features at them.
+        super().__init__(_Rows(matrix), np.arange(len(matrix))[:, None])
+
+
+class _Rows:
+    bandlimit = np.inf
+
+    def __init__(self, matrix: Array) -> None:
+        self.matrix, self.size = matrix, matrix.shape[1]
+
+    def chunks(self, points: Array) -> list[tuple[slice, Array]]:
+        return [(slice(None), self.matrix[points[:, 0]].T.copy())]
+
+
+class Gains(NamedTuple):
+    values: Array
+    index: Array
+
+
+class DiagonalDesign:
+    """Row k is `gains[k] * weights[index[k]]`. The other weights go unobserved."""
+
+    def __init__(self, gains: Array, index: Array, size: int) -> None:
+        self.gains, self.index, self.size, self.rows = gains, index, size, len(gains)
+        self.held = Held(partial(Gains, np.ascontiguousarray(gains), index))
+
+    def apply(self, weights: Array) -> Array:
+        return (weights[self.index].T * self.gains).T
+
+    def adjoint(self, values: Array) -> Array:
+        totals = np.zeros((self.size, *values.shape[1:]))
+        totals[self.index] = (values.T * self.gains).T
+        return totals
+
+    def gram(self, precision: Array, other: "DiagonalDesign") -> Array:
+        return np.diag(self.adjoint(precision * other.gains))
+
+
+@kernel
+def _amplify(gains: Gains, u: Array, log_scales: Array) -> Array:
+    f = np.empty(len(gains.values))
+    for k, j in enumerate(gains.index):
+        f[k] = gains.values[k] * np.exp(log_scales[j]) * u[j]
+    return f
+
+
+@kernel
+def _amplify_reverse(gains: Gains, u: Array, log_scales: Array, f: Array, d_f: Array) -> tuple:
+    d_u, d_log_scales = np.zeros(len(u)), np.zeros(len(u))
+    for k, j in enumerate(gains.index):
+        d_u[j], d_log_scales[j] = d_f[k] * gains.values[k] * np.exp(log_scales[j]), d_f[k] * f[k]
+    return d_u, d_log_scales
+
+
+class Amplify(Readout):
+    forward, reverse = staticmethod(_amplify), staticmethod(_amplify_reverse)
+
+    def plain(self, *inputs: Tensor) -> list[Tensor]:
+        u, log_scales = inputs
+        return [self.design.gains * (pt.exp(log_scales) * u)[self.design.index]]

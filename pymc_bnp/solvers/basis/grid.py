@@ -1,0 +1,138 @@
+"""f on a grid: some rows of the leading inputs, times some nodes of the last.
+
+Features are products over the axes, so f there is two small matrix products, with no table of
+every feature at every point.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import pytensor.tensor as pt
+
+from pymc_bnp.backend.arrays import Array, Tensor
+from pymc_bnp.backend.linalg import add_multiple, dot
+from pymc_bnp.backend.linking import Held, kernel
+from pymc_bnp.domains.bases import ProductBasis
+from pymc_bnp.domains.box import Box
+from pymc_bnp.solvers.base import Readout
+from pymc_bnp.solvers.basis.ops import live_scales
+
+
+class Factors(NamedTuple):
+    """Feature j at (row r, node k) is `leading[first[j], r] * last[second[j], k]`."""
+
+    leading: Array
+    last: Array
+    first: Array
+    second: Array
+
+
+class GridDesign:
+    """The linear map from weights to f on the grid.
+
+    Where exp(f) is normalised, over each row or `jointly`, `masses(f)` gives the probabilities μ.
+    The information about f is then a multiple of diag(μ) − μμᵀ, which spares the pilot a search.
+    """
+
+    def __init__(
+        self, basis: ProductBasis, box: Box, rows: Array, nodes: Array, masses: Callable | None = None, jointly: bool = False
+    ) -> None:
+        prefixes, first = np.unique(basis.index[:, :-1], axis=0, return_inverse=True)
+        leading = ProductBasis(basis.families[:-1], prefixes)((rows - box.low[:-1]) / box.span[:-1])
+        last = basis.families[-1]((nodes - box.low[-1]) / box.span[-1])
+        parts = leading, last, first.ravel(), basis.index[:, -1]
+        self.factors = Factors(*map(np.ascontiguousarray, parts))
+        self.held = Held(self._arrays)
+        self.shape, self.rows = (len(rows), len(nodes)), len(rows) * len(nodes)
+        self.masses, self.jointly = masses, jointly
+
+    def _arrays(self) -> Factors:
+        return self.factors
+
+    def apply(self, weights: Array) -> Array:
+        leading, last, first, second = self.factors
+        table = np.zeros((*weights.shape[1:], len(leading), len(last)))
+        table[..., first, second] = weights.T
+        if len(leading) == 1:  # one product for all the columns
+            partial = (table.reshape(-1, len(last)) @ last).reshape(*table.shape[:-1], -1)
+        else:
+            partial = table @ last
+        return (leading.T @ partial).reshape(*weights.shape[1:], self.rows).T
+
+    def adjoint(self, values: Array) -> Array:
+        leading, last, first, second = self.factors
+        table = leading @ values.T.reshape(*values.shape[1:], *self.shape) @ last.T
+        return table[..., first, second].T
+
+    def gram(self, precision: Array, other: "GridDesign", centred: bool = False) -> Array:
+        leading, last, first, second = self.factors
+        by_row = np.empty((self.shape[0], len(last), len(last)))
+        for block, mass in zip(by_row, precision.reshape(self.shape), strict=True):
+            block[:] = (last * mass) @ last.T
+            if centred and mass.sum() > 0:
+                block -= np.outer(last @ mass, last @ mass) / mass.sum()
+        gram = np.empty((len(first), len(first)))
+        for a, values in enumerate(leading):
+            own = np.flatnonzero(first == a)
+            products = np.tensordot(leading * values, by_row[:, second[own]], axes=1)
+            gram[own] = products[first, :, second].T
+        return gram
+
+    def expected_hessian(self, f: Array) -> Array:
+        assert self.masses
+        masses = self.masses(f).ravel()
+        means = self.adjoint(masses) * self.jointly
+        return self.gram(masses, self, centred=not self.jointly) - np.outer(means, means)
+
+
+@kernel
+def _on_grid(factors: Factors, u: Array, log_scales: Array) -> tuple[Array, Array]:
+    scales = live_scales(log_scales)
+    (prefixes, rows), nodes = factors.leading.shape, factors.last.shape[1]
+    partial, used = np.zeros((prefixes, nodes)), np.zeros(prefixes)
+    for j in range(len(u)):
+        if scales[j] != 0:
+            a, used[factors.first[j]] = factors.first[j], 1
+            add_multiple(partial[a], scales[j] * u[j], factors.last[factors.second[j]], 0, nodes)
+    f = np.zeros(rows * nodes)
+    for r in range(rows):
+        row = f[r * nodes : (r + 1) * nodes]
+        for a in range(prefixes):
+            if used[a]:
+                add_multiple(row, factors.leading[a, r], partial[a], 0, nodes)
+    return f, scales
+
+
+@kernel
+def _on_grid_reverse(
+    factors: Factors, u: Array, log_scales: Array, f: Array, scales: Array, d_f: Array
+) -> tuple[Array, Array]:
+    (prefixes, rows), nodes = factors.leading.shape, factors.last.shape[1]
+    partial, used, row = np.zeros((prefixes, nodes)), np.zeros(prefixes), np.empty(nodes)
+    for j in range(len(u)):
+        used[factors.first[j]] += scales[j]
+    for r in range(rows):
+        for k in range(nodes):
+            row[k] = d_f[r * nodes + k]
+        for a in range(prefixes):
+            if used[a]:
+                add_multiple(partial[a], factors.leading[a, r], row, 0, nodes)
+    d_u, d_log_scales = np.zeros(len(u)), np.zeros(len(u))
+    for j in range(len(u)):
+        if scales[j] != 0:
+            d_u[j] = scales[j] * dot(factors.last[factors.second[j]], partial[factors.first[j]], 0, nodes)
+            d_log_scales[j] = d_u[j] * u[j]
+    return d_u, d_log_scales
+
+
+class OnGrid(Readout):
+    forward, reverse = staticmethod(_on_grid), staticmethod(_on_grid_reverse)
+    saved = (1,)
+    default_output = 0
+
+    def plain(self, *inputs: Tensor) -> list[Tensor]:
+        u, log_scales = inputs
+        leading, last, first, second = self.held.arrays
+        table = pt.zeros((len(leading), len(last)), "float64")[first, second].set(pt.exp(log_scales) * u)
+        return [(leading.T @ (table @ last)).ravel()]

@@ -1,0 +1,73 @@
+"""The loss in which fractional posteriors contract."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from scipy.special import rel_entr
+
+from pymc_bnp.backend.arrays import Array
+from pymc_bnp.domains.inputs import Schema, distinct_rows
+from pymc_bnp.models.tempering import read_rho
+
+
+def renyi_divergence(first: Any, second: Any, rho: float, *, x: Any = None, sigma: Any = None) -> Any:
+    """Return D = log(∫ first**rho · second**(1 - rho)) / (rho - 1); at `rho=1`, Kullback–Leibler.
+
+    Parameters
+    ----------
+    first, second : `predict`'s result, an array whose last axis is the points, or a function
+        Two densities or, with `sigma`, two regression functions. A function gets one argument for
+        each column of `x`.
+    rho : float in (0, 1]
+    x : optional
+        The points, by default those of a `predict` result. For densities they must be a grid that
+        holds nearly all the mass, on which the trapezoid rule is used.
+    sigma : number or DataArray, optional
+        The standard deviation of Gaussian noise. The result is then for one observation, averaged
+        over the points: rho · mean((first - second)²) / (2 sigma²).
+    """
+    rho = read_rho(rho)
+    labelled = [one for one in (first, second) if isinstance(one, xr.DataArray)]
+    if x is None and labelled:
+        x = {name: c.to_numpy() for name, c in labelled[0].coords.items() if c.dims == ("point",)} or None
+    if x is None and (sigma is None or callable(first) or callable(second)):
+        raise ValueError("x is needed, unless one argument is a result of bnp.predict.")
+    points = None if x is None else Schema.read(x).encode(x)
+    p, q = (_on_points(one, points) for one in (first, second))
+    if sigma is not None:
+        result = rho * ((p - q) ** 2).mean("point") / (2 * sigma**2)
+    else:
+        assert points is not None
+        weights = xr.DataArray(_trapezoid_weights(points), dims="point")
+        masses = [(one * weights).sum("point") for one in (p, q)]
+        if (p < 0).any() or (q < 0).any() or any((abs(mass - 1) > 0.05).any() for mass in masses):
+            raise ValueError(
+                "first and second must be densities that integrate to 1 on x. Widen or refine x, "
+                "or pass sigma= for regression functions."
+            )
+        p, q = p / masses[0], q / masses[1]
+        if rho == 1:
+            result = (xr.apply_ufunc(rel_entr, p, q) * weights).sum("point")
+        else:
+            result = np.log((p**rho * q ** (1 - rho) * weights).sum("point")) / (rho - 1)
+    return result.rename("renyi_divergence") if labelled else result.to_numpy()[()]
+
+
+def _on_points(values: Any, points: Array | None) -> xr.DataArray:
+    if isinstance(values, xr.DataArray):
+        return values.drop_vars([name for name, c in values.coords.items() if "point" in c.dims])
+    array = np.asarray(values(*points.T) if callable(values) and points is not None else values, float)
+    return xr.DataArray(array, dims=[*(f"dim_{i}" for i in range(array.ndim - 1, 0, -1)), "point"])
+
+
+def _trapezoid_weights(points: Array) -> Array:
+    weights, cells = np.ones(len(points)), 1
+    for column in points.T:
+        nodes, index = np.unique(column, return_inverse=True)
+        gaps = np.diff(nodes)
+        weights *= (np.r_[gaps, 0] + np.r_[0, gaps])[index] / 2
+        cells *= len(nodes)
+    if not cells == len(points) == len(distinct_rows(points)[0]):
+        raise ValueError("x must be a grid, with every combination of its values once.")
+    return weights
