@@ -1,9 +1,12 @@
 import matplotlib
+import pytensor
 import pytest
 from hypothesis import settings
 from threadpoolctl import threadpool_limits
 
 matplotlib.use("Agg")
+# A rewrite that fails is only logged, and a slower graph would hide it.
+pytensor.config.on_opt_error = "raise"
 settings.register_profile("seeded", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("seeded")
 

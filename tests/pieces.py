@@ -84,7 +84,9 @@ class Sequence(Piece):
 
     def law(self, idata, x):
         nodes = (np.arange(1000) + 0.5) / 1000
-        cosines = np.where(self.ranks > 1, np.sqrt(2), 1) * np.cos(np.pi * np.outer(nodes, self.ranks - 1))
+        cosines = np.where(self.ranks > 1, np.sqrt(2), 1) * np.cos(
+            np.pi * np.outer(nodes, self.ranks - 1)
+        )
         theta = bnp.predict(idata, "y", nodes).values @ cosines / 1000
         return stats.norm(theta * self.ranks**-0.5, 0.01)
 
@@ -122,7 +124,9 @@ class ConditionalDensity(Density):
         return bnp.predict(idata, "y", [[2, 4], [5, 2], [8, 4]])
 
     def mean(self, idata, x):
-        found = bnp.predict(idata, "y", np.c_[np.repeat(x, 300), np.tile(self.levels, len(x))]).values
+        found = bnp.predict(
+            idata, "y", np.c_[np.repeat(x, 300), np.tile(self.levels, len(x))]
+        ).values
         return found.reshape(*found.shape[:2], len(x), 300) @ self.levels / 50
 
     def log_likelihood(self, idata):

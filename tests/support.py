@@ -89,7 +89,9 @@ def draws_at(model, values):
     """Return a tree with one draw for each row of flat values, without running a sampler."""
     evaluate, _ = on_flat_values(model, model.replace_rvs_by_values(model.unobserved_RVs))
     columns = zip(*(evaluate(row) for row in values), strict=True)
-    posterior = {rv.name: np.array(c)[None] for rv, c in zip(model.unobserved_RVs, columns, strict=True)}
+    posterior = {
+        rv.name: np.array(c)[None] for rv, c in zip(model.unobserved_RVs, columns, strict=True)
+    }
     groups = {"constant_data": find_constants(model), "observed_data": find_observations(model)}
     return az.from_dict({"posterior": posterior, **groups})
 

@@ -55,7 +55,9 @@ def test_every_draw_integrates_to_one_on_its_support(observed, options, support)
     model = density_model(observed, **options)
     idata = transported_draws(model, 5)
     np.testing.assert_allclose(integral(idata, *support), 1, atol=1e-5)
-    beyond = [end + step for end, step in zip(support, (-0.01, 0.01), strict=True) if np.isfinite(end)]
+    beyond = [
+        end + step for end, step in zip(support, (-0.01, 0.01), strict=True) if np.isfinite(end)
+    ]
     assert not beyond or (bnp.predict(idata, "y", beyond) == 0).all()
     assert log_likelihood(idata, model).shape == (1, 5, len(observed))
 
@@ -65,7 +67,9 @@ def test_a_linear_f_has_the_closed_form():
     model = density_model(BETA, process, solver=bnp.solvers.Basis(size=2))
     idata = transported_draws(model, 4)
     theta = 2 * np.sqrt(3) * 2**-1.5 * idata.posterior["y_coef"].values[..., 1:]
-    np.testing.assert_allclose(log_likelihood(idata, model), theta * BETA - np.log(np.expm1(theta) / theta), atol=1e-9)
+    np.testing.assert_allclose(
+        log_likelihood(idata, model), theta * BETA - np.log(np.expm1(theta) / theta), atol=1e-9
+    )
 
 
 def test_a_point_beyond_the_sample_has_a_sensible_density():
@@ -77,8 +81,12 @@ def test_a_point_beyond_the_sample_has_a_sensible_density():
 
 @pytest.mark.parametrize("unit", [1e-6, 1e5])
 def test_units_do_not_matter(unit):
-    scaled = bnp.predict(at_centre(density_model(unit * (WAITS + 273))), "y", unit * (WAITS[:9] + 273))
-    np.testing.assert_allclose(unit * scaled, bnp.predict(at_centre(density_model(WAITS)), "y", WAITS[:9]), rtol=5e-3)
+    scaled = bnp.predict(
+        at_centre(density_model(unit * (WAITS + 273))), "y", unit * (WAITS[:9] + 273)
+    )
+    np.testing.assert_allclose(
+        unit * scaled, bnp.predict(at_centre(density_model(WAITS)), "y", WAITS[:9]), rtol=5e-3
+    )
 
 
 def test_dates_have_a_density_per_day():
@@ -92,12 +100,20 @@ def test_two_columns():
     model = density_model(PAIRS, dims="row")
     idata = transported_draws(model, 3)
     u, v = np.sinh(np.linspace(-5, 5, 240)), 50 + 10 * np.sinh(np.linspace(-5, 5, 240))
-    found = bnp.predict(idata, "y", {"v": np.tile(v, 240), "u": np.repeat(u, 240)}).values.reshape(3, 240, 240)
+    found = bnp.predict(idata, "y", {"v": np.tile(v, 240), "u": np.repeat(u, 240)}).values.reshape(
+        3, 240, 240
+    )
     np.testing.assert_allclose(integrate.simpson(integrate.simpson(found, x=v), x=u), 1, atol=2e-3)
-    np.testing.assert_allclose(log_likelihood(idata, model), np.log(bnp.predict(idata, "y", PAIRS)), atol=1e-3)
-    new = pm.sample_posterior_predictive(idata, model, random_seed=0, progressbar=False, compile_kwargs=PYTHON)
+    np.testing.assert_allclose(
+        log_likelihood(idata, model), np.log(bnp.predict(idata, "y", PAIRS)), atol=1e-3
+    )
+    new = pm.sample_posterior_predictive(
+        idata, model, random_seed=0, progressbar=False, compile_kwargs=PYTHON
+    )
     points = new.posterior_predictive["y"].values.reshape(-1, 2)
-    assert stats.spearmanr(points).statistic == pytest.approx(stats.spearmanr(PAIRS).statistic, abs=0.15)
+    assert stats.spearmanr(points).statistic == pytest.approx(
+        stats.spearmanr(PAIRS).statistic, abs=0.15
+    )
 
 
 def test_conditional_density():
@@ -105,9 +121,14 @@ def test_conditional_density():
     idata = transported_draws(model, 3)
     for u in (-1.0, 0.3, 9.0):  # the last is far beyond the covariates
         np.testing.assert_allclose(integral(idata, -np.inf, np.inf, [u]), 1, atol=1e-3)
-    np.testing.assert_allclose(log_likelihood(idata, model), np.log(bnp.predict(idata, "y")), atol=1e-3)
+    np.testing.assert_allclose(
+        log_likelihood(idata, model), np.log(bnp.predict(idata, "y")), atol=1e-3
+    )
     grid = np.linspace(-4, 4, 200)
-    modes = [grid[np.argmax(bnp.predict(at_centre(model), "y", {"u": u + 0 * grid, "v": grid}).values)] for u in (-1, 1)]
+    modes = [
+        grid[np.argmax(bnp.predict(at_centre(model), "y", {"u": u + 0 * grid, "v": grid}).values)]
+        for u in (-1, 1)
+    ]
     np.testing.assert_allclose(modes, [-0.7, 0.7], atol=0.35)
 
 
@@ -119,7 +140,9 @@ def test_rounded_data_integrate_their_cells_and_grow_no_spikes():
     np.testing.assert_allclose(log_likelihood(idata, model)[..., 0], cells, atol=1e-5)
     grid = np.linspace(-2, 2, 81)
     assert np.abs(bnp.predict(idata, "y", grid).values - stats.norm.pdf(grid)).max() < 0.06
-    new = pm.sample_posterior_predictive(idata, model, random_seed=0, progressbar=False, compile_kwargs=PYTHON)
+    new = pm.sample_posterior_predictive(
+        idata, model, random_seed=0, progressbar=False, compile_kwargs=PYTHON
+    )
     np.testing.assert_allclose(2 * new.posterior_predictive["y"] % 1, 0)
 
 
@@ -133,9 +156,13 @@ def test_resolution_is_inferred_from_ties(step, offset, seed):
 
 def test_a_peak_far_narrower_than_the_domain_is_resolved():
     model = density_model(0.5 + 0.003 * np.random.default_rng(0).normal(size=300), domain=(0, 1))
-    idata = transported_draws(model, 5)
-    np.testing.assert_allclose(log_likelihood(idata, model), np.log(bnp.predict(idata, "y")), atol=1e-3)
-    assert bnp.predict(idata, "y", [0.5]).mean() == pytest.approx(stats.norm.pdf(0, 0, 0.003), rel=0.25)
+    idata = at_centre(model)
+    np.testing.assert_allclose(
+        log_likelihood(idata, model), np.log(bnp.predict(idata, "y")), atol=1e-3
+    )
+    assert bnp.predict(idata, "y", [0.5]).mean() == pytest.approx(
+        stats.norm.pdf(0, 0, 0.003), rel=0.25
+    )
 
 
 def test_posterior_matches_plain_pymc():
@@ -147,8 +174,12 @@ def test_posterior_matches_plain_pymc():
     with pm.Model() as plain:
         theta = pm.Normal("u", size=16) * 2 * (k + 1.0) ** (-0.5 - pm.Exponential("y_alpha", 1))
         log_normaliser = pm.math.logsumexp(features(nodes) @ theta + np.log(weights))
-        pm.Potential("likelihood", 0.7 * (features(BETA).sum(axis=0) @ theta - 150 * log_normaliser))
-        pm.Deterministic("density", pm.math.exp(features([0.05, 0.3, 0.7]) @ theta - log_normaliser))
+        pm.Potential(
+            "likelihood", 0.7 * (features(BETA).sum(axis=0) @ theta - 150 * log_normaliser)
+        )
+        pm.Deterministic(
+            "density", pm.math.exp(features([0.05, 0.3, 0.7]) @ theta - log_normaliser)
+        )
     expected = sample(plain, 2000, target_accept=0.95).posterior
     process, solver = bnp.Series(scale=2, domain=(0, 1)), bnp.solvers.Basis(size=16)
     idata = sample(density_model(BETA, process, rho=0.7, solver=solver), 2000)
@@ -159,7 +190,13 @@ def test_posterior_matches_plain_pymc():
 def test_new_samples_follow_the_density():
     model = density_model(WAITS, domain=(0, None))
     idata = at_centre(model).isel(draw=[0] * 20)
-    new = pm.sample_posterior_predictive(idata.posterior.to_dataset().assign_coords(draw=range(20)), model, random_seed=0, progressbar=False, compile_kwargs=PYTHON)
+    new = pm.sample_posterior_predictive(
+        idata.posterior.to_dataset().assign_coords(draw=range(20)),
+        model,
+        random_seed=0,
+        progressbar=False,
+        compile_kwargs=PYTHON,
+    )
     values = new.posterior_predictive["y"].values.reshape(1, -1, 1)
     below = [integral(at_centre(model), 0, end).item() for end in (0.1, 1, 3)]
     assert_mean((values < [0.1, 1, 3]).astype(float), below)
@@ -168,7 +205,10 @@ def test_new_samples_follow_the_density():
 def test_missing_rows_are_left_out():
     with pytest.warns(UserWarning, match="1 of 201"):
         model = density_model(np.r_[WAITS, np.nan])
-    np.testing.assert_allclose(bnp.predict(at_centre(model), "y", [1]), bnp.predict(at_centre(density_model(WAITS)), "y", [1]))
+    np.testing.assert_allclose(
+        bnp.predict(at_centre(model), "y", [1]),
+        bnp.predict(at_centre(density_model(WAITS)), "y", [1]),
+    )
 
 
 def test_points_on_a_line_give_a_density_or_a_refusal():

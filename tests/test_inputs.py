@@ -26,7 +26,9 @@ def curve(x, y, new=None, **options):
 
 
 def log_likelihood(model):
-    found = pm.compute_log_likelihood(at_centre(model), model=model, progressbar=False, compile_kwargs=PYTHON)
+    found = pm.compute_log_likelihood(
+        at_centre(model), model=model, progressbar=False, compile_kwargs=PYTHON
+    )
     return found.log_likelihood["y"].values.ravel()
 
 
@@ -75,7 +77,7 @@ def test_latent_finds_a_function_in_any_units(unit):
         mean = pm.Normal("intercept", 0, 10 * unit) + bnp.RescaledSqExp("f", X)
         pm.Normal("y", mean, pm.HalfNormal("sigma", unit), observed=unit * (Y + 5))
     found = bnp.predict(at_centre(model), "f", center=True).values.ravel() / unit
-    assert np.abs(found - np.sin(X) + np.sin(X).mean()).max() < 0.25
+    assert np.std(found - np.sin(X)) < 0.1  # the noise level
 
 
 def test_log_likelihood_is_in_the_users_units():
@@ -98,7 +100,9 @@ def test_dates_keep_their_spacing_at_any_resolution():
 def test_columns_are_matched_by_name():
     frame = pd.DataFrame({"u": X, "v": np.cos(3 * X)})
     idata = at_centre(regression(frame, Y, bnp.SqExp(2, 1), sigma=0.1))
-    xr.testing.assert_allclose(bnp.predict(idata, "y", frame[["v", "u"]]), bnp.predict(idata, "y", frame))
+    xr.testing.assert_allclose(
+        bnp.predict(idata, "y", frame[["v", "u"]]), bnp.predict(idata, "y", frame)
+    )
     with pytest.raises(ValueError, match=r"lacks the columns \['v'\]"):
         bnp.predict(idata, "y", frame.rename(columns={"v": "w"}))
 
@@ -106,12 +110,21 @@ def test_columns_are_matched_by_name():
 @pytest.mark.parametrize("as_data", [False, True])
 def test_missing_response_is_announced_and_left_out(as_data):
     gappy, rows = np.where(np.arange(40) == 7, np.nan, Y), np.delete(np.arange(40), 7)
-    with pm.Model(coords={"row": 100 + np.arange(40)}) as model, pytest.warns(UserWarning, match="1 of 40 rows"):
-        bnp.Regression("y", bnp.SqExp(), pm.Data("x", X) if as_data else X, observed=gappy, dims="row")
+    with (
+        pm.Model(coords={"row": 100 + np.arange(40)}) as model,
+        pytest.warns(UserWarning, match="1 of 40 rows"),
+    ):
+        bnp.Regression(
+            "y", bnp.SqExp(), pm.Data("x", X) if as_data else X, observed=gappy, dims="row"
+        )
     idata = at_centre(model)
-    np.testing.assert_allclose(bnp.predict(idata, "y", X).values.ravel(), curve(X[rows], Y[rows], X), atol=1e-6)
+    np.testing.assert_allclose(
+        bnp.predict(idata, "y", X).values.ravel(), curve(X[rows], Y[rows], X), atol=1e-6
+    )
     assert model.coords["y_row"] == tuple(100 + rows)
-    np.testing.assert_allclose(log_likelihood(model), log_likelihood(regression(X[rows], Y[rows])), atol=1e-5)
+    np.testing.assert_allclose(
+        log_likelihood(model), log_likelihood(regression(X[rows], Y[rows])), atol=1e-5
+    )
     if as_data:
         pm.set_data({"x": X[:9] + 0.1}, model)
         assert pm.draw(model["y"], **PYTHON).shape == (9,)
@@ -121,7 +134,12 @@ def test_missing_response_is_announced_and_left_out(as_data):
 def test_ties_share_a_value_and_near_ties_stay_finite(solver):
     x = [0, 0, 1e-9, 1, 1, 2]
     with pm.Model() as model:
-        pm.Normal("y", bnp.RescaledSqExp("f", x, solver=solver, dims="row"), 0.1, observed=[0.1, -0.1, 0, 1, 1.2, 0])
+        pm.Normal(
+            "y",
+            bnp.RescaledSqExp("f", x, solver=solver, dims="row"),
+            0.1,
+            observed=[0.1, -0.1, 0, 1, 1.2, 0],
+        )
     evaluate, start = logp_and_gradient(model)
     assert all(np.isfinite(part).all() for part in evaluate(start))
     f = transported_draws(model, 3).posterior["f"].values

@@ -47,7 +47,9 @@ def unwhiten_case():
 
 def place_case():
     shift, spread = (curve(LEVELS, rng.normal(size=7), ends) for ends in (False, True))
-    warp = Warp(curve(LEVELS, np.cumsum(rng.uniform(size=7))), {"a": (shift, spread), "b": (spread, shift)})
+    warp = Warp(
+        curve(LEVELS, np.cumsum(rng.uniform(size=7))), {"a": (shift, spread), "b": (spread, shift)}
+    )
     return warp.op, list(rng.normal(size=3))
 
 
@@ -64,7 +66,10 @@ def density_case(resolution):
     variable = model["y"].owner
     readout, size = variable.inputs[1].owner.op, model["y_coef"].type.shape[0]
     total = DensityTotal(variable.op.sample.summary(sample))
-    return (readout, list(rng.normal(size=(2, size)))), (total, [rng.normal(size=readout.design.rows)])
+    return (readout, list(rng.normal(size=(2, size)))), (
+        total,
+        [rng.normal(size=readout.design.rows)],
+    )
 
 
 SELECTION = Selection(np.array([2, 0, 0, 1, 4, 3]), 5)
@@ -74,12 +79,18 @@ CASES = {
     "gaussian-total": total_case,
     "unwhiten": unwhiten_case,
     "place": place_case,
-    "amplify": lambda: (Amplify(DiagonalDesign(rng.normal(size=3), np.array([0, 2, 3]), 6)), list(rng.normal(size=(2, 6)))),
+    "amplify": lambda: (
+        Amplify(DiagonalDesign(rng.normal(size=3), np.array([0, 2, 3]), 6)),
+        list(rng.normal(size=(2, 6))),
+    ),
     "on-grid": lambda: density_case(0)[0],
     "density-of-points": lambda: density_case(0)[1],
     "density-of-cells": lambda: density_case(0.3)[1],
     "colour": lambda: (Colour(SELECTION), [rng.normal(size=5), np.tril(rng.normal(size=(5, 5)))]),
-    "evidence": lambda: (Evidence(SELECTION.held), [positive_definite(5), *rng.uniform(size=(2, 5))]),
+    "evidence": lambda: (
+        Evidence(SELECTION.held),
+        [positive_definite(5), *rng.uniform(size=(2, 5))],
+    ),
 }
 
 
@@ -92,7 +103,9 @@ def test_fused_op_equals_its_plain_definition(case):
 
     def with_gradient(results):
         cost = sum(pt.sin(result + i).sum() for i, result in enumerate(results))
-        return pytensor.function(inputs, [*results, *pt.grad(cost, inputs)], mode="FAST_COMPILE")(*values)
+        return pytensor.function(inputs, [*results, *pt.grad(cost, inputs)], mode="FAST_COMPILE")(
+            *values
+        )
 
     for found, expected in zip(with_gradient(fused), with_gradient(plain), strict=True):
         np.testing.assert_allclose(found, expected, rtol=1e-8, atol=1e-9)
@@ -102,7 +115,10 @@ def test_second_derivatives_come_from_the_plain_definition():
     op, (u, log_scales) = CASES["combine"]()
     symbol = pt.dvector()
     slope = pt.grad(pt.exp(op(symbol, log_scales) / 9).sum(), symbol)
-    first, second = (pytensor.function([symbol], g, mode="FAST_COMPILE") for g in (slope, pt.grad(slope[0], symbol)))
+    first, second = (
+        pytensor.function([symbol], g, mode="FAST_COMPILE")
+        for g in (slope, pt.grad(slope[0], symbol))
+    )
     np.testing.assert_allclose(second(u), central_differences(first, u)[0], rtol=1e-5, atol=1e-8)
 
 
@@ -114,11 +130,15 @@ def test_cholesky_and_inverse_match_numpy(size):
     np.testing.assert_allclose(np.triu(work[:size, :size]).T, np.linalg.cholesky(matrix), atol=1e-9)
     minus_inverse = np.zeros_like(work)
     linalg.subtract_gram(minus_inverse, linalg.inverse_transpose(work))
-    np.testing.assert_allclose(np.triu(minus_inverse[:size, :size] + np.linalg.inv(matrix)), 0, atol=1e-9)
+    np.testing.assert_allclose(
+        np.triu(minus_inverse[:size, :size] + np.linalg.inv(matrix)), 0, atol=1e-9
+    )
 
 
 def test_an_indefinite_matrix_gives_nan_not_an_error():
-    assert np.isnan(Evidence(SELECTION.held)(-np.eye(5), np.zeros(5), np.ones(5)).eval(mode="FAST_COMPILE"))
+    assert np.isnan(
+        Evidence(SELECTION.held)(-np.eye(5), np.zeros(5), np.ones(5)).eval(mode="FAST_COMPILE")
+    )
 
 
 def test_interpolated_design_matches_the_features():

@@ -35,7 +35,11 @@ NEW = np.array([0.0, 2.3, 7.7, 10.3])
 def series_kernel(alpha, terms):
     def features(x):
         k = np.arange(terms)
-        return np.where(k, np.sqrt(2), 1) * np.cos(np.pi * k * (x[:, None] + 1) / 12) * (k + 1.0) ** (-0.5 - alpha)
+        return (
+            np.where(k, np.sqrt(2), 1)
+            * np.cos(np.pi * k * (x[:, None] + 1) / 12)
+            * (k + 1.0) ** (-0.5 - alpha)
+        )
 
     return lambda a, b: features(a) @ features(b).T
 
@@ -64,10 +68,20 @@ def test_conjugate_posterior(process, kernel, solver):
 def test_noise_and_mean_by_row(solver):
     sigma, trend = np.linspace(0.05, 0.5, 40), 3 * X
     with pm.Model() as model:
-        bnp.Regression("y", bnp.SqExp(ls=1.2, scale=1), X, observed=Y + trend, sigma=sigma, mean=trend, solver=solver)
+        bnp.Regression(
+            "y",
+            bnp.SqExp(ls=1.2, scale=1),
+            X,
+            observed=Y + trend,
+            sigma=sigma,
+            mean=trend,
+            solver=solver,
+        )
     idata = at_centre(model)
     expected = condition(partial(sqexp, ls=1.2), X, Y, sigma**2, X)[0] + trend
-    np.testing.assert_allclose(bnp.predict(idata, "y", X, mean=trend).values.ravel(), expected, atol=2e-3)
+    np.testing.assert_allclose(
+        bnp.predict(idata, "y", X, mean=trend).values.ravel(), expected, atol=2e-3
+    )
     with pytest.raises(ValueError, match="Pass mean="):
         bnp.predict(idata, "y", NEW)
     with pytest.raises(ValueError, match="Pass noise="):
@@ -115,7 +129,9 @@ def test_stan_reference_posterior(solver):
     with pm.Model() as model:
         process = bnp.SqExp(ls=pm.Gamma.dist(25, 4), scale=pm.HalfNormal("alpha", 2))
         noise = pm.math.sqrt(pm.HalfNormal("sigma", 1))
-        bnp.Regression("y", process, data["x"], observed=data["y"], sigma=noise, mean=0, solver=solver)
+        bnp.Regression(
+            "y", process, data["x"], observed=data["y"], sigma=noise, mean=0, solver=solver
+        )
     posterior = sample(model, 3000).posterior
     for ours, theirs in {"y_ls": "rho", "alpha": "alpha", "sigma": "sigma"}.items():
         stan, draws = reference[theirs], posterior[ours]
@@ -145,7 +161,9 @@ def plain_counts():
 @pytest.mark.parametrize("route", ["basis", "exact", "no transport"])
 def test_latent_matches_plain_pymc(plain_counts, route):
     solver = "exact" if route == "exact" else "basis"
-    model = counts_model(lambda ls, scale: bnp.RescaledSqExp("f", COUNT_X, ls=ls, scale=scale, solver=solver))
+    model = counts_model(
+        lambda ls, scale: bnp.RescaledSqExp("f", COUNT_X, ls=ls, scale=scale, solver=solver)
+    )
     if route == "no transport":
         model = remove_value_transforms(model, vars=["f_coef"])
     posterior = sample(model, 1500, target_accept=0.9).posterior
@@ -166,7 +184,9 @@ def two_functions():
 
 def test_two_functions_share_a_triangular_transport():
     model = two_functions()
-    transform, start = on_flat_values(model, [v.ravel() for v in model.replace_rvs_by_values(model.free_RVs)])
+    transform, start = on_flat_values(
+        model, [v.ravel() for v in model.replace_rvs_by_values(model.free_RVs)]
+    )
     claimed, _ = on_flat_values(model, model.logp() - model.logp(jacobian=False))
     jacobian = central_differences(lambda at: np.concatenate(transform(at)), start + 0.3)
     assert claimed(start + 0.3) == pytest.approx(np.linalg.slogdet(jacobian)[1], abs=1e-5)
@@ -179,7 +199,9 @@ def test_a_likelihood_that_couples_the_rows_is_transported():
         pm.Normal("y", blur @ bnp.RescaledSqExp("f", X, ls=1, scale=1), 0.01, observed=blur @ Y)
     prior = sqexp(X, X, 1)
     expected = prior @ blur.T @ np.linalg.solve(blur @ prior @ blur.T + 1e-4 * np.eye(40), blur @ Y)
-    np.testing.assert_allclose(bnp.predict(at_centre(model), "f").values.ravel(), expected, atol=5e-3)
+    np.testing.assert_allclose(
+        bnp.predict(at_centre(model), "f").values.ravel(), expected, atol=5e-3
+    )
 
 
 @pytest.mark.parametrize("through_latent", [False, True])
@@ -198,7 +220,9 @@ def test_regression_grows_its_basis_to_reach_a_fast_cycle():
     x = np.linspace(0, 1, 4000)
     signal = np.sin(2 * np.pi * 200 * x)
     with pm.Model() as model:
-        bnp.Regression("y", bnp.SqExp(), x, observed=signal + 0.3 * np.random.default_rng(0).normal(size=4000))
+        bnp.Regression(
+            "y", bnp.SqExp(), x, observed=signal + 0.3 * np.random.default_rng(0).normal(size=4000)
+        )
     assert np.std(bnp.predict(at_centre(model), "y").values - signal) < 0.15
 
 

@@ -9,7 +9,17 @@ import numpy as np
 import pymc as pm
 import pytest
 import xarray as xr
-from support import PYTHON, X, Y, assert_mean, at_centre, condition, sample, sqexp, transported_draws
+from support import (
+    PYTHON,
+    X,
+    Y,
+    assert_mean,
+    at_centre,
+    condition,
+    sample,
+    sqexp,
+    transported_draws,
+)
 
 import pymc_bnp as bnp
 
@@ -32,7 +42,9 @@ def test_other_points_do_not_move_a_prediction(idata):
     sites = X[[8, 12]]
     alone, beside = bnp.predict(idata, "y", sites), bnp.predict(idata, "y", [*sites, 10.5, 14])
     np.testing.assert_allclose(alone, beside[..., :2], atol=1e-8)
-    np.testing.assert_allclose(bnp.predict(idata, "y", X[::-1]), bnp.predict(idata, "y")[..., ::-1], atol=1e-8)
+    np.testing.assert_allclose(
+        bnp.predict(idata, "y", X[::-1]), bnp.predict(idata, "y")[..., ::-1], atol=1e-8
+    )
 
 
 def test_one_point_keeps_its_axis_and_its_label(idata):
@@ -57,7 +69,9 @@ def test_set_data_beyond_the_data_is_the_exact_process(idata, request):
     model = fixed_model(request.node.callspec.params["idata"])
     new = np.array([12.0, 100.0])
     pm.set_data({"x": new}, model)
-    found = pm.sample_posterior_predictive(idata, model, random_seed=0, progressbar=False, predictions=True, compile_kwargs=PYTHON)
+    found = pm.sample_posterior_predictive(
+        idata, model, random_seed=0, progressbar=False, predictions=True, compile_kwargs=PYTHON
+    )
     mean, covariance = condition(partial(sqexp, ls=2), X, Y, 0.01, new)
     assert_mean((found.predictions["y"].values - mean) ** 2, np.diag(covariance) + 0.01)
 
@@ -84,7 +98,9 @@ def test_derivatives_match_those_of_the_posterior_mean(idata, order):
 def test_series_derivative_and_its_limits(basis):
     idata = transported_draws(fixed_model("basis", process=bnp.Series(1.5, 1, basis)), 3)
     below, above = (bnp.predict(idata, "y", [4 + step]).values for step in (-1e-5, 1e-5))
-    np.testing.assert_allclose(bnp.predict(idata, "y", [4], derivative=1), (above - below) / 2e-5, rtol=1e-5)
+    np.testing.assert_allclose(
+        bnp.predict(idata, "y", [4], derivative=1), (above - below) / 2e-5, rtol=1e-5
+    )
     with pytest.raises(ValueError, match="needs alpha > 2"):
         bnp.predict(idata, "y", [4], derivative=2)
     with pytest.raises(ValueError, match="wider domain="):
@@ -104,7 +120,9 @@ def test_partial_derivative_by_column_name():
 
 def test_centring_is_over_the_fitted_inputs(idata):
     np.testing.assert_allclose(bnp.predict(idata, "y", center=True).mean("point"), 0, atol=1e-10)
-    np.testing.assert_allclose(bnp.predict(idata, "y", X[:2], center=True), bnp.predict(idata, "y", center=True)[..., :2])
+    np.testing.assert_allclose(
+        bnp.predict(idata, "y", X[:2], center=True), bnp.predict(idata, "y", center=True)[..., :2]
+    )
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
@@ -116,7 +134,9 @@ def test_many_points_need_little_memory(solver):
     tracemalloc.stop()
     assert peak < 250e6
     assert found.attrs["joint"] == 0
-    np.testing.assert_allclose(found[..., ::20_000], bnp.predict(idata, "y", many[::20_000]), atol=1e-3)
+    np.testing.assert_allclose(
+        found[..., ::20_000], bnp.predict(idata, "y", many[::20_000]), atol=1e-3
+    )
     with pytest.raises(ValueError, match="joint=False"):
         bnp.predict(idata, "y", many + 5)
 
@@ -156,7 +176,10 @@ def test_saved_draws_predict_the_same_in_a_new_process(tmp_path):
 def test_spawned_workers_give_the_serial_draws():
     model = fixed_model("basis", process=bnp.SqExp())
     options = {"nuts_sampler": "pymc", "tune": 50}
-    serial, spawned = sample(model, 20, **options), sample(model, 20, cores=2, mp_ctx="spawn", **options)
+    serial, spawned = (
+        sample(model, 20, **options),
+        sample(model, 20, cores=2, mp_ctx="spawn", **options),
+    )
     np.testing.assert_allclose(spawned.posterior["y_scale"], serial.posterior["y_scale"], rtol=1e-6)
 
 

@@ -48,7 +48,10 @@ def test_isotropic_keeps_proportions_and_active_dims_select():
 @given(st.floats(np.log(0.02), np.log(200)))
 def test_one_basis_serves_every_bandwidth(log_bandwidth):
     process, points = placed(bnp.SqExp(pm.Exponential.dist(1), 1), np.linspace(0, 1, 150))
-    basis, version = process.generous_basis(BasisRequest(1000)), process.evolve(bandwidth=np.exp(log_bandwidth))
+    basis, version = (
+        process.generous_basis(BasisRequest(1000)),
+        process.evolve(bandwidth=np.exp(log_bandwidth)),
+    )
     expected = sqexp(points[:, 0], points[:, 0], ls=1 / (np.sqrt(2) * version.bandwidth))
     assert np.abs(basis_covariance(version, basis, points) - expected).max() < 1e-3
 
@@ -57,7 +60,10 @@ def test_one_basis_serves_every_bandwidth(log_bandwidth):
 def test_basis_in_two_inputs_serves_unequal_bandwidths(first, second):
     x = np.r_[np.random.default_rng(0).uniform(size=(60, 2)), [[0, 0], [1, 1]]]
     process, points = placed(bnp.SqExp(pm.Exponential.dist(1), 1), x)
-    basis, version = process.generous_basis(BasisRequest(1000)), process.evolve(bandwidth=np.array([first, second]))
+    basis, version = (
+        process.generous_basis(BasisRequest(1000)),
+        process.evolve(bandwidth=np.array([first, second])),
+    )
     expected = np.exp(-((((x[:, None] - x) * [first, second]) ** 2).sum(-1)))
     assert np.abs(basis_covariance(version, basis, points) - expected).max() < 2e-3
 
@@ -73,7 +79,9 @@ def test_series_basis_is_orthonormal_and_ranked(basis, ndim):
     features = process.features(first, points)
     np.testing.assert_allclose((features * weights) @ features.T, np.eye(25), atol=1e-10)
     assert (np.diff((first.frequencies**2).sum(axis=1)) > -1e-6).all()
-    np.testing.assert_allclose(np.exp(process.log_weights(first)), 2 * np.arange(1, 26) ** (-0.5 - 1.5 / ndim))
+    np.testing.assert_allclose(
+        np.exp(process.log_weights(first)), 2 * np.arange(1, 26) ** (-0.5 - 1.5 / ndim)
+    )
 
 
 def test_series_variance_is_a_zeta_value():
@@ -96,10 +104,17 @@ def test_draws_mix_over_the_hyperprior():
 
 @given(st.integers(1, 6), st.floats(0.3, 4), st.floats(0.01, 3))
 def test_gamma_bandwidth_is_a_generalised_gamma(d, alpha, beta):
-    oracle, dist = stats.gengamma(alpha, d, scale=beta ** (-1 / d)), bnp.GammaBandwidth.dist(d, alpha, beta)
+    oracle, dist = (
+        stats.gengamma(alpha, d, scale=beta ** (-1 / d)),
+        bnp.GammaBandwidth.dist(d, alpha, beta),
+    )
     values = oracle.ppf([0.05, 0.5, 0.95])
-    np.testing.assert_allclose(pm.logp(dist, values).eval(**PYTHON), oracle.logpdf(values), atol=1e-8)
-    np.testing.assert_allclose(pm.logcdf(dist, values).eval(**PYTHON), oracle.logcdf(values), atol=1e-8)
+    np.testing.assert_allclose(
+        pm.logp(dist, values).eval(**PYTHON), oracle.logpdf(values), atol=1e-8
+    )
+    np.testing.assert_allclose(
+        pm.logcdf(dist, values).eval(**PYTHON), oracle.logcdf(values), atol=1e-8
+    )
 
 
 def test_gamma_bandwidth_stands_alone_in_a_model():
@@ -132,7 +147,10 @@ def test_amplitude_is_a_shifted_half_cauchy():
         (lambda: bnp.SqExp(1, 1, active_dims="t").covariance(X), "active_dims names 't'"),
         (lambda: bnp.Series(1, 1, domain=(3, 1)).covariance(X), "low < high"),
         (lambda: bnp.Series(1, 1, domain=(0, 5)).covariance(X), "wider domain="),
-        (lambda: bnp.SqExp(ls=2, scale=1).covariance(pd.date_range("2020", periods=3)), "Timedelta"),
+        (
+            lambda: bnp.SqExp(ls=2, scale=1).covariance(pd.date_range("2020", periods=3)),
+            "Timedelta",
+        ),
         (lambda: bnp.SqExp(1, 1).draw(np.arange(6000)), "limit is 5,000"),
     ],
 )

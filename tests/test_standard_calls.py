@@ -98,7 +98,9 @@ def test_density_is_that_of_the_untransformed_model(model):
     values = draws_at(model, [point]).posterior
     plain = remove_value_transforms(model)
     terms = plain.compile_fn(plain.logp(sum=False), inputs=plain.value_vars, **PYTHON)
-    expected = sum(t.sum() for t in terms({rv.name: values[rv.name].values[0, 0] for rv in model.free_RVs}))
+    expected = sum(
+        t.sum() for t in terms({rv.name: values[rv.name].values[0, 0] for rv in model.free_RVs})
+    )
     assert evaluate(point)[0] == pytest.approx(expected + log_jacobian(point), abs=1e-5)
 
 
@@ -123,7 +125,9 @@ def test_transform_round_trip(model):
 
 @pytest.mark.filterwarnings("ignore:Estimated shape parameter")
 def test_log_likelihood_is_pointwise_and_serves_loo(piece, model, few):
-    found = pm.compute_log_likelihood(few.copy(), model=model, progressbar=False, compile_kwargs=PYTHON)
+    found = pm.compute_log_likelihood(
+        few.copy(), model=model, progressbar=False, compile_kwargs=PYTHON
+    )
     np.testing.assert_allclose(found.log_likelihood["y"], piece.log_likelihood(few), atol=1e-4)
     assert az.loo(found).n_data_points == len(piece.observed)
 
@@ -140,7 +144,9 @@ def test_prior_predictive_ignores_the_response(piece):
     assert_mean(coefficients[..., :6], 0)
     assert_mean(coefficients[..., :6] ** 2, 1)
     draws = prior.prior_predictive["y"].values[0]
-    assert_mean(np.array([[np.corrcoef(row, piece.observed)[0, 1] for row in draws if row.std()]]), 0)
+    assert_mean(
+        np.array([[np.corrcoef(row, piece.observed)[0, 1] for row in draws if row.std()]]), 0
+    )
 
 
 def test_set_data_predicts_at_new_inputs(piece, few):
@@ -185,7 +191,9 @@ def test_intervening_on_the_response_leaves_the_prior(piece):
         return
     evaluate, start = logp_and_gradient(model)
     point, is_coefficient = nearby(start), coefficient_slice(model)
-    np.testing.assert_allclose(evaluate(point)[1][is_coefficient], -point[is_coefficient], atol=1e-8)
+    np.testing.assert_allclose(
+        evaluate(point)[1][is_coefficient], -point[is_coefficient], atol=1e-8
+    )
 
 
 def test_samples_with_every_hyperparameter_fixed(piece):
@@ -210,9 +218,17 @@ def test_find_map_reaches_the_mode(piece):
 
 @pytest.mark.slow
 def test_advi_agrees_with_nuts(piece, model, idata):
-    fitted = pm.fit(8000, model=model, random_seed=0, progressbar=False, obj_optimizer=pm.adam(learning_rate=3e-3))
+    fitted = pm.fit(
+        8000,
+        model=model,
+        random_seed=0,
+        progressbar=False,
+        obj_optimizer=pm.adam(learning_rate=3e-3),
+    )
     found, expected = (piece.function(one).values for one in (fitted.sample(500), idata))
-    np.testing.assert_array_less(np.abs(found.mean((0, 1)) - expected.mean((0, 1))), expected.std((0, 1)))
+    np.testing.assert_array_less(
+        np.abs(found.mean((0, 1)) - expected.mean((0, 1))), expected.std((0, 1))
+    )
 
 
 def test_model_prints(model):

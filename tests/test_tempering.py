@@ -14,6 +14,7 @@ from support import (
     assert_mean,
     assert_same_mean,
     at_centre,
+    central_differences,
     condition,
     draws_at,
     logp_and_gradient,
@@ -34,7 +35,9 @@ def test_temper_works_in_a_model_with_nothing_else_of_ours():
     idata = sample(model, 2000)
     assert_mean(idata.posterior["f"], 1 / 3)
     assert_mean((idata.posterior["f"] - 1 / 3) ** 2, 2 / 3)
-    new = pm.sample_posterior_predictive(idata, model, random_seed=0, progressbar=False, compile_kwargs=PYTHON)
+    new = pm.sample_posterior_predictive(
+        idata, model, random_seed=0, progressbar=False, compile_kwargs=PYTHON
+    )
     assert_mean((new.posterior_predictive["y"] - 1 / 3) ** 2, 5 / 3)
 
 
@@ -67,6 +70,16 @@ def test_rho_one_is_the_plain_model_and_misuse_is_refused():
             bnp.temper(y, 0.5)
 
 
+def integrate_out(evaluate, first, size):
+    """Integrate a density that is Gaussian in all its values but the first."""
+    height, slope = evaluate(np.r_[first, np.zeros(size)])
+    precision = -central_differences(
+        lambda z: evaluate(np.r_[first, z])[1][1:], np.zeros(size), 0.1
+    )
+    peak = height + slope[1:] @ np.linalg.solve(precision, slope[1:]) / 2
+    return peak - np.linalg.slogdet(precision / (2 * np.pi))[1] / 2
+
+
 @pytest.mark.parametrize("route", ["basis", "exact", "latent"])
 def test_marginal_density_of_sigma_has_the_closed_form(route):
     """log N(y; 0, K + σ²I/ρ) + n(1 − ρ)/2 · log 2πσ² − n/2 · log ρ."""
@@ -79,11 +92,12 @@ def test_marginal_density_of_sigma_has_the_closed_form(route):
             bnp.Regression("y", process, X, observed=Y, sigma=sigma, mean=0, rho=rho, solver=route)
     evaluate, start = logp_and_gradient(model)
     for value in (0.1, 0.2, 0.5):
-        point = np.r_[np.log(value), np.zeros(len(start) - 1)]
-        found = evaluate(point)[0] - stats.norm.logpdf(point[1:]).sum() - np.log(value)
-        expected = stats.multivariate_normal(cov=sqexp(X, X, 1.5) + value**2 / rho * np.eye(40)).logpdf(Y)
+        found = integrate_out(evaluate, np.log(value), len(start) - 1) - np.log(value)
+        expected = stats.multivariate_normal(
+            cov=sqexp(X, X, 1.5) + value**2 / rho * np.eye(40)
+        ).logpdf(Y)
         expected += 20 * (1 - rho) * np.log(2 * np.pi * value**2) - 20 * np.log(rho)
-        assert found == pytest.approx(expected, abs=0.05)
+        assert found == pytest.approx(expected, abs=2e-3)
 
 
 def test_a_noise_prior_is_a_tempering():
@@ -122,7 +136,10 @@ def test_tempered_loo_matches_refits():
     # Each term averages 4,000 draws of a likelihood whose relative spread is under 0.6.
     np.testing.assert_allclose(found.elpd_i, expected, atol=4.5 * 0.6 / np.sqrt(4000))
     assert az.loo(idata).elpd < sum(expected) - 3
-    assert az.compare({"tempered": found, "plain": bnp.loo(with_log_likelihood(1))}).index[0] == "plain"
+    assert (
+        az.compare({"tempered": found, "plain": bnp.loo(with_log_likelihood(1))}).index[0]
+        == "plain"
+    )
 
 
 @pytest.mark.filterwarnings("ignore:Estimated shape parameter")
@@ -150,7 +167,9 @@ def test_renyi_divergence_of_two_normals(rho):
     assert bnp.theory.renyi_divergence(first, second, rho, x=grid) == pytest.approx(expected)
     assert bnp.theory.renyi_divergence(grid, grid + 1, rho, sigma=2) == pytest.approx(expected)
     plane = np.stack(np.meshgrid(grid[::5], grid[::4]), axis=-1).reshape(-1, 2)
-    found = bnp.theory.renyi_divergence(lambda a, b: first(a) * first(b), lambda a, b: second(a) * second(b), rho, x=plane)
+    found = bnp.theory.renyi_divergence(
+        lambda a, b: first(a) * first(b), lambda a, b: second(a) * second(b), rho, x=plane
+    )
     assert found == pytest.approx(2 * expected)
 
 
@@ -161,6 +180,8 @@ def test_renyi_divergence_of_draws():
     density = bnp.predict(idata, "y", np.linspace(0, 1, 400))
     found = bnp.theory.renyi_divergence(density, np.ones_like, 0.5)
     assert found.dims == ("chain", "draw")
-    np.testing.assert_allclose(found, -2 * np.log(np.trapezoid(density**0.5, dx=1 / 399)), rtol=1e-3)
+    np.testing.assert_allclose(
+        found, -2 * np.log(np.trapezoid(density**0.5, dx=1 / 399)), rtol=1e-3
+    )
     with pytest.raises(ValueError, match="integrate to 1"):
         bnp.theory.renyi_divergence(density[..., :50], np.ones_like, 0.5)

@@ -74,9 +74,7 @@ def mutable_data(graphs: Iterable[Any]) -> list[Tensor]:
 
 def while_unchanged(result: Tensor, sources: Iterable[Any]) -> Tensor:
     """Make `result`, which was built from the present value of `sources`, fail once they change."""
-    checks = [
-        pt.all(pt.eq(data, np.array(data.get_value()))) for data in mutable_data(sources)
-    ]
+    checks = [pt.all(pt.eq(data, np.array(data.get_value()))) for data in mutable_data(sources)]
     if not checks:
         return result
     message = "pm.Data changed after this function was compiled. Compile it again."

@@ -25,7 +25,9 @@ _PANEL = 64  # rows finished together, so that a strip of earlier rows is reused
 
 
 @intrinsic
-def _subtract_tile(_: Any, out: Any, a: Any, b: Any, row: Any, column: Any, start: Any, stop: Any) -> Any:
+def _subtract_tile(
+    _: Any, out: Any, a: Any, b: Any, row: Any, column: Any, start: Any, stop: Any
+) -> Any:
     """out[row + i, column + j] -= Σ a[p, row + i] · b[p, column + j], over p in start:stop."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
@@ -47,7 +49,10 @@ def _subtract_tile(_: Any, out: Any, a: Any, b: Any, row: Any, column: Any, star
 
         tile = [(i, k) for i in range(_ROWS) for k in range(_VECTORS)]
         targets = {(i, k): lanes(out, builder.add(row, index(i)), k) for i, k in tile}
-        sums = {at: cgutils.alloca_once_value(builder, builder.load(targets[at], align=8)) for at in tile}
+        sums = {
+            at: cgutils.alloca_once_value(builder, builder.load(targets[at], align=8))
+            for at in tile
+        }
         with cgutils.for_range(builder, stop, start=start) as loop:
             right = [builder.load(lanes(b, loop.index, k), align=8) for k in range(_VECTORS)]
             for i, k in tile:
@@ -55,7 +60,9 @@ def _subtract_tile(_: Any, out: Any, a: Any, b: Any, row: Any, column: Any, star
                 left = builder.insert_element(ir.Constant(vector, None), left, ir.IntType(32)(0))
                 left = builder.shuffle_vector(left, left, first_lane)
                 product = builder.fmul(left, right[k], flags=["contract"])
-                builder.store(builder.fsub(builder.load(sums[i, k]), product, flags=["contract"]), sums[i, k])
+                builder.store(
+                    builder.fsub(builder.load(sums[i, k]), product, flags=["contract"]), sums[i, k]
+                )
         for at in tile:
             builder.store(builder.load(sums[at]), targets[at], align=8)
 
@@ -92,7 +99,14 @@ def _eliminate(out: Array, upper: Array, row: int, start: int, stop: int) -> Non
     """Finish four rows of `out` by forward substitution with their block of `upper`."""
     r0, r1, r2, r3 = out[row], out[row + 1], out[row + 2], out[row + 3]
     u0, u1, u2 = upper[row], upper[row + 1], upper[row + 2]
-    u01, u02, u03, u12, u13, u23 = u0[row + 1], u0[row + 2], u0[row + 3], u1[row + 2], u1[row + 3], u2[row + 3]
+    u01, u02, u03, u12, u13, u23 = (
+        u0[row + 1],
+        u0[row + 2],
+        u0[row + 3],
+        u1[row + 2],
+        u1[row + 3],
+        u2[row + 3],
+    )
     d0, d1, d2, d3 = 1 / u0[row], 1 / u1[row + 1], 1 / u2[row + 2], 1 / upper[row + 3, row + 3]
     for j in range(np.uint64(start), np.uint64(stop)):
         x0 = r0[j] * d0

@@ -39,7 +39,9 @@ class SpectralBasis(ProductBasis):
         index = lowest_indices(scaled, count=50_000, radius=top)
         # A positive frequency stands for its mirror image too.
         steps = [np.r_[step[0], 2 * np.repeat(step[1:], 2)] for _, step in grids]
-        return cls(families, index, [np.log(step) for step in steps], slowest, top, min(floor, slowest))
+        return cls(
+            families, index, [np.log(step) for step in steps], slowest, top, min(floor, slowest)
+        )
 
     @property
     def log_cells(self) -> Array:

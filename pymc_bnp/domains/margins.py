@@ -15,7 +15,7 @@ from pymc_bnp.backend.graphs import current, is_data
 from pymc_bnp.domains.inputs import DAY, Column, is_duration
 
 # The default base: a Student t, with the sample's 1% and 99% points this many scales either side.
-_DEGREES, _SCALES = 3.0, 2.0
+_DEGREES, _SCALES = 3.0, 1.25
 
 # PyMC's distributions in SciPy's terms.
 _SCIPY: dict[str, Callable[..., Any]] = {
@@ -50,7 +50,9 @@ class Margin(Storable):
     origin: float
 
     @classmethod
-    def fit(cls, column: Column, values: Array, bounds: Any, base: Any, resolution: Any) -> "Margin":
+    def fit(
+        cls, column: Column, values: Array, bounds: Any, base: Any, resolution: Any
+    ) -> "Margin":
         low, high = _read_support(column, bounds)
         if base is not None:
             base = _read_base(base)
@@ -65,7 +67,11 @@ class Margin(Storable):
             ends = np.quantile(values, [0.01, 0.99])
             spread = (np.ptp(ends) or np.ptp(values)) + width
             base = stats.t(_DEGREES, ends.mean(), spread / (2 * _SCALES))
-        stored = base and [base.dist.name, list(map(float, base.args)), {k: float(v) for k, v in base.kwds.items()}]
+        stored = base and [
+            base.dist.name,
+            list(map(float, base.args)),
+            {k: float(v) for k, v in base.kwds.items()},
+        ]
         margin = cls(float(low), float(high), stored, width, float(values[0]))
         margin.check(values, column.describe("observed"))
         return margin

@@ -22,13 +22,17 @@ class Panels(Storable):
     edges: Array
 
     @classmethod
-    def fit(cls, low: float, high: float, frequency: float, values: Array, blur: Array) -> "Panels":
+    def fit(
+        cls, low: float, high: float, frequency: float, values: Array, blur: Array, graded: bool
+    ) -> "Panels":
         """Resolve `frequency`, and every tight cluster of `values`, each known to within `blur`.
 
-        A smooth f can still make exp(f) a narrow peak, but only where the data crowd.
+        A smooth f can still make exp(f) a narrow peak, but only where the data crowd. Polynomials
+        need panels that are `graded`, shorter towards the ends.
         """
         count = max(int(np.ceil(frequency * (high - low) / _PANEL_PHASE)), _FEWEST_PANELS)
-        edges = np.linspace(low, high, count + 1)
+        steps = np.linspace(0, 1, count + 1)
+        edges = low + (high - low) * (np.sin(np.pi / 2 * steps) ** 2 if graded else steps)
         for _ in range(_MOST_SPLITS):
             panel, widths = cls(edges).locate(values), np.diff(edges)
             counts = np.bincount(panel, minlength=len(widths))
@@ -37,7 +41,9 @@ class Panels(Storable):
                 np.bincount(panel, moment, len(widths)) / counts.clip(1)
                 for moment in (offsets, offsets**2 + blur**2 / 12)
             )
-            crowded = (counts > max(4, 0.02 * len(values))) & (squares - means**2 < (widths / 6) ** 2)
+            crowded = (counts > max(4, 0.02 * len(values))) & (
+                squares - means**2 < (widths / 6) ** 2
+            )
             if not crowded.any():
                 break
             edges = np.sort(np.r_[edges, (edges[:-1] + widths / 2)[crowded]])

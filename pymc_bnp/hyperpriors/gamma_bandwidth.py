@@ -25,7 +25,9 @@ class GammaBandwidthRV(SymbolicRandomVariable):
         rng, size = normalize_rng_param(rng), normalize_size_param(size)
         if rv_size_is_none(size):
             size = implicit_size_from_params(d, alpha, beta, ndims_params=cls.ndims_params)
-        next_rng, power = pt.random.gamma(alpha, scale=1.0, size=size, rng=rng, return_next_rng=True)
+        next_rng, power = pt.random.gamma(
+            alpha, scale=1.0, size=size, rng=rng, return_next_rng=True
+        )
         op = cls([rng, size, d, alpha, beta], [next_rng, (power / beta) ** (1 / d)])
         return op(rng, size, *map(double, parameters))
 

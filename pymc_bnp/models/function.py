@@ -85,7 +85,9 @@ def check_dims(model: Model, dims: Any, rows: int) -> tuple[str] | None:
     return dims
 
 
-def add_process(model: Model, name: str, process: Process, inputs: Inputs, amplitude: float) -> Process:
+def add_process(
+    model: Model, name: str, process: Process, inputs: Inputs, amplitude: float
+) -> Process:
     """Place the process on the data and register its hyperparameters."""
     if not isinstance(name, str):
         raise TypeError(f"The first argument is the name, a string; got {name!r}.")
@@ -102,7 +104,9 @@ def add_coefficients(
     field = Field(schema, process.map(lambda _, value: stored(value)), expansion)
     factor, hyperparameters = expansion.factor(process), process.values(Variable)
     rv = CoefficientsRV.build(model.name_for(name), field, factor, hyperparameters)
-    model.add_coord(dim := model.name_for(f"{name}_feature"), np.arange(expansion.size), length=None)
+    model.add_coord(
+        dim := model.name_for(f"{name}_feature"), np.arange(expansion.size), length=None
+    )
     rv = model.register_rv(rv, f"{name}_coef", dims=(dim,), default_transform=Transport())
     pm.Data(f"{name}_pilot", np.zeros(0, dtype=np.int16), model=model)
     return field, rv

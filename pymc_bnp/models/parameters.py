@@ -65,11 +65,16 @@ def register_process(model: Model, name: str, process: Process, schema: Schema) 
 
     def register(label: str, value: Any) -> Any:
         by_input = isinstance(value, Variable) and value.ndim
-        return register_parameter(model, f"{name}_{label}", value, input_dim() if by_input else None)
+        return register_parameter(
+            model, f"{name}_{label}", value, input_dim() if by_input else None
+        )
 
     process = process.map(register)
     for label, value in process.reports().items():
-        if isinstance(value, Variable) and model.name_for(f"{name}_{label}") not in model.named_vars:
+        if (
+            isinstance(value, Variable)
+            and model.name_for(f"{name}_{label}") not in model.named_vars
+        ):
             register(label, value.copy())
     return process
 

@@ -22,7 +22,13 @@ from pymc_bnp.models.function import (
     rows_present,
     subset_dim,
 )
-from pymc_bnp.models.parameters import check_parameter, is_dist, log_prior, register_parameter, stored
+from pymc_bnp.models.parameters import (
+    check_parameter,
+    is_dist,
+    log_prior,
+    register_parameter,
+    stored,
+)
 from pymc_bnp.models.record import RegressionRecord, store_record
 from pymc_bnp.models.tempering import read_rho, temper
 from pymc_bnp.processes.base import Process, read_positive
@@ -102,7 +108,9 @@ def Regression(
     expansion = solver.expand(process, used.points, response)
     field, coefficients = add_coefficients(model, name, process, inputs.schema, expansion)
     constants = (None if np.ndim(value) else stored(value) for value in (mean, sigma))
-    location = used.store(model, name) if present.all() else replace(used, given=None).store(model, name)
+    location = (
+        used.store(model, name) if present.all() else replace(used, given=None).store(model, name)
+    )
     store_record(model, name, RegressionRecord(field, coefficients.name, *location, *constants))
 
     mean, sigma = double(mean), double(sigma)
@@ -146,7 +154,9 @@ def _without_missing(x: Any, mean: Tensor, sigma: Tensor, present: Array) -> tup
         # New inputs from `pm.set_data` keep all their rows.
         original = np.array(current(x))
         size = pt.minimum(x.shape[0], len(original))
-        same = pt.eq(x.shape[0], len(original)) & pt.eq(x[:size], pt.constant(original)[:size]).all()
+        same = (
+            pt.eq(x.shape[0], len(original)) & pt.eq(x[:size], pt.constant(original)[:size]).all()
+        )
         dropped = pt.concatenate([same & ~present, pt.zeros(x.shape[0], dtype="bool")])
         rows = pt.flatnonzero(~dropped[: x.shape[0]])
         x = x[rows]

@@ -95,7 +95,9 @@ def SequenceModel(
 
     readout: Readout
     if is_diagonal:
-        readout = Amplify(DiagonalDesign(operator[present], np.flatnonzero(present), expansion.size))
+        readout = Amplify(
+            DiagonalDesign(operator[present], np.flatnonzero(present), expansion.size)
+        )
     else:
         theta = _coefficients(process, expansion, count)
         matrix = operator[:, None] * theta if operator.ndim == 1 else operator @ theta
@@ -115,7 +117,9 @@ def _read_operator(operator: Any, count: int) -> Array:
     operator = np.asarray(1.0 if operator is None else operator, dtype=float)
     operator = np.full(count, operator) if operator.ndim == 0 else operator
     if operator.ndim > 2 or len(operator) != count or not np.isfinite(operator).all():
-        raise ValueError(f"operator must be finite, with an entry or a row for each of the {count} observations.")
+        raise ValueError(
+            f"operator must be finite, with an entry or a row for each of the {count} observations."
+        )
     return operator
 
 

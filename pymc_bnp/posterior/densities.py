@@ -28,13 +28,17 @@ def density_at(draws: Draws, points: Array) -> Array:
         if space.is_conditional:
             rows, index = distinct_rows(covariates[near])
         f = draws.paths(levels[near])
-        density[:, near] = np.exp(f + log_base[near] - log_normalisers(draws, space, rows)[:, index])
+        density[:, near] = np.exp(
+            f + log_base[near] - log_normalisers(draws, space, rows)[:, index]
+        )
     # Beyond the covariates' box f is drawn afresh, so each normaliser must see the same path.
     far, nodes = inside & ~near, space.panels[-1].nodes
     for row in distinct_rows(covariates[far])[0] if far.any() else []:
         own = far & (covariates == row).all(axis=1)
         f = draws.paths(np.r_[np.column_stack([np.tile(row, (len(nodes), 1)), nodes]), levels[own]])
-        density[:, own] = np.exp(f[:, len(nodes) :] + log_base[own] - space.log_normalisers(f[:, : len(nodes)]))
+        density[:, own] = np.exp(
+            f[:, len(nodes) :] + log_base[own] - space.log_normalisers(f[:, : len(nodes)])
+        )
     return density
 
 

@@ -14,7 +14,12 @@ from pymc_bnp.sampling.fits import estimate_hyperparameters, fit_of
 
 
 def empirical_bayes(
-    model: Any = None, draws: int = 1000, *, chains: int = 2, random_seed: Seed = None, **options: Any
+    model: Any = None,
+    draws: int = 1000,
+    *,
+    chains: int = 2,
+    random_seed: Seed = None,
+    **options: Any,
 ) -> xr.DataTree:
     """Return a tree like `pm.sample`'s, with the hyperparameters at their estimates.
 
@@ -33,10 +38,14 @@ def empirical_bayes(
         tree = pm.sample(draws, chains=chains, random_seed=random_seed, model=given, **options)
     coords, dims = coords_and_dims_for_inferencedata(model)
     sizes = tree["posterior"].sizes
-    repeated = {k: np.tile(v, (sizes["chain"], sizes["draw"], *[1] * v.ndim)) for k, v in estimates.items()}
+    repeated = {
+        k: np.tile(v, (sizes["chain"], sizes["draw"], *[1] * v.ndim)) for k, v in estimates.items()
+    }
     fixed = from_dict({"posterior": repeated}, coords=coords, dims=dims)["posterior"].to_dataset()
     tree["posterior"] = tree["posterior"].to_dataset().merge(fixed)
-    tree["constant_data"] = tree["constant_data"].to_dataset().drop_vars(list(estimates), errors="ignore")
+    tree["constant_data"] = (
+        tree["constant_data"].to_dataset().drop_vars(list(estimates), errors="ignore")
+    )
     return tree
 
 

@@ -62,7 +62,9 @@ def plot_function(
         lacks_level = not is_regression or (draws.record.mean is None and mean is None)
         center = lacks_level and not isinstance(draws.record, SequenceRecord)
     values = predict_at(draws, points, noise, derivative, False, center, mean, random_seed=0)
-    is_derivative = np.any(list(derivative.values()) if isinstance(derivative, dict) else derivative)
+    is_derivative = np.any(
+        list(derivative.values()) if isinstance(derivative, dict) else derivative
+    )
     title = f"derivative of {name}" if is_derivative else f"{name}, centred" if center else name
     shows_data = is_regression and not (center or is_derivative)
     if len(columns) == 2:
@@ -71,7 +73,9 @@ def plot_function(
     if shows_data and name in draws.constants:
         rows = sample_rows(len(draws.inputs))
         observed = columns[0].decode(draws.inputs[rows, 0]), draws.constants[name].ravel()[rows]
-        ax.scatter(*observed, s=8, color="0.25", alpha=0.6, linewidths=0, label="observed", zorder=1)
+        ax.scatter(
+            *observed, s=8, color="0.25", alpha=0.6, linewidths=0, label="observed", zorder=1
+        )
     ax.legend(fontsize="small")
     return collection
 
@@ -106,7 +110,9 @@ def plot_density(
         title = f"{name} given {_labels(draws)[0]}" if len(margins) == 1 else name
         return draw_maps(draws, values, points, f"density of {title}")
     collection, ax = draw_line(draws, values, points, f"density of {name}", ci_prob, ci_kind, ax)
-    heights, edges = np.histogram(draws.inputs[:, 0], _bins(draws.inputs[:, 0], margins[0]), density=True)
+    heights, edges = np.histogram(
+        draws.inputs[:, 0], _bins(draws.inputs[:, 0], margins[0]), density=True
+    )
     bars = {"step": "post", "color": "0.85", "linewidth": 0, "zorder": 1}
     ax.fill_between(columns[0].decode(edges), np.r_[heights, 0], label="sample", **bars)
     ax.set_ylim(bottom=0)
@@ -151,10 +157,14 @@ def _collection(panels: list[str], size: tuple[float, float], ax: Any = None) ->
 
     layout = xr.Dataset({panel: ((), 0.0) for panel in panels})
     if ax is not None:
-        held = xr.Dataset({"figure": np.array(ax.figure, dtype=object), "plot": np.array(ax, dtype=object)})
+        held = xr.Dataset(
+            {"figure": np.array(ax.figure, dtype=object), "plot": np.array(ax, dtype=object)}
+        )
         return PlotCollection(layout, xr.DataTree(held), backend="matplotlib"), [ax]
     figure = {"figsize": size, "layout": "constrained"}
-    collection = PlotCollection.wrap(layout, cols=["__variable__"], backend="matplotlib", figure_kwargs=figure)
+    collection = PlotCollection.wrap(
+        layout, cols=["__variable__"], backend="matplotlib", figure_kwargs=figure
+    )
     return collection, list(collection.viz["figure"].item().axes)
 
 
@@ -199,7 +209,9 @@ def draw_maps(draws: Draws, values: xr.DataArray, points: Array, title: str) -> 
 
     for ax, (statistic, summary) in zip(axes, summaries.items(), strict=True):
         colours = "viridis" if statistic == "mean" else "magma"
-        ax.figure.colorbar(ax.tricontourf(*on_axes(points), summary, levels=20, cmap=colours), ax=ax)
+        ax.figure.colorbar(
+            ax.tricontourf(*on_axes(points), summary, levels=20, cmap=colours), ax=ax
+        )
         fitted = on_axes(draws.inputs[sample_rows(len(draws.inputs))])
         if not isinstance(draws.record, SequenceRecord):
             ax.scatter(*fitted, s=3, color="white", alpha=0.5, linewidths=0)

@@ -86,7 +86,9 @@ def predict_at(
         level = _by_point(draws, "mean", mean, record.mean, len(points))
         level = 0.0 if orders and mean is None else level
     if has_noise:
-        sigma = _by_point(draws, "noise", None if noise is True else noise, record.sigma, len(points))
+        sigma = _by_point(
+            draws, "noise", None if noise is True else noise, record.sigma, len(points)
+        )
 
     rng = np.random.default_rng(random_seed)
     values = draws.paths(points, orders, joint, None if random_seed is None else rng)

@@ -9,7 +9,9 @@ import xarray as xr
 from pymc_bnp.posterior.draws import constants_of
 
 
-def loo(idata: xr.DataTree, var_name: str | None = None, *, pointwise: bool = True, model: Any = None) -> Any:
+def loo(
+    idata: xr.DataTree, var_name: str | None = None, *, pointwise: bool = True, model: Any = None
+) -> Any:
     """Return `az.loo`'s estimate, with importance weights that allow for `rho`.
 
     A tempered posterior holds only the power `rho` of each observation's likelihood, so only that
@@ -27,7 +29,9 @@ def loo(idata: xr.DataTree, var_name: str | None = None, *, pointwise: bool = Tr
     if "log_likelihood" not in idata.children:
         model = model or pm.Model.get_context(error_if_none=False)
         if model is None:
-            raise ValueError("idata has no log_likelihood. Pass model=, or call pm.compute_log_likelihood.")
+            raise ValueError(
+                "idata has no log_likelihood. Pass model=, or call pm.compute_log_likelihood."
+            )
         idata = pm.compute_log_likelihood(idata.copy(), model=model, progressbar=False)
     names = list(idata["log_likelihood"].data_vars)
     if var_name not in names and (var_name is not None or len(names) > 1):
@@ -39,4 +43,6 @@ def loo(idata: xr.DataTree, var_name: str | None = None, *, pointwise: bool = Tr
     efficiency = float(arviz_stats.ess(terms.sum(terms.dims[2:]), method="mean", relative=True))
     tempered = terms if rho is None else rho.item() * terms
     log_weights, pareto_k = tempered.azstats.psislw(r_eff=efficiency, dim=["chain", "draw"])
-    return arviz_stats.loo(idata, pointwise, var_name, efficiency, log_weights=log_weights, pareto_k=pareto_k)
+    return arviz_stats.loo(
+        idata, pointwise, var_name, efficiency, log_weights=log_weights, pareto_k=pareto_k
+    )

@@ -105,7 +105,9 @@ class SqExp(Process):
     def reports(self) -> dict[str, Numeric]:
         lengths = self.domain.span / (np.sqrt(2) * self._stretch)
         single = self.domain.ndim == 1 or self._keeps_proportions
-        return {"ls": self.ls if self.ls is not None else lengths[0 if single else ...] / self._rate}
+        return {
+            "ls": self.ls if self.ls is not None else lengths[0 if single else ...] / self._rate
+        }
 
     @property
     def _keeps_proportions(self) -> bool:
@@ -141,7 +143,9 @@ class SqExp(Process):
         for axis in np.flatnonzero(left + right):
             order, lags = left[axis] + right[axis], s[:, axis, None] - t[:, axis]
             slope = rates[axis] * self._stretch[axis] / box.span[axis]
-            covariance *= (-1) ** left[axis] * slope**order * eval_hermite(order, rates[axis] * lags)
+            covariance *= (
+                (-1) ** left[axis] * slope**order * eval_hermite(order, rates[axis] * lags)
+            )
         return covariance * (not (off_left or off_right))
 
     def variance(self, points: Array, derivative: Orders = None) -> Array:

@@ -95,7 +95,9 @@ def estimate_hyperparameters(model: BaseModel) -> dict[str, Array]:
     if not coefficients:
         raise ValueError("model has no pymc_bnp function whose hyperparameters could be estimated.")
     parameters = [one for rv in coefficients for one in rv.owner.inputs]
-    parameters += [rv.owner.inputs[-1] for rv in model.observed_RVs if isinstance(rv.owner.op, RegressionRV)]
+    parameters += [
+        rv.owner.inputs[-1] for rv in model.observed_RVs if isinstance(rv.owner.op, RegressionRV)
+    ]
     read = set(ancestors(parameters, blockers=model.free_RVs))
     estimated = [rv for rv in model.free_RVs if rv in read and rv not in coefficients]
     if discrete := [rv.name for rv in estimated if not rv.dtype.startswith("float")]:

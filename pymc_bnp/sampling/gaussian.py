@@ -56,7 +56,9 @@ def gaussian_terms(residual: Tensor, sigma: Tensor) -> Tensor:
 
 
 @_logprob.register(RegressionRV)
-def _regression_logp(op: RegressionRV, values: list, _: Any, *parameters: Tensor, **kwargs: Any) -> Tensor:
+def _regression_logp(
+    op: RegressionRV, values: list, _: Any, *parameters: Tensor, **kwargs: Any
+) -> Tensor:
     [y], (f, mean, sigma) = values, parameters
     terms = check_parameters(gaussian_terms(y - mean - f, sigma), sigma > 0, msg="sigma > 0")
     return GaussianTerms(op.piece)(terms, y, f, mean, sigma)

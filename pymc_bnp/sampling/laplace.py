@@ -122,8 +122,12 @@ class Laplace:
     def _expand(self, point: Array, sizes: Array) -> None:
         for i, block in enumerate(self.fitted):
             where, gradient = block.driver_positions, self._gradient(i, point)
-            block.taylor = Taylor.expand(gradient, block.design, self._weights[i], point[where], sizes[where])
-            self._adopt(block, block.quadratic.log_precision[1:] if block.quadratic else 0.0 * where)
+            block.taylor = Taylor.expand(
+                gradient, block.design, self._weights[i], point[where], sizes[where]
+            )
+            self._adopt(
+                block, block.quadratic.log_precision[1:] if block.quadratic else 0.0 * where
+            )
 
     def _adopt(self, block: FittedBlock, log_precision: Array) -> None:
         quadratic = block.taylor.quadratic(log_precision)
@@ -169,7 +173,9 @@ class Laplace:
             self._expand(point, sizes)
             target, before = self.modes(point)[-len(self.fitted) :], top
             for length in 0.5 ** np.arange(12):
-                trial = [old + length * (new - old) for old, new in zip(self._u, target, strict=True)]
+                trial = [
+                    old + length * (new - old) for old, new in zip(self._u, target, strict=True)
+                ]
                 if (reached := height(trial)) > top - 1e-2:
                     top, u = reached, trial
                     break

@@ -108,7 +108,10 @@ class Pilot:
         """Climb to the nearest mode, refitting the quadratics on the way."""
         for _ in range(8):
             self.laplace.refit(point, self.sizes)
-            self.sizes, before = self.landscape.step_sizes(point), self.landscape.objective(point)[0]
+            self.sizes, before = (
+                self.landscape.step_sizes(point),
+                self.landscape.objective(point)[0],
+            )
             point, height = self.landscape.climb(point, self.sizes, self.everything, 25)
             if not height > before + 0.1:
                 break
@@ -137,7 +140,9 @@ class Pilot:
             self.profiles[term.coefficients][stored] = rows
         return point, height
 
-    def _walk(self, term: _Term, point: Array, top: float, step: Array) -> list[tuple[Array, float]]:
+    def _walk(
+        self, term: _Term, point: Array, top: float, step: Array
+    ) -> list[tuple[Array, float]]:
         rungs, free = [], step == 0
         # A cycle can lie beyond a deep valley, but only towards rougher functions.
         is_rougher = self._pace(term, point + step) > self._pace(term, point)
@@ -183,7 +188,9 @@ class Pilot:
         starts = snapshot.function(snapshot.translate(own))(point)
         fit = Fit(snapshot.stand_ins, snapshot.values(point), placements=placements)
         fit.starts.update(zip([rv.name for rv in own], starts, strict=True))
-        for i, (block, mode) in enumerate(zip(self.laplace.blocks, self.laplace.modes(point), strict=True)):
+        for i, (block, mode) in enumerate(
+            zip(self.laplace.blocks, self.laplace.modes(point), strict=True)
+        ):
             final = replace(block, map=self._final_map(i, [point, *reached]))
             for name, columns in block.columns.items():
                 fit.blocks[name], fit.starts[name] = final, mode[columns]
@@ -198,7 +205,9 @@ class Pilot:
         place = {n: int(where[0]) for n, where in snapshot.positions.items() if not centres[n].ndim}
         leaders = self._leaders([name for name in own if name in place], place, point, sizes)
         profiles = {}
-        for name in dict.fromkeys(n for follower in leaders for n in (follower, *leaders[follower])):
+        for name in dict.fromkeys(
+            n for follower in leaders for n in (follower, *leaders[follower])
+        ):
             followers = [place[other] for other in leaders if name in leaders[other]]
             free = ~snapshot.mask([name, *own]) & ~self.laplace.hyperparameters
             free[followers] = True
@@ -227,7 +236,9 @@ class Pilot:
             block = self.block_of[term.coefficients]
             noise = self.snapshot.read_by(block.drivers[-1]) if block.is_exact else []
             noise = [name for name in noise if name in own and name not in rough][-1:]
-            first = term.roughness if len(term.roughness) == 1 and term.roughness[0] in scalars else []
+            first = (
+                term.roughness if len(term.roughness) == 1 and term.roughness[0] in scalars else []
+            )
             if noise and first and not leaders[noise[0]]:
                 # Where a rough function can replace the noise, the noise's long tail must lead.
                 others = [scalars[name] for name in (*first, *term.scale) if name in scalars]
@@ -249,8 +260,12 @@ class Pilot:
             return block.map
         if block.factor.ndim == 2:
             return DenseMap(block.quadratic)
-        states = [(self.laplace.factors(at)[index], self._drivers[id(block)](at)[0]) for at in points]
-        information = np.nan_to_num([block.quadratic.information(*state) for state in states]).max(0)
+        states = [
+            (self.laplace.factors(at)[index], self._drivers[id(block)](at)[0]) for at in points
+        ]
+        information = np.nan_to_num([block.quadratic.information(*state) for state in states]).max(
+            0
+        )
         threshold = _INFORMED
         if len(information) > _LARGE_HEAD:
             threshold = np.clip(np.sort(information)[-_LARGE_HEAD], _INFORMED, _DOMINATED)

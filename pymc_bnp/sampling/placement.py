@@ -41,7 +41,9 @@ def curve(x: Array, y: Array, level_ends: bool = False) -> Array:
 def _plain_curve(table: Array, t: Numeric) -> tuple[Numeric, Numeric]:
     (intercept, slope, _), (weights, knots, widths) = table[:, 0], table[:, 1:]
     radii = namespace(t).sqrt((t - knots) ** 2 + widths**2)
-    return intercept + slope * t + (weights * radii).sum(), slope + (weights * (t - knots) / radii).sum()
+    return intercept + slope * t + (weights * radii).sum(), slope + (
+        weights * (t - knots) / radii
+    ).sum()
 
 
 @helper
@@ -111,7 +113,10 @@ class Place(Fused):
         """Return the total shift and spread."""
         _, shifts, spreads = self.held.arrays
         shift, spread = (
-            sum(_plain_curve(table, leader)[0] for table, leader in zip(tables, leaders, strict=True))
+            sum(
+                _plain_curve(table, leader)[0]
+                for table, leader in zip(tables, leaders, strict=True)
+            )
             for tables in (shifts, spreads)
         )
         return shift, spread

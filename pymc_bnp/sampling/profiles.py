@@ -26,7 +26,13 @@ class Profile:
 
     @classmethod
     def trace(
-        cls, landscape: Landscape, start: Array, sizes: Array, leader: int, free: Array, followers: list[int]
+        cls,
+        landscape: Landscape,
+        start: Array,
+        sizes: Array,
+        leader: int,
+        free: Array,
+        followers: list[int],
     ) -> "Profile":
         def record(point: Array, height: float) -> tuple[Array, Array, float]:
             log_sizes = np.log(landscape.step_sizes(point, followers))
@@ -36,7 +42,10 @@ class Profile:
         sides: list[list] = [[], []]
         for sign, side in zip((-1, 1), sides, strict=True):
             (point, log_sizes, height), top = first, first[2]
-            stride, heading = min(1.5 * sizes[leader], _MAX_STRIDE), sign * np.eye(len(start))[leader]
+            stride, heading = (
+                min(1.5 * sizes[leader], _MAX_STRIDE),
+                sign * np.eye(len(start))[leader],
+            )
             for _ in range(_MAX_STEPS):
                 local = sizes * np.exp(log_sizes - first[1])
                 reached = landscape.climb(point + stride * heading, local, free, 5)
@@ -49,7 +58,9 @@ class Profile:
                 if height < top - _DEPTH:
                     break
                 stride = min(stride * (1.6 if height > before - 1 else 1), _MAX_STRIDE)
-        points, log_sizes, heights = map(np.array, zip(*sides[0][::-1], first, *sides[1], strict=True))
+        points, log_sizes, heights = map(
+            np.array, zip(*sides[0][::-1], first, *sides[1], strict=True)
+        )
         return cls(leader, points, log_sizes, heights, len(sides[0]))
 
     @property
@@ -62,7 +73,10 @@ class Profile:
         grid = np.linspace(values[0], values[-1], 400)
         density = np.exp(PchipInterpolator(values, self.heights - self.heights.max())(grid))
         cumulative = np.cumsum(density) - density / 2
-        return np.interp(ndtr(LEVELS), cumulative / density.sum(), grid) + 1e-6 * np.ptp(values) * LEVELS
+        return (
+            np.interp(ndtr(LEVELS), cumulative / density.sum(), grid)
+            + 1e-6 * np.ptp(values) * LEVELS
+        )
 
     def own_curve(self, centre: float) -> Array:
         """Map a standard normal to the leader's marginal, less `centre`."""

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import solve_triangular
 
-
 from pymc_bnp.backend.arrays import Array
 
 # A feature is left as it is while the data's precision on it is below this share of the prior's.
@@ -50,7 +49,9 @@ class Quadratic:
         """Draw weights less their mean from the implied posterior, one draw in each column."""
         normals = np.random.default_rng(0).standard_normal((len(factor), draws))
         if factor.ndim == 2:
-            return factor @ _shrink(self.precision(drivers) * factor.T @ self.hessian @ factor, normals)
+            return factor @ _shrink(
+                self.precision(drivers) * factor.T @ self.hessian @ factor, normals
+            )
         live, scales = self.information(factor, drivers) > _IDLE_IN_HEAD, np.exp(factor)
         information = self.hessian[np.ix_(live, live)] * np.outer(scales[live], scales[live])
         normals[live] = _shrink(self.precision(drivers) * information, normals[live])

@@ -38,7 +38,9 @@ class Landscape:
                 sizes[group] = curvature**-0.5
         return np.where(self.is_logarithmic, np.minimum(sizes, 1), sizes)
 
-    def climb(self, start: Array, sizes: Array, free: Array, budget: int, tolerance: float = 0.1) -> tuple[Array, float]:
+    def climb(
+        self, start: Array, sizes: Array, free: Array, budget: int, tolerance: float = 0.1
+    ) -> tuple[Array, float]:
         """Return the highest point found by moving the `free` coordinates, and its height."""
         best = [start, *self.objective(start)]
         base, scale = best[1], sizes[free]

@@ -182,7 +182,9 @@ class Transport(Transform):
         if block is None:
             return z.copy(), double(0)
         if len(block.columns) > 1 and not (caller.in_density or caller.at_start):
-            raise NotImplementedError("Functions that share a transport cannot be constrained apart.")
+            raise NotImplementedError(
+                "Functions that share a transport cannot be constrained apart."
+            )
         parts = [
             z if name == caller.name
             else model.rvs_to_values[model[name]] if caller.in_density

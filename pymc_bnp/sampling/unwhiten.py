@@ -160,7 +160,9 @@ class Unwhiten(Fused):
         head = self.held.arrays.head
         root, diagonal, pull = self._factorise(log_scales, drivers)
         shifted = z[head] + pt.linalg.solve_triangular(root, pull[head], lower=True)
-        u = ((z + pull / diagonal) / diagonal)[head].set(pt.linalg.solve_triangular(root.T, shifted))
+        u = ((z + pull / diagonal) / diagonal)[head].set(
+            pt.linalg.solve_triangular(root.T, shifted)
+        )
         return [u, -pt.log(pt.diag(root)).sum() - pt.log(diagonal).sum()]
 
     def inverse(self, u: Tensor, log_scales: Tensor, drivers: Tensor) -> Tensor:

@@ -33,7 +33,10 @@ class CoefficientsRV(SymbolicRandomVariable):
     ) -> Tensor:
         rng, parameters = normalize_rng_param(None), [factor, *hyperparameters]
         next_rng, u = pt.random.normal(size=field.expansion.size, rng=rng, return_next_rng=True)
-        cores = ["(" + ",".join(f"d{i}{k}" for k in range(p.ndim)) + ")" for i, p in enumerate(parameters)]
+        cores = [
+            "(" + ",".join(f"d{i}{k}" for k in range(p.ndim)) + ")"
+            for i, p in enumerate(parameters)
+        ]
         op = cls(
             [rng, *(parameter.type() for parameter in parameters)],
             [next_rng, u.astype("float64")],
@@ -48,7 +51,9 @@ def standard_normal_logp(value: Tensor, size: int) -> Tensor:
 
 
 @_logprob.register(CoefficientsRV)
-def _coefficients_logp(op: CoefficientsRV, values: list, _: Any, factor: Tensor, *rest: Any, **kwargs: Any) -> Tensor:
+def _coefficients_logp(
+    op: CoefficientsRV, values: list, _: Any, factor: Tensor, *rest: Any, **kwargs: Any
+) -> Tensor:
     density = standard_normal_logp(values[0], op.field.expansion.size)
     return Share(op.piece, "prior")(density) if factor.ndim == 2 else density
 

@@ -39,4 +39,6 @@ def read_solver(solver: Solver | str) -> Solver:
         return solver
     if isinstance(solver, str) and solver in named:
         return named[solver]()
-    raise ValueError(f"solver must be one of {list(named)} or a bnp.solvers object; got {solver!r}.")
+    raise ValueError(
+        f"solver must be one of {list(named)} or a bnp.solvers object; got {solver!r}."
+    )

@@ -11,7 +11,9 @@ from pymc_bnp.domains.inputs import Schema, distinct_rows
 from pymc_bnp.models.tempering import read_rho
 
 
-def renyi_divergence(first: Any, second: Any, rho: float, *, x: Any = None, sigma: Any = None) -> Any:
+def renyi_divergence(
+    first: Any, second: Any, rho: float, *, x: Any = None, sigma: Any = None
+) -> Any:
     """Return D = log(∫ first**rho · second**(1 - rho)) / (rho - 1); at `rho=1`, Kullback–Leibler.
 
     Parameters
@@ -30,7 +32,9 @@ def renyi_divergence(first: Any, second: Any, rho: float, *, x: Any = None, sigm
     rho = read_rho(rho)
     labelled = [one for one in (first, second) if isinstance(one, xr.DataArray)]
     if x is None and labelled:
-        x = {name: c.to_numpy() for name, c in labelled[0].coords.items() if c.dims == ("point",)} or None
+        x = {
+            name: c.to_numpy() for name, c in labelled[0].coords.items() if c.dims == ("point",)
+        } or None
     if x is None and (sigma is None or callable(first) or callable(second)):
         raise ValueError("x is needed, unless one argument is a result of bnp.predict.")
     points = None if x is None else Schema.read(x).encode(x)
@@ -57,7 +61,9 @@ def renyi_divergence(first: Any, second: Any, rho: float, *, x: Any = None, sigm
 def _on_points(values: Any, points: Array | None) -> xr.DataArray:
     if isinstance(values, xr.DataArray):
         return values.drop_vars([name for name, c in values.coords.items() if "point" in c.dims])
-    array = np.asarray(values(*points.T) if callable(values) and points is not None else values, float)
+    array = np.asarray(
+        values(*points.T) if callable(values) and points is not None else values, float
+    )
     return xr.DataArray(array, dims=[*(f"dim_{i}" for i in range(array.ndim - 1, 0, -1)), "point"])
 
 

@@ -1,6 +1,6 @@
 """Effective draws per CPU second, against the same model in plain PyMC at its best.
 
-    python tests/benchmarks/sampling.py --prior sqexp --kind poisson -n 200 2000
+python tests/benchmarks/sampling.py --prior sqexp --kind poisson -n 200 2000
 """
 
 import argparse
@@ -34,7 +34,9 @@ def measure_peer(build, forms, options):
         return run_nutpie(*prepared(centred), seed, adaptation, limit)
 
     variants = {
-        f"{'centred' if centred else 'non-centred'}, {adaptation}": partial(run, centred, adaptation)
+        f"{'centred' if centred else 'non-centred'}, {adaptation}": partial(
+            run, centred, adaptation
+        )
         for adaptation in ("low_rank", "diag")
         for centred in forms
     }
@@ -65,7 +67,9 @@ def common_arguments(description, sizes):
 
 def main():
     parser = common_arguments(__doc__, [200, 2_000, 20_000])
-    parser.add_argument("--prior", nargs="+", choices=("sqexp", "series"), default=["sqexp", "series"])
+    parser.add_argument(
+        "--prior", nargs="+", choices=("sqexp", "series"), default=["sqexp", "series"]
+    )
     parser.add_argument("--kind", nargs="+", choices=KINDS, default=KINDS)
     options = parser.parse_args()
     for n in options.n:

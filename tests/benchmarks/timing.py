@@ -37,14 +37,18 @@ def run_nutpie(compiled, monitored, seed, adaptation="diag", patience=None):
     while True:
         start, stopped = time.process_time(), False
         options = {"progress_bar": False, "save_warmup": False, "blocking": False}
-        sampler = nutpie.sample(compiled, draws=draws, chains=1, seed=seed, adaptation=adaptation, **options)
+        sampler = nutpie.sample(
+            compiled, draws=draws, chains=1, seed=seed, adaptation=adaptation, **options
+        )
         try:
             trace = sampler.wait(timeout=deadline and max(deadline - time.monotonic(), 0.01))
         except TimeoutError:
             trace, stopped = sampler.abort(), True
         seconds = time.process_time() - start
         if trace["posterior"].sizes.get("draw", 0) >= ENOUGH:
-            longer = Run(least_ess(monitored(trace)), seconds, int(trace["sample_stats"]["diverging"].sum()))
+            longer = Run(
+                least_ess(monitored(trace)), seconds, int(trace["sample_stats"]["diverging"].sum())
+            )
             run = max(run, longer, key=lambda one: one.rate) if stopped and run else longer
         if stopped or run.ess > ENOUGH or draws >= 16_000:
             return run
@@ -62,7 +66,9 @@ def best_of(variants, seeds, patience):
         runs = {}
         for label in order:
             best = max(runs.values(), key=lambda run: run.rate, default=None)
-            if run := variants[label](seed, min(patience, 2 * best.seconds + 1) if best else patience):
+            if run := variants[label](
+                seed, min(patience, 2 * best.seconds + 1) if best else patience
+            ):
                 runs[label] = run
         if runs:
             order.sort(key=lambda label: -runs[label].rate if label in runs else 0)

@@ -14,7 +14,6 @@ from pytensor.graph.basic import Apply
 from pytensor.graph.rewriting.basic import node_rewriter
 from pytensor.tensor.math import Sum
 from pytensor.tensor.rewriting.basic import register_canonicalize
-from scipy import sparse
 from scipy.special import logsumexp, softmax
 
 from pymc_bnp.backend.arrays import Array, Tensor, double
@@ -101,7 +100,11 @@ class DensityTotal(Fused):
     def plain(self, *inputs: Tensor) -> list[Tensor]:
         [f], summary = inputs, self.held.arrays
         by_group = f.reshape((len(summary.group_counts), -1)) + summary.node_log_weights
-        total = summary.constant[0] + f @ summary.linear - pt.logsumexp(by_group, 1) @ summary.group_counts
+        total = (
+            summary.constant[0]
+            + f @ summary.linear
+            - pt.logsumexp(by_group, 1) @ summary.group_counts
+        )
         if len(summary.cell_counts):
             at_points = (f[summary.columns.astype(int)] * summary.entries).sum(axis=1)
             by_cell = at_points.reshape(summary.cell_log_weights.shape) + summary.cell_log_weights
@@ -112,21 +115,25 @@ class DensityTotal(Fused):
 def _summarise(space: DensitySpace, y: Array) -> Summary:
     group_counts = np.ones(len(y)) if space.is_conditional else np.array([float(len(y))])
     linear, constant = np.zeros(len(group_counts) * space.size), np.zeros(1)
-    counts, rows = np.ones(len(y)), np.arange(len(y))
+    counts = np.ones(len(y))
     are_points = max(space.cell_points) == 1
     if not (are_points or space.is_conditional):
         y, index = distinct_rows(y)
         counts = np.bincount(index).astype(float)
     kept = []
-    for _, cells in space.cells(y, rows):
+    for _, cells in space.cells(y):
         if are_points:
             linear[: cells.to_points.shape[1]] += cells.to_points.sum(axis=0)
             constant += cells.log_weights.sum()
         else:
             shape = (cells.log_weights.size, -1)
             matrix = cells.to_points
-            kept.append((cells.log_weights, matrix.indices.reshape(shape), matrix.data.reshape(shape)))
-    log_weights, columns, entries = map(np.concatenate, zip(*kept or [[np.zeros((0, 1))] * 3], strict=True))
+            kept.append(
+                (cells.log_weights, matrix.indices.reshape(shape), matrix.data.reshape(shape))
+            )
+    log_weights, columns, entries = map(
+        np.concatenate, zip(*kept or [[np.zeros((0, 1))] * 3], strict=True)
+    )
     cell_parts = counts[: len(log_weights)], log_weights, columns.astype(np.uint32), entries
     parts = constant, linear, *cell_parts, group_counts, space.log_weights
     return Summary(*map(np.ascontiguousarray, parts))
@@ -155,8 +162,10 @@ class _Sample:
         """Yield chunks of observations, and the logs of what each one's points contribute."""
         y = self._read(y)
         if self.space.is_conditional and len(f) != len(y) * self.space.size:
-            raise ValueError(f"observed has {len(y)} rows, and given has {len(f) // self.space.size}.")
-        chunks: Any = self._cells or self.space.cells(y, np.arange(len(y)))
+            raise ValueError(
+                f"observed has {len(y)} rows, and given has {len(f) // self.space.size}."
+            )
+        chunks: Any = self._cells or self.space.cells(y)
         if y.size <= _KEPT_VALUES:
             chunks = self._cells = list(chunks)
         for part, cells in chunks:
@@ -186,10 +195,15 @@ class DensityTerms(_SampleOp):
     def perform(self, node: Apply, inputs: list, storage: list) -> None:
         normalisers = self.sample.space.log_normalisers(inputs[1])
         chunks = self.sample.logs(*inputs)
-        storage[0][0] = np.concatenate([logsumexp(logs, 1) - normalisers[c.group] for _, c, logs in chunks])
+        storage[0][0] = np.concatenate(
+            [logsumexp(logs, 1) - normalisers[c.group] for _, c, logs in chunks]
+        )
 
     def pullback(self, inputs: list, outputs: list, cotangents: list) -> list[Tensor]:
-        return [grad_undefined(self, 0, inputs[0]), _TermsReverse(self.sample)(*inputs, *cotangents)]
+        return [
+            grad_undefined(self, 0, inputs[0]),
+            _TermsReverse(self.sample)(*inputs, *cotangents),
+        ]
 
 
 class _TermsReverse(_SampleOp):
@@ -198,8 +212,10 @@ class _TermsReverse(_SampleOp):
         masses, slope = self.sample.space.masses(f), np.zeros(len(f))
         for part, cells, logs in self.sample.logs(y, f):
             shares = (softmax(logs, axis=1) * cotangent[part, None]).ravel()
-            slope[: cells.to_points.shape[1]] += sparse.csr_array(cells.to_points).T @ shares
-            slope -= (np.bincount(cells.group, cotangent[part], len(masses))[:, None] * masses).ravel()
+            slope[: cells.to_points.shape[1]] += cells.to_points.T @ shares
+            slope -= (
+                np.bincount(cells.group, cotangent[part], len(masses))[:, None] * masses
+            ).ravel()
         storage[0][0] = slope
 
 
@@ -231,7 +247,9 @@ class DensityRV(SymbolicRandomVariable):
     def build(cls, space: DensitySpace, f: Tensor, count: Tensor) -> Tensor:
         rng, sample, ndim = normalize_rng_param(None), _Sample(space), len(space.margins)
         inputs = [rng, pt.dvector(), pt.lscalar()]
-        next_rng, uniforms = pt.random.uniform(size=(inputs[2], 1 + ndim), rng=rng, return_next_rng=True)
+        next_rng, uniforms = pt.random.uniform(
+            size=(inputs[2], 1 + ndim), rng=rng, return_next_rng=True
+        )
         y = _Draw(sample)(inputs[1], uniforms).reshape((inputs[2], ndim)[: 1 + (ndim > 1)])
         signature = f"[rng],(m),()->[rng],({'d' if ndim > 1 else ''})"
         op = cls(inputs, [next_rng, y], extended_signature=signature)
@@ -240,7 +258,9 @@ class DensityRV(SymbolicRandomVariable):
 
 
 @_logprob.register(DensityRV)
-def _density_logp(op: DensityRV, values: list, _: Any, f: Tensor, count: Tensor, **kwargs: Any) -> Tensor:
+def _density_logp(
+    op: DensityRV, values: list, _: Any, f: Tensor, count: Tensor, **kwargs: Any
+) -> Tensor:
     return DensityTerms(op.sample)(values[0], f)
 
 

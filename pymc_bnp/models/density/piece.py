@@ -96,7 +96,7 @@ def LogisticGP(
         The support. `None` leaves an end open, and by default both are.
     base : frozen `scipy.stats` distribution or `.dist()`, or one for each column, optional
         g. By default it is flat on a bounded support. Otherwise it is a Student t with 3 degrees
-        of freedom, which has the sample's 1% and 99% points two scales either side of its centre.
+        of freedom, which has the sample's 1% and 99% points 1.25 scales either side of its centre.
     resolution : number or Timedelta, or one for each column, optional
         The step that the data were rounded to, or 0. By default it is inferred from the ties.
     given : optional
@@ -119,9 +119,17 @@ def LogisticGP(
     points = schema.encode(frame[present], "observed" if given is None else "given and observed")
 
     domain = _support(process, domain, given)
-    options = [_per_column(*pair, ndim) for pair in (("domain", domain), ("base", base), ("resolution", resolution))]
-    margins = [Margin.fit(*each) for each in zip(schema.columns[-ndim:], points.T[-ndim:], *options, strict=True)]
-    if any(margin.base for margin in margins) and (process.domain or "ls" in process.hyperparameters):
+    options = [
+        _per_column(*pair, ndim)
+        for pair in (("domain", domain), ("base", base), ("resolution", resolution))
+    ]
+    margins = [
+        Margin.fit(*each)
+        for each in zip(schema.columns[-ndim:], points.T[-ndim:], *options, strict=True)
+    ]
+    if any(margin.base for margin in margins) and (
+        process.domain or "ls" in process.hyperparameters
+    ):
         raise ValueError(
             "With a base or an open support, f is a function of the base's CDF, which has no "
             "units. Give the process a bandwidth in place of ls, and no domain= of its own."
@@ -175,7 +183,9 @@ def _table(name: str, observed: Any, given: Any) -> tuple[pd.DataFrame, int]:
     frame = pd.concat([covariates, response], axis=1, ignore_index=True)
     if any(isinstance(label, str) for label in labels):
         defaults = [*(f"x{i}" for i in range(covariates.shape[1])), name]
-        frame.columns = [a if isinstance(a, str) else b for a, b in zip(labels, defaults, strict=True)]
+        frame.columns = [
+            a if isinstance(a, str) else b for a, b in zip(labels, defaults, strict=True)
+        ]
     return as_frame(frame, "given with observed"), ndim
 
 
@@ -203,18 +213,21 @@ def _to_levels(points: Array, margins: Any) -> Array:
 
 def _telling_sites(levels: Array) -> int:
     """A sample shows far less detail than as many measurements would."""
-    return int(min(5 * np.sqrt(len(levels)), max(len(distinct_rows(levels)[0]), 50)) ** levels.shape[1])
+    return int(
+        min(5 * np.sqrt(len(levels)), max(len(distinct_rows(levels)[0]), 50)) ** levels.shape[1]
+    )
 
 
-def _space(process: Process, basis: Any, margins: list[Margin], y: Array, is_conditional: bool) -> DensitySpace:
+def _space(
+    process: Process, basis: Any, margins: list[Margin], y: Array, is_conditional: bool
+) -> DensitySpace:
     panels, cell_points = [], []
     for axis, margin, values in zip(range(-len(margins), 0), margins, y.T, strict=True):
         family = basis.families[axis]
-        # Polynomials crowd their oscillations at the ends, and the panels do not.
-        crowding = 1 if np.isfinite(family.bandlimit) else 2
-        frequency = crowding * family.frequency.max() / process.domain.span[axis]
+        graded = not np.isfinite(family.bandlimit)
+        frequency = (1 + graded) * family.frequency.max() / process.domain.span[axis]
         widths = margin.cell_levels(values) if margin.resolution else np.zeros(len(values))
-        panels.append(Panels.fit(*margin.levels, frequency, margin.level(values), widths))
+        panels.append(Panels.fit(*margin.levels, frequency, margin.level(values), widths, graded))
         phase = frequency * widths.max()
         cell_points.append(1 if phase < _POINT_PHASE else min(2 + int(phase / 2), _MAX_CELL_POINTS))
     space = DensitySpace(margins, panels, cell_points, is_conditional)
@@ -235,9 +248,13 @@ def _on_grid(field: Field, space: DensitySpace, given: Array) -> OnGrid:
     return OnGrid(GridDesign(basis, box, rows, nodes, space.masses if is_plain else None, joint))
 
 
-def _dims(model: Model, name: str, dims: tuple[str], present: Array, schema: Schema, ndim: int) -> tuple:
+def _dims(
+    model: Model, name: str, dims: tuple[str], present: Array, schema: Schema, ndim: int
+) -> tuple:
     dims = dims if present.all() else subset_dim(model, name, dims[0], present)
     if ndim == 1:
         return dims
-    model.add_coord(column := model.name_for(f"{name}_input"), [one.label for one in schema.columns])
+    model.add_coord(
+        column := model.name_for(f"{name}_input"), [one.label for one in schema.columns]
+    )
     return (*dims, column)

@@ -15,7 +15,7 @@ from scipy.special import logsumexp, roots_sh_legendre, softmax
 from pymc_bnp.backend.arrays import Array
 from pymc_bnp.backend.codec import Storable
 from pymc_bnp.domains.margins import Margin
-from pymc_bnp.domains.panels import Panels
+from pymc_bnp.domains.panels import ORDER, Panels
 
 _CHUNK = 4_000_000  # interpolation weights held at once
 _SAMPLING_CELLS = {1: 64, 2: 16}  # for each panel
@@ -60,9 +60,9 @@ class DensitySpace(Storable):
     def masses(self, f: Array) -> Array:
         return softmax(f.reshape(-1, self.size) + self.log_weights, axis=-1)
 
-    def cells(self, y: Array, rows: Array) -> Iterator[tuple[slice, Cells]]:
-        """Describe observations, in chunks. `rows` gives each one's row of `given`."""
-        per_row = np.prod([12 * count for count in self.cell_points])
+    def cells(self, y: Array) -> Iterator[tuple[slice, Cells]]:
+        """Describe observations, in chunks."""
+        rows, per_row = np.arange(len(y)), np.prod([ORDER * count for count in self.cell_points])
         step = 1 + _CHUNK // per_row
         for margin, values in zip(self.margins, y.T, strict=True):
             margin.check(values)
@@ -80,13 +80,17 @@ class DensitySpace(Storable):
             points = low[:, None] + np.outer(high - low, fractions)
             nodes, stencil = panels.stencil(margin.level(points))
             shape = (count, log_weights.shape[1] * len(shares), -1)
-            columns = (columns[:, :, None, :, None] * panels.size + nodes[:, None, :, None]).reshape(shape)
+            columns = (
+                columns[:, :, None, :, None] * panels.size + nodes[:, None, :, None]
+            ).reshape(shape)
             weights = (weights[:, :, None, :, None] * stencil[:, None, :, None]).reshape(shape)
             own = margin.log_base(points) + np.log(shares)
             log_weights = (log_weights[:, :, None] + own[:, None]).reshape(count, -1)
         offsets = np.arange(log_weights.size + 1) * weights.shape[-1]
         width = (group.max() + 1) * self.size
-        to_points = sparse.csr_array((weights.ravel(), columns.ravel(), offsets), (log_weights.size, width))
+        to_points = sparse.csr_array(
+            (weights.ravel(), columns.ravel(), offsets), (log_weights.size, width)
+        )
         return Cells(to_points, log_weights, group)
 
     def draw(self, f: Array, uniforms: Array) -> Array:
@@ -106,6 +110,8 @@ class DensitySpace(Storable):
         return np.column_stack(
             [
                 margin.round(margin.value(edges[cell] + np.diff(edges)[cell] * within))
-                for margin, edges, cell, within in zip(self.margins, fine, cells, uniforms.T[1:], strict=True)
+                for margin, edges, cell, within in zip(
+                    self.margins, fine, cells, uniforms.T[1:], strict=True
+                )
             ]
         )

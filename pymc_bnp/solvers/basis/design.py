@@ -37,7 +37,9 @@ class Features:
 
     def __call__(self, points: Array) -> Array:
         pairs = zip(self.terms, self.bases, strict=True)
-        return np.concatenate([term.features(basis, points, self.derivative) for term, basis in pairs])
+        return np.concatenate(
+            [term.features(basis, points, self.derivative) for term, basis in pairs]
+        )
 
     def chunks(self, points: Array) -> Iterator[tuple[slice, Array]]:
         step = 1 + _CHUNK // self.size

@@ -36,7 +36,13 @@ class GridDesign:
     """
 
     def __init__(
-        self, basis: ProductBasis, box: Box, rows: Array, nodes: Array, masses: Callable | None = None, jointly: bool = False
+        self,
+        basis: ProductBasis,
+        box: Box,
+        rows: Array,
+        nodes: Array,
+        masses: Callable | None = None,
+        jointly: bool = False,
     ) -> None:
         prefixes, first = np.unique(basis.index[:, :-1], axis=0, return_inverse=True)
         leading = ProductBasis(basis.families[:-1], prefixes)((rows - box.low[:-1]) / box.span[:-1])
@@ -121,7 +127,9 @@ def _on_grid_reverse(
     d_u, d_log_scales = np.zeros(len(u)), np.zeros(len(u))
     for j in range(len(u)):
         if scales[j] != 0:
-            d_u[j] = scales[j] * dot(factors.last[factors.second[j]], partial[factors.first[j]], 0, nodes)
+            d_u[j] = scales[j] * dot(
+                factors.last[factors.second[j]], partial[factors.first[j]], 0, nodes
+            )
             d_log_scales[j] = d_u[j] * u[j]
     return d_u, d_log_scales
 
@@ -134,5 +142,7 @@ class OnGrid(Readout):
     def plain(self, *inputs: Tensor) -> list[Tensor]:
         u, log_scales = inputs
         leading, last, first, second = self.held.arrays
-        table = pt.zeros((len(leading), len(last)), "float64")[first, second].set(pt.exp(log_scales) * u)
+        table = pt.zeros((len(leading), len(last)), "float64")[first, second].set(
+            pt.exp(log_scales) * u
+        )
         return [(leading.T @ (table @ last)).ravel()]

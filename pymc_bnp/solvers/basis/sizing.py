@@ -86,7 +86,12 @@ def _log_prior(term: Process, version: Process, response: Response) -> float:
 
 
 def _score(
-    term: Process, version: Process, basis: ProductBasis, points: Array, y: Array, response: Response
+    term: Process,
+    version: Process,
+    basis: ProductBasis,
+    points: Array,
+    y: Array,
+    response: Response,
 ) -> _Rung:
     design = Design(Features([version], [basis]), points)
     count, scales = len(y), np.exp(version.log_weights(basis))
@@ -100,10 +105,14 @@ def _score(
     ratios = np.geomspace(1e-2, 1e14, 160) / eigenvalues[-1]  # rho · scale² / sigma²
     gains = 1 + np.outer(ratios, eigenvalues)
     spread = np.sqrt(y @ y / count) or 1.0
-    squares = (y @ y - ratios * (projections**2 / gains).sum(axis=1)).clip(1e-10 * count * spread**2)
+    squares = (y @ y - ratios * (projections**2 / gains).sum(axis=1)).clip(
+        1e-10 * count * spread**2
+    )
     noise = np.full_like(ratios, response.sigma**2) if response.sigma else squares / count
     scale = np.sqrt(ratios * noise / response.rho)
-    scores = -(np.log(gains).sum(axis=1) + response.rho * (count * np.log(noise) + squares / noise)) / 2
+    scores = (
+        -(np.log(gains).sum(axis=1) + response.rho * (count * np.log(noise) + squares / noise)) / 2
+    )
     wanted = term.hyperparameters["scale"]
     if isinstance(wanted, Variable):
         scores -= np.log(scale / spread + spread / scale)  # the default half-Cauchy

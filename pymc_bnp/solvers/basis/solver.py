@@ -29,7 +29,7 @@ class Basis(Solver):
     Parameters
     ----------
     size : int, optional
-        The number of terms of a `Series`.
+        The number of terms of a `Series`, which then ends there.
     min_bandwidth, max_bandwidth : float, optional
         The range of bandwidths (inverse lengthscales on the unit cube) that a stationary
         process's basis serves.
@@ -57,7 +57,8 @@ class Basis(Solver):
     def for_sites(self, process: Process, sites: int) -> "BasisExpansion":
         """Return a basis for whatever this many distinct inputs could show, up to a cap."""
         bases = [term.generous_basis(self._request(sites)) for term in process.terms]
-        return self._within_limit(BasisExpansion(bases, sites))
+        # A series that the user cut short is complete at that size.
+        return self._within_limit(BasisExpansion(bases, int(min(sites, self.size or sites))))
 
     @property
     def _is_by_hand(self) -> bool:
@@ -104,7 +105,9 @@ class BasisExpansion(Expansion):
         return Combine(Design(Features(process.terms, self.bases, derivative), points))
 
     def shortfall(self, process: Process, information: float) -> str | None:
-        found = (term.shortfall(basis, information, self.sites) for term, basis in self._pairs(process))
+        found = (
+            term.shortfall(basis, information, self.sites) for term, basis in self._pairs(process)
+        )
         return next(filter(None, found), None)
 
     def paths(
@@ -117,7 +120,9 @@ class BasisExpansion(Expansion):
         rng: np.random.Generator,
     ) -> Array:
         total = np.zeros((len(draws), len(points)))
-        blocks = np.split(coefficients, np.cumsum([basis.size for basis in self.bases])[:-1], axis=1)
+        blocks = np.split(
+            coefficients, np.cumsum([basis.size for basis in self.bases])[:-1], axis=1
+        )
         by_term = zip(*(draw.terms for draw in draws), strict=True)
         for versions, basis, block in zip(by_term, self.bases, blocks, strict=True):
             term = versions[0]
