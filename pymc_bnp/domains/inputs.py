@@ -139,7 +139,9 @@ class Schema(Storable):
         frame = as_frame(x, "x")
         names, width = _names(frame), frame.shape[1]
         used = sorted({i for keys in selections for i in _positions(keys, names, width)})
-        return cls([Column.read(frame.iloc[:, i], i, names and names[i]) for i in used], width)
+        return cls(
+            [Column.read(frame.iloc[:, i], i, names[i] if names else None) for i in used], width
+        )
 
     def locate(self, keys: Sequence[int | str] | None) -> list[int]:
         """Return where the selected columns stand in an encoded array."""

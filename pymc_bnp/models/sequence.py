@@ -126,7 +126,7 @@ def _read_operator(operator: Any, count: int) -> Array:
 def _spanning_inputs(process: Process) -> Inputs:
     bounds = [process.domain] if np.shape(process.domain) == (2,) else process.domain
     corners = Inputs.read(dict(enumerate(map(list, bounds))), process)
-    return Inputs(None, corners.schema, np.linspace(*corners.points, 101))
+    return Inputs(None, corners.schema, np.linspace(corners.points[0], corners.points[1], 101))
 
 
 def _coefficients(process: Process, expansion: BasisExpansion, count: int) -> Array:

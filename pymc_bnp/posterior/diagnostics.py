@@ -34,7 +34,7 @@ def diagnose(idata: xr.DataTree, *, show: bool = True, model: Any = None) -> lis
     findings = [*_divergences(idata), *_mixing(idata, pieces)]
     for draws in pieces:
         findings += _coarse_quadrature(draws)
-        if len(stored := draws.constants.get(f"{draws.name}_pilot", [])):
+        if len(stored := draws.constants.get(f"{draws.name}_pilot", np.zeros(0))):
             report = decode(stored)
             findings += [*_missed_modes(draws, report), *_unresolved(draws, report)]
     if show:
@@ -64,9 +64,8 @@ def _mixing(idata: xr.DataTree, pieces: list[Draws]) -> Iterator[str]:
     for draws in pieces:
         points = draws.typical_inputs(_CHECKED_INPUTS)
         is_density = isinstance(draws.record, DensityRecord)
-        values = density_at(draws, points) if is_density else draws.paths(points, joint=False)
-        values = draws.label(values, points)
-        checked[f"the function {draws.name}"] = values.reset_coords(drop=True)
+        paths = density_at(draws, points) if is_density else draws.paths(points, joint=False)
+        checked[f"the function {draws.name}"] = draws.label(paths, points)
     rhats, sizes = {}, {}
     for name, values in checked.items():
         values = values.transpose("chain", "draw", ...).astype(float)
@@ -104,9 +103,10 @@ def _missed_modes(draws: Draws, report: Report) -> Iterator[str]:
         gaps = heights[best] - np.interp(chains, values, heights).max(axis=1)
         if len(missed := np.flatnonzero(~reached & (gaps > _BETTER_NATS))):
             yield (
-                f"Chains {missed.tolist()} stayed near {name} = {np.median(chains[missed]):.3g} and "
-                f"never visited a better mode at {values[best]:.3g}, about {gaps[missed].min():.0f} "
-                f"nats higher. Sample again with initvals={{{name!r}: {values[best]:.3g}}}."
+                f"Chains {missed.tolist()} stayed near {name} = {np.median(chains[missed]):.3g} "
+                f"and never visited a better mode at {values[best]:.3g}, about "
+                f"{gaps[missed].min():.0f} nats higher. Sample again with "
+                f"initvals={{{name!r}: {values[best]:.3g}}}."
             )
 
 
@@ -132,7 +132,7 @@ def _coarse_quadrature(draws: Draws) -> Iterator[str]:
     # An error common to all draws would leave the posterior as it is.
     if (error := len(draws.inputs) * gaps.mean(axis=1).std()) > _QUADRATURE_NATS:
         yield (
-            f"The quadrature of {draws.name} misjudges the log-likelihood by about {error:.1f} nats, "
+            f"The quadrature of {draws.name} misjudges the log-likelihood by {error:.1f} nats, "
             "so the density has peaks between its nodes. Pass solver=bnp.solvers.Basis(...) with a "
             "higher max_bandwidth or size, which also refines the nodes."
         )

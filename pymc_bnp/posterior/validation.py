@@ -39,7 +39,7 @@ def loo(
     var_name = var_name or str(names[0])
     rho = constants_of(idata, model).get(f"{var_name}_rho")
     # The chains' efficiency for these terms: the coefficients' own would say little about it.
-    terms = idata["log_likelihood"][var_name]
+    terms = idata["log_likelihood"].to_dataset()[var_name]
     efficiency = float(arviz_stats.ess(terms.sum(terms.dims[2:]), method="mean", relative=True))
     tempered = terms if rho is None else rho.item() * terms
     log_weights, pareto_k = tempered.azstats.psislw(r_eff=efficiency, dim=["chain", "draw"])

@@ -30,7 +30,7 @@ class Block:
     columns: dict[str, slice]  # of each variable's coefficients
     factor: Tensor
     drivers: list[Tensor] = field(default_factory=list)
-    quadratic: Quadratic | None = None
+    quadratic: Any = None  # a Quadratic, where the map is built from one
     map: Any = None
     is_exact: ClassVar[bool] = True
 

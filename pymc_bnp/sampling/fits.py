@@ -84,8 +84,8 @@ def _check_tempering(model: BaseModel) -> None:
     for name in {potential.name for potential in model.potentials} - observed:
         if name.endswith("_tempering") and name.replace("_tempering", "_rho") in model.named_vars:
             raise ValueError(
-                f"{name!r} tempers a variable that is no longer observed. Build the model with rho=1 "
-                "before intervening on it."
+                f"{name!r} tempers a variable that is no longer observed. Build the model with "
+                "rho=1 before intervening on it."
             )
 
 

@@ -89,7 +89,8 @@ def statistics(design: Design, y: Tensor, mean: Tensor) -> tuple[Held, Tensor]:
 def _moments(design: Design, y: Array) -> Moments:
     gram, products = design.moments(np.column_stack([y, np.ones(len(y))]))
     totals = np.array([len(y), y.sum(), y @ y])
-    return Moments(np.ascontiguousarray(gram), *np.ascontiguousarray(products.T), totals)
+    with_y, with_one = np.ascontiguousarray(products.T)
+    return Moments(np.ascontiguousarray(gram), with_y, with_one, totals)
 
 
 @register_canonicalize

@@ -28,7 +28,7 @@ _ROUNDING = 0.6
 def curve(x: Array, y: Array, level_ends: bool = False) -> Array:
     """Return columns (weight, knot, width) of Σ weight · √((t − knot)² + width²), and a line.
 
-    The first column holds the line's intercept and slope. The curve passes through the middle point.
+    The first column holds the line's intercept and slope. The curve meets the middle point.
     """
     slopes = np.diff(y) / np.diff(x)
     slopes = np.r_[0, slopes, 0] if level_ends else np.r_[slopes[0], slopes, slopes[-1]]

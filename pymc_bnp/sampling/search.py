@@ -42,8 +42,8 @@ class Landscape:
         self, start: Array, sizes: Array, free: Array, budget: int, tolerance: float = 0.1
     ) -> tuple[Array, float]:
         """Return the highest point found by moving the `free` coordinates, and its height."""
-        best = [start, *self.objective(start)]
-        base, scale = best[1], sizes[free]
+        (base, first_slope), scale = self.objective(start), sizes[free]
+        visited = [(start, base)]
         if not free.any() or not np.isfinite(base):
             return start, base
 
@@ -53,19 +53,17 @@ class Landscape:
             height, slope = self.objective(point) if steps.any() else (base, first_slope)
             if not np.isfinite(height):
                 return 1e3, np.zeros(len(steps))
-            if height > best[1]:
-                best[:2] = point, height
+            visited.append((point, height))
             # Flattening the losses lets the line search recover from a wild step.
             drop = max(base - height, 0)
             return np.log1p(drop) if drop else base - height, -scale * slope[free] / (1 + drop)
 
-        first_slope = best[2]
         # With every coordinate bounded, the first step is a Newton step in these units.
         reach = np.where(self.is_logarithmic[free], _MAX_LOG_MOVE / scale, 1e6)
         options = {"maxfun": budget, "gtol": tolerance, "ftol": tolerance**2 / 100, "maxls": 12}
         bounds = np.column_stack([-reach, reach])
         minimize(loss, 0 * scale, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
-        return best[0], best[1]
+        return max(visited, key=lambda stop: stop[1])
 
     def peaks(self, start: Array, direction: Array, step: float) -> list[Array]:
         """Return the local maxima on a coarse line, in order along it."""

@@ -58,7 +58,7 @@ class Expansion(Storable):
         raise NotImplementedError
 
     def readout(self, process: Process, points: Array, derivative: Orders = None) -> Readout:
-        """Return the Op for f at `points`, or raise `ValueError` if the coefficients leave it open."""
+        """Return the Op for f at `points`, or raise `ValueError` if the draws leave it open."""
         raise NotImplementedError
 
     def paths(

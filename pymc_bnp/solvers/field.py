@@ -39,7 +39,7 @@ class Field(Storable):
         return self.schema.encode(x)
 
     def readout(self, points: Array, derivative: Orders = None) -> Readout:
-        """Return the Op for f at `points`, or raise `ValueError` if the coefficients leave it open."""
+        """Return the Op for f at `points`, or raise `ValueError` if the draws leave it open."""
         self.process.check_points(points)
         return self.expansion.readout(self.process, points, derivative)
 

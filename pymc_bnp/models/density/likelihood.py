@@ -120,7 +120,7 @@ def _summarise(space: DensitySpace, y: Array) -> Summary:
     if not (are_points or space.is_conditional):
         y, index = distinct_rows(y)
         counts = np.bincount(index).astype(float)
-    kept = []
+    kept: list[Any] = []
     for _, cells in space.cells(y):
         if are_points:
             linear[: cells.to_points.shape[1]] += cells.to_points.sum(axis=0)
@@ -144,7 +144,9 @@ class _Sample:
 
     def __init__(self, space: DensitySpace) -> None:
         self.space = space
-        self._y, self._cells, self._summary = np.zeros(0), [], None
+        self._y: Array = np.zeros(0)
+        self._cells: list[tuple[slice, Cells]] = []
+        self._summary: Held | None = None
 
     def _read(self, y: Array) -> Array:
         y = np.reshape(y, (len(y), -1))

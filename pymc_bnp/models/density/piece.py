@@ -227,7 +227,8 @@ def _space(
         graded = not np.isfinite(family.bandlimit)
         frequency = (1 + graded) * family.frequency.max() / process.domain.span[axis]
         widths = margin.cell_levels(values) if margin.resolution else np.zeros(len(values))
-        panels.append(Panels.fit(*margin.levels, frequency, margin.level(values), widths, graded))
+        low, high = margin.levels
+        panels.append(Panels.fit(low, high, frequency, margin.level(values), widths, graded))
         phase = frequency * widths.max()
         cell_points.append(1 if phase < _POINT_PHASE else min(2 + int(phase / 2), _MAX_CELL_POINTS))
     space = DensitySpace(margins, panels, cell_points, is_conditional)

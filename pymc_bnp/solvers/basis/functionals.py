@@ -32,7 +32,7 @@ class _Rows:
 
 class Gains(NamedTuple):
     values: Array
-    index: Array
+    ranks: Array
 
 
 class DiagonalDesign:
@@ -57,7 +57,7 @@ class DiagonalDesign:
 @kernel
 def _amplify(gains: Gains, u: Array, log_scales: Array) -> Array:
     f = np.empty(len(gains.values))
-    for k, j in enumerate(gains.index):
+    for k, j in enumerate(gains.ranks):
         f[k] = gains.values[k] * np.exp(log_scales[j]) * u[j]
     return f
 
@@ -65,7 +65,7 @@ def _amplify(gains: Gains, u: Array, log_scales: Array) -> Array:
 @kernel
 def _amplify_reverse(gains: Gains, u: Array, log_scales: Array, f: Array, d_f: Array) -> tuple:
     d_u, d_log_scales = np.zeros(len(u)), np.zeros(len(u))
-    for k, j in enumerate(gains.index):
+    for k, j in enumerate(gains.ranks):
         d_u[j], d_log_scales[j] = d_f[k] * gains.values[k] * np.exp(log_scales[j]), d_f[k] * f[k]
     return d_u, d_log_scales
 
