@@ -2,7 +2,7 @@
 
 import numpy as np
 import pymc as pm
-from scipy import stats
+from scipy import special, stats
 
 import pymc_bnp as bnp
 
@@ -113,6 +113,7 @@ class Density(Piece):
 
 class ConditionalDensity(Density):
     x, new_x, has_inputs = Piece.x, Piece.new_x, True
+    observed = 6 * special.expit(0.7 * np.sin(X) + COVARIATE)
 
     def add(self, x, fixed):
         # A small basis keeps the numerical Jacobian quick.

@@ -165,6 +165,17 @@ def test_a_peak_far_narrower_than_the_domain_is_resolved():
     )
 
 
+def test_a_narrow_conditional_ridge_is_resolved():
+    x = np.linspace(0, 1, 60)
+    y = 0.2 + 0.6 * x + 0.02 * np.random.default_rng(0).normal(size=60)
+    options = {"given": x, "domain": (0, 1), "solver": bnp.solvers.Basis(size=60)}
+    model = density_model(y, bnp.Series(2, 300), **options)
+    idata = at_centre(model)
+    np.testing.assert_allclose(
+        log_likelihood(idata, model), np.log(bnp.predict(idata, "y")), atol=1e-4
+    )
+
+
 def test_posterior_matches_plain_pymc():
     k, (nodes, weights) = np.arange(16), special.roots_sh_legendre(200)
 

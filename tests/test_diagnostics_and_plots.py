@@ -72,7 +72,7 @@ def test_plot_shows_the_mean_the_interval_and_the_data(idata):
     np.testing.assert_allclose(ax.lines[0].get_ydata(), draws.mean(("chain", "draw")), atol=0.01)
     band, data = ax.collections
     assert band.get_paths()[0].vertices[:, 1].max() == pytest.approx(
-        draws.quantile(0.75, ("chain", "draw")).max(), abs=0.01
+        draws.quantile(0.75, ("chain", "draw")).max().item(), abs=0.01
     )
     assert len(data.get_offsets()) == 40
 

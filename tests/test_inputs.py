@@ -10,7 +10,7 @@ import pytest
 import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import PYTHON, X, Y, at_centre, logp_and_gradient, transported_draws
+from support import PYTHON, X, Y, at_centre, logp_and_gradient, sample, transported_draws
 
 import pymc_bnp as bnp
 
@@ -76,7 +76,7 @@ def test_latent_finds_a_function_in_any_units(unit):
     with pm.Model() as model:
         mean = pm.Normal("intercept", 0, 10 * unit) + bnp.RescaledSqExp("f", X)
         pm.Normal("y", mean, pm.HalfNormal("sigma", unit), observed=unit * (Y + 5))
-    found = bnp.predict(at_centre(model), "f", center=True).values.ravel() / unit
+    found = bnp.predict(sample(model, 200), "f").mean(("chain", "draw")).values / unit
     assert np.std(found - np.sin(X)) < 0.1  # the noise level
 
 

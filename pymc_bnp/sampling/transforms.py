@@ -11,7 +11,7 @@ from pymc.distributions.transforms import _default_transform
 from pymc.logprob.transforms import Transform
 from pymc.model import BaseModel
 from pytensor.graph.basic import Apply
-from pytensor.graph.replace import clone_replace
+from pytensor.graph.replace import clone_replace, graph_replace
 from pytensor.graph.traversal import explicit_graph_inputs
 
 from pymc_bnp.backend.arrays import Tensor, double
@@ -27,10 +27,10 @@ class _Caller:
     """The calling model's fit, and its other variables in the form that this call can use.
 
     PyMC applies a transform to a value variable in a density, to a stand-in for the variable
-    itself in `constrain_values`, and to a constant in an initial point.
+    itself in `unconstrain_values`, and to a constant in an initial point.
     """
 
-    def __init__(self, transform: Transform, value: Tensor) -> None:
+    def __init__(self, transform: Transform, value: Tensor, constraining: bool = True) -> None:
         self.model = calling_model(lambda model: transform in model.rvs_to_transforms.values())
         self.fit = fit_of(self.model)
         self.name = next(
@@ -38,6 +38,11 @@ class _Caller:
         )
         self.in_density = value in self.model.values_to_rvs
         self.at_start = not any(True for _ in explicit_graph_inputs([value]))
+        if constraining and not (self.in_density or self.at_start):
+            raise NotImplementedError(
+                "pymc_bnp's transforms read each other's values, so they cannot be undone one at "
+                "a time. Evaluate model.unobserved_value_vars, or use the stored draws."
+            )
 
     def unconstrained(self, name: str) -> Tensor:
         """Return a variable on its ordinary unconstrained scale."""
@@ -66,7 +71,8 @@ class _Caller:
         read = set(explicit_graph_inputs(graphs))
         stand_ins = self.fit.stand_ins.items()
         replacements = {one: self.unconstrained(name) for name, one in stand_ins if one in read}
-        return clone_replace(list(graphs), replacements)
+        # PyMC rewrites a copy in place, but must meet the model's own variables.
+        return graph_replace(clone_replace(list(graphs)), replacements, strict=False)
 
 
 class _Refusal(Interpreted):
@@ -134,7 +140,7 @@ class Standardise(Transform):
     def forward(self, value: Tensor, dist: Tensor) -> Tensor:
         if _is_prior_draw(value):
             return _refuse_prior_draw(value)
-        caller = _Caller(self, value)
+        caller = _Caller(self, value, constraining=False)
         placement, leaders = caller.placement(caller.name)
         return placement.invert(self.unconstrain(value, dist), leaders).astype(value.dtype)
 
@@ -161,7 +167,7 @@ class Transport(Transform):
             return _refuse_prior_draw(u)
         if getattr(u.tag, "is_mode", False):
             return pt.zeros_like(u)
-        caller = _Caller(self, u)
+        caller = _Caller(self, u, constraining=False)
         if (block := caller.fit.blocks.get(caller.name)) is None:
             return u.copy()
         others = caller.fit.starts if caller.at_start else caller.model
@@ -181,10 +187,6 @@ class Transport(Transform):
         model, block = caller.model, caller.fit.blocks.get(caller.name)
         if block is None:
             return z.copy(), double(0)
-        if len(block.columns) > 1 and not (caller.in_density or caller.at_start):
-            raise NotImplementedError(
-                "Functions that share a transport cannot be constrained apart."
-            )
         parts = [
             z if name == caller.name
             else model.rvs_to_values[model[name]] if caller.in_density

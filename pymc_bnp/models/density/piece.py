@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 from pymc.model import Model
+from scipy.spatial import KDTree
 
 from pymc_bnp.backend.arrays import Array, Tensor
 from pymc_bnp.backend.graphs import mutable_data
@@ -36,6 +37,7 @@ from pymc_bnp.solvers.field import AtInputs, Field
 
 _MAX_GRID = 4_000_000
 _MAX_CELL_POINTS = 32
+_FINEST_RIDGE = 300.0  # radians across the support
 # A cell under this many radians of the top frequency is as good as a point.
 _POINT_PHASE = 0.5
 
@@ -139,7 +141,7 @@ def LogisticGP(
     corners[:, -ndim:] = np.transpose([margin.levels for margin in margins])
     process = add_process(model, name, process, Inputs(None, schema, corners), amplitude=2.0)
     expansion = solver.for_sites(process, _telling_sites(levels))
-    space = _space(process, expansion.bases[0], margins, points[:, -ndim:], given is not None)
+    space = _space(process, expansion.bases[0], margins, points, given is not None)
     field, coefficients = add_coefficients(model, name, process, schema, expansion)
     stored = store_constant(model, f"{name}_inputs", points)
     store_record(model, name, DensityRecord(field, coefficients.name, stored, True, space))
@@ -219,25 +221,39 @@ def _telling_sites(levels: Array) -> int:
 
 
 def _space(
-    process: Process, basis: Any, margins: list[Margin], y: Array, is_conditional: bool
+    process: Process, basis: Any, margins: list[Margin], points: Array, is_conditional: bool
 ) -> DensitySpace:
-    panels, cell_points = [], []
-    for axis, margin, values in zip(range(-len(margins), 0), margins, y.T, strict=True):
-        family = basis.families[axis]
+    panels, cell_points, levels = [], [], _to_levels(points, margins)
+    for axis, margin in zip(range(-len(margins), 0), margins, strict=True):
+        family, (low, high) = basis.families[axis], margin.levels
         graded = not np.isfinite(family.bandlimit)
-        frequency = (1 + graded) * family.frequency.max() / process.domain.span[axis]
-        widths = margin.cell_levels(values) if margin.resolution else np.zeros(len(values))
-        low, high = margin.levels
-        panels.append(Panels.fit(low, high, frequency, margin.level(values), widths, graded))
+        # A series keeps weight on its top frequency, and polynomials crowd theirs at the ends.
+        frequency = (1 + process.is_series + graded) * family.frequency.max()
+        frequency /= process.domain.span[axis]
+        widths = margin.cell_levels(points[:, axis])
+        finest = frequency
+        if levels.shape[1] > 1:
+            spread = _spread_given_others(levels, axis) + widths.mean() / 3
+            finest = max(frequency, min(4 / (spread or 1e-300), _FINEST_RIDGE / (high - low)))
+        panels.append(Panels.fit(low, high, finest, levels[:, axis], widths, graded))
         phase = frequency * widths.max()
         cell_points.append(1 if phase < _POINT_PHASE else min(2 + int(phase / 2), _MAX_CELL_POINTS))
     space = DensitySpace(margins, panels, cell_points, is_conditional)
-    if is_conditional and len(y) * space.size > _MAX_GRID:
+    if is_conditional and len(points) * space.size > _MAX_GRID:
         raise ValueError(
-            f"given has {len(y):,} rows, each with its own normaliser, and the limit is "
+            f"given has {len(points):,} rows, each with its own normaliser, and the limit is "
             f"{_MAX_GRID // space.size:,}. Fit a random subset of the rows."
         )
     return space
+
+
+def _spread_given_others(levels: Array, axis: int) -> float:
+    """Return the width of the ridge that one column forms against the others."""
+    rows = levels[:: 1 + len(levels) // 5_000]
+    others = np.delete(rows, axis, axis=1)
+    others = others / np.where(np.ptp(others, axis=0) > 0, np.ptp(others, axis=0), 1)
+    _, nearest = KDTree(others).query(others, k=min(2, len(rows)))
+    return float(np.median(np.ptp(rows[nearest.reshape(len(rows), -1), axis], axis=1)))
 
 
 def _on_grid(field: Field, space: DensitySpace, given: Array) -> OnGrid:
