@@ -157,6 +157,7 @@ def plain_counts():
     return sample(counts_model(function), 1500, target_accept=0.95).posterior
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("plain-counts")
 @pytest.mark.parametrize("route", ["basis", "exact", "no transport"])
 def test_latent_matches_plain_pymc(plain_counts, route):

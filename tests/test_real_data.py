@@ -72,3 +72,23 @@ def test_latent_in_raw_units_matches_regression(name):
     gap = (abs(latent.mean(over) - direct.mean(over)) / direct.std(over)).max().item()
     print(f"largest gap: {gap:.2f} posterior sd")
     assert gap < 0.35
+
+
+@pytest.mark.parametrize(
+    ("name", "observed", "given"),
+    [
+        ("galaxies", "velocity", None),
+        ("acidity", "acidity", None),
+        ("faithful", "eruptions", None),
+        ("faithful", ["eruptions", "waiting"], None),
+        ("faithful", "waiting", "eruptions"),
+    ],
+    ids=["galaxies", "acidity", "faithful", "faithful-2d", "faithful-conditional"],
+)
+def test_density(name, observed, given):
+    data = read_data(name)
+    with pm.Model() as model:
+        bnp.LogisticGP("y", observed=data[observed], given=given and data[given])
+    idata = sample(model, 1000 if given is None and isinstance(observed, str) else 200)
+    assert not idata.sample_stats["diverging"].any()
+    assert not [finding for finding in bnp.diagnose(idata) if "basis" in finding.lower()]

@@ -74,6 +74,7 @@ def test_nutpie_samples_cleanly_in_few_steps(idata):
     assert not [finding for finding in bnp.diagnose(idata, show=False) if "diverged" not in finding]
 
 
+@pytest.mark.slow
 def test_pymc_nuts_finds_the_same_posterior(piece, model, idata):
     other = sample(model, 400, tune=400, nuts_sampler="pymc")
     assert other.sample_stats["n_steps"].mean() < 25

@@ -217,10 +217,11 @@ class Pilot:
         for name in (name for name in leaders if name in profiles):
             traced = [leader for leader in leaders[name] if leader in profiles]
             centre = float(centres[name]) if traced else 0.0
-            follows = {
-                leader: profiles[leader].follow_curves(place[name], centre / len(traced))
-                for leader in traced
-            }
+            follows: dict[str, tuple[Array, Array]] = {}
+            for leader in sorted(traced, key=lambda other: not leaders.get(other)):
+                known = {place[other]: tables for other, tables in follows.items()}
+                offset = centre / len(traced)
+                follows[leader] = profiles[leader].follow_curves(place[name], offset, known)
             placements[name] = Warp(profiles[name].own_curve(centre), follows)
         untraced = sizes * (self.laplace.hyperparameters & ~snapshot.mask(list(profiles)))
         reached = [at for profile in profiles.values() for at in profile.likely]

@@ -34,11 +34,12 @@ def curve(x: Array, y: Array, level_ends: bool = False) -> Array:
     slopes = np.r_[0, slopes, 0] if level_ends else np.r_[slopes[0], slopes, slopes[-1]]
     corners = np.array([np.diff(slopes) / 2, x, _ROUNDING * np.gradient(x)])
     table = np.column_stack([[0, (slopes[0] + slopes[-1]) / 2, 0], corners])
-    table[0, 0] = y[len(y) // 2] - _plain_curve(table, x[len(x) // 2])[0]
+    table[0, 0] = y[len(y) // 2] - along(table, x[len(x) // 2])[0]
     return table
 
 
-def _plain_curve(table: Array, t: Numeric) -> tuple[Numeric, Numeric]:
+def along(table: Array, t: Numeric) -> tuple[Numeric, Numeric]:
+    """Return a curve's value and slope at t."""
     (intercept, slope, _), (weights, knots, widths) = table[:, 0], table[:, 1:]
     radii = namespace(t).sqrt((t - knots) ** 2 + widths**2)
     return intercept + slope * t + (weights * radii).sum(), slope + (
@@ -113,16 +114,13 @@ class Place(Fused):
         """Return the total shift and spread."""
         _, shifts, spreads = self.held.arrays
         shift, spread = (
-            sum(
-                _plain_curve(table, leader)[0]
-                for table, leader in zip(tables, leaders, strict=True)
-            )
+            sum(along(table, leader)[0] for table, leader in zip(tables, leaders, strict=True))
             for tables in (shifts, spreads)
         )
         return shift, spread
 
     def plain(self, *inputs: Tensor) -> list[Tensor]:
-        own, slope = _plain_curve(self.held.arrays.own, inputs[0])
+        own, slope = along(self.held.arrays.own, inputs[0])
         shift, spread = self.following(*inputs[1:])
         return [own * pt.exp(spread) + shift, pt.log(slope) + spread]
 
@@ -140,7 +138,7 @@ class _Unplace(Interpreted):
         shift, spread = self.place.following(*inputs[1:])
         own, table = (inputs[0] - shift) / np.exp(spread), self.place.held.arrays.own
         if np.isfinite(own):
-            own = brentq(lambda z: _plain_curve(table, z)[0] - own, -1e9, 1e9, xtol=1e-14)
+            own = brentq(lambda z: along(table, z)[0] - own, -1e9, 1e9, xtol=1e-14)
         storage[0][0] = np.asarray(own)
 
 

@@ -7,7 +7,7 @@ from scipy.interpolate import PchipInterpolator
 from scipy.special import ndtr
 
 from pymc_bnp.backend.arrays import Array
-from pymc_bnp.sampling.placement import LEVELS, curve
+from pymc_bnp.sampling.placement import LEVELS, along, curve
 from pymc_bnp.sampling.search import Landscape
 
 _DEPTH = 7.0  # nats below the top, where the trace stops
@@ -82,11 +82,16 @@ class Profile:
         """Map a standard normal to the leader's marginal, less `centre`."""
         return curve(LEVELS, self._quantiles() - centre)
 
-    def follow_curves(self, follower: int, offset: float) -> tuple[Array, Array]:
-        """Return the follower's shift from its mode plus `offset`, and its log spread."""
+    def follow_curves(
+        self, follower: int, offset: float, known: dict[int, tuple[Array, Array]]
+    ) -> tuple[Array, Array]:
+        """Return the follower's shift from its mode plus `offset`, and its log spread.
+
+        Its `known` curves in other coordinates that move along this profile are not counted twice.
+        """
+        columns = np.array([self.points[:, follower], self.log_sizes[:, follower]])
+        for other, tables in known.items():
+            columns -= [[along(table, at)[0] for at in self.points[:, other]] for table in tables]
         values, knots = self.points[:, self.leader], self._quantiles()
-        shift, spread = (
-            PchipInterpolator(values, column - column[self.mode])(knots)
-            for column in (self.points[:, follower], self.log_sizes[:, follower])
-        )
+        shift, spread = (PchipInterpolator(values, c - c[self.mode])(knots) for c in columns)
         return curve(knots, shift + offset), curve(knots, spread, level_ends=True)

@@ -20,17 +20,12 @@ class Auto(Solver):
         if sites <= MAX_SITES and not all(term.has_lean_basis for term in process.terms):
             return Exact().expand(process, points, response)
         try:
-            expansion = Basis().expand(process, points, response)
+            return Basis().expand(process, points, response)
         except TooLargeError:
+            # With this many sites the exact solver would be slower than the refused basis.
             if sites > MAX_FEATURES:
                 raise
             return Exact().expand(process, points, response)
-        # With Gaussian noise the exact solver integrates f out, at about the cost of a basis
-        # with as many features as there are sites.
-        is_series = all(term.is_series for term in process.terms)
-        if response is not None and not is_series and expansion.size > max(3 * sites, 400):
-            return Exact().expand(process, points, response)
-        return expansion
 
 
 def read_solver(solver: Solver | str) -> Solver:

@@ -46,11 +46,12 @@ def run_nutpie(compiled, monitored, seed, adaptation="diag", patience=None):
             trace, stopped = sampler.abort(), True
         seconds = time.process_time() - start
         if trace["posterior"].sizes.get("draw", 0) >= ENOUGH:
-            longer = Run(
-                least_ess(monitored(trace)), seconds, int(trace["sample_stats"]["diverging"].sum())
-            )
+            divergences = trace["sample_stats"]["diverging"]
+            # A chain that nearly always diverges stands still, which an ESS mistakes for mixing.
+            ess = least_ess(monitored(trace)) if divergences.mean() < 0.5 else 0.0
+            longer = Run(ess, seconds, int(divergences.sum()))
             run = max(run, longer, key=lambda one: one.rate) if stopped and run else longer
-        if stopped or run.ess > ENOUGH or draws >= 16_000:
+        if stopped or not 0 < run.ess <= ENOUGH or draws >= 16_000:
             return run
         draws = min(int(draws * max(2, 1.3 * ENOUGH / max(run.ess, 1))), 16_000)
 
@@ -65,7 +66,7 @@ def best_of(variants, seeds, patience):
     for seed in seeds:
         runs = {}
         for label in order:
-            best = max(runs.values(), key=lambda run: run.rate, default=None)
+            best = max((r for r in runs.values() if r.ess), key=lambda r: r.rate, default=None)
             if run := variants[label](
                 seed, min(patience, 2 * best.seconds + 1) if best else patience
             ):

@@ -19,7 +19,7 @@ STENCIL = 8
 # Grid nodes for each half wave. Interpolation is then within 2e-4 at the very top frequency,
 # which carries almost no weight, and within 1e-6 at half of it.
 _OVERSAMPLING = 4
-MAX_TABLE = 250_000_000  # 2 GB
+MAX_TABLE = 250_000_000  # 3 GB, in both precisions
 _CHUNK = 4_000_000
 
 
@@ -105,27 +105,34 @@ class Design:
                 "solver=bnp.solvers.Basis(...)."
             )
 
-    def _tabulate(self) -> Table:
+    @cached_property
+    def values(self) -> Array:
+        """The features at the sites."""
         self.check_size()
-        sites, start, stencil = self._layout
+        sites = self._layout[0]
         values = np.empty((self.features.size, len(sites)))
         for rows, block in self.features.chunks(sites):
             values[:, rows] = block
-        return Table(values, np.ascontiguousarray(start, dtype=np.int64), stencil)
+        return values
+
+    def _tabulate(self) -> Table:
+        _, start, stencil = self._layout
+        # A gradient streams the table twice, so its size sets the speed. Sums stay in double.
+        return Table(self.values.astype(np.float32), np.ascontiguousarray(start, np.int64), stencil)
 
     def apply(self, weights: Array) -> Array:
-        return self.spread @ (self.held.arrays.values.T @ weights)
+        return self.spread @ (self.values.T @ weights)
 
     def adjoint(self, values: Array) -> Array:
-        return self.held.arrays.values @ (self.spread.T @ values)
+        return self.values @ (self.spread.T @ values)
 
     def gram(self, precision: Array, other: "Design") -> Array:
         """Return selfᵀ diag(precision) other."""
         inner = self.spread.T @ (sparse.diags_array(precision) @ other.spread)
         if other is self and self._layout[2].shape[1] == 1:
-            scaled = self.held.arrays.values * np.sqrt(inner.diagonal())
+            scaled = self.values * np.sqrt(inner.diagonal())
             return scaled @ scaled.T
-        return self.held.arrays.values @ (inner @ other.held.arrays.values.T)
+        return self.values @ (inner @ other.values.T)
 
     def moments(self, columns: Array) -> tuple[Array, Array]:
         """Return the Gram matrix and the products with `columns`, without a table of the sites."""

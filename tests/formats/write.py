@@ -1,0 +1,35 @@
+"""Save draws in the present format, with their predictions. Run once for each new format."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import xarray as xr
+
+import pymc_bnp as bnp
+from pymc_bnp.backend.codec import FORMAT
+
+NEW = {
+    "smooth": ["2020-01-09T12", "2020-01-30"],
+    "exact": ["2020-01-09", "2020-01-12"],
+    "series": [[0.2, 0.4], [0.7, 0.1]],
+    "density": [0.5, 4.0],
+    "sequence": [0.1, 0.9],
+}
+
+if __name__ == "__main__":
+    rng = np.random.default_rng(0)
+    days, y = pd.date_range("2020", periods=30), np.sin(np.arange(30) / 4) + rng.normal(size=30) / 5
+    with pm.Model():
+        bnp.Regression("smooth", bnp.SqExp(), days, observed=y)
+        bnp.Regression("exact", bnp.SqExp(), days, observed=y, solver="exact")
+        bnp.SeriesGP("series", rng.uniform(size=(30, 2)), basis="legendre", domain=(0, 1))
+        bnp.LogisticGP("density", observed=np.exp(y).round(1), domain=(0, None))
+        bnp.SequenceModel("sequence", bnp.Series(basis="fourier"), observed=y, n=10, rho=0.5)
+        prior = pm.sample_prior_predictive(2, random_seed=0)
+    saved = xr.DataTree.from_dict({group: prior[group] for group in ("prior", "constant_data")})
+    saved["expected"] = xr.Dataset(
+        {name: bnp.predict(saved, name, x).reset_coords(drop=True) for name, x in NEW.items()}
+    )
+    saved.to_netcdf(Path(__file__).with_name(f"format_{FORMAT}.nc"))
