@@ -235,3 +235,16 @@ def test_pilot_stops_when_the_basis_is_too_small():
         sample(model)
     with pytest.raises(ValueError, match=r"Basis\(max_bandwidth="):
         model.logp()  # and not a density without its transforms
+
+
+def test_a_learnt_mean_for_each_row():
+    y = Y + 2 * COVARIATE
+    with pm.Model() as model:
+        mean = pm.Normal("slope", 0, 3) * COVARIATE
+        bnp.Regression("y", bnp.SqExp(ls=1.2, scale=1), X, observed=y, sigma=0.2, mean=mean)
+    idata = sample(model)
+    solved = np.linalg.solve(sqexp(X, X, 1.2) + 0.04 * np.eye(40), COVARIATE)
+    precision = 1 / 9 + solved @ COVARIATE
+    assert_mean(idata.posterior["slope"], solved @ y / precision)
+    assert_mean((idata.posterior["slope"] - solved @ y / precision) ** 2, 1 / precision)
+    assert idata.sample_stats["n_steps"].mean() < 20

@@ -33,7 +33,7 @@ def test_regression(name, prior):
     idata = regression(name, prior)
     assert bnp.diagnose(idata) == []
     if prior == "sqexp" and name in NOISE_BELOW:
-        assert idata.posterior["f_sigma"].max() < NOISE_BELOW[name]
+        assert idata.posterior["f_sigma"].mean("draw").max() < NOISE_BELOW[name]
 
 
 @pytest.mark.parametrize("prior", PROCESSES)

@@ -9,18 +9,18 @@ from typing import Any
 
 import numba
 import numpy as np
-from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
 from pymc_bnp.backend.arrays import Array
+from pymc_bnp.backend.lanes import LANES, VECTOR, broadcast
 
 # Reordering sums lets loops vectorise. NaN and infinity keep their meaning.
 FAST_MATH = {"reassoc", "contract", "nsz", "arcp"}
 helper = numba.njit(fastmath=FAST_MATH, error_model="numpy")
 
-_ROWS, _LANES, _VECTORS = 4, 8, 2
-_COLUMNS = _LANES * _VECTORS
+_ROWS, _VECTORS = 4, 2
+_COLUMNS = LANES * _VECTORS
 _PANEL = 64  # rows finished together, so that a strip of earlier rows is reused from the cache
 
 
@@ -37,15 +37,13 @@ def _subtract_tile(
         )
         row, column, start, stop = values[3:]
         stride, index = builder.extract_value(out.shape, 1), cgutils.intp_t
-        vector = ir.VectorType(ir.DoubleType(), _LANES)
-        first_lane = ir.Constant(ir.VectorType(ir.IntType(32), _LANES), None)
 
         def address(array: Any, i: Any, j: Any, offset: int) -> Any:
             flat = builder.add(builder.add(builder.mul(i, stride), j), index(offset))
             return builder.gep(array.data, [flat])
 
         def lanes(array: Any, i: Any, k: int) -> Any:
-            return builder.bitcast(address(array, i, column, k * _LANES), vector.as_pointer())
+            return builder.bitcast(address(array, i, column, k * LANES), VECTOR.as_pointer())
 
         tile = [(i, k) for i in range(_ROWS) for k in range(_VECTORS)]
         targets = {(i, k): lanes(out, builder.add(row, index(i)), k) for i, k in tile}
@@ -56,9 +54,7 @@ def _subtract_tile(
         with cgutils.for_range(builder, stop, start=start) as loop:
             right = [builder.load(lanes(b, loop.index, k), align=8) for k in range(_VECTORS)]
             for i, k in tile:
-                left = builder.load(address(a, loop.index, row, i))
-                left = builder.insert_element(ir.Constant(vector, None), left, ir.IntType(32)(0))
-                left = builder.shuffle_vector(left, left, first_lane)
+                left = broadcast(builder, builder.load(address(a, loop.index, row, i)))
                 product = builder.fmul(left, right[k], flags=["contract"])
                 builder.store(
                     builder.fsub(builder.load(sums[i, k]), product, flags=["contract"]), sums[i, k]
@@ -88,7 +84,7 @@ def workspace(size: int) -> Array:
     """Return a padded identity matrix."""
     rows = -(-size // _ROWS) * _ROWS
     # An odd number of cache lines in a row keeps a column from evicting itself.
-    matrix = np.zeros((rows, -(-size // _COLUMNS) * _COLUMNS + _LANES))
+    matrix = np.zeros((rows, -(-size // _COLUMNS) * _COLUMNS + LANES))
     for i in range(rows):
         matrix[i, i] = 1.0
     return matrix

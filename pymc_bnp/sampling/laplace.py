@@ -184,6 +184,12 @@ class Laplace:
         for i in range(len(self.fitted)):
             self._follow_precision(i, point, sizes)
 
+    def unfollow_hyperparameters(self) -> None:
+        """Hold the precision until the next refit. Far from a mode, its trend invents peaks."""
+        for block in self.fitted:
+            is_other = ~self.hyperparameters[block.driver_positions]
+            self._adopt(block, block.quadratic.log_precision[1:] * is_other)
+
     def _follow_precision(self, index: int, point: Array, sizes: Array) -> None:
         """Measure how each driver scales the curvature that the posterior of f feels.
 

@@ -120,6 +120,7 @@ class Pilot:
     def _scan(self, term: _Term, point: Array, height: float) -> tuple[Array, float]:
         """Walk the roughness both ways from a mode, and settle on any peak that might beat it."""
         direction = self.snapshot.mask(term.roughness)
+        self.laplace.unfollow_hyperparameters()
         walks = [self._walk(term, point, height, sign * _RUNG * direction) for sign in (-1, 1)]
         profile = [*walks[0][::-1], (point, height), *walks[1]]
         heights = np.array([-np.inf, *(rung[1] for rung in profile), -np.inf])
@@ -130,6 +131,8 @@ class Pilot:
             profile[i] = self._settle(profile[i][0])
         if is_peak.any():
             point, height = self._best_of(profile)
+        else:
+            self.laplace.refit(point, self.sizes)
 
         template = self.fields[term.coefficients].process.terms[term.index]
         versions = [self._process(term.coefficients, at).terms[term.index] for at, _ in profile]

@@ -9,13 +9,14 @@ import numpy as np
 from scipy import sparse
 
 from pymc_bnp.backend.arrays import Array
+from pymc_bnp.backend.lanes import LANES
 from pymc_bnp.backend.linking import Held
 from pymc_bnp.domains.bases import ProductBasis
 from pymc_bnp.domains.inputs import distinct_rows
 from pymc_bnp.processes.base import Orders, Process
 from pymc_bnp.solvers.base import TooLargeError
 
-STENCIL = 8
+STENCIL = LANES
 # Grid nodes for each half wave. Interpolation is then within 2e-4 at the very top frequency,
 # which carries almost no weight, and within 1e-6 at half of it.
 _OVERSAMPLING = 4

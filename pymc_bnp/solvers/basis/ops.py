@@ -10,10 +10,11 @@ import pytensor.tensor as pt
 
 from pymc_bnp.backend.arrays import Array, Tensor
 from pymc_bnp.backend.fused import Fused
+from pymc_bnp.backend.lanes import gather, scatter
 from pymc_bnp.backend.linalg import add_multiple, dot, helper
 from pymc_bnp.backend.linking import kernel
 from pymc_bnp.solvers.base import Readout
-from pymc_bnp.solvers.basis.design import STENCIL, Table
+from pymc_bnp.solvers.basis.design import Table
 
 _LOG_NEGLIGIBLE = np.log(1e-8)
 
@@ -37,15 +38,13 @@ def _combine(table: Table, u: Array, log_scales: Array) -> tuple[Array, Array]:
         if scales[j] != 0:
             add_multiple(at_sites, scales[j] * u[j], table.values[j], 0, len(at_sites))
     f = np.empty(len(table.start))
-    for i in range(len(f)):
-        first = np.uint64(table.start[i])
-        if table.stencil.shape[1] == 1:
-            f[i] = at_sites[first]
-        else:
-            total = 0.0
-            for k in range(STENCIL):
-                total += table.stencil[i, k] * at_sites[first + np.uint64(k)]
-            f[i] = total
+    start, stencil = table.start, table.stencil
+    if stencil.shape[1] == 1:
+        for i in range(len(f)):
+            f[i] = at_sites[np.uint64(start[i])]
+    else:
+        for i in range(len(f)):
+            f[i] = gather(stencil, i, at_sites, start[i])
     return f, scales
 
 
@@ -54,13 +53,13 @@ def _combine_reverse(
     table: Table, u: Array, log_scales: Array, f: Array, scales: Array, d_f: Array
 ) -> tuple[Array, Array]:
     at_sites = np.zeros(table.values.shape[1])
-    for i in range(len(d_f)):
-        first, cotangent = np.uint64(table.start[i]), d_f[i]
-        if table.stencil.shape[1] == 1:
-            at_sites[first] += cotangent
-        else:
-            for k in range(STENCIL):
-                at_sites[first + np.uint64(k)] += table.stencil[i, k] * cotangent
+    start, stencil = table.start, table.stencil
+    if stencil.shape[1] == 1:
+        for i in range(len(d_f)):
+            at_sites[np.uint64(start[i])] += d_f[i]
+    else:
+        for i in range(len(d_f)):
+            scatter(stencil, i, at_sites, start[i], d_f[i])
     d_u, d_log_scales = np.zeros(len(u)), np.zeros(len(u))
     # Backwards, because the last rows that the forward pass read are still in the cache.
     for j in range(len(u) - 1, -1, -1):
