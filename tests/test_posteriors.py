@@ -103,7 +103,7 @@ def test_bandwidth_posterior_matches_quadrature(solver):
         bnp.Regression("y", bnp.SqExp(scale=1), X, observed=Y, sigma=0.2, mean=0, solver=solver)
     idata, grid = sample(model), np.linspace(0.5, 20, 400)
     kernels = [partial(sqexp, ls=10 / (np.sqrt(2) * a)) for a in grid]
-    first, second, curve = quadrature(grid, kernels, -0.1 * grid)
+    first, second, curve = quadrature(grid, kernels, np.log(grid) - 0.2 * grid)
     bandwidth = idata.posterior["y_bandwidth"]
     assert_mean(bandwidth, first)
     assert_mean(bandwidth**2, second)

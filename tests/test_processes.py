@@ -118,7 +118,7 @@ def test_gamma_bandwidth_is_a_generalised_gamma(d, alpha, beta):
 
 
 def test_gamma_bandwidth_stands_alone_in_a_model():
-    oracle = stats.gengamma(2 / 3, 3, scale=10)
+    oracle = stats.gengamma(4 / 3, 3, scale=500 ** (1 / 3))
     with pm.Model() as model:
         bandwidth = bnp.GammaBandwidth("a", d=3, shape=500)
     np.testing.assert_allclose(np.exp(model.initial_point()["a_log__"]), oracle.mean())

@@ -40,8 +40,9 @@ class GammaBandwidth(PositiveContinuous):
     d : int, default 1
         The number of inputs.
     alpha, beta : float, optional
-        The Gamma's shape and rate. The defaults, min(1, 2/d) and 10**-d, suit inputs scaled to
-        the unit cube: the density starts to fall steeply near A = 10 for every d.
+        The Gamma's shape and rate. The defaults, min(2, 4/d) and 2 · 10**-d, suit inputs scaled
+        to the unit cube. The density starts to fall steeply near A = 10 for every d. It vanishes
+        at 0, where f is all but a constant and forms a funnel with any intercept.
     """
 
     rv_type = GammaBandwidthRV
@@ -52,8 +53,8 @@ class GammaBandwidth(PositiveContinuous):
         cls, d: Numeric = 1, alpha: Numeric = None, beta: Numeric = None, **kwargs: Any
     ) -> Tensor:
         d = double(d)
-        alpha = pt.minimum(1.0, 2 / d) if alpha is None else alpha
-        beta = 10.0**-d if beta is None else beta
+        alpha = pt.minimum(2.0, 4 / d) if alpha is None else alpha
+        beta = 2 * 10.0**-d if beta is None else beta
         return super().dist([d, alpha, beta], **kwargs)
 
     def support_point(rv: Tensor, size: Any, d: Tensor, alpha: Tensor, beta: Tensor) -> Tensor:

@@ -19,7 +19,9 @@ def simulate(n):
 
 def ours(sample):
     with pm.Model() as model:
-        bnp.LogisticGP("y", observed=sample, domain=(0, 1))
+        bnp.LogisticGP(
+            "y", bnp.SqExp(bnp.GammaBandwidth.dist(1, 1, 0.1)), observed=sample, domain=(0, 1)
+        )
 
     def monitored(trace):
         posterior = trace["posterior"]

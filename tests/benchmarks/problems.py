@@ -54,7 +54,10 @@ class Problem:
     def ours(self, prior):
         import pymc_bnp as bnp  # here, so that the peer's whole wait does not include it
 
-        process = bnp.SqExp() if prior == "sqexp" else bnp.Series()
+        d = self.x.shape[1]
+        process = (
+            bnp.SqExp(bnp.GammaBandwidth.dist(d, 1, 10.0**-d)) if prior == "sqexp" else bnp.Series()
+        )
         with pm.Model() as model:
             if self.is_regression:
                 bnp.Regression("f", process, self.x, observed=self.y)
