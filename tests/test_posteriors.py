@@ -248,3 +248,12 @@ def test_a_learnt_mean_for_each_row():
     assert_mean(idata.posterior["slope"], solved @ y / precision)
     assert_mean((idata.posterior["slope"] - solved @ y / precision) ** 2, 1 / precision)
     assert idata.sample_stats["n_steps"].mean() < 20
+
+
+def test_many_rows_reveal_a_cycle_too_faint_for_a_sample_of_them():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(size=200_000)
+    signal = 0.1 * np.sin(2 * np.pi * 60 * x)
+    with pm.Model() as model:
+        bnp.Regression("y", bnp.SqExp(), x, observed=signal + rng.normal(size=len(x)))
+    assert np.std(bnp.predict(at_centre(model), "y", x[:500]).values - signal[:500]) < 0.04

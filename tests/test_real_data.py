@@ -24,7 +24,8 @@ def regression(name, prior):
     x, y = columns(name)
     with pm.Model() as model:
         bnp.Regression("f", PROCESSES[prior], x, observed=y)
-    return sample(model)
+    # The worst R-hat over 12 values of f, from two chains, is too noisy on the cycles at 1,000.
+    return sample(model, 2000 if prior == "sqexp" and name in NOISE_BELOW else 1000)
 
 
 @pytest.mark.parametrize("prior", PROCESSES)

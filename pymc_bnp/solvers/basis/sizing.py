@@ -4,7 +4,7 @@ Each roughness on a ladder is scored by its marginal likelihood, at the best sca
 basis then serves every rung that the posterior could reach.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from pytensor.graph.basic import Variable
@@ -42,15 +42,20 @@ def size_from_response(
         return [term.generous_basis(request) for term in process.terms]
     [term] = random
     count, y = len(points), response.residuals
-    # One input is cheap at any size. With several, a sample of the rows shows the range, and the
-    # rest only narrow it.
-    if points.shape[1] > 1 and count > _SCORED_ROWS:
+    if (group := count // _SCORED_ROWS) > 1 and points.shape[1] == 1:
+        # Means of neighbouring rows keep the information of all of them.
+        count //= group
+        rows = np.argsort(points[:, 0])[: count * group].reshape(count, group)
+        points, y = points[rows].mean(axis=1), y[rows].mean(axis=1)
+        response = replace(response, sigma=response.sigma and response.sigma / np.sqrt(group))
+    elif group > 1:
+        # A sample of the rows shows the range, and the rest mostly narrow it.
         rows = np.random.default_rng(0).choice(count, _SCORED_ROWS, replace=False)
         points, y = points[rows], y[rows]
     rungs = _climb(term, points, y - y.mean(), response, request)
     best = max(rungs, key=lambda rung: rung.score)
     plausible = [rung.version for rung in rungs if rung.score > best.score - _PLAUSIBLE_NATS]
-    tight = response.final and len(points) == count
+    tight = response.final and group <= 1
     basis = term.basis_for(request, plausible, response.rho * count / best.noise_variance, tight)
     return [basis if other is term else other.generous_basis(request) for other in process.terms]
 
