@@ -222,15 +222,6 @@ def test_missing_rows_are_left_out():
     )
 
 
-def test_points_on_a_line_give_a_density_or_a_refusal():
-    try:
-        found = bnp.predict(at_centre(density_model(np.c_[BETA, 2 * BETA])), "y")
-    except ValueError as error:
-        assert "basis of 'y' is too small" in str(error)
-    else:
-        assert np.isfinite(found).all()
-
-
 @pytest.mark.parametrize(
     ("observed", "options", "message"),
     [
@@ -243,6 +234,9 @@ def test_points_on_a_line_give_a_density_or_a_refusal():
         (WAITS, {"process": bnp.SqExp(ls=1)}, "in place of ls"),
         (WAITS, {"solver": "exact"}, "solver must be"),
         (WAITS, {"given": BETA}, "observed has 200 rows, and given has 150"),
+        (np.c_[BETA, 2 * BETA], {}, "too near a line"),
+        (np.c_[BETA, 2 * BETA][:10], {}, "too near a line"),
+        (WAITS**2, {"given": WAITS}, "or a curve"),
         (np.ones((9, 3)), {}, "observed has 3 columns"),
         (PAIRS, {"domain": [(0, 1)] * 3}, "one for each of the 2"),
     ],

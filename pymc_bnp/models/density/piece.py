@@ -38,6 +38,7 @@ from pymc_bnp.solvers.field import AtInputs, Field
 _MAX_GRID = 4_000_000
 _MAX_CELL_POINTS = 32
 _FINEST_RIDGE = 300.0  # radians across the support
+_THINNEST_RIDGE = 1 / 250  # of the support
 # A cell under this many radians of the top frequency is as good as a point.
 _POINT_PHASE = 0.5
 
@@ -234,7 +235,12 @@ def _space(
         finest = frequency
         if levels.shape[1] > 1:
             spread = _spread_given_others(levels, axis) + widths.mean() / 3
-            finest = max(frequency, min(4 / (spread or 1e-300), _FINEST_RIDGE / (high - low)))
+            if spread < _THINNEST_RIDGE * (high - low) or _is_flat(points, margins):
+                raise ValueError(
+                    "observed lies on or too near a line or a curve to have a density there. Model "
+                    "the scatter about that curve, as bnp.Regression does."
+                )
+            finest = max(frequency, min(4 / spread, _FINEST_RIDGE / (high - low)))
         panels.append(Panels.fit(low, high, finest, levels[:, axis], widths, graded))
         phase = frequency * widths.max()
         cell_points.append(1 if phase < _POINT_PHASE else min(2 + int(phase / 2), _MAX_CELL_POINTS))
@@ -245,6 +251,15 @@ def _space(
             f"{_MAX_GRID // space.size:,}. Fit a random subset of the rows."
         )
     return space
+
+
+def _is_flat(points: Array, margins: list[Margin]) -> bool:
+    """Return whether the last column, unrounded, is a linear function of the others."""
+    centred = points - points.mean(axis=0)
+    residual = (
+        centred[:, -1] - centred[:, :-1] @ np.linalg.lstsq(centred[:, :-1], centred[:, -1])[0]
+    )
+    return not margins[-1].resolution and residual.std() < 1e-6 * centred[:, -1].std()
 
 
 def _spread_given_others(levels: Array, axis: int) -> float:
