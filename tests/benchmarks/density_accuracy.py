@@ -42,7 +42,7 @@ def cross_validated_kde(sample, grid):
 
 
 def hellinger(first, second, grid):
-    return np.sqrt(1 - np.trapezoid(np.sqrt(first * second), grid))
+    return np.sqrt(np.trapezoid((np.sqrt(first) - np.sqrt(second)) ** 2, grid) / 2)
 
 
 def simulated(seeds=3):

@@ -259,7 +259,7 @@ def _is_flat(points: Array, margins: list[Margin]) -> bool:
     residual = (
         centred[:, -1] - centred[:, :-1] @ np.linalg.lstsq(centred[:, :-1], centred[:, -1])[0]
     )
-    return not margins[-1].resolution and residual.std() < 1e-6 * centred[:, -1].std()
+    return not margins[-1].resolution and bool(residual.std() < 1e-6 * centred[:, -1].std())
 
 
 def _spread_given_others(levels: Array, axis: int) -> float:
