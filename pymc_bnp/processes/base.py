@@ -51,7 +51,7 @@ class Process(Storable):
 
     # The hyperparameter that sets how fast paths vary. Its posterior can have several modes.
     roughness: ClassVar[str | None] = None
-    # Whether the basis defines the process, so that the exact solver has nothing to add.
+    # Whether an orthonormal basis defines the process, where others only approximate theirs.
     is_series: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
