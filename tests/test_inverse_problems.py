@@ -166,17 +166,38 @@ def test_empirical_bayes_finds_the_better_of_two_modes(solver):
     )
 
 
-def test_empirical_bayes_for_counts_is_near_the_full_posterior():
-    x = np.linspace(0, 10, 300)
+def test_empirical_bayes_for_counts_maximises_the_laplace_evidence():
+    x = np.linspace(0, 10, 100)
+    counts = np.random.default_rng(0).poisson(np.exp(3 + np.sin(2 * x)))
+
+    def laplace(ls, scale, level, level_sd=0.0):
+        """Return the evidence, a root of the prior, and its coefficients' mode and precision."""
+        values, vectors = np.linalg.eigh(sqexp(x, x, ls, scale) + level_sd**2)
+        root, log_rate = (vectors * np.sqrt(values.clip(0)))[:, -40:], np.log(counts + 1.0)
+        for _ in range(20):
+            rate = np.exp(log_rate)
+            precision = np.eye(40) + root.T * rate @ root
+            u = np.linalg.solve(precision, root.T @ (rate * (log_rate - level) + counts - rate))
+            log_rate = level + root @ u
+        penalty = u @ u + np.linalg.slogdet(precision)[1] + level**2 / 25
+        return counts @ log_rate - rate.sum() - penalty / 2, root, u, precision
+
+    best = optimize.minimize(
+        lambda t: -laplace(*np.exp(t[:2]), t[2])[0], [0, 0, 3], method="Nelder-Mead"
+    )
     with pm.Model() as model:
         rate = pm.math.exp(pm.Normal("intercept", 0, 5) + bnp.RescaledSqExp("f", x))
-        pm.Poisson("y", rate, observed=np.random.default_rng(0).poisson(np.exp(2 + np.sin(2 * x))))
-    found, full = (
-        bnp.empirical_bayes(model, 500, random_seed=0, quiet=True, cores=1),
-        sample(model, 500),
-    )
-    low, high = full.posterior["f_bandwidth"].quantile([0.1, 0.9])
-    assert low < found.posterior["f_bandwidth"].min() == found.posterior["f_bandwidth"].max() < high
-    curves = [bnp.predict(one, "f", x[::30], center=True) for one in (found, full)]
-    gap = abs(curves[0].mean(("chain", "draw")) - curves[1].mean(("chain", "draw")))
-    assert (gap < 0.4 * curves[1].std(("chain", "draw"))).all()
+        pm.Poisson("y", rate, observed=counts)
+    found = bnp.empirical_bayes(model, 500, random_seed=0, quiet=True, cores=1)
+    estimates = [np.unique(found.posterior[name]).item() for name in ("f_ls", "f_scale")]
+    np.testing.assert_allclose(estimates, np.exp(best.x[:2]), rtol=0.05)
+
+    # Given the estimates, f is drawn from its posterior, found here by importance sampling.
+    _, root, mode, precision = laplace(*estimates, 0.0, level_sd=5.0)
+    z = np.random.default_rng(1).normal(size=(40, 40_000))
+    u = mode[:, None] + np.linalg.solve(np.linalg.cholesky(precision).T, z)
+    log_rates = root @ u
+    logs = counts @ log_rates - np.exp(log_rates).sum(0) + ((z**2 - u**2) / 2).sum(0)
+    weights = np.exp(logs - logs.max())
+    drawn = bnp.predict(found, "f", x[::10]) + found.posterior["intercept"]
+    assert_mean(drawn, log_rates[::10] @ weights / weights.sum(), reference_error=1e-3)

@@ -42,7 +42,7 @@ def unwhiten_case():
     quadratic = Quadratic(positive_definite(12), rng.normal(size=(3, 12)), rng.normal(size=3))
     log_scales, drivers = np.r_[rng.normal(size=9), -8, -30, -8], rng.normal(size=2)
     split = quadratic.restricted(np.array([0, 2, 3, 5, 6, 9]), log_scales, drivers)
-    return BasisMap(split).op, [rng.normal(size=12), log_scales, drivers]
+    return BasisMap(None, split).op, [rng.normal(size=12), log_scales, drivers]
 
 
 def place_case():

@@ -11,11 +11,11 @@ from pymc_bnp.backend.arrays import Array, Tensor
 from pymc_bnp.backend.graphs import current, is_data
 from pymc_bnp.sampling.curvature import StackedDesign
 from pymc_bnp.sampling.gaussian import RegressionRV, has_statistics, statistics
-from pymc_bnp.sampling.maps import BasisMap, ConjugateMap, DiagonalMap
+from pymc_bnp.sampling.maps import BasisMap, conjugate_map
 from pymc_bnp.sampling.quadratic import Quadratic
 from pymc_bnp.sampling.snapshot import Snapshot
-from pymc_bnp.solvers.base import Readout
-from pymc_bnp.solvers.basis.functionals import DiagonalDesign
+from pymc_bnp.solvers.base import Expansion, Readout
+from pymc_bnp.solvers.basis.solver import BasisExpansion
 
 _MAX_DRIVERS = 128
 
@@ -44,6 +44,7 @@ class FittedBlock(Block):
     """A block whose quadratic the pilot must fit, at its `readouts` of f."""
 
     is_exact: ClassVar[bool] = False
+    expansion: Expansion  # of any member
     design: StackedDesign
     readouts: list[list[Tensor]]  # for each design, the copies of its result in the density
     inputs: list[Tensor]  # and a stand-in for them
@@ -83,7 +84,8 @@ def find_blocks(snapshot: Snapshot) -> tuple[list[Block], list[FittedBlock]]:
         elif readouts := _readouts(snapshot, rv.name):
             member = rv, factor, readouts
             # One whose transform the user removed is sampled as it is, so it cannot share.
-            if factor.ndim == 1 and snapshot.model.rvs_to_transforms[rv] is not None:
+            has_basis = isinstance(rv.owner.op.field.expansion, BasisExpansion)
+            if has_basis and snapshot.model.rvs_to_transforms[rv] is not None:
                 shared.append(member)
             else:
                 groups.append([member])
@@ -109,6 +111,7 @@ def _fitted_block(members: list[tuple]) -> FittedBlock:
     return FittedBlock(
         columns,
         pt.concatenate(factors) if len(factors) > 1 else factors[0],
+        expansion=rv.owner.op.field.expansion,
         design=StackedDesign(designs, spans, start),
         readouts=copies,
         inputs=[same[0].type() for same in copies],
@@ -140,18 +143,16 @@ def _conjugate_block(snapshot: Snapshot, coefficients: Tensor, factor: Tensor) -
     if is_data(y) and len(current(y)) != design.rows:
         raise ValueError(f"observed has {len(current(y))} values, and x has {design.rows} rows.")
     block = Block({coefficients.name: slice(0, coefficients.type.shape[0])}, factor)
-    if factor.ndim == 2:
-        block.drivers, block.map = [y - mean, sigma], ConjugateMap(piece, design, rho)
+    expansion = coefficients.owner.op.field.expansion
+    if exact := conjugate_map(expansion, piece, design, rho):
+        block.drivers, block.map = [y - mean, sigma], exact
         return block
-    if isinstance(design, DiagonalDesign):
-        block.drivers, block.map = [y - mean, sigma], DiagonalMap(design, rho)
-        return block
-    if not has_statistics(y, mean, sigma):
+    if not (isinstance(expansion, BasisExpansion) and has_statistics(y, mean, sigma)):
         return None
     held, shift = statistics(design, y, mean)
     gram, with_y, with_one, _ = held.arrays
     block.drivers = [_vector([shift, pt.log(sigma)])]
     linear = np.array([with_y, -with_one, 0 * with_one])
     block.quadratic = Quadratic(gram, linear, np.array([np.log(rho), 0, -2]))
-    block.map = BasisMap(block.quadratic.whole())
+    block.map = BasisMap(block.quadratic)
     return block

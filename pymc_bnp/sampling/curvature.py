@@ -37,6 +37,8 @@ class StackedDesign:
 
     def gram(self, row_blocks: Array) -> Array:
         """Return the Hessian in the weights, from one small Hessian for each row."""
+        if len(self.designs) == 1:  # whose result may be sparse
+            return self.designs[0].gram(row_blocks[:, 0, 0], self.designs[0])
         total = np.zeros((self.size, self.size))
         for a, b in np.ndindex(row_blocks.shape[1:]):
             block = self.designs[a].gram(row_blocks[:, a, b], self.designs[b])
@@ -69,7 +71,7 @@ class Taylor:
             hessian = design.designs[0].expected_hessian(f)
             probe = np.random.default_rng(0).normal(size=design.size) / (1 + np.arange(design.size))
             change = design.apply(probe)
-            hessian *= abs(change @ curvature(change)) / (probe @ hessian @ probe)
+            hessian *= abs(change @ curvature(change)) / (probe @ (hessian @ probe))
         elif row_blocks is None:
             hessian = _dense_hessian(curvature, design)
         else:

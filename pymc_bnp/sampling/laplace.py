@@ -12,9 +12,8 @@ from pytensor.graph.replace import clone_replace
 from pymc_bnp.backend.arrays import Array, Tensor
 from pymc_bnp.sampling.blocks import Block, FittedBlock, find_blocks
 from pymc_bnp.sampling.curvature import Taylor, differentiate
-from pymc_bnp.sampling.maps import BasisMap, DenseMap
+from pymc_bnp.sampling.maps import fitted_map
 from pymc_bnp.sampling.snapshot import Snapshot
-from pymc_bnp.solvers.field import weights
 
 _NEWTON_STEPS = 8
 _PRECISION_DRIVERS = 12
@@ -131,15 +130,13 @@ class Laplace:
 
     def _adopt(self, block: FittedBlock, log_precision: Array) -> None:
         quadratic = block.taylor.quadratic(log_precision)
-        if not (np.isfinite(quadratic.hessian).all() and np.isfinite(quadratic.linear).all()):
+        if not (np.isfinite(quadratic.hessian.sum()) and np.isfinite(quadratic.linear).all()):
             raise NotFiniteError
         block.quadratic, self._last = quadratic, None
-        if block.map is not None:
-            block.map.update(quadratic)
-        elif block.factor.ndim == 1:
-            block.map = BasisMap(quadratic.whole())
+        if block.map is None:
+            block.map = fitted_map(block.expansion, quadratic)
         else:
-            block.map = DenseMap(quadratic, mutable=True)
+            block.map.update(quadratic)
 
     def _gradient(self, index: int, point: Array) -> Callable[[Array, Array], Array]:
         """Return one block's gradient in f, as a function of f and its drivers."""
@@ -160,8 +157,11 @@ class Laplace:
             return
         factors = self.factors(point)[-len(self.fitted) :]
 
+        def weights(u: list[Array]) -> list[Array]:
+            return [b.map.weights(*pair) for b, *pair in zip(self.fitted, u, factors, strict=True)]
+
         def height(u: list[Array]) -> float:
-            arguments = self._arguments(list(map(weights, u, factors)), u)
+            arguments = self._arguments(weights(u), u)
             return _guarded(self._height, point, *arguments)[0]
 
         # The last coefficients mean another f under new hyperparameters, so start from the best
@@ -169,7 +169,7 @@ class Laplace:
         candidates = [self.modes(point)[-len(self.fitted) :], self._u, [0 * u for u in self._u]]
         top, u = max(((height(u), u) for u in candidates), key=lambda pair: pair[0])
         for _ in range(_NEWTON_STEPS):
-            self._u, self._weights = u, list(map(weights, u, factors))
+            self._u, self._weights = u, weights(u)
             self._expand(point, sizes)
             target, before = self.modes(point)[-len(self.fitted) :], top
             for length in 0.5 ** np.arange(12):
@@ -198,11 +198,11 @@ class Laplace:
         """
         block, own = self.fitted[index], index - len(self.fitted)
         where, design = block.driver_positions, block.design
-        draws = design.apply(block.quadratic.deviations(self.factors(point)[own], point[where]))
+        draws = design.apply(block.map.deviations(self.factors(point)[own], point[where]))
         probes = [np.sqrt(np.mean(draws**2, axis=1))] if block.taylor.is_by_row else draws.T[:6]
 
         def felt(at: Array) -> float:
-            f = design.apply(weights(self.modes(at)[own], self.factors(at)[own]))
+            f = design.apply(block.map.weights(self.modes(at)[own], self.factors(at)[own]))
             _, curvature = differentiate(self._gradient(index, at), f, at[where])
             return sum(probe @ curvature(probe) for probe in probes)
 

@@ -1,33 +1,133 @@
-"""The maps from the sampler's z to coefficients, for each kind of factor.
+"""The maps from the sampler's z to coefficients, for each kind of expansion.
 
-Each has `unwhiten(z, factor, drivers)`, giving u and the log Jacobian, and its inverse `whiten`.
+A new kind registers its maps with `fitted_map` and, for Gaussian noise, `conjugate_map`.
 """
 
-from functools import partial
+from collections.abc import Sequence
+from functools import cached_property, partial, singledispatch
+from typing import Any
 
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
 
 from pymc_bnp.backend.arrays import Array, Tensor
+from pymc_bnp.backend.graphs import interpret
 from pymc_bnp.backend.linking import Held
 from pymc_bnp.sampling.gaussian import gaussian_terms
 from pymc_bnp.sampling.quadratic import Quadratic, Split
 from pymc_bnp.sampling.shares import Share
 from pymc_bnp.sampling.unwhiten import Unwhiten
 from pymc_bnp.sampling.variables import standard_normal_logp
+from pymc_bnp.solvers.base import Expansion
 from pymc_bnp.solvers.basis.functionals import DiagonalDesign
+from pymc_bnp.solvers.basis.solver import BasisExpansion
 from pymc_bnp.solvers.exact.ops import Evidence, Selection
+from pymc_bnp.solvers.exact.solver import ExactExpansion
+
+# The data's precision on a feature, over the prior's, from which the dense part of the transport
+# takes it. Past `_LARGE_HEAD` features, it takes only those that the data dominate.
+_INFORMED, _DOMINATED, _LARGE_HEAD = 0.3, 10.0, 400
+_DEVIATIONS = 12
+
+type State = tuple[Array, Array]  # a factor and the drivers
 
 
-class BasisMap:
-    """For a factor of log weights."""
+class Map:
+    def unwhiten(self, z: Tensor, factor: Tensor, drivers: list[Tensor]) -> tuple[Tensor, Tensor]:
+        """Return u and the log Jacobian."""
+        raise NotImplementedError
 
-    def __init__(self, split: Split) -> None:
-        self.op = Unwhiten(Held(partial(Split, *split)))
+    def whiten(self, u: Tensor, factor: Tensor, drivers: list[Tensor]) -> Tensor:
+        raise NotImplementedError
+
+    def information(self, drivers: list[Array], columns: slice) -> float:
+        """Return the data's total precision on f, or 0 if it is unknown."""
+        return 0.0
+
+
+class FittedMap(Map):
+    """Built from a quadratic in the weights, which the pilot may replace under its graphs.
+
+    There are as many weights as coefficients. The Hessian may be a SciPy sparse array.
+    """
+
+    quadratic: Quadratic
+    factor_ndim: int
 
     def update(self, quadratic: Quadratic) -> None:
+        raise NotImplementedError
+
+    def final(self, states: Sequence[State]) -> Map:
+        """Return a map for compiled graphs, good at these states, of which the mode is first."""
+        raise NotImplementedError
+
+    def weights(self, u: Array, factor: Array) -> Array:
+        raise NotImplementedError
+
+    def information(self, drivers: list[Array], columns: slice) -> float:
+        return self.quadratic.precision(drivers[0]) * self.quadratic.hessian.diagonal().sum()
+
+    @cached_property
+    def _coefficients(self) -> Any:
+        z, drivers = pt.dvector(), pt.dvector()
+        factor = pt.tensor(dtype="float64", shape=(None,) * self.factor_ndim)
+        return interpret([z, factor, drivers], self.unwhiten(z, factor, [drivers])[:1])
+
+    def deviations(self, factor: Array, drivers: Array) -> Array:
+        """Draw weights less their mean from the implied posterior, one draw in each column."""
+        shape = (_DEVIATIONS, self.quadratic.linear.shape[1])
+        normals = np.random.default_rng(0).standard_normal(shape)
+        mean, *draws = (
+            self.weights(self._coefficients(z, factor, drivers)[0], factor)
+            for z in (0 * normals[0], *normals)
+        )
+        return (draws - mean).T
+
+
+@singledispatch
+def fitted_map(expansion: Expansion, quadratic: Quadratic) -> FittedMap:
+    """Return the map for any likelihood."""
+    raise NotImplementedError
+
+
+@singledispatch
+def conjugate_map(expansion: Expansion, piece: str, design: Any, rho: float) -> Map | None:
+    """Return the exact conditional under Gaussian noise, driven by y − mean and by sigma."""
+    return DiagonalMap(design, rho) if isinstance(design, DiagonalDesign) else None
+
+
+class BasisMap(FittedMap):
+    """For a factor of log weights."""
+
+    def __init__(self, quadratic: Quadratic, split: Split | None = None) -> None:
+        self.quadratic = quadratic
+        self.op = Unwhiten(Held(partial(Split, *(split or quadratic.whole()))))
+
+    def update(self, quadratic: Quadratic) -> None:
+        self.quadratic = quadratic
         self.op.held.rebuild(quadratic.whole)
+
+    def final(self, states: Sequence[State]) -> Map:
+        """Keep the dense part to the features that the data inform at any of the states."""
+        information = np.nan_to_num([self.quadratic.information(*at) for at in states]).max(0)
+        threshold = _INFORMED
+        if len(information) > _LARGE_HEAD:
+            threshold = np.clip(np.sort(information)[-_LARGE_HEAD], _INFORMED, _DOMINATED)
+        head = np.flatnonzero(information >= min(threshold, information.max()))
+        return BasisMap(self.quadratic, self.quadratic.restricted(head, *states[0]))
+
+    def weights(self, u: Array, factor: Array) -> Array:
+        return np.exp(factor) * u
+
+    def information(self, drivers: list[Array], columns: slice) -> float:
+        # The finest features count: a blur or a derivative changes how much the data see of them.
+        diagonal = self.quadratic.hessian.diagonal()[columns]
+        finest = diagonal[-max(len(diagonal) // 10, 1) :]
+        return self.quadratic.precision(drivers[0]) * float(finest.mean())
+
+    def deviations(self, factor: Array, drivers: Array) -> Array:
+        return self.quadratic.deviations(factor, drivers)
 
     def unwhiten(self, z: Tensor, factor: Tensor, drivers: list[Tensor]) -> tuple[Tensor, Tensor]:
         return self.op(z, factor, *drivers)[:2]
@@ -36,7 +136,7 @@ class BasisMap:
         return self.op.inverse(u, factor, *drivers)
 
 
-class _CholeskyMap:
+class _CholeskyMap(Map):
     """For a Cholesky factor L: C Cᵀ = I + Lᵀ H L and u = (C Cᵀ)⁻¹ Lᵀ b + C⁻ᵀ z."""
 
     def _quadratic(self, drivers: list[Tensor]) -> tuple[Tensor, Tensor]:
@@ -59,11 +159,13 @@ class _CholeskyMap:
         return u @ root - shift
 
 
-class DenseMap(_CholeskyMap):
-    """From a fitted quadratic. The pilot's copy is `mutable`, so that it can refit."""
+class DenseMap(_CholeskyMap, FittedMap):
+    """The pilot's copy is `mutable`, so that it can refit."""
 
-    def __init__(self, quadratic: Quadratic, mutable: bool = False) -> None:
-        hessian = quadratic.hessian
+    factor_ndim = 2
+
+    def __init__(self, quadratic: Quadratic, mutable: bool = True) -> None:
+        self.quadratic, hessian = quadratic, quadratic.hessian
         self._is_diagonal = np.count_nonzero(hessian) == np.count_nonzero(np.diag(hessian))
         wrap = pytensor.shared if mutable else pt.constant
         self._parts = [wrap(array) for array in self._arrays(quadratic)]
@@ -73,8 +175,15 @@ class DenseMap(_CholeskyMap):
         return [hessian, quadratic.linear, quadratic.log_precision]
 
     def update(self, quadratic: Quadratic) -> None:
+        self.quadratic = quadratic
         for part, array in zip(self._parts, self._arrays(quadratic), strict=True):
             part.set_value(array)
+
+    def final(self, states: Sequence[State]) -> Map:
+        return type(self)(self.quadratic, mutable=False)
+
+    def weights(self, u: Array, factor: Array) -> Array:
+        return factor @ u
 
     def _quadratic(self, drivers: list[Tensor]) -> tuple[Tensor, Tensor]:
         hessian, linear, log_precision = self._parts
@@ -87,6 +196,9 @@ class ConjugateMap(_CholeskyMap):
 
     def __init__(self, piece: str, selection: Selection, rho: float) -> None:
         self.piece, self.selection, self.rho = piece, selection, rho
+
+    def information(self, drivers: list[Array], columns: slice) -> float:
+        return float(np.sum(self.rho / drivers[1] ** 2 * np.ones(self.selection.rows)))
 
     def _by_site(self, values: Tensor) -> Tensor:
         index, sites = self.selection.index, self.selection.sites
@@ -113,7 +225,7 @@ class ConjugateMap(_CholeskyMap):
         return u, Share(self.piece, "jacobian", self.rho)(log_det, total)
 
 
-class DiagonalMap:
+class DiagonalMap(Map):
     """The exact conditional where each weight is observed alone. The drivers are as above."""
 
     def __init__(self, design: DiagonalDesign, rho: float) -> None:
@@ -133,3 +245,8 @@ class DiagonalMap:
     def whiten(self, u: Tensor, factor: Tensor, drivers: list[Tensor]) -> Tensor:
         mean, root = self._moments(factor, drivers)
         return (u - mean) * root
+
+
+fitted_map.register(BasisExpansion, lambda _, quadratic: BasisMap(quadratic))
+fitted_map.register(ExactExpansion, lambda _, quadratic: DenseMap(quadratic))
+conjugate_map.register(ExactExpansion, lambda _, *arguments: ConjugateMap(*arguments))

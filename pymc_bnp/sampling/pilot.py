@@ -10,7 +10,7 @@ from pymc_bnp.backend.codec import Storable
 from pymc_bnp.processes import Process
 from pymc_bnp.sampling.blocks import Block
 from pymc_bnp.sampling.laplace import Laplace
-from pymc_bnp.sampling.maps import BasisMap, DenseMap
+from pymc_bnp.sampling.maps import BasisMap
 from pymc_bnp.sampling.placement import Affine, Warp
 from pymc_bnp.sampling.profiles import Profile
 from pymc_bnp.sampling.snapshot import Snapshot
@@ -19,9 +19,6 @@ from pymc_bnp.sampling.variables import HyperparameterRV
 _RUNG, _MAX_RUNGS = 0.5, 12
 _HOPELESS_NATS = 25.0
 _LONG_TAIL = 2.5  # a range of log sigma
-# The data's precision on a feature, over the prior's, from which the dense part of the transport
-# takes it. Past `_LARGE_HEAD` features, it takes only those that the data dominate.
-_INFORMED, _DOMINATED, _LARGE_HEAD = 0.3, 10.0, 400
 
 
 @dataclass(frozen=True)
@@ -69,8 +66,7 @@ class Pilot:
                 values = [term.hyperparameters.get(name) for name in (term.roughness, "scale")]
                 names = [snapshot.read_by(v) if isinstance(v, Variable) else [] for v in values]
                 self.terms.append(_Term(rv.name, i, *names))
-        quadratics = [block for block in self.laplace.blocks if block.quadratic]
-        self._drivers = {id(block): snapshot.function(block.drivers) for block in quadratics}
+        self._drivers = {id(b): snapshot.function(b.drivers) for b in self.laplace.blocks}
         self.everything = np.ones(len(snapshot.start), dtype=bool)
         self.profiles: dict[str, dict[str, Array]] = {name: {} for name in self.fields}
 
@@ -172,12 +168,7 @@ class Pilot:
 
     def _information(self, name: str, point: Array) -> float:
         block = self.block_of[name]
-        if block.quadratic is None:
-            return 0.0
-        precision = block.quadratic.precision(self._drivers[id(block)](point)[0])
-        # The finest features count: a blur or a derivative changes how much the data see of them.
-        diagonal = np.diag(block.quadratic.hessian)[block.columns[name]]
-        return precision * float(np.mean(diagonal[-max(len(diagonal) // 10, 1) :]))
+        return block.map.information(self._drivers[id(block)](point), block.columns[name])
 
     def _shortfall(self, name: str, point: Array) -> str | None:
         information = max(self._information(name, point), 1e-300)
@@ -258,20 +249,10 @@ class Pilot:
         return leaders
 
     def _final_map(self, index: int, points: list[Array]) -> object:
-        """Keep the dense part to the features that the data inform at any of these points."""
         block = self.laplace.blocks[index]
         if block.quadratic is None:
             return block.map
-        if block.factor.ndim == 2:
-            return DenseMap(block.quadratic)
-        states = [
-            (self.laplace.factors(at)[index], self._drivers[id(block)](at)[0]) for at in points
-        ]
-        information = np.nan_to_num([block.quadratic.information(*state) for state in states]).max(
-            0
-        )
-        threshold = _INFORMED
-        if len(information) > _LARGE_HEAD:
-            threshold = np.clip(np.sort(information)[-_LARGE_HEAD], _INFORMED, _DOMINATED)
-        head = np.flatnonzero(information >= min(threshold, information.max()))
-        return BasisMap(block.quadratic.restricted(head, *states[0]))
+        # A dense factor is dear, and only a basis has a part to leave out.
+        points = points if isinstance(block.map, BasisMap) else points[:1]
+        drivers = self._drivers[id(block)]
+        return block.map.final([(self.laplace.factors(at)[index], drivers(at)[0]) for at in points])

@@ -48,10 +48,6 @@ class Quadratic:
     def deviations(self, factor: Array, drivers: Array, draws: int = 64) -> Array:
         """Draw weights less their mean from the implied posterior, one draw in each column."""
         normals = np.random.default_rng(0).standard_normal((len(factor), draws))
-        if factor.ndim == 2:
-            return factor @ _shrink(
-                self.precision(drivers) * factor.T @ self.hessian @ factor, normals
-            )
         live, scales = self.information(factor, drivers) > _IDLE_IN_HEAD, np.exp(factor)
         information = self.hessian[np.ix_(live, live)] * np.outer(scales[live], scales[live])
         normals[live] = _shrink(self.precision(drivers) * information, normals[live])
