@@ -6,8 +6,10 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 import xarray as xr
 from pytensor.graph.basic import Variable
+from scipy.special import gammaln
 
 from pymc_bnp.backend.arrays import Array, Numeric, Seed, Tensor
 from pymc_bnp.backend.codec import Storable
@@ -37,6 +39,19 @@ class BasisRequest:
     max_bandwidth: float | None = None
 
 
+@dataclass(frozen=True)
+class StateBlock:
+    """A term as the first of `size` states along one input, each the integral of the next.
+
+    White noise drives the last. With an `origin`, the states start there as independent normals.
+    Without one they also decay at the common rate, and are stationary.
+    """
+
+    size: int
+    axis: int | None = None  # of the encoded input; a constant has none
+    origin: float | None = 0.0
+
+
 @dataclass(frozen=True, eq=False)
 class Process(Storable):
     """A Gaussian-process prior. It is immutable and needs no model.
@@ -53,6 +68,8 @@ class Process(Storable):
     roughness: ClassVar[str | None] = None
     # Whether an orthonormal basis defines the process, where others only approximate theirs.
     is_series: ClassVar[bool] = True
+    # Whether `trials` and `basis_for` can size a basis more tightly than `generous_basis`.
+    is_sized_by_response: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         if self.active_dims is not None:
@@ -147,11 +164,26 @@ class Process(Storable):
     def check_points(self, points: Array, derivative: Orders = None) -> None:
         """Refuse inputs, or a derivative, for which the process is not defined."""
 
+    # States, for a Markov process
+
+    @property
+    def state_block(self) -> StateBlock | None:
+        return None
+
+    def dynamics(self) -> tuple[Numeric, Numeric, Numeric]:
+        """Return the rate at which time runs, the noise's intensity and the starting variance."""
+        raise NotImplementedError
+
     # Bases: f = Σ exp(log_weights[j]) · u[j] · features[j], with u standard normal
 
     @property
+    def is_rough(self) -> bool:
+        """Whether any basis of workable size would make the paths smoother than they are."""
+        return False
+
+    @property
     def has_lean_basis(self) -> bool:
-        return True
+        return not self.is_rough
 
     def generous_basis(self, request: BasisRequest) -> ProductBasis:
         """Return a basis for any response that the design could show, up to a cap."""
@@ -212,6 +244,40 @@ def read_positive(name: str, value: Any) -> Any:
 def check_single(name: str, value: Any) -> None:
     if getattr(value, "ndim", 0):
         raise ValueError(f"{name} must be a single value.")
+
+
+def check_derivative(process: Process, derivative: Orders, smoothness: Any) -> None:
+    """Refuse a derivative that paths of this smoothness lack. A learnt one is checked by draw."""
+    if derivative is None or isinstance(smoothness, Variable | Stored):
+        return
+    orders, elsewhere = process.domain.split(derivative)
+    if not elsewhere and smoothness <= (order := orders.sum()):
+        raise ValueError(
+            f"derivative={order} needs a smoothness above {order}, and this "
+            f"{type(process).__name__} has {smoothness:.3g}. Use a smoother process, or a prior "
+            "that keeps its smoothness above that."
+        )
+
+
+def rough_size(request: BasisRequest, ndim: int) -> int:
+    """Return a size of basis that reaches past what the design resolves, up to a cap."""
+    return request.size or int(np.clip(2 * request.sites, 128, 512 if ndim == 1 else 1024))
+
+
+def rough_shortfall(log_weights: Array, decay: float, information: float, sites: int) -> str | None:
+    """Say so if the data would inform more features, whose weights fall as rank**-decay."""
+    size = len(log_weights)
+    log_excess = (log_weights[-max(size // 20, 1) :].mean() + np.log(information) / 2) / decay
+    if (needed := min(size * np.exp(min(log_excess, 50)), sites)) <= size:
+        return None
+    return (
+        f"The data inform about {needed:.0f} features of a rough process, and the basis has "
+        f"{size}. Pass solver=bnp.solvers.Basis(size={min(2 * needed, sites):.0f})."
+    )
+
+
+def log_gamma(value: Numeric) -> Numeric:
+    return pt.gammaln(value) if isinstance(value, Variable) else gammaln(value)
 
 
 def _require_value(name: str, value: Any) -> Any:

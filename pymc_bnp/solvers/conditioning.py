@@ -8,11 +8,13 @@ from pymc_bnp.backend.gaussian import check_joint_size, correlated_noise
 from pymc_bnp.processes.base import Orders, Process
 
 _CHUNK = 2_000_000  # covariances held at once
+_PINNED = 1e-100  # the variance where a process is held at zero
 
 
 def jittered(process: Process, sites: Array, jitter: float) -> Numeric:
     """Return the covariance at `sites`, with each variance raised by a share `jitter`."""
-    return process.kernel(sites, sites) * (1 + jitter * np.eye(len(sites)))
+    identity = np.eye(len(sites))
+    return process.kernel(sites, sites) * (1 + jitter * identity) + _PINNED * identity
 
 
 def root(process: Process, sites: Array, jitter: float) -> Array:
