@@ -1,7 +1,7 @@
 """Bayesian nonparametrics with adaptive Gaussian-process priors, for PyMC."""
 
 from pymc_bnp import solvers, theory
-from pymc_bnp.hyperpriors import GammaBandwidth
+from pymc_bnp.hyperpriors import GammaBandwidth, HalfHorseshoe, SparsityPattern, Subspace
 from pymc_bnp.models import (
     Latent,
     LogisticGP,
@@ -12,27 +12,46 @@ from pymc_bnp.models import (
     evaluate,
     temper,
 )
-from pymc_bnp.posterior import diagnose, empirical_bayes, loo, plot_density, plot_function, predict
-from pymc_bnp.processes import Series, SqExp
+from pymc_bnp.posterior import (
+    diagnose,
+    empirical_bayes,
+    inclusion,
+    loo,
+    plot_density,
+    plot_function,
+    plot_inclusion,
+    predict,
+    top_patterns,
+)
+from pymc_bnp.processes import Series, SqExp, Sum
+from pymc_bnp.sampling.pattern_step import PatternStep
 
 __all__ = [
     "GammaBandwidth",
+    "HalfHorseshoe",
     "Latent",
     "LogisticGP",
+    "PatternStep",
     "Regression",
     "RescaledSqExp",
     "SequenceModel",
     "Series",
     "SeriesGP",
+    "SparsityPattern",
     "SqExp",
+    "Subspace",
+    "Sum",
     "diagnose",
     "empirical_bayes",
     "evaluate",
+    "inclusion",
     "loo",
     "plot_density",
     "plot_function",
+    "plot_inclusion",
     "predict",
     "solvers",
     "temper",
     "theory",
+    "top_patterns",
 ]

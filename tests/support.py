@@ -14,6 +14,8 @@ from pymc.backends.arviz import find_constants, find_observations
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.graph.replace import clone_replace
 
+import pymc_bnp as bnp
+
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 X = np.linspace(0, 10, 40)
 Y = np.sin(X) + 0.1 * np.random.default_rng(0).normal(size=40)
@@ -34,6 +36,21 @@ def read_data(name, **options):
 def sample(model, draws=1000, **options):
     options = {"chains": 2, "cores": 1, "random_seed": 1, "quiet": True} | options
     return pm.sample(draws, model=model, **options)
+
+
+def converged(model, draws=1000, **options):
+    """Return draws in which `diagnose` finds nothing, after following its advice at most once.
+
+    The worst R-hat over many quantities, from two chains, passes 1.01 by chance in a few fits of a
+    hundred. A longer run settles that, and does not help chains that really disagree.
+    """
+    idata = sample(model, draws, **options)
+    findings = bnp.diagnose(idata)
+    if findings and all("R-hat is" in one or "effective sample" in one for one in findings):
+        idata = sample(model, 3 * draws, **options)
+        findings = bnp.diagnose(idata)
+    assert findings == []
+    return idata
 
 
 def sqexp(a, b, ls, scale=1.0):

@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 import pymc as pm
 import pytest
-from support import read_data, sample
+from support import converged, read_data, sample
 
 import pymc_bnp as bnp
 
@@ -24,15 +24,13 @@ def regression(name, prior):
     x, y = columns(name)
     with pm.Model() as model:
         bnp.Regression("f", PROCESSES[prior], x, observed=y)
-    # The worst R-hat over 12 values of f, from two chains, is too noisy on the cycles at 1,000.
-    return sample(model, 2000 if prior == "sqexp" and name in NOISE_BELOW else 1000)
+    return converged(model)
 
 
 @pytest.mark.parametrize("prior", PROCESSES)
 @pytest.mark.parametrize("name", ["mcycle", "co2_weekly", "nile", "sunspots"])
 def test_regression(name, prior):
     idata = regression(name, prior)
-    assert bnp.diagnose(idata) == []
     if prior == "sqexp" and name in NOISE_BELOW:
         assert idata.posterior["f_sigma"].mean("draw").max() < NOISE_BELOW[name]
 
@@ -44,7 +42,7 @@ def test_coal_mining_disasters(prior):
     with pm.Model() as model:
         f = bnp.Latent("f", PROCESSES[prior], years.min() + np.arange(len(counts)))
         pm.Poisson("count", pm.math.exp(pm.Normal("intercept", 0, 5) + f), observed=counts)
-    assert bnp.diagnose(sample(model)) == []
+    converged(model)
 
 
 @pytest.mark.parametrize("prior", PROCESSES)
@@ -58,7 +56,7 @@ def test_classification(name, inputs, label, prior):
     with pm.Model() as model:
         f = bnp.Latent("f", PROCESSES[prior], data[inputs])
         pm.Bernoulli("y", logit_p=pm.Normal("intercept", 0, 5) + f, observed=data[label])
-    assert bnp.diagnose(sample(model)) == []
+    converged(model)
 
 
 @pytest.mark.parametrize("name", ["mcycle", "nile"])

@@ -5,6 +5,7 @@ that size, so these routines are built on one register-tiled product. They work 
 `workspace`, whose padding lets every tile be whole.
 """
 
+from math import factorial
 from typing import Any
 
 import numba
@@ -22,6 +23,7 @@ helper = numba.njit(fastmath=FAST_MATH, error_model="numpy")
 _ROWS, _VECTORS = 4, 2
 _COLUMNS = LANES * _VECTORS
 _PANEL = 64  # rows finished together, so that a strip of earlier rows is reused from the cache
+_TAYLOR = np.array([1 / factorial(k) for k in range(12, -1, -1)])
 
 
 @intrinsic
@@ -173,3 +175,24 @@ def solve(upper: Array, vector: Array) -> None:
     """Overwrite `vector` with U⁻¹ vector."""
     for i in range(len(vector) - 1, -1, -1):
         vector[i] = (vector[i] - dot(upper[i], vector, i + 1, len(vector))) / upper[i, i]
+
+
+@helper
+def mirror(matrix: Array) -> None:
+    """Copy the upper triangle to the lower one, in strips that stay in the cache."""
+    for strip in range(0, len(matrix), LANES):
+        for i in range(strip, len(matrix)):
+            for j in range(strip, min(strip + LANES, i)):
+                matrix[i, j] = matrix[j, i]
+
+
+@helper
+def decay(x: float) -> float:
+    """Return exp(−x) for x ≥ 0, to 1e-15, in a form that vectorises. The library's does not."""
+    # Products of smaller results would be subnormal, which is slow.
+    x = 200.0 if x > 200 else x
+    halvings = np.floor(x / np.log(2) + 0.5)
+    rest, total = halvings * np.log(2) - x, 0.0
+    for coefficient in _TAYLOR:
+        total = total * rest + coefficient
+    return total * np.int64((1023 - np.int64(halvings)) << 52).view(np.float64)

@@ -31,10 +31,14 @@ class Box(Storable):
         bounds: Any = None,
         padding: float = 0.0,
         allow_constant: bool = False,
+        allow_text: bool = False,
     ) -> "Box":
         """Use the user's `bounds` as given, or else pad the range of `points` on each side."""
         axes = schema.locate(keys)
         columns = [schema.columns[axis] for axis in axes]
+        for column in columns:
+            if column.kind == "text" and not (allow_text and bounds is None):
+                column.refuse_text()
         if bounds is not None:
             low, high = _read_bounds(bounds, columns)
             return cls(axes, low, high - low)

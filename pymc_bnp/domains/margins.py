@@ -53,6 +53,8 @@ class Margin(Storable):
     def fit(
         cls, column: Column, values: Array, bounds: Any, base: Any, resolution: Any
     ) -> "Margin":
+        if column.kind == "text":
+            column.refuse_text(argument="observed")
         low, high = _read_support(column, bounds)
         if base is not None:
             base = _read_base(base)

@@ -1,5 +1,8 @@
 """The hyperpriors of the theory, as ordinary PyMC distributions."""
 
 from pymc_bnp.hyperpriors.gamma_bandwidth import GammaBandwidth
+from pymc_bnp.hyperpriors.half_horseshoe import HalfHorseshoe
+from pymc_bnp.hyperpriors.sparsity_pattern import SparsityPattern
+from pymc_bnp.hyperpriors.subspace import Subspace
 
-__all__ = ["GammaBandwidth"]
+__all__ = ["GammaBandwidth", "HalfHorseshoe", "SparsityPattern", "Subspace"]

@@ -91,10 +91,10 @@ def add_process(
     """Place the process on the data and register its hyperparameters."""
     if not isinstance(name, str):
         raise TypeError(f"The first argument is the name, a string; got {name!r}.")
-    for label, value in process.hyperparameters.items():
+    placed = process.place(inputs.schema, inputs.points)
+    for label, value in placed.hyperparameters.items():
         check_parameter(model, label, value)
-    placed = process.place(inputs.schema, inputs.points).with_default_priors(amplitude)
-    return register_process(model, name, placed, inputs.schema)
+    return register_process(model, name, placed.with_default_priors(amplitude), inputs.schema)
 
 
 def add_coefficients(

@@ -14,8 +14,11 @@ from pytensor.tensor.random.op import RandomVariable
 from pymc_bnp.backend.graphs import interpret, is_data
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.processes.base import Process, Stored
+from pymc_bnp.processes.composite import joined, leaves
 from pymc_bnp.sampling.transforms import Standardise
 from pymc_bnp.sampling.variables import HyperparameterRV
+
+_DIMS = {"frame": ["input", "direction"], "projection": ["input", "other_input"]}
 
 
 def is_dist(model: Model, value: Any) -> bool:
@@ -29,10 +32,11 @@ def check_parameter(model: Model, argument: str, value: Any) -> None:
     if not isinstance(value, Variable):
         return
     if is_dist(model, value):
-        if value.name or value.owner.op.ndim_supp or not value.dtype.startswith("float"):
-            raise ValueError(
-                f"{argument} must be a variable of this model, or a continuous univariate .dist()."
-            )
+        is_continuous = value.dtype.startswith("float") and not value.owner.op.ndim_supp
+        wants_discrete = argument.endswith(("pattern", "dimension"))
+        if value.name or is_continuous == wants_discrete:
+            kind = "discrete" if wants_discrete else "continuous univariate"
+            raise ValueError(f"{argument} must be a variable of this model, or a {kind} .dist().")
     elif any(is_dist(model, one) for one in ancestors([value], blockers=model.basic_RVs)):
         raise ValueError(
             f"{argument} is computed from a .dist() or from another model's variable. Give that "
@@ -40,15 +44,16 @@ def check_parameter(model: Model, argument: str, value: Any) -> None:
         )
 
 
-def register_parameter(model: Model, name: str, value: Any, dims: str | None = None) -> Any:
+def register_parameter(model: Model, name: str, value: Any, dims: tuple | None = None) -> Any:
     """Return a number as it is, and anything else as a variable that the draws will hold."""
     if not isinstance(value, Variable) or model.named_vars.get(value.name) is value:
         return value
-    labels = (dims,) if dims and value.ndim else None
     if not is_dist(model, value):
-        return pm.Deterministic(name, value, dims=labels, model=model)
+        return pm.Deterministic(name, value, dims=dims, model=model)
+    if not value.dtype.startswith("float"):  # as it is, since other priors read it
+        return model.register_rv(value, name, dims=dims)
     rv = HyperparameterRV.build(value)
-    return model.register_rv(rv, name, dims=labels, default_transform=Standardise(value))
+    return model.register_rv(rv, name, dims=dims, default_transform=Standardise(value))
 
 
 def stored(value: Any) -> Any:
@@ -58,24 +63,30 @@ def stored(value: Any) -> Any:
 def register_process(model: Model, name: str, process: Process, schema: Schema) -> Process:
     """Register each hyperparameter as `{name}_{parameter}`, and then what the process reports."""
 
-    def input_dim() -> str:
-        labels = [schema.columns[axis].label for axis in process.domain.axes]
-        model.add_coord(dim := model.name_for(f"{name}_input"), labels)
-        return dim
+    owners = {
+        joined(prefix, key): (prefix, key, leaf)
+        for prefix, leaf in leaves(process).items()
+        for key in leaf.hyperparameters
+    }
 
-    def register(label: str, value: Any) -> Any:
-        by_input = isinstance(value, Variable) and value.ndim
-        return register_parameter(
-            model, f"{name}_{label}", value, input_dim() if by_input else None
-        )
+    def register(prefix: str, key: str, leaf: Process, value: Any) -> Any:
+        dims = None
+        if isinstance(value, Variable) and value.ndim and not value.name:
+            dims = tuple(model.name_for(joined(name, prefix, d)) for d in _DIMS.get(key, ["input"]))
+            for dim, size in zip(dims, value.type.shape, strict=True):
+                by_input = dim.endswith("input")
+                labels = [schema.columns[axis].label for axis in leaf.domain.axes]
+                model.add_coord(dim, labels if by_input else np.arange(size))
+        return register_parameter(model, joined(name, prefix, key), value, dims)
 
-    process = process.map(register)
-    for label, value in process.reports().items():
-        if (
-            isinstance(value, Variable)
-            and model.name_for(f"{name}_{label}") not in model.named_vars
-        ):
-            register(label, value.copy())
+    process = process.map(lambda label, value: register(*owners[label], value))
+    for prefix, leaf in leaves(process).items():
+        for key, value in leaf.reports().items():
+            is_new = model.name_for(joined(name, prefix, key)) not in model.named_vars
+            if isinstance(value, Variable) and is_new:
+                unnamed = value.copy()
+                unnamed.name = None
+                register(prefix, key, leaf, unnamed)
     return process
 
 

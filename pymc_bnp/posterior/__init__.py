@@ -2,8 +2,20 @@
 
 from pymc_bnp.posterior.diagnostics import diagnose
 from pymc_bnp.posterior.empirical import empirical_bayes
+from pymc_bnp.posterior.inclusion_plot import plot_inclusion
 from pymc_bnp.posterior.plots import plot_density, plot_function
 from pymc_bnp.posterior.prediction import predict
+from pymc_bnp.posterior.selection import inclusion, top_patterns
 from pymc_bnp.posterior.validation import loo
 
-__all__ = ["diagnose", "empirical_bayes", "loo", "plot_density", "plot_function", "predict"]
+__all__ = [
+    "diagnose",
+    "empirical_bayes",
+    "inclusion",
+    "loo",
+    "plot_density",
+    "plot_function",
+    "plot_inclusion",
+    "predict",
+    "top_patterns",
+]

@@ -11,7 +11,10 @@ from pymc_bnp.backend.codec import decode
 from pymc_bnp.models.density.piece import DensityRecord
 from pymc_bnp.posterior.densities import density_at, log_normalisers
 from pymc_bnp.posterior.draws import Draws, piece_names
+from pymc_bnp.posterior.selection import indicators, selecting_terms
 from pymc_bnp.processes.base import Stored
+from pymc_bnp.processes.composite import leaves
+from pymc_bnp.processes.selection import Projected, Sparse
 from pymc_bnp.sampling.pilot import Report
 
 MAX_RHAT, MIN_ESS = 1.01, 400
@@ -19,6 +22,7 @@ _CHECKED_INPUTS = 12
 _UNRESOLVED_SHARE = 0.02
 _BETTER_NATS = 5.0
 _QUADRATURE_NATS = 0.3
+_INCLUSION_GAP = 0.25
 
 
 def diagnose(idata: xr.DataTree, *, show: bool = True, model: Any = None) -> list[str]:
@@ -33,7 +37,7 @@ def diagnose(idata: xr.DataTree, *, show: bool = True, model: Any = None) -> lis
         raise ValueError("idata has no posterior draws.")
     findings = [*_divergences(idata), *_mixing(idata, pieces)]
     for draws in pieces:
-        findings += _coarse_quadrature(draws)
+        findings += [*_coarse_quadrature(draws), *_disputed_inputs(draws)]
         if len(stored := draws.constants.get(f"{draws.name}_pilot", np.zeros(0))):
             report = decode(stored)
             findings += [*_missed_modes(draws, report), *_unresolved(draws, report)]
@@ -60,6 +64,10 @@ def _divergences(idata: xr.DataTree) -> Iterator[str]:
 def _mixing(idata: xr.DataTree, pieces: list[Draws]) -> Iterator[str]:
     posterior = idata["posterior"].to_dataset()
     skipped = [name for draws in pieces for name in (draws.record.coefficients, draws.name)]
+    for leaf in (leaf for draws in pieces for leaf in leaves(draws.field.process).values()):
+        # A frame is not identified, and R-hat misjudges an indicator that rarely changes.
+        if isinstance(leaf, Sparse | Projected):
+            skipped.append(getattr(leaf.hyperparameters[leaf.selector], "name", ""))
     checked = {str(name): values for name, values in posterior.items() if name not in skipped}
     for draws in pieces:
         points = draws.typical_inputs(_CHECKED_INPUTS)
@@ -87,6 +95,18 @@ def _mixing(idata: xr.DataTree, pieces: list[Draws]) -> Iterator[str]:
         )
     if posterior.sizes["chain"] < 2:
         yield "R-hat needs two or more chains. Sample again with chains=4."
+
+
+def _disputed_inputs(draws: Draws) -> Iterator[str]:
+    for term in selecting_terms(draws):
+        by_chain = indicators(draws, None, term).mean("draw")
+        gaps = by_chain.max("chain") - by_chain.min("chain")
+        if disputed := gaps["input"][gaps > _INCLUSION_GAP].to_numpy().tolist():
+            yield (
+                f"The chains disagree on whether {draws.name} uses the inputs {disputed[:10]}: "
+                f"their inclusion probabilities differ by up to {gaps.max():.2f}. Sample longer, "
+                "with more chains. If those inputs stand in for each other, keep one of them."
+            )
 
 
 def _listed(values: dict[str, float], style: str) -> str:

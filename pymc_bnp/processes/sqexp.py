@@ -1,14 +1,19 @@
 """The squared-exponential process, rescaled by a bandwidth."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
-from scipy.special import eval_hermite
+import pytensor.tensor as pt
+from pytensor.graph.basic import Variable
 
 from pymc_bnp.backend.arrays import Array, Numeric, namespace
 from pymc_bnp.domains.frequencies import SpectralBasis
+from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.processes.base import Orders
+from pymc_bnp.processes.gram import GramByInput, correlation
 from pymc_bnp.processes.rescaled import Rescaled
+from pymc_bnp.processes.selection import NAMED, place_selected
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,23 +36,43 @@ class SqExp(Rescaled):
     domain : (low, high) or a list of such pairs, optional
         The box that is scaled to the unit cube; by default the data's. Paths extend beyond it.
     active_dims : positions or column names, optional
+    select : "pattern", "horseshoe", "exponential" or "subspace", optional
+        Learn which inputs, or directions, matter. It may also be your own `SparsityPattern` or
+        `Subspace`, or a prior for each input's bandwidth, such as a `HalfHorseshoe`.
+    dimension : int, variable or `.dist()`, optional
+        Of the subspace. Left out, it is uniform from 1 to at most 10.
     """
 
+    select: Any = field(default=None, kw_only=True)
+    dimension: Any = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        select, dimension = self.select, self.dimension
+        if select is None and dimension is not None:
+            raise ValueError("dimension= needs select='subspace'.")
+        if select is not None and self.ls is not None:
+            raise ValueError("select= works with bandwidth (an inverse lengthscale), not with ls.")
+        if not isinstance(dimension, Variable | None) and dimension not in range(1, 1000):
+            raise ValueError(f"dimension must be a positive whole number; got {dimension!r}.")
+        if not isinstance(select, Variable | None):
+            object.__setattr__(self, "select", _read_select(select))
+
+    def place(self, schema: Schema, points: Array) -> Any:
+        if self.select is None:
+            return super().place(schema, points)
+        return place_selected(self, schema, points)
+
     def kernel(self, a: Array, b: Array, da: Orders = None, db: Orders = None) -> Numeric:
-        box, rate = self.domain, self._rate
-        s, t = self._centred(a), self._centred(b)
-        covariance = self.scale**2 * namespace(rate).exp(-self._squares(s, t))
-        if da is None and db is None:
-            return covariance
-        (left, off_left), (right, off_right) = (box.split(d or [0] * a.shape[1]) for d in (da, db))
-        rates = rate * np.ones(box.ndim)
-        for axis in np.flatnonzero(left + right):
-            order, lags = left[axis] + right[axis], s[:, axis, None] - t[:, axis]
-            slope = rates[axis] * self._stretch[axis] / box.span[axis]
-            covariance *= (
-                (-1) ** left[axis] * slope**order * eval_hermite(order, rates[axis] * lags)
-            )
-        return covariance * (not (off_left or off_right))
+        box, s, t = self.domain, self._centred(a), self._centred(b)
+        rates = self._rate * np.ones(box.ndim)
+        if isinstance(rates, Variable) and a is b:
+            return GramByInput(s, np.arange(box.ndim))(rates, self.scale)
+        if isinstance(rates, Variable):
+            return self.scale**2 * pt.exp(-self._squares(s, t))
+        slopes = np.zeros((box.ndim, a.shape[1]))
+        slopes[:, box.axes] = np.diag(rates * self._stretch / box.span)
+        return self.scale**2 * correlation(rates * s, rates * t, slopes, da, db)
 
     def log_weights(self, basis: SpectralBasis) -> Numeric:
         xp, ndim = namespace(self._rate, self.scale), self.domain.ndim
@@ -63,3 +88,17 @@ class SqExp(Rescaled):
         share = np.prod(np.minimum(1, 2 / (self._rate * self._stretch)))
         exponent = np.log(self.scale**2 * share / variance)
         return float(2 * np.max(self._rate) * np.sqrt(max(exponent, 4.0)))
+
+
+def _read_select(select: Any) -> Any:
+    if isinstance(select, str) and select in NAMED:
+        return select
+    values = np.asarray(select)
+    if values.dtype.kind in "biuf":
+        is_pattern = values.ndim == 1 and np.isin(values, (0, 1)).all()
+        if is_pattern or (values.ndim == 2 and np.linalg.matrix_rank(values) == values.shape[1]):
+            return values.astype(float)
+    raise ValueError(
+        f"select must be one of {list(NAMED)}, a distribution, a vector of 0s and 1s, or a matrix "
+        f"of independent columns; got {select!r}."
+    )

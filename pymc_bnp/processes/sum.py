@@ -1,8 +1,8 @@
 """Independent processes added together, and the unknown constant that gives one a level."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -10,44 +10,24 @@ from pymc_bnp.backend.arrays import Array, Numeric
 from pymc_bnp.domains.bases import ProductBasis
 from pymc_bnp.domains.box import Box
 from pymc_bnp.processes.base import BasisRequest, Orders, Process
+from pymc_bnp.processes.composite import Composite
 
 
-@dataclass(frozen=True, eq=False)
-class Sum(Process):
-    """Named, independent terms."""
+class Sum(Composite):
+    """Independent processes added together, as in `Sum(trend=p, season=q)`.
 
-    parts: dict[str, Process]
+    `p + q` labels the terms by their classes. `predict(..., term=)` takes the labels.
+    """
 
     @property
     def terms(self) -> Sequence[Process]:
         return [term for part in self.parts.values() for term in part.terms]
-
-    @property
-    def hyperparameters(self) -> dict[str, Any]:
-        return {
-            f"{label}_{name}": value
-            for label, part in self.parts.items()
-            for name, value in part.hyperparameters.items()
-        }
-
-    def __post_init__(self) -> None:
-        """The parts have checked themselves."""
-
-    def map(self, function: Callable[[str, Any], Any]) -> Self:
-        def mapped(label: str, part: Process) -> Process:
-            return part.map(lambda name, value: function(f"{label}_{name}", value))
-
-        return self.evolve(parts={label: mapped(label, part) for label, part in self.parts.items()})
 
     def kernel(self, a: Array, b: Array, da: Orders = None, db: Orders = None) -> Numeric:
         return sum(term.kernel(a, b, da, db) for term in self.terms)
 
     def variance(self, points: Array, derivative: Orders = None) -> Array:
         return np.sum([term.variance(points, derivative) for term in self.terms], axis=0)
-
-    def check_points(self, points: Array, derivative: Orders = None) -> None:
-        for term in self.terms:
-            term.check_points(points, derivative)
 
 
 @dataclass(frozen=True, eq=False)

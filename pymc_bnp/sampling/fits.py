@@ -20,8 +20,7 @@ from pymc_bnp.backend.graphs import mutable_data
 from pymc_bnp.sampling.gaussian import RegressionRV
 from pymc_bnp.sampling.laplace import NotFiniteError
 from pymc_bnp.sampling.pilot import Fit, Pilot
-from pymc_bnp.sampling.snapshot import Snapshot
-from pymc_bnp.sampling.variables import CoefficientsRV
+from pymc_bnp.sampling.snapshot import Snapshot, coefficients_of
 
 
 @dataclass(frozen=True)
@@ -91,7 +90,7 @@ def _check_tempering(model: BaseModel) -> None:
 
 def estimate_hyperparameters(model: BaseModel) -> dict[str, Array]:
     """Return the values that maximise the marginal likelihood of every process and noise level."""
-    coefficients = [rv for rv in model.free_RVs if isinstance(rv.owner.op, CoefficientsRV)]
+    coefficients = coefficients_of(model)
     if not coefficients:
         raise ValueError("model has no pymc_bnp function whose hyperparameters could be estimated.")
     parameters = [one for rv in coefficients for one in rv.owner.inputs]
@@ -138,6 +137,8 @@ def _fit(model: BaseModel) -> Fit:
 
 
 def _run_pilot(model: BaseModel) -> Fit:
+    if not coefficients_of(model):
+        return Fit()
     try:
         pilot = Pilot(Snapshot(model))
         return pilot.conclude(pilot.best_mode())

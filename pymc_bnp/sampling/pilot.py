@@ -1,6 +1,9 @@
 """A quick fit before sampling. It finds the best mode, and the changes of variable that suit it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 from pytensor.graph.basic import Variable
@@ -8,11 +11,14 @@ from pytensor.graph.basic import Variable
 from pymc_bnp.backend.arrays import Array, Tensor
 from pymc_bnp.backend.codec import Storable
 from pymc_bnp.processes import Process
+from pymc_bnp.processes.composite import leaves
+from pymc_bnp.processes.selection import Projected, Selected
 from pymc_bnp.sampling.blocks import Block
 from pymc_bnp.sampling.laplace import Laplace
 from pymc_bnp.sampling.maps import BasisMap
 from pymc_bnp.sampling.placement import Affine, Warp
 from pymc_bnp.sampling.profiles import Profile
+from pymc_bnp.sampling.selection import Frame, search_bandwidths, search_pattern
 from pymc_bnp.sampling.snapshot import Snapshot
 from pymc_bnp.sampling.variables import HyperparameterRV
 
@@ -46,7 +52,7 @@ class _Term:
     """One term of a function's process, and the variables behind its roughness and scale."""
 
     coefficients: str
-    index: int
+    label: str
     roughness: list[str]
     scale: list[str]
 
@@ -58,17 +64,37 @@ class Pilot:
         self.landscape = self.laplace.landscape
         self.block_of = {name: block for block in self.laplace.blocks for name in block.columns}
         self.fields, self.terms, self._hyperparameters = {}, [], {}
+        self._searches: dict[str, Callable[[Array], Array]] = {}
+        self._frames: dict[str, Frame] = {}
         for rv in (rv for rv in snapshot.coefficients if rv.name in self.block_of):
             self.fields[rv.name] = rv.owner.op.field
             graphs = snapshot.translate(rv.owner.inputs[2:])
             self._hyperparameters[rv.name] = snapshot.function(graphs)
-            for i, term in enumerate(rv.owner.op.field.process.fill(graphs).terms):
+            for label, term in leaves(rv.owner.op.field.process.fill(graphs)).items():
                 values = [term.hyperparameters.get(name) for name in (term.roughness, "scale")]
                 names = [snapshot.read_by(v) if isinstance(v, Variable) else [] for v in values]
-                self.terms.append(_Term(rv.name, i, *names))
+                self.terms.append(_Term(rv.name, label, *names))
+                if isinstance(term, Selected):
+                    self._plan_search(self.terms[-1], term)
         self._drivers = {id(b): snapshot.function(b.drivers) for b in self.laplace.blocks}
         self.everything = np.ones(len(snapshot.start), dtype=bool)
         self.profiles: dict[str, dict[str, Array]] = {name: {} for name in self.fields}
+
+    def _plan_search(self, term: _Term, process: Selected) -> None:
+        """Search the variable that selects, if it is one of the model's free variables."""
+        snapshot, template = self.snapshot, leaves(self.fields[term.coefficients].process)
+        stored = template[term.label].hyperparameters
+        name = getattr(stored[process.selector], "name", "")
+        if name in snapshot.discrete:
+            self._searches[name] = partial(search_pattern, self, where=snapshot.discrete[name])
+        elif name in snapshot.positions and isinstance(process, Projected):
+            at = snapshot.discrete.get(getattr(stored["dimension"], "name", ""), np.zeros(0, int))
+            where = snapshot.positions[name].reshape(snapshot.initial[name].shape)
+            frame = Frame(where, lambda point: int(self._leaf(term, point).dimension), at)
+            self._frames[name], self._searches[name] = frame, partial(frame.search, self)
+            self.landscape = self.landscape.plus(frame.volume)
+        elif name in snapshot.positions and snapshot.is_logarithmic[snapshot.positions[name][0]]:
+            self._searches[name] = partial(search_bandwidths, self, where=snapshot.positions[name])
 
     def best_mode(self) -> Array:
         point = self.laplace.start
@@ -78,9 +104,14 @@ class Pilot:
         for term in self.terms:
             if term.scale and not self.block_of[term.coefficients].is_exact:
                 starts = self.landscape.peaks(starts[-1], self.snapshot.mask(term.scale), 2.0)
-        point, height = self._best_of([self._settle(start) for start in starts])
+        if self._searches:  # f may explain nothing yet, which would shrink its scale for good
+            point = starts[-1]
+            for search in self._searches.values():
+                point = search(point)
+            starts = [point]
+        point, height = self._best_of([self.settle(start) for start in starts])
         for term in self.terms:
-            if self.snapshot.mask(term.roughness).any():
+            if self.snapshot.mask(term.roughness).any() and not self._searches:
                 point, height = self._scan(term, point, height)
         for name in self.fields:
             if message := self._shortfall(name, point):
@@ -98,9 +129,9 @@ class Pilot:
     def _best_of(self, modes: list[tuple[Array, float]]) -> tuple[Array, float]:
         """Return the highest mode, with the quadratics fitted there."""
         best = max(modes, key=lambda mode: mode[1])
-        return best if len(modes) == 1 else self._settle(best[0])
+        return best if len(modes) == 1 else self.settle(best[0])
 
-    def _settle(self, point: Array) -> tuple[Array, float]:
+    def settle(self, point: Array) -> tuple[Array, float]:
         """Climb to the nearest mode, refitting the quadratics on the way."""
         for _ in range(8):
             self.laplace.refit(point, self.sizes)
@@ -124,14 +155,14 @@ class Pilot:
         is_peak &= heights[1:-1] > heights.max() - _HOPELESS_NATS
         is_peak[len(walks[0])] = False
         for i in np.flatnonzero(is_peak):
-            profile[i] = self._settle(profile[i][0])
+            profile[i] = self.settle(profile[i][0])
         if is_peak.any():
             point, height = self._best_of(profile)
         else:
             self.laplace.refit(point, self.sizes)
 
-        template = self.fields[term.coefficients].process.terms[term.index]
-        versions = [self._process(term.coefficients, at).terms[term.index] for at, _ in profile]
+        template = leaves(self.fields[term.coefficients].process)[term.label]
+        versions = [self._leaf(term, at) for at, _ in profile]
         values = [version.hyperparameters[template.roughness] for version in versions]
         if np.ndim(values[0]) == 0:
             stored = template.hyperparameters[template.roughness].name
@@ -144,7 +175,7 @@ class Pilot:
     ) -> list[tuple[Array, float]]:
         rungs, free = [], step == 0
         # A cycle can lie beyond a deep valley, but only towards rougher functions.
-        is_rougher = self._pace(term, point + step) > self._pace(term, point)
+        is_rougher = self._leaf(term, point + step).pace > self._leaf(term, point).pace
         was_resolved = not self._shortfall(term.coefficients, point)
         for _ in range(_MAX_RUNGS):
             point, height = self.landscape.climb(point + step, self.sizes, free, 6)
@@ -163,8 +194,8 @@ class Pilot:
     def _process(self, name: str, point: Array) -> Process:
         return self.fields[name].process.fill(self._hyperparameters[name](point))
 
-    def _pace(self, term: _Term, point: Array) -> float:
-        return self._process(term.coefficients, point).terms[term.index].pace
+    def _leaf(self, term: _Term, point: Array) -> Any:
+        return leaves(self._process(term.coefficients, point))[term.label]
 
     def _information(self, name: str, point: Array) -> float:
         block = self.block_of[name]
@@ -181,6 +212,7 @@ class Pilot:
         placements, reached = self._place([rv.name for rv in own], point)
         starts = snapshot.function(snapshot.translate(own))(point)
         fit = Fit(snapshot.stand_ins, snapshot.values(point), placements=placements)
+        fit.starts.update({n: fit.unconstrained[n] for n in (*snapshot.discrete, *self._frames)})
         fit.starts.update(zip([rv.name for rv in own], starts, strict=True))
         for i, (block, mode) in enumerate(
             zip(self.laplace.blocks, self.laplace.modes(point), strict=True)
@@ -196,6 +228,10 @@ class Pilot:
         snapshot, sizes = self.snapshot, self.landscape.step_sizes(point)
         centres, deviations = snapshot.values(point), snapshot.values(sizes)
         placements: dict[str, Warp | Affine] = {n: Affine(centres[n], deviations[n]) for n in own}
+        for name, frame in self._frames.items():
+            placements[name] = Affine(
+                centres[name], frame.widths(self, point), frame.rotation(point)
+            )
         place = {n: int(where[0]) for n, where in snapshot.positions.items() if not centres[n].ndim}
         leaders = self._leaders([name for name in own if name in place], place, point, sizes)
         profiles = {}

@@ -160,14 +160,17 @@ class Warp:
 
 @dataclass(frozen=True)
 class Affine:
-    """A vector's placement."""
+    """An array's placement. `rotation` is orthogonal, and acts on its first axis."""
 
     centre: Numeric = 0.0
     deviation: Numeric = 1.0
+    rotation: Array | None = None
     leaders = ()
 
     def apply(self, z: Tensor, leaders: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-        return self.centre + self.deviation * z, pt.zeros_like(z) + np.log(self.deviation)
+        move = self.deviation * z if self.rotation is None else self.rotation @ (self.deviation * z)
+        return self.centre + move, pt.zeros_like(z) + np.log(self.deviation)
 
     def invert(self, value: Tensor, leaders: Sequence[Tensor]) -> Tensor:
-        return (value - self.centre) / self.deviation
+        move = value - self.centre
+        return (move if self.rotation is None else self.rotation.T @ move) / self.deviation

@@ -1,7 +1,7 @@
 """Find the best mode of a smooth function of a few variables in unknown units."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.optimize import minimize
@@ -17,16 +17,28 @@ _DEEPEST_VALLEY = 40.0  # nats
 
 @dataclass(frozen=True)
 class Landscape:
-    """An objective, the coordinates of each variable, and which are logarithms or the like."""
+    """An objective, the coordinates of each continuous variable, and which are logarithms."""
 
     objective: Objective
     groups: Sequence[Array]
     is_logarithmic: Array
 
+    @property
+    def is_continuous(self) -> Array:
+        return np.arange(len(self.is_logarithmic)) < sum(map(len, self.groups))
+
+    def plus(self, extra: Objective) -> "Landscape":
+        def objective(point: Array) -> tuple[float, Array]:
+            height, slope = self.objective(point)
+            more, more_slope = extra(point) if np.isfinite(height) else (0.0, 0 * slope)
+            return height + more, slope + more_slope
+
+        return replace(self, objective=objective)
+
     def step_sizes(self, point: Array, only: Sequence[int] | None = None) -> Array:
         """Return each coordinate's conditional standard deviation, roughly."""
-        if only is None and len(point) <= _MAX_SEPARATE:
-            only = range(len(point))
+        if only is None and self.is_continuous.sum() <= _MAX_SEPARATE:
+            only = np.flatnonzero(self.is_continuous).tolist()
         groups = self.groups if only is None else [np.array([i]) for i in only]
         sizes, slope = np.ones(len(point)), self.objective(point)[1]
         for group in groups:
@@ -42,6 +54,7 @@ class Landscape:
         self, start: Array, sizes: Array, free: Array, budget: int, tolerance: float = 0.1
     ) -> tuple[Array, float]:
         """Return the highest point found by moving the `free` coordinates, and its height."""
+        free = free & self.is_continuous
         (base, first_slope), scale = self.objective(start), sizes[free]
         visited = [(start, base)]
         if not free.any() or not np.isfinite(base):

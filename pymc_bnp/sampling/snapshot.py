@@ -25,12 +25,20 @@ def _fix_inputs(fgraph: Any, node: Apply) -> list[Tensor]:
     return [node.op.at_present_inputs(*node.inputs)]
 
 
+def coefficients_of(model: BaseModel) -> list[Tensor]:
+    return [rv for rv in model.free_RVs if isinstance(rv.owner.op, CoefficientsRV)]
+
+
+def _is_bounded(model: BaseModel, rv: Tensor) -> bool:
+    transform = model.rvs_to_transforms[rv]
+    return getattr(transform, "usual", transform) is not None
+
+
 class Snapshot:
     """Graphs in `stand_ins` for the model's value variables, with its data as constants.
 
-    A *point* is a flat vector of the continuous values other than coefficients. Discrete
-    variables stay at their initial values. The density leaves out the priors of the variables
-    `flat`.
+    A *point* is a flat vector of the values other than coefficients, with the discrete ones last.
+    The density leaves out the priors of the variables `flat`.
     """
 
     def __init__(self, model: BaseModel, flat: Sequence[Tensor] = ()) -> None:
@@ -40,18 +48,21 @@ class Snapshot:
         self._replacements = {values[name]: self.stand_ins[name] for name in values}
         initial = make_initial_point_fn(model=model)(0)
         self.initial = {name: np.asarray(initial[value.name]) for name, value in values.items()}
-        self.coefficients = [rv for rv in model.free_RVs if isinstance(rv.owner.op, CoefficientsRV)]
+        self.coefficients = coefficients_of(model)
 
         others = [rv for rv in model.free_RVs if rv not in self.coefficients]
-        self.discrete = [rv.name for rv in others if not rv.dtype.startswith("float")]
-        self.positions: dict[str, Array] = {}
+        self.positions: dict[str, Array] = {}  # of the continuous variables
+        self.discrete: dict[str, Array] = {}
         logarithmic: list[bool] = []
-        for rv in others:
-            if rv.name not in self.discrete and (size := self.initial[rv.name].size):
-                self.positions[rv.name] = len(logarithmic) + np.arange(size)
-                logarithmic += [model.rvs_to_transforms[rv] is not None] * size
+        for rv in sorted(others, key=lambda rv: not rv.dtype.startswith("float")):
+            if size := self.initial[rv.name].size:
+                kind = self.positions if rv.dtype.startswith("float") else self.discrete
+                kind[rv.name] = len(logarithmic) + np.arange(size)
+                logarithmic += [_is_bounded(model, rv)] * size
         self.is_logarithmic = np.array(logarithmic, dtype=bool)
-        self.start = np.concatenate([[], *(self.initial[name].ravel() for name in self.positions)])
+        self._layout = self.positions | self.discrete
+        self.start = np.concatenate([[], *(self.initial[name].ravel() for name in self._layout)])
+
         terms = [*model.basic_RVs, *model.potentials]
         # A frozen model would remember this graph, which lacks our changes of variable.
         [self.logp] = self._detach([BaseModel.logp(model, [t for t in terms if t not in flat])])
@@ -78,19 +89,20 @@ class Snapshot:
 
     def values(self, point: Array) -> dict[str, Array]:
         """Return the value of every variable other than coefficients."""
-        return {name: self.initial[name] for name in self.discrete} | {
+        return {
             name: point[where].reshape(self.initial[name].shape).astype(self.initial[name].dtype)
-            for name, where in self.positions.items()
+            for name, where in self._layout.items()
         }
 
     def gradient(self, height: Tensor) -> Tensor:
         wrt = [self.stand_ins[name] for name in self.positions]
         parts = pt.grad(height, wrt, disconnected_inputs="ignore") if wrt else []
-        return pt.concatenate([pt.zeros(0), *(part.ravel() for part in parts)])
+        still = np.zeros(sum(map(len, self.discrete.values())))
+        return pt.concatenate([*(part.ravel() for part in parts), still])
 
     def function(self, outputs: Sequence[Tensor], extra: Sequence[Tensor] = ()) -> Callable:
         """Return a function of a point and the `extra` inputs."""
-        inputs = [self.stand_ins[name] for name in (*self.discrete, *self.positions)]
+        inputs = [self.stand_ins[name] for name in self._layout]
         evaluate = interpret([*inputs, *extra], outputs)
         return lambda point, *more: evaluate(*self.values(point).values(), *more)
 

@@ -1,6 +1,7 @@
 """The PyMC transforms that apply the pilot's fit."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import wraps
 from typing import Any
 
@@ -17,6 +18,7 @@ from pytensor.graph.traversal import explicit_graph_inputs
 from pymc_bnp.backend.arrays import Tensor, double
 from pymc_bnp.backend.fused import Interpreted
 from pymc_bnp.backend.graphs import while_unchanged
+from pymc_bnp.hyperpriors import SparsityPattern, Subspace
 from pymc_bnp.sampling.blocks import Block
 from pymc_bnp.sampling.fits import calling_model, fit_of, watched_data
 from pymc_bnp.sampling.placement import Affine, Warp
@@ -215,6 +217,22 @@ def _parameters(caller: _Caller, block: Block, factor: Tensor) -> tuple[Tensor, 
 def _start(name: str) -> Any:
     model: BaseModel = calling_model(lambda model: name in model.named_vars)
     return fit_of(model).starts.get(name)
+
+
+def _start_at_pilot(rv_type: type) -> None:
+    """Start a distribution's named variables at the pilot's mode, if there is one."""
+    usual = _support_point.dispatch(rv_type)
+
+    @_support_point.register(rv_type)
+    def _(op: Any, rv: Tensor, *inputs: Tensor) -> Tensor:
+        with suppress(NotImplementedError):  # outside a model
+            if (start := _start(rv.name)) is not None:
+                return pt.constant(start)
+        return usual(op, rv, *inputs)
+
+
+_start_at_pilot(SparsityPattern.rv_type)
+_start_at_pilot(Subspace.rv_type)
 
 
 @_support_point.register(CoefficientsRV)

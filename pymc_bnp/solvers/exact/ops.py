@@ -106,8 +106,8 @@ def _evidence_reverse(
     for i in range(count):
         for j in range(np.uint64(i), np.uint64(count)):
             d_covariance[i, j] = half * (solved[i] * solved[j] + minus_inverse[i, j])
-            d_covariance[j, i] = d_covariance[i, j]
         d_noise[i], d_y[i] = d_covariance[i, i], -2 * half * solved[i]
+    linalg.mirror(d_covariance)
     return d_covariance, d_noise, d_y
 
 

@@ -10,7 +10,7 @@ from pymc_bnp.backend.arrays import Array, Tensor, double
 from pymc_bnp.domains.inputs import distinct_rows
 from pymc_bnp.processes.base import Orders, Process
 from pymc_bnp.solvers.base import Expansion, Readout, Response, Solver, TooLargeError
-from pymc_bnp.solvers.conditioning import continue_path, jittered, root
+from pymc_bnp.solvers.conditioning import continue_path, root
 from pymc_bnp.solvers.exact.ops import Colour, Selection
 
 MAX_SITES = 5_000
@@ -42,7 +42,9 @@ class ExactExpansion(Expansion):
         return len(self.sites)
 
     def factor(self, process: Process) -> Tensor:
-        return pt.linalg.cholesky(double(jittered(process, self.sites, self.jitter)))
+        covariance, diagonal = double(process.kernel(self.sites, self.sites)), np.arange(self.size)
+        nugget = self.jitter * covariance[diagonal, diagonal]
+        return pt.linalg.cholesky(covariance[diagonal, diagonal].inc(nugget))
 
     def _find(self, points: Array, derivative: Orders) -> Array:
         """Return each point's site, or -1."""

@@ -1,0 +1,109 @@
+"""Which inputs matter, under `SqExp(select=)`."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pymc_bnp.backend.arrays import Array
+from pymc_bnp.backend.codec import decode
+from pymc_bnp.posterior.draws import Draws
+from pymc_bnp.processes.composite import leaves
+from pymc_bnp.processes.selection import Selected, Sparse
+
+_STANDARD_ERRORS = 3.0
+
+
+def inclusion(
+    idata: xr.DataTree,
+    name: str,
+    threshold: float | None = None,
+    *,
+    term: str | None = None,
+    by_chain: bool = False,
+    model: Any = None,
+) -> xr.DataArray:
+    """Return the posterior probability that each input matters, labelled by column.
+
+    Parameters
+    ----------
+    idata, name, model
+        As for `predict`.
+    threshold : float, optional
+        An input counts where its bandwidth (an inverse lengthscale, on its own range) is above
+        this. By default a pattern's indicator decides. The other priors never give exactly 0, so
+        there an input counts where its own effect on f is three standard errors.
+    term : str, optional
+        Where several terms select, which one.
+    by_chain : bool
+        Keep a `chain` dimension.
+    """
+    included = indicators(Draws(idata, name, model), threshold, term)
+    return included.mean("draw" if by_chain else ("chain", "draw")).rename("inclusion")
+
+
+def top_patterns(
+    idata: xr.DataTree,
+    name: str,
+    count: int = 10,
+    *,
+    threshold: float | None = None,
+    term: str | None = None,
+    model: Any = None,
+) -> pd.DataFrame:
+    """Return the `count` most probable sets of `inputs`, with each one's `probability`.
+
+    The other arguments are those of `inclusion`.
+    """
+    included = indicators(Draws(idata, name, model), threshold, term)
+    labels = included["input"].to_numpy()
+    sets = [tuple(labels[row].tolist()) for row in included.to_numpy().reshape(-1, len(labels))]
+    shares = pd.Series(sets, name="inputs").value_counts(normalize=True).head(count)
+    return shares.rename("probability").reset_index()
+
+
+def selecting_terms(draws: Draws) -> list[str]:
+    found = leaves(draws.field.process).items()
+    return [label for label, leaf in found if isinstance(leaf, Selected)]
+
+
+def indicators(draws: Draws, threshold: float | None, term: str | None) -> xr.DataArray:
+    """Return whether each input counts in each draw."""
+    labels = [
+        one for one in selecting_terms(draws) if term is None or f"_{one}".endswith(f"_{term}")
+    ]
+    if len(labels) != 1:
+        raise ValueError(
+            f"{draws.name!r} must have one SqExp(select=), or term= must name one; it has "
+            f"{len(labels)}."
+        )
+    if threshold is not None and not threshold >= 0:
+        raise ValueError(f"threshold must not be negative; got {threshold!r}.")
+    versions: list[Any] = [leaves(process)[labels[0]] for process in draws.processes]
+    first = versions[0]
+    rates = np.array([version.rates for version in versions])
+    if threshold is not None or isinstance(first, Sparse):
+        included = rates > (threshold or 0)
+    else:
+        scales = np.array([version.scale for version in versions])[:, None]
+        effects = scales**2 * _own_shares(first, rates, draws.inputs) * _information(draws)
+        included = effects > _STANDARD_ERRORS**2
+    coords = {dim: draws.samples[dim].to_numpy() for dim in ("chain", "draw")}
+    coords["input"] = np.array([column.label for column in first.columns])
+    return xr.DataArray(included.reshape(*draws.shape, -1), coords, list(coords))
+
+
+def _own_shares(process: Selected, rates: Array, inputs: Array) -> Array:
+    """Return the share of the prior's variance in each input's main effect."""
+    values, owners = process.coordinates(inputs, np.arange(rates.shape[1]))
+    # The mean correlation along each input, were its values normal.
+    kept = (1 + 4 * rates**2 * np.bincount(owners, values.var(axis=0))) ** -0.5
+    return (1 / kept - 1) * kept.prod(axis=1, keepdims=True)
+
+
+def _information(draws: Draws) -> float:
+    stored = draws.constants.get(f"{draws.name}_pilot", ())
+    if not (len(stored) and (information := decode(stored).information)):
+        raise ValueError(f"No data informed these draws of {draws.name!r}, so give threshold=.")
+    return information

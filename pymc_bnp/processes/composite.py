@@ -1,0 +1,90 @@
+"""What processes made of named parts share."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from pymc_bnp.backend.arrays import Array
+from pymc_bnp.domains.inputs import Schema
+from pymc_bnp.processes.base import Orders, Process
+
+
+@dataclass(frozen=True, eq=False, init=False)
+class Composite(Process):
+    """A part's hyperparameters are named `{label}_{parameter}`, or plainly if its label is ""."""
+
+    parts: dict[str, Process]
+
+    def __init__(self, parts: dict[str, Process] | None = None, /, **named: Process) -> None:
+        parts = (parts or {}) | named
+        if not parts or not all(isinstance(part, Process) for part in parts.values()):
+            raise TypeError(f"{type(self).__name__} takes named processes, as in trend=SqExp().")
+        self.__dict__.update(parts=parts, domain=None, active_dims=None)
+
+    @classmethod
+    def of(cls, *operands: Process) -> Self:
+        """Label each operand by its class, unless it has labels already."""
+        parts: dict[str, Process] = {}
+        seen: Counter[str] = Counter()
+        for operand in operands:
+            own = (
+                operand.parts if type(operand) is cls else {type(operand).__name__.lower(): operand}
+            )
+            for stem, part in own.items():
+                label = stem
+                while label in parts:
+                    seen[stem] += 1
+                    label = f"{stem}{seen[stem] + 1}"
+                parts[label] = part
+        return cls(parts)
+
+    @property
+    def selections(self) -> list[Sequence[int | str] | None]:
+        return [keys for part in self.parts.values() for keys in part.selections]
+
+    @property
+    def hyperparameters(self) -> dict[str, Any]:
+        return {
+            joined(label, name): value
+            for label, part in self.parts.items()
+            for name, value in part.hyperparameters.items()
+        }
+
+    def each(self, function: Callable[[Process], Process]) -> Self:
+        return self.evolve(parts={label: function(part) for label, part in self.parts.items()})
+
+    def map(self, function: Callable[[str, Any], Any]) -> Self:
+        def mapped(label: str, part: Process) -> Process:
+            return part.map(lambda name, value: function(joined(label, name), value))
+
+        return self.evolve(parts={label: mapped(label, part) for label, part in self.parts.items()})
+
+    def place(self, schema: Schema, points: Array) -> Self:
+        return self.each(lambda part: part.place(schema, points))
+
+    def with_default_priors(self, amplitude: float) -> Self:
+        return self.each(lambda part: part.with_default_priors(amplitude))
+
+    def check_points(self, points: Array, derivative: Orders = None) -> None:
+        for part in self.parts.values():
+            part.check_points(points, derivative)
+
+    @property
+    def has_lean_basis(self) -> bool:
+        return all(part.has_lean_basis for part in self.parts.values())
+
+
+def joined(*labels: str) -> str:
+    return "_".join(filter(None, labels))
+
+
+def leaves(process: Process) -> dict[str, Process]:
+    """Return the simple processes inside one, by the prefix of their hyperparameters."""
+    if not isinstance(process, Composite):
+        return {"": process}
+    return {
+        joined(label, inner): leaf
+        for label, part in process.parts.items()
+        for inner, leaf in leaves(part).items()
+    }
