@@ -7,6 +7,7 @@ import pytest
 from support import X, Y, sample, transported_draws
 
 import pymc_bnp as bnp
+from pymc_bnp.posterior.sets import credible_band
 
 pytestmark = pytest.mark.xdist_group("diagnostics")
 
@@ -91,3 +92,28 @@ def test_plot_of_two_inputs_maps_the_mean_and_sd():
         bnp.Regression("y", bnp.SqExp(2, 1), x, observed=Y, sigma=0.2)
     figure = bnp.plot_function(transported_draws(model, 10), "y").viz["figure"].item()
     assert [ax.get_title() for ax in figure.axes[:2]] == ["y: posterior mean", "y: posterior sd"]
+
+
+def test_plot_draws_the_band_outside_the_interval(idata):
+    few = idata.isel(draw=slice(400))
+    figure = bnp.plot_function(few, "y", X, ci_prob=0.9, band=True, blowup=2).viz["figure"].item()
+    _, shown, _ = figure.axes[0].collections
+    assert shown.get_label() == "90% simultaneous band × 2"
+    band = credible_band(bnp.predict(few, "y", X), 0.9, 2)
+    heights = np.unique(shown.get_paths()[0].vertices[:, 1])
+    np.testing.assert_allclose(heights, np.sort(band, axis=None))
+    with pytest.raises(ValueError, match="needs band=True"):
+        bnp.plot_function(idata, "y", blowup=2)
+    with pytest.raises(ValueError, match="ci_prob= sets its level"):
+        bnp.plot_function(idata, "y", band=0.95)
+
+
+def test_plot_of_a_density_draws_a_band_that_holds_whole_draws():
+    with pm.Model() as model:
+        bnp.LogisticGP("y", bnp.SqExp(3, 1), observed=Y, domain=(-2, 2))
+    draws, grid = transported_draws(model, 200), np.linspace(-2, 2, 50)
+    figure = bnp.plot_density(draws, "y", grid, ci_prob=0.8, band=True).viz["figure"].item()
+    outline = figure.axes[0].collections[1].get_paths()[0]
+    curves = bnp.predict(draws, "y", grid[1:-1]).to_numpy()[0]
+    held = [outline.contains_points(np.column_stack([grid[1:-1], one])).all() for one in curves]
+    assert 0.8 <= np.mean(held) <= 0.88

@@ -11,7 +11,9 @@ from pymc_bnp.models.density.piece import DensityRecord
 from pymc_bnp.models.record import RegressionRecord
 from pymc_bnp.models.sequence import SequenceRecord
 from pymc_bnp.posterior.draws import Draws
+from pymc_bnp.posterior.figures import new_collection
 from pymc_bnp.posterior.prediction import predict_at
+from pymc_bnp.posterior.sets import credible_band
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection
@@ -28,6 +30,8 @@ def plot_function(
     *,
     ci_prob: float | None = None,
     ci_kind: str | None = None,
+    band: bool = False,
+    blowup: float = 1.0,
     center: bool | None = None,
     noise: Any = False,
     derivative: Any = 0,
@@ -45,6 +49,8 @@ def plot_function(
         The inputs to plot at. By default, a grid over those that were fitted.
     ci_prob, ci_kind : optional
         The interval's probability, and "eti" or "hdi". ArviZ's `rcParams` give the defaults.
+    band, blowup
+        Also draw `credible_band(draws, ci_prob, blowup)`, which holds the whole curve at once.
     center : bool, optional
         By default a `Latent` is centred, since an intercept leaves its level unidentified.
     ax : matplotlib Axes, optional
@@ -55,13 +61,14 @@ def plot_function(
     if isinstance(draws.record, DensityRecord):
         raise ValueError(f"{name!r} is a density: use plot_density.")
     _check_width(draws)
+    widening = _read_band(draws, band, blowup)
     points = grid_over(draws.inputs) if x is None else draws.field.schema.encode(x)
     if mean is None and np.ndim(noise) == 0:
         draws = draws.thinned(_PLOTTED_DRAWS)
     if center is None:
         lacks_level = not is_regression or (draws.record.mean is None and mean is None)
         center = lacks_level and not isinstance(draws.record, SequenceRecord)
-    values = predict_at(draws, points, noise, derivative, False, center, mean, random_seed=0)
+    values = predict_at(draws, points, noise, derivative, bool(band), center, mean, random_seed=0)
     is_derivative = np.any(
         list(derivative.values()) if isinstance(derivative, dict) else derivative
     )
@@ -69,7 +76,7 @@ def plot_function(
     shows_data = is_regression and not (center or is_derivative)
     if len(columns) == 2:
         return draw_maps(draws, values, points, title)
-    collection, ax = draw_line(draws, values, points, title, ci_prob, ci_kind, ax)
+    collection, ax = draw_line(draws, values, points, title, ci_prob, ci_kind, widening, ax)
     if shows_data and name in draws.constants:
         rows = sample_rows(len(draws.inputs))
         observed = columns[0].decode(draws.inputs[rows, 0]), draws.constants[name].ravel()[rows]
@@ -87,6 +94,8 @@ def plot_density(
     *,
     ci_prob: float | None = None,
     ci_kind: str | None = None,
+    band: bool = False,
+    blowup: float = 1.0,
     ax: Any = None,
     model: Any = None,
 ) -> "PlotCollection":
@@ -99,6 +108,7 @@ def plot_density(
     if not isinstance(draws.record, DensityRecord):
         raise ValueError(f"{name!r} is not a density: use plot_function.")
     _check_width(draws)
+    widening = _read_band(draws, band, blowup)
     margins, columns = draws.record.space.margins, draws.field.schema.columns
     ends = np.array([draws.inputs.min(axis=0), draws.inputs.max(axis=0)])
     for column, margin in zip(ends.T[-len(margins) :], margins, strict=True):
@@ -109,7 +119,9 @@ def plot_density(
     if len(columns) == 2:
         title = f"{name} given {_labels(draws)[0]}" if len(margins) == 1 else name
         return draw_maps(draws, values, points, f"density of {title}")
-    collection, ax = draw_line(draws, values, points, f"density of {name}", ci_prob, ci_kind, ax)
+    collection, ax = draw_line(
+        draws, values, points, f"density of {name}", ci_prob, ci_kind, widening, ax
+    )
     heights, edges = np.histogram(
         draws.inputs[:, 0], _bins(draws.inputs[:, 0], margins[0]), density=True
     )
@@ -138,6 +150,17 @@ def _check_width(draws: Draws) -> None:
         )
 
 
+def _read_band(draws: Draws, band: bool, blowup: float) -> float | None:
+    """Return the band's blow-up factor, or `None` for no band."""
+    if band not in (True, False):
+        raise ValueError(f"band must be True or False, and ci_prob= sets its level; got {band!r}.")
+    if blowup != 1 and not band:
+        raise ValueError("blowup widens the band, so it needs band=True.")
+    if band and len(draws.field.schema.columns) > 1:
+        raise ValueError("band=True needs one input. For more, use bnp.credible_band.")
+    return blowup if band else None
+
+
 def grid_over(inputs: Array) -> Array:
     side = _LINE_POINTS if inputs.shape[1] == 1 else _MAP_SIDE
     axes = np.linspace(inputs.min(axis=0), inputs.max(axis=0), side).T
@@ -152,22 +175,6 @@ def _labels(draws: Draws) -> list[str]:
     return list(draws.field.schema.coordinates(draws.inputs[:1]))
 
 
-def _collection(panels: list[str], size: tuple[float, float], ax: Any = None) -> tuple[Any, list]:
-    from arviz_plots import PlotCollection  # slow to import, and most runs plot nothing
-
-    layout = xr.Dataset({panel: ((), 0.0) for panel in panels})
-    if ax is not None:
-        held = xr.Dataset(
-            {"figure": np.array(ax.figure, dtype=object), "plot": np.array(ax, dtype=object)}
-        )
-        return PlotCollection(layout, xr.DataTree(held), backend="matplotlib"), [ax]
-    figure = {"figsize": size, "layout": "constrained"}
-    collection = PlotCollection.wrap(
-        layout, cols=["__variable__"], backend="matplotlib", figure_kwargs=figure
-    )
-    return collection, list(collection.viz["figure"].item().axes)
-
-
 def draw_line(
     draws: Draws,
     values: xr.DataArray,
@@ -175,6 +182,7 @@ def draw_line(
     title: str,
     ci_prob: float | None,
     ci_kind: str | None,
+    blowup: float | None,
     ax: Any,
 ) -> tuple[Any, Any]:
     from arviz_stats import eti, hdi
@@ -186,11 +194,15 @@ def draw_line(
     order = np.argsort(points[:, 0])
     values = values.isel(point=order)
     bounds = (eti if kind == "eti" else hdi)(values, prob=prob).transpose("ci_bound", "point")
-    collection, [ax] = _collection(["function"], (8, 4), ax)
+    band = None if blowup is None else credible_band(values, prob, blowup)
+    collection, [ax] = new_collection(["function"], (8, 4), ax)
     along = draws.field.schema.columns[0].decode(points[order, 0])
     [line] = ax.plot(along, values.mean(("chain", "draw")), label="posterior mean", zorder=3)
-    band = {"color": line.get_color(), "alpha": 0.3, "linewidth": 0, "zorder": 2}
-    ax.fill_between(along, *bounds, label=f"{100 * prob:g}% interval", **band)
+    shade = {"color": line.get_color(), "linewidth": 0, "zorder": 2}
+    ax.fill_between(along, *bounds, label=f"{100 * prob:g}% interval", alpha=0.3, **shade)
+    if band is not None:
+        label = f"{100 * prob:g}% simultaneous band" + (f" × {blowup:g}" if blowup != 1 else "")
+        ax.fill_between(along, *band, label=label, alpha=0.15, **shade)
     ax.set_xlabel(_labels(draws)[0], **_PLAIN)
     ax.set_ylabel(title, **_PLAIN)
     return collection, ax
@@ -200,7 +212,7 @@ def draw_maps(draws: Draws, values: xr.DataArray, points: Array, title: str) -> 
     from matplotlib.dates import date2num
 
     summaries = {"mean": values.mean(("chain", "draw")), "sd": values.std(("chain", "draw"))}
-    collection, axes = _collection(list(summaries), (11, 4.2))
+    collection, axes = new_collection(list(summaries), (11, 4.2))
     columns, labels = draws.field.schema.columns, _labels(draws)
 
     def on_axes(rows: Array) -> list[Array]:

@@ -7,7 +7,8 @@ import xarray as xr
 from scipy.special import rel_entr
 
 from pymc_bnp.backend.arrays import Array
-from pymc_bnp.domains.inputs import Schema, distinct_rows
+from pymc_bnp.domains.inputs import Schema
+from pymc_bnp.domains.trapezoid import trapezoid_weights
 from pymc_bnp.models.tempering import read_rho
 
 
@@ -43,7 +44,9 @@ def renyi_divergence(
         result = rho * ((p - q) ** 2).mean("point") / (2 * sigma**2)
     else:
         assert points is not None
-        weights = xr.DataArray(_trapezoid_weights(points), dims="point")
+        if (rule := trapezoid_weights(list(points.T))) is None:
+            raise ValueError("x must be a grid, with every combination of its values.")
+        weights = xr.DataArray(rule, dims="point")
         masses = [(one * weights).sum("point") for one in (p, q)]
         if (p < 0).any() or (q < 0).any() or any((abs(mass - 1) > 0.05).any() for mass in masses):
             raise ValueError(
@@ -65,15 +68,3 @@ def _on_points(values: Any, points: Array | None) -> xr.DataArray:
         values(*points.T) if callable(values) and points is not None else values, float
     )
     return xr.DataArray(array, dims=[*(f"dim_{i}" for i in range(array.ndim - 1, 0, -1)), "point"])
-
-
-def _trapezoid_weights(points: Array) -> Array:
-    weights, cells = np.ones(len(points)), 1
-    for column in points.T:
-        nodes, index = np.unique(column, return_inverse=True)
-        gaps = np.diff(nodes)
-        weights *= (np.r_[gaps, 0] + np.r_[0, gaps])[index] / 2
-        cells *= len(nodes)
-    if not cells == len(points) == len(distinct_rows(points)[0]):
-        raise ValueError("x must be a grid, with every combination of its values once.")
-    return weights
