@@ -13,6 +13,8 @@ from pymc_bnp.models import (
     temper,
 )
 from pymc_bnp.posterior import (
+    credible_ball,
+    credible_band,
     diagnose,
     empirical_bayes,
     inclusion,
@@ -41,6 +43,8 @@ __all__ = [
     "SqExp",
     "Subspace",
     "Sum",
+    "credible_ball",
+    "credible_band",
     "diagnose",
     "empirical_bayes",
     "evaluate",

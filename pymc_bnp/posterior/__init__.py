@@ -6,9 +6,12 @@ from pymc_bnp.posterior.inclusion_plot import plot_inclusion
 from pymc_bnp.posterior.plots import plot_density, plot_function
 from pymc_bnp.posterior.prediction import predict
 from pymc_bnp.posterior.selection import inclusion, top_patterns
+from pymc_bnp.posterior.sets import credible_ball, credible_band
 from pymc_bnp.posterior.validation import loo
 
 __all__ = [
+    "credible_ball",
+    "credible_band",
     "diagnose",
     "empirical_bayes",
     "inclusion",

@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+PLAIN = {"parse_math": False}  # users' names are text, whatever signs they hold
+
 
 def new_collection(
     panels: list[str], size: tuple[float, float], ax: Any = None

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
-from pymc_bnp.posterior.plots import _PLAIN, _collection
+from pymc_bnp.posterior.figures import PLAIN, new_collection
 from pymc_bnp.posterior.selection import inclusion
 
 if TYPE_CHECKING:
@@ -29,12 +29,12 @@ def plot_inclusion(
     by_chain = inclusion(idata, name, threshold, term=term, by_chain=True, model=model)
     shown = by_chain.isel(input=np.argsort(-by_chain.mean("chain").to_numpy(), stable=True)[:top])
     rows, total = np.arange(shown.sizes["input"]), by_chain.sizes["input"]
-    collection, [ax] = _collection(["inclusion"], (6.5, 1.2 + 0.25 * len(rows)), ax)
+    collection, [ax] = new_collection(["inclusion"], (6.5, 1.2 + 0.25 * len(rows)), ax)
     ax.barh(rows, shown.mean("chain"), alpha=0.6, label="all chains")
     ticks = shown.to_numpy().ravel(), np.tile(rows, shown.sizes["chain"])
     ax.scatter(*ticks, marker="|", color="0.1", label="each chain", clip_on=False, zorder=3)
-    ax.set_yticks(rows, shown["input"].to_numpy(), **_PLAIN)
+    ax.set_yticks(rows, shown["input"].to_numpy(), **PLAIN)
     ax.set(xlim=(0, 1), ylim=(len(rows) - 0.4, -0.6), xlabel="probability of inclusion")
-    ax.set_title(name if len(rows) == total else f"{name}: {len(rows)} of {total} inputs", **_PLAIN)
+    ax.set_title(name if len(rows) == total else f"{name}: {len(rows)} of {total} inputs", **PLAIN)
     ax.legend(fontsize="small", loc="lower right")
     return collection

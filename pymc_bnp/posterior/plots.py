@@ -11,7 +11,7 @@ from pymc_bnp.models.density.piece import DensityRecord
 from pymc_bnp.models.record import RegressionRecord
 from pymc_bnp.models.sequence import SequenceRecord
 from pymc_bnp.posterior.draws import Draws
-from pymc_bnp.posterior.figures import new_collection
+from pymc_bnp.posterior.figures import PLAIN, new_collection
 from pymc_bnp.posterior.prediction import predict_at
 from pymc_bnp.posterior.sets import credible_band
 
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 
 _PLOTTED_DRAWS, _PLOTTED_ROWS = 1_000, 5_000
 _LINE_POINTS, _MAP_SIDE = 800, 60
-_PLAIN = {"parse_math": False}  # users' names are text, whatever signs they hold
 
 
 def plot_function(
@@ -203,8 +202,8 @@ def draw_line(
     if band is not None:
         label = f"{100 * prob:g}% simultaneous band" + (f" × {blowup:g}" if blowup != 1 else "")
         ax.fill_between(along, *band, label=label, alpha=0.15, **shade)
-    ax.set_xlabel(_labels(draws)[0], **_PLAIN)
-    ax.set_ylabel(title, **_PLAIN)
+    ax.set_xlabel(_labels(draws)[0], **PLAIN)
+    ax.set_ylabel(title, **PLAIN)
     return collection, ax
 
 
@@ -227,9 +226,9 @@ def draw_maps(draws: Draws, values: xr.DataArray, points: Array, title: str) -> 
         fitted = on_axes(draws.inputs[sample_rows(len(draws.inputs))])
         if not isinstance(draws.record, SequenceRecord):
             ax.scatter(*fitted, s=3, color="white", alpha=0.5, linewidths=0)
-        ax.set_title(f"{title}: posterior {statistic}", **_PLAIN)
+        ax.set_title(f"{title}: posterior {statistic}", **PLAIN)
         for axis, column, label in zip((ax.xaxis, ax.yaxis), columns, labels, strict=True):
-            axis.set_label_text(label, **_PLAIN)
+            axis.set_label_text(label, **PLAIN)
             if column.kind == "dates":
                 axis.axis_date()
     return collection

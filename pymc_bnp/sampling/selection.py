@@ -118,16 +118,12 @@ class Frame:
     def search(self, pilot: "Pilot", point: Array) -> Array:
         inputs, width = self.where.shape
         rng, is_learnt = np.random.default_rng(0), bool(len(self.dimension_at))
-        dimensions = range(1, width + 1) if is_learnt else [self.dimension(point)]
+        dimensions = range(1, width + 1) if is_learnt else [self.dimension(point)] * 3
         best, top, known = point, -np.inf, 0
         for dimension in dimensions:
             # Each start keeps the directions found so far, and adds axes or random ones.
-            others = (
-                np.linalg.qr(point[self.where], mode="complete")[0] if known else np.eye(inputs)
-            )
-            if known:
-                others = np.column_stack([self.rotation(point)[:, :known], others])
-            candidates = []
+            found, candidates = point[self.where[:, : min(known, dimension - 1)]], []
+            start = _with(point, self.dimension_at, dimension)
             for first in (*np.eye(inputs), *rng.normal(size=(_DIRECTIONS, inputs))):
                 columns = [found, first, rng.normal(size=(inputs, width))]
                 frame = np.linalg.qr(np.column_stack(columns))[0][:, :width]
