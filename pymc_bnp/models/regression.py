@@ -32,6 +32,7 @@ from pymc_bnp.models.parameters import (
 from pymc_bnp.models.record import RegressionRecord, store_record
 from pymc_bnp.models.tempering import read_rho, temper
 from pymc_bnp.processes.base import Process, read_positive
+from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.sum import Level, Sum
 from pymc_bnp.sampling.gaussian import RegressionRV
 from pymc_bnp.solvers import Solver
@@ -90,11 +91,14 @@ def Regression(
     residuals = (y - current(mean) if is_known else y - y[present].mean())[present]
     spread = residuals.std() or np.abs(y[present]).max() or 1.0
     final = not mutable_data([x, observed]) and (mean is None or is_known)
-    final &= process.hyperparameters.get("scale") is None and not isinstance(sigma, Variable)
+    final &= all(leaf.hyperparameters.get("scale") is None for leaf in leaves(process).values())
+    final &= not isinstance(sigma, Variable)
 
     # The domain holds every row, so that predictions reach those whose response is missing.
     process = add_process(model, name, process, inputs, np.sqrt(np.mean(residuals**2)) or spread)
-    roughness = process.hyperparameters.get(str(process.roughness))
+    # A prior on the roughness helps to size a basis only if there is no other.
+    rough = [leaf for leaf in leaves(process).values() if leaf.roughness]
+    roughness = rough[0].hyperparameters[str(rough[0].roughness)] if len(rough) == 1 else None
     if sigma is None:
         sigma = Amplitude.dist(spread, floor=_NOISE_FLOOR * spread)
     sigma = _register(model, f"{name}_sigma", sigma)

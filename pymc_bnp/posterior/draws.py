@@ -1,5 +1,6 @@
 """The draws of one model piece, read from a tree."""
 
+from collections.abc import Sequence
 from copy import copy
 from typing import Any
 
@@ -107,6 +108,7 @@ class Draws:
         derivative: Orders = None,
         joint: bool = True,
         rng: np.random.Generator | None = None,
+        terms: Sequence[int] | None = None,
     ) -> Array:
         if self.count * len(points) > _MAX_VALUES:
             raise ValueError(
@@ -114,7 +116,9 @@ class Draws:
                 f"{_MAX_VALUES:,} values. Predict in parts, or thin the draws with idata.isel."
             )
         coefficients = self[Stored(self.record.coefficients)]
-        return self.field.paths(self.hyperparameters, coefficients, points, derivative, joint, rng)
+        return self.field.paths(
+            self.hyperparameters, coefficients, points, derivative, joint, rng, terms
+        )
 
     def label(self, values: Array, points: Array) -> xr.DataArray:
         coords = {dim: self.samples[dim].to_numpy() for dim in ("chain", "draw")}

@@ -103,6 +103,16 @@ class Process(Storable):
             paths = list(correlated_noise(placed.kernel(points, points), draws, rng))
         return xr.DataArray(paths, dims=("draw", "point"), coords=schema.coordinates(points))
 
+    def __add__(self, other: Any) -> "Process":
+        from pymc_bnp.processes.sum import Sum
+
+        return Sum.of(self, other) if isinstance(other, Process) else NotImplemented
+
+    def __mul__(self, other: Any) -> "Process":
+        from pymc_bnp.processes.product import Product
+
+        return Product.of(self, other) if isinstance(other, Process) else NotImplemented
+
     # Structure
 
     @property

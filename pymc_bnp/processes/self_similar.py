@@ -119,7 +119,8 @@ class SelfSimilar(Process):
             for x, order in ((s, left), (t, right))
         )
         polynomial = np.einsum("j,j...,j...->...", self._powers**2, first, second)
-        pinned = self._pinned(*np.broadcast_arrays(s, t), int(left), int(right))
+        s, t = np.broadcast_arrays(s, t)
+        pinned = self._pinned(s, t, int(left), int(right))
         units = 0.0 if off_left or off_right else self.domain.span[0] ** -float(left + right)
         return units * (self._own("scale") ** 2 * pinned + self._release**2 * polynomial)
 

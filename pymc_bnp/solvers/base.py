@@ -46,6 +46,10 @@ class Readout(Fused):
         return [(self.design.rows,)]
 
 
+def weights(u: Array, factor: Array) -> Array:
+    return np.exp(factor) * u if factor.ndim == 1 else factor @ u
+
+
 class Expansion(Storable):
     """A process written in standard normal coefficients. It fixes what stored draws mean."""
 
@@ -56,6 +60,10 @@ class Expansion(Storable):
     def factor(self, process: Process) -> Tensor:
         """Return what turns coefficients into weights: see `Readout`."""
         raise NotImplementedError
+
+    def weights(self, u: Array, factor: Array) -> Array:
+        """Return what a readout's design takes."""
+        return weights(u, factor)
 
     def readout(self, process: Process, points: Array, derivative: Orders = None) -> Readout:
         """Return the Op for f at `points`, or raise `ValueError` if the draws leave it open."""
@@ -69,8 +77,12 @@ class Expansion(Storable):
         derivative: Orders,
         joint: bool,
         rng: np.random.Generator,
+        terms: Sequence[int] | None = None,
     ) -> Array:
-        """Return f anywhere, with a row for each draw of the hyperparameters and coefficients."""
+        """Return f anywhere, with a row for each draw of the hyperparameters and coefficients.
+
+        With `terms`, return the sum of those positions in `process.terms`.
+        """
         raise NotImplementedError
 
     def shortfall(self, process: Process, information: float) -> str | None:

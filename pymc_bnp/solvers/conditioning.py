@@ -8,13 +8,13 @@ from pymc_bnp.backend.gaussian import check_joint_size, correlated_noise
 from pymc_bnp.processes.base import Orders, Process
 
 _CHUNK = 2_000_000  # covariances held at once
-_PINNED = 1e-100  # the variance where a process is held at zero
+PINNED = 1e-100  # the variance where a process is held at zero
 
 
 def jittered(process: Process, sites: Array, jitter: float) -> Numeric:
     """Return the covariance at `sites`, with each variance raised by a share `jitter`."""
     identity = np.eye(len(sites))
-    return process.kernel(sites, sites) * (1 + jitter * identity) + _PINNED * identity
+    return process.kernel(sites, sites) * (1 + jitter * identity) + PINNED * identity
 
 
 def root(process: Process, sites: Array, jitter: float) -> Array:
@@ -30,21 +30,25 @@ def continue_path(
     derivative: Orders,
     joint: bool,
     rng: np.random.Generator,
+    part: Process | None = None,
 ) -> Array:
-    """Draw at `points`, given the values `site_root @ whitened` at `sites`."""
+    """Draw at `points`, given the values `site_root @ whitened` at `sites`.
+
+    `whitened` may have a row for each of several paths. With `part`, draw that summand alone.
+    """
     if joint:
         check_joint_size(len(points), "Use fewer points, or joint=False for pointwise draws.")
     chunks = 1 if joint else 1 + len(points) * len(sites) // _CHUNK
-    values = []
+    part, values = part or process, []
     for chunk in np.array_split(points, chunks):
-        cross = process.kernel(chunk, sites, derivative).T
-        loadings = solve_triangular(site_root, cross, lower=True, check_finite=False)
-        variance = process.variance(chunk, derivative)
+        cross = np.broadcast_to(part.kernel(chunk, sites, derivative), (len(chunk), len(sites)))
+        loadings = solve_triangular(site_root, cross.T, lower=True, check_finite=False)
+        variance, mean = part.variance(chunk, derivative), whitened @ loadings
         if joint:
-            left = process.kernel(chunk, chunk, derivative, derivative) - loadings.T @ loadings
-            noise = correlated_noise(left, 1, rng, negligible=1e-12 * variance.max())[0]
+            left = part.kernel(chunk, chunk, derivative, derivative) - loadings.T @ loadings
+            noise = correlated_noise(left, mean.size // len(chunk), rng, 1e-12 * variance.max())
         else:
             left = variance - np.einsum("ij,ij->j", loadings, loadings)
-            noise = np.sqrt(left.clip(0)) * rng.standard_normal(len(chunk))
-        values.append(whitened @ loadings + noise)
-    return np.concatenate(values)
+            noise = np.sqrt(left.clip(0)) * rng.standard_normal(mean.shape)
+        values.append(mean + noise.reshape(mean.shape))
+    return np.concatenate(values, axis=-1)

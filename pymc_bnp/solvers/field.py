@@ -55,6 +55,7 @@ class Field(Storable):
         derivative: Orders = None,
         joint: bool = True,
         rng: np.random.Generator | None = None,
+        terms: Sequence[int] | None = None,
     ) -> Array:
         """Return f at `points`, a row for each draw.
 
@@ -63,10 +64,12 @@ class Field(Storable):
         draws = self.versions(hyperparameters, len(coefficients))
         draws[0].check_points(points)
         for draw in draws if derivative else []:
-            draw.check_points(points[:1], derivative)
+            for term in [draw] if terms is None else [draw.terms[i] for i in terms]:
+                term.check_points(points[:1], derivative)
         seeds = [zlib.crc32(np.ascontiguousarray(array)) for array in (coefficients, points)]
         rng = rng or np.random.default_rng(seeds)
-        return self.expansion.paths(draws, coefficients, points, derivative, joint, rng)
+        only = {} if terms is None else {"terms": terms}
+        return self.expansion.paths(draws, coefficients, points, derivative, joint, rng, **only)
 
 
 class AtInputs(Interpreted):
@@ -103,7 +106,7 @@ class AtInputs(Interpreted):
         u, factor, x, *hyperparameters = inputs
         points, readout = self._prepare(x)
         if isinstance(readout, Readout):
-            storage[0][0] = readout.design.apply(weights(u, factor))
+            storage[0][0] = readout.design.apply(self.field.expansion.weights(u, factor))
         else:
             draw = [value[None] for value in hyperparameters]
             storage[0][0] = self.field.paths(draw, u[None], points, self.derivative)[0]
@@ -126,10 +129,6 @@ class AtInputs(Interpreted):
 
     def __str__(self) -> str:
         return "AtInputs"
-
-
-def weights(u: Array, factor: Array) -> Array:
-    return np.exp(factor) * u if factor.ndim == 1 else factor @ u
 
 
 @register_canonicalize
