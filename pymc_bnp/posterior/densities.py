@@ -1,5 +1,7 @@
 """Draws of a density, normalised in the user's units."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from pymc_bnp.backend.arrays import Array
@@ -44,9 +46,28 @@ def density_at(draws: Draws, points: Array) -> Array:
 
 def log_normalisers(draws: Draws, space: DensitySpace, given: Array) -> Array:
     """Return log ∫ g · exp(f), with a row for each draw and a column for each row of `given`."""
+    return np.concatenate([space.log_normalisers(f) for f in _on_grid(draws, space, given)])
+
+
+def node_masses(draws: Draws, space: DensitySpace, given: Array) -> Iterator[Array]:
+    """Yield the probability that each node stands for, shape (some draws, nodes).
+
+    `given` is one row of covariates, which is empty unless the density is conditional.
+    """
+    if space.is_conditional:
+        nodes = space.panels[0].nodes
+        levels = np.column_stack([np.tile(given, (len(nodes), 1)), nodes])
+        if not draws.field.process.covers(levels).all():
+            return iter([space.masses(draws.paths(levels))])
+        draws.field.process.check_points(levels)
+    return map(space.masses, _on_grid(draws, space, given[None]))
+
+
+def _on_grid(draws: Draws, space: DensitySpace, given: Array) -> Iterator[Array]:
+    """Yield f on the grid, for a batch of draws at a time."""
     [basis] = draws.field.expansion.bases
     design = GridDesign(basis, draws.field.process.domain, *space.grid(given))
     scales = np.exp([process.log_weights(basis) for process in draws.processes])
     weights = scales * draws[Stored(draws.record.coefficients)]
     batches = np.array_split(weights, min(1 + len(weights) * design.rows // _CHUNK, len(weights)))
-    return np.concatenate([space.log_normalisers(design.apply(batch.T).T) for batch in batches])
+    return (design.apply(batch.T).T for batch in batches)
