@@ -1,6 +1,7 @@
 """Bayesian nonparametrics with adaptive Gaussian-process priors, for PyMC."""
 
 from pymc_bnp import solvers, theory
+from pymc_bnp.domains import Circle
 from pymc_bnp.hyperpriors import GammaBandwidth, HalfHorseshoe, SparsityPattern, Subspace
 from pymc_bnp.models import (
     Latent,
@@ -18,24 +19,42 @@ from pymc_bnp.posterior import (
     diagnose,
     empirical_bayes,
     inclusion,
+    integral,
     loo,
     plot_density,
     plot_function,
     plot_inclusion,
     predict,
+    quantile,
+    shift_and_rescale,
     top_patterns,
 )
-from pymc_bnp.processes import Series, SqExp, Sum
+from pymc_bnp.processes import (
+    Brownian,
+    FractionalBrownian,
+    Linear,
+    Product,
+    RiemannLiouville,
+    Series,
+    SqExp,
+    Sum,
+)
 from pymc_bnp.sampling.pattern_step import PatternStep
 
 __all__ = [
+    "Brownian",
+    "Circle",
+    "FractionalBrownian",
     "GammaBandwidth",
     "HalfHorseshoe",
     "Latent",
+    "Linear",
     "LogisticGP",
     "PatternStep",
+    "Product",
     "Regression",
     "RescaledSqExp",
+    "RiemannLiouville",
     "SequenceModel",
     "Series",
     "SeriesGP",
@@ -49,11 +68,14 @@ __all__ = [
     "empirical_bayes",
     "evaluate",
     "inclusion",
+    "integral",
     "loo",
     "plot_density",
     "plot_function",
     "plot_inclusion",
     "predict",
+    "quantile",
+    "shift_and_rescale",
     "solvers",
     "temper",
     "theory",

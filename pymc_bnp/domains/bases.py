@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.polynomial import legendre
@@ -73,7 +74,7 @@ class Legendre(Storable):
 class ProductBasis(Storable):
     """Feature j is the product over axes a of function `index[j, a]` of family a."""
 
-    families: Sequence[Waves | Legendre]
+    families: Sequence[Any]  # each with `frequency` and `bandlimit`, and callable as `Waves` is
     index: Array
 
     @property

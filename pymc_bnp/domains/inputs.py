@@ -39,7 +39,7 @@ def as_frame(x: Any, argument: str) -> pd.DataFrame:
     return frame
 
 
-def _names(frame: pd.DataFrame) -> list[str] | None:
+def column_names(frame: pd.DataFrame) -> list[str] | None:
     return None if types.is_integer_dtype(frame.columns) else [str(name) for name in frame]
 
 
@@ -179,8 +179,8 @@ class Schema(Storable):
     def read(cls, x: Any, selections: Sequence[Sequence[int | str] | None] = (None,)) -> "Schema":
         """Describe the columns that any of the selections names. `None` selects them all."""
         frame = as_frame(x, "x")
-        names, width = _names(frame), frame.shape[1]
-        used = sorted({i for keys in selections for i in _positions(keys, names, width)})
+        names, width = column_names(frame), frame.shape[1]
+        used = sorted({i for keys in selections for i in positions_of(keys, names, width)})
         return cls(
             [Column.read(frame.iloc[:, i], i, names[i] if names else None) for i in used], width
         )
@@ -199,7 +199,7 @@ class Schema(Storable):
         if self.width > 1 and not isinstance(x, Mapping) and np.shape(x) == (self.width,):
             x = x.to_frame().T if isinstance(x, pd.Series) else [list(x)]
         frame = as_frame(x, argument)
-        names = _names(frame)
+        names = column_names(frame)
         wanted = [column.name for column in self.columns]
         if names and None not in wanted and max(self.width, len(names)) > 1:
             if missing := [name for name in wanted if name not in names]:
@@ -244,7 +244,12 @@ class Schema(Storable):
         }
 
 
-def _positions(keys: Sequence[int | str] | None, names: list[str] | None, width: int) -> list[int]:
+def positions_of(
+    keys: Sequence[int | str] | None,
+    names: list[str] | None,
+    width: int,
+    argument: str = "active_dims",
+) -> list[int]:
     if keys is None:
         return list(range(width))
     positions = []
@@ -254,7 +259,7 @@ def _positions(keys: Sequence[int | str] | None, names: list[str] | None, width:
         elif not isinstance(key, str) and -width <= key < width:
             positions.append(key % width)
         else:
-            raise ValueError(f"active_dims names {key!r}, but x has {names or width} columns.")
+            raise ValueError(f"{argument} names {key!r}, but x has {names or width} columns.")
     return positions
 
 

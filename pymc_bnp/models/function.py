@@ -11,10 +11,12 @@ from pytensor.graph.basic import Variable
 
 from pymc_bnp.backend.arrays import Array, Tensor
 from pymc_bnp.backend.graphs import current, is_data, mutable_data
+from pymc_bnp.domains.groups import GroupedSchema
 from pymc_bnp.domains.inputs import Schema
-from pymc_bnp.models.parameters import check_parameter, register_process, stored
+from pymc_bnp.models.parameters import check_parameter, register_mixing, register_process, stored
 from pymc_bnp.models.record import store_constant
 from pymc_bnp.processes import Process
+from pymc_bnp.processes.grouped import Grouped
 from pymc_bnp.sampling.transforms import Transport
 from pymc_bnp.sampling.variables import CoefficientsRV
 from pymc_bnp.solvers.base import Expansion
@@ -30,9 +32,15 @@ class Inputs:
     points: Array
 
     @classmethod
-    def read(cls, x: Any, process: Process) -> "Inputs":
-        value = read_data(x, "x")
-        schema = Schema.read(value, check_process(process).selections)
+    def read(cls, x: Any, process: Process, by: Any = None) -> "Inputs":
+        value, selections = read_data(x, "x"), check_process(process).selections
+        if by is not None:
+            if mutable_data([x, by]) and not isinstance(by, str | int):
+                raise ValueError(
+                    "With pm.Data, number the groups in a column of x, and give by= its position."
+                )
+            return cls(x, *GroupedSchema.read_with(value, selections, read_data(by, "by")))
+        schema = Schema.read(value, selections)
         return cls(x, schema, schema.encode(value))
 
     def store(self, model: Model, name: str) -> tuple[str, bool]:
@@ -94,13 +102,17 @@ def add_process(
     placed = process.place(inputs.schema, inputs.points)
     for label, value in placed.hyperparameters.items():
         check_parameter(model, label, value)
-    return register_process(model, name, placed.with_default_priors(amplitude), inputs.schema)
+    placed = register_process(model, name, placed, inputs.schema, amplitude)
+    if isinstance(inputs.schema, GroupedSchema):
+        return Grouped.wrap(placed, len(inputs.schema.labels))
+    return placed
 
 
 def add_coefficients(
     model: Model, name: str, process: Process, schema: Schema, expansion: Expansion
 ) -> tuple[Field, Tensor]:
     """Register `{name}_coef`, under a transport."""
+    process = register_mixing(model, name, process, expansion)
     field = Field(schema, process.map(lambda _, value: stored(value)), expansion)
     factor, hyperparameters = expansion.factor(process), process.values(Variable)
     rv = CoefficientsRV.build(model.name_for(name), field, factor, hyperparameters)

@@ -14,7 +14,13 @@ from pymc_bnp.solvers.field import field_at
 
 
 def Latent(
-    name: str, process: Process, x: Any, *, solver: Solver | str = "auto", dims: Any = None
+    name: str,
+    process: Process,
+    x: Any,
+    *,
+    by: Any = None,
+    solver: Solver | str = "auto",
+    dims: Any = None,
 ) -> Tensor:
     """Add a zero-mean function to the model, and return its values at `x`.
 
@@ -25,13 +31,15 @@ def Latent(
     process : Process
     x : array, list, pandas or xarray object, or `pm.Data`
         One row for each point. Numbers in any units, dates or durations.
-    solver : "auto", "basis", "exact" or a `bnp.solvers` object
+    by : a label for each row, or the name or position of a column of x, optional
+        One function for each group, with shared hyperparameters.
+    solver : "auto", a solver's name or a `bnp.solvers` object
     dims : str, optional
         Also store f itself in every draw, as `name`, on this dimension. Without it only the
         coefficients are stored, and `bnp.predict` gives f.
     """
     model, solver = pm.modelcontext(None), read_solver(solver)
-    inputs = Inputs.read(x, process)
+    inputs = Inputs.read(x, process, by)
     dims = check_dims(model, dims, len(inputs.points))
     process = add_process(model, name, process, inputs, amplitude=1.0)
     expansion = solver.expand(process, inputs.points, None)
@@ -46,14 +54,26 @@ def Latent(
 
 
 def SeriesGP(
-    name: str, x: Any, *, solver: Solver | str = "auto", dims: Any = None, **options: Any
+    name: str,
+    x: Any,
+    *,
+    by: Any = None,
+    solver: Solver | str = "auto",
+    dims: Any = None,
+    **options: Any,
 ) -> Tensor:
     """`Latent` with `Series(**options)`."""
-    return Latent(name, Series(**options), x, solver=solver, dims=dims)
+    return Latent(name, Series(**options), x, by=by, solver=solver, dims=dims)
 
 
 def RescaledSqExp(
-    name: str, x: Any, *, solver: Solver | str = "auto", dims: Any = None, **options: Any
+    name: str,
+    x: Any,
+    *,
+    by: Any = None,
+    solver: Solver | str = "auto",
+    dims: Any = None,
+    **options: Any,
 ) -> Tensor:
     """`Latent` with `SqExp(**options)`."""
-    return Latent(name, SqExp(**options), x, solver=solver, dims=dims)
+    return Latent(name, SqExp(**options), x, by=by, solver=solver, dims=dims)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 from pymc.distributions.distribution import SymbolicRandomVariable
+from pymc.distributions.shape_utils import change_dist_size
 from pymc.model import Model
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
@@ -13,8 +14,10 @@ from pytensor.tensor.random.op import RandomVariable
 
 from pymc_bnp.backend.graphs import interpret, is_data
 from pymc_bnp.domains.inputs import Schema
+from pymc_bnp.hyperpriors.mixing import Mixing
 from pymc_bnp.processes.base import Process, Stored
 from pymc_bnp.processes.composite import joined, leaves
+from pymc_bnp.processes.sum import without_level
 from pymc_bnp.sampling.transforms import Standardise
 from pymc_bnp.sampling.variables import HyperparameterRV
 
@@ -50,27 +53,26 @@ def register_parameter(model: Model, name: str, value: Any, dims: tuple | None =
         return value
     if not is_dist(model, value):
         return pm.Deterministic(name, value, dims=dims, model=model)
-    if not value.dtype.startswith("float"):  # as it is, since other priors read it
-        return model.register_rv(value, name, dims=dims)
+    if value.owner.op.ndim_supp:  # a pattern, whose own type picks its step method
+        return model.register_rv(change_dist_size(value, (), expand=True), name, dims=dims)
+    transform = Standardise(value) if value.dtype.startswith("float") else None
     rv = HyperparameterRV.build(value)
-    return model.register_rv(rv, name, dims=dims, default_transform=Standardise(value))
+    return model.register_rv(rv, name, dims=dims, default_transform=transform)
 
 
 def stored(value: Any) -> Any:
     return Stored(value.name) if isinstance(value, Variable) else value
 
 
-def register_process(model: Model, name: str, process: Process, schema: Schema) -> Process:
+def register_process(
+    model: Model, name: str, process: Process, schema: Schema, amplitude: float
+) -> Process:
     """Register each hyperparameter as `{name}_{parameter}`, and then what the process reports."""
-
-    owners = {
-        joined(prefix, key): (prefix, key, leaf)
-        for prefix, leaf in leaves(process).items()
-        for key in leaf.hyperparameters
-    }
 
     def register(prefix: str, key: str, leaf: Process, value: Any) -> Any:
         dims = None
+        if key == "mixing":  # its length waits for the basis: see `register_mixing`
+            return None
         if isinstance(value, Variable) and value.ndim and not value.name:
             dims = tuple(model.name_for(joined(name, prefix, d)) for d in _DIMS.get(key, ["input"]))
             for dim, size in zip(dims, value.type.shape, strict=True):
@@ -79,7 +81,16 @@ def register_process(model: Model, name: str, process: Process, schema: Schema) 
                 model.add_coord(dim, labels if by_input else np.arange(size))
         return register_parameter(model, joined(name, prefix, key), value, dims)
 
-    process = process.map(lambda label, value: register(*owners[label], value))
+    def register_all(process: Process) -> Process:
+        owners = {
+            joined(prefix, key): (prefix, key, leaf)
+            for prefix, leaf in leaves(process).items()
+            for key in leaf.hyperparameters
+        }
+        return process.map(lambda label, value: register(*owners[label], value))
+
+    # The user's own come first, since a default prior may read them.
+    process = register_all(register_all(process).with_default_priors(amplitude))
     for prefix, leaf in leaves(process).items():
         for key, value in leaf.reports().items():
             is_new = model.name_for(joined(name, prefix, key)) not in model.named_vars
@@ -88,6 +99,29 @@ def register_process(model: Model, name: str, process: Process, schema: Schema) 
                 unnamed.name = None
                 register(prefix, key, leaf, unnamed)
     return process
+
+
+def register_mixing(model: Model, name: str, process: Process, expansion: Any) -> Process:
+    """Give each heavy-tailed term a variance for each of its features."""
+    heavy = [
+        label
+        for label, leaf in leaves(without_level(process)).items()
+        if "mixing" in leaf.hyperparameters
+    ]
+    pairs = zip(process.terms, getattr(expansion, "bases", []), strict=False)
+    terms = [(term, basis) for term, basis in pairs if hasattr(term, "tails") and term.tails]
+    if len(terms) != len(heavy):
+        raise ValueError(
+            "Series(tails=) is not Gaussian, so it needs solver='basis'. It can be a term of a "
+            "sum, but cannot be in a product or take by=."
+        )
+    variances = []
+    for label, (term, basis) in zip(heavy, terms, strict=True):
+        prefix = joined(name, label)
+        model.add_coord(dim := model.name_for(f"{prefix}_rank"), 1 + np.arange(basis.size))
+        variances.append(Mixing(f"{prefix}_mixing", term.tails, dims=dim))
+    supply = iter(variances)
+    return process.map(lambda label, value: next(supply) if label.endswith("mixing") else value)
 
 
 def log_prior(model: Model, parameter: Any) -> Callable[[Any], float]:

@@ -2,6 +2,7 @@
 
 from pymc_bnp.posterior.diagnostics import diagnose
 from pymc_bnp.posterior.empirical import empirical_bayes
+from pymc_bnp.posterior.functionals import integral, quantile, shift_and_rescale
 from pymc_bnp.posterior.inclusion_plot import plot_inclusion
 from pymc_bnp.posterior.plots import plot_density, plot_function
 from pymc_bnp.posterior.prediction import predict
@@ -15,10 +16,13 @@ __all__ = [
     "diagnose",
     "empirical_bayes",
     "inclusion",
+    "integral",
     "loo",
     "plot_density",
     "plot_function",
     "plot_inclusion",
     "predict",
+    "quantile",
+    "shift_and_rescale",
     "top_patterns",
 ]

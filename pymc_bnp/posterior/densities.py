@@ -1,5 +1,6 @@
 """Draws of a density, normalised in the user's units."""
 
+import zlib
 from collections.abc import Iterator
 
 import numpy as np
@@ -9,7 +10,8 @@ from pymc_bnp.domains.inputs import distinct_rows
 from pymc_bnp.models.density.space import DensitySpace
 from pymc_bnp.posterior.draws import Draws
 from pymc_bnp.processes.base import Stored
-from pymc_bnp.solvers.basis.grid import GridDesign
+from pymc_bnp.solvers.basis.grid import Factors, GridDesign
+from pymc_bnp.solvers.separable import SeparableExpansion
 
 _CHUNK = 10_000_000  # values of f held at once
 
@@ -24,6 +26,17 @@ def density_at(draws: Draws, points: Array) -> Array:
     levels, process = draws.record.to_levels(points), draws.field.process
     density = np.zeros((draws.count, len(points)))
 
+    if isinstance(draws.field.expansion, SeparableExpansion):
+        rows, index = distinct_rows(covariates)
+        count, features = (
+            space.size,
+            _response_features(draws, np.r_[space.panels[0].nodes, levels[:, -1]]),
+        )
+        for out, weights in zip(density, _row_weights(draws, rows), strict=True):
+            f = np.einsum("ij,ji->i", weights[index], features[:, count:])
+            normalisers = space.log_normalisers((weights @ features[:, :count]).ravel())
+            out[inside] = np.exp(f + log_base - normalisers[index])[inside]
+        return density
     near = inside & process.covers(levels)
     if near.any():
         rows, index = np.zeros((1, 0)), np.zeros(near.sum(), dtype=int)
@@ -65,9 +78,24 @@ def node_masses(draws: Draws, space: DensitySpace, given: Array) -> Iterator[Arr
 
 def _on_grid(draws: Draws, space: DensitySpace, given: Array) -> Iterator[Array]:
     """Yield f on the grid, for a batch of draws at a time."""
+    if isinstance(draws.field.expansion, SeparableExpansion):
+        features = _response_features(draws, space.panels[0].nodes)
+        return ((weights @ features).reshape(1, -1) for weights in _row_weights(draws, given))
     [basis] = draws.field.expansion.bases
-    design = GridDesign(basis, draws.field.process.domain, *space.grid(given))
+    design = GridDesign(Factors.of(basis, draws.field.process.domain, *space.grid(given)))
     scales = np.exp([process.log_weights(basis) for process in draws.processes])
     weights = scales * draws[Stored(draws.record.coefficients)]
     batches = np.array_split(weights, min(1 + len(weights) * design.rows // _CHUNK, len(weights)))
     return (design.apply(batch.T).T for batch in batches)
+
+
+def _response_features(draws: Draws, levels: Array) -> Array:
+    return draws.field.expansion.features(draws.field.process.parts["response"], levels)
+
+
+def _row_weights(draws: Draws, given: Array) -> Iterator[Array]:
+    """Yield each draw's weights on the response's features, a row for each row of `given`."""
+    draws.field.process.check_points(np.column_stack([given, 0 * given[:, 0]]))
+    for process, u in zip(draws.processes, draws[Stored(draws.record.coefficients)], strict=True):
+        rng = np.random.default_rng([zlib.crc32(np.ascontiguousarray(one)) for one in (u, given)])
+        yield draws.field.expansion.row_weights([process], u[None], given, rng)[0]

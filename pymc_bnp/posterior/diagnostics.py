@@ -65,7 +65,9 @@ def _mixing(idata: xr.DataTree, pieces: list[Draws]) -> Iterator[str]:
     posterior = idata["posterior"].to_dataset()
     skipped = [name for draws in pieces for name in (draws.record.coefficients, draws.name)]
     for leaf in (leaf for draws in pieces for leaf in leaves(draws.field.process).values()):
-        # A frame is not identified, and R-hat misjudges an indicator that rarely changes.
+        # Variances go with their coefficients. A frame is not identified, and R-hat misjudges an
+        # indicator that rarely changes.
+        skipped.append(getattr(leaf.hyperparameters.get("mixing"), "name", ""))
         if isinstance(leaf, Sparse | Projected):
             skipped.append(getattr(leaf.hyperparameters[leaf.selector], "name", ""))
     checked = {str(name): values for name, values in posterior.items() if name not in skipped}

@@ -1,15 +1,19 @@
 """Draws of an unknown function at new inputs."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from pymc_bnp.backend.arrays import Array, Seed
+from pymc_bnp.domains.groups import GroupedSchema
 from pymc_bnp.models.density.piece import DensityRecord
 from pymc_bnp.models.record import RegressionRecord
 from pymc_bnp.posterior.densities import density_at
 from pymc_bnp.posterior.draws import Draws
+from pymc_bnp.processes.sum import term_labels
 
 _CENTRING_INPUTS = 2_000
 
@@ -23,6 +27,8 @@ def predict(
     derivative: Any = 0,
     joint: bool = True,
     center: bool = False,
+    term: str | Sequence[str] | None = None,
+    by: Any = None,
     mean: Any = None,
     random_seed: Seed = None,
     model: Any = None,
@@ -49,6 +55,11 @@ def predict(
     center : bool
         Subtract each draw's average over the fitted inputs. Beside an intercept, f's own level
         is not identified.
+    term : str or list of them, optional
+        Only these labelled terms of a sum. A `Regression`'s level or mean is the term "mean".
+    by : a label, or one for each row of x, optional
+        For a model with `by=`. Without it, or such a column in x, the result has a dimension with
+        every fitted group. A label that was not fitted draws from the prior.
     mean : number, array or DataArray, optional
         A `Regression`'s mean at `x`. Needed where it was given for each row.
     random_seed : int or Generator, optional
@@ -57,20 +68,80 @@ def predict(
         Read only if `idata` has lost its `constant_data`.
     """
     draws = Draws(idata, name, model)
-    points = draws.inputs if x is None else draws.field.schema.encode(x)
-    return predict_at(draws, points, noise, derivative, joint, center, mean, random_seed)
+    options = {"noise": noise, "derivative": derivative, "joint": joint, "center": center}
+    points = read_points(draws, x, by)
+    return predict_at(
+        draws, points, term=term, by=by, mean=mean, random_seed=random_seed, **options
+    )
 
 
-def predict_at(
+def read_points(draws: Draws, x: Any, by: Any = None) -> Array:
+    """Encode x. Under `by=`, the result has a last column of groups only if x labels its rows."""
+    schema = draws.field.schema
+    if not isinstance(schema, GroupedSchema):
+        return draws.inputs if x is None else schema.encode(x)
+    if x is None:
+        return draws.inputs if by is None else draws.inputs[:, :-1]
+    return (
+        schema.encode(x)
+        if by is None and schema.labels_in(x) is not None
+        else schema.encode_inputs(x)
+    )
+
+
+def predict_at(draws: Draws, points: Array, *, by: Any = None, **options: Any) -> xr.DataArray:
+    """Return `predict`'s result at encoded points."""
+    schema = draws.field.schema
+    if not isinstance(schema, GroupedSchema):
+        if by is not None:
+            raise ValueError(f"by= needs a model with by=, and {draws.name!r} has none.")
+        return _predict_rows(draws, points, **options)
+    if points.shape[1] > len(schema.columns):
+        by = [schema.labels[int(i)] if i < len(schema.labels) else None for i in points[:, -1]]
+    elif by is not None:
+        points = np.column_stack([points, schema.number(by, len(points))])
+    else:
+        count = len(schema.labels)
+        every = np.column_stack([np.tile(points, (count, 1)), np.arange(count).repeat(len(points))])
+        for name in ("mean", "noise"):
+            if np.ndim(options.get(name)):
+                raise ValueError(f"{name}= gives a value for each point, so by= must label them.")
+        parts = np.split(np.arange(len(every)), count)
+        whole, labels = (
+            _predict_rows(draws, every, **options),
+            pd.Index(schema.labels, name=schema.dim),
+        )
+        stacked = xr.concat([whole.isel(point=part) for part in parts], labels)
+        return stacked.transpose("chain", "draw", schema.dim, "point")
+    labels = np.broadcast_to(np.ravel(by), len(points))
+    return _predict_rows(draws, points, **options).assign_coords({schema.dim: ("point", labels)})
+
+
+def chosen_terms(draws: Draws, term: str | Sequence[str] | None) -> list[int] | None:
+    """Return where the labelled terms stand among the process's."""
+    if term is None:
+        return None
+    wanted, labels = set(np.ravel(term).tolist()), term_labels(draws.field.process)
+    known = set().union(*labels) | (
+        {"mean"} if isinstance(draws.record, RegressionRecord) else set()
+    )
+    if not wanted or wanted - known:
+        raise ValueError(f"term must be among {sorted(known)}, the labels of a sum; got {term!r}.")
+    return [i for i, own in enumerate(labels) if own & wanted]
+
+
+def _predict_rows(
     draws: Draws,
     points: Array,
     noise: Any = False,
     derivative: Any = 0,
     joint: bool = True,
     center: bool = False,
+    term: Any = None,
     mean: Any = None,
     random_seed: Seed = None,
 ) -> xr.DataArray:
+    terms = chosen_terms(draws, term)
     record, orders = draws.record, draws.field.schema.orders(derivative)
     is_regression, has_noise = isinstance(record, RegressionRecord), noise is not False
     if not is_regression and (has_noise or mean is not None):
@@ -79,10 +150,10 @@ def predict_at(
         if orders or center:
             raise ValueError(f"derivative= and center= do not apply to the density {draws.name!r}.")
         return draws.label(density_at(draws, points), points).assign_attrs(joint=1)
-    if has_noise and orders:
-        raise ValueError("noise= applies to observations, not to a derivative.")
+    if has_noise and (orders or terms is not None):
+        raise ValueError("noise= applies to observations, not to a derivative or a term.")
     level: Any = 0.0
-    if is_regression and not center:
+    if is_regression and not center and (term is None or "mean" in np.ravel(term)):
         level = _by_point(draws, "mean", mean, record.mean, len(points))
         level = 0.0 if orders and mean is None else level
     if has_noise:
@@ -91,10 +162,21 @@ def predict_at(
         )
 
     rng = np.random.default_rng(random_seed)
-    values = draws.paths(points, orders, joint, None if random_seed is None else rng)
+    seeded = None if random_seed is None else rng
+    if terms == []:
+        values = np.zeros((draws.count, len(points)))
+    elif center and terms and not orders:
+        # The draws may fix only the total, so a term and its average must come from one path.
+        both = np.concatenate([points, draws.typical_inputs(_CENTRING_INPUTS // 4)])
+        values, centre = np.split(draws.paths(both, None, True, seeded, terms), [len(points)], 1)
+        values -= centre.mean(axis=1, keepdims=True)
+    else:
+        values = draws.paths(points, orders, joint, seeded, terms)
+        if center and not orders:
+            values -= draws.paths(draws.typical_inputs(_CENTRING_INPUTS)).mean(
+                axis=1, keepdims=True
+            )
     values += level
-    if center and not orders:
-        values -= draws.paths(draws.typical_inputs(_CENTRING_INPUTS)).mean(axis=1, keepdims=True)
     if has_noise:
         values += sigma * rng.standard_normal(values.shape)
     return draws.label(values, points).assign_attrs(joint=int(joint))

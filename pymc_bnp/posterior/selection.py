@@ -11,6 +11,7 @@ from pymc_bnp.backend.codec import decode
 from pymc_bnp.posterior.draws import Draws
 from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.selection import Selected, Sparse
+from pymc_bnp.processes.sum import without_level
 
 _STANDARD_ERRORS = 3.0
 
@@ -64,15 +65,13 @@ def top_patterns(
 
 
 def selecting_terms(draws: Draws) -> list[str]:
-    found = leaves(draws.field.process).items()
+    found = leaves(without_level(draws.field.process)).items()
     return [label for label, leaf in found if isinstance(leaf, Selected)]
 
 
 def indicators(draws: Draws, threshold: float | None, term: str | None) -> xr.DataArray:
     """Return whether each input counts in each draw."""
-    labels = [
-        one for one in selecting_terms(draws) if term is None or f"_{one}".endswith(f"_{term}")
-    ]
+    labels = [one for one in selecting_terms(draws) if term in (None, one)]
     if len(labels) != 1:
         raise ValueError(
             f"{draws.name!r} must have one SqExp(select=), or term= must name one; it has "
@@ -80,7 +79,7 @@ def indicators(draws: Draws, threshold: float | None, term: str | None) -> xr.Da
         )
     if threshold is not None and not threshold >= 0:
         raise ValueError(f"threshold must not be negative; got {threshold!r}.")
-    versions: list[Any] = [leaves(process)[labels[0]] for process in draws.processes]
+    versions: list[Any] = [leaves(without_level(process))[labels[0]] for process in draws.processes]
     first = versions[0]
     rates = np.array([version.rates for version in versions])
     if threshold is not None or isinstance(first, Sparse):

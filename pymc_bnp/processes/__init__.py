@@ -1,8 +1,22 @@
 """What the prior is: covariances, spectra and default hyperpriors."""
 
 from pymc_bnp.processes.base import Process
+from pymc_bnp.processes.brownian import Brownian, RiemannLiouville
+from pymc_bnp.processes.fractional import FractionalBrownian
+from pymc_bnp.processes.linear import Linear
+from pymc_bnp.processes.product import Product
 from pymc_bnp.processes.series import Series
 from pymc_bnp.processes.sqexp import SqExp
 from pymc_bnp.processes.sum import Sum
 
-__all__ = ["Process", "Series", "SqExp", "Sum"]
+__all__ = [
+    "Brownian",
+    "FractionalBrownian",
+    "Linear",
+    "Process",
+    "Product",
+    "RiemannLiouville",
+    "Series",
+    "SqExp",
+    "Sum",
+]

@@ -71,6 +71,10 @@ class Composite(Process):
             part.check_points(points, derivative)
 
     @property
+    def is_rough(self) -> bool:
+        return any(part.is_rough for part in self.parts.values())
+
+    @property
     def has_lean_basis(self) -> bool:
         return all(part.has_lean_basis for part in self.parts.values())
 
@@ -88,3 +92,22 @@ def leaves(process: Process) -> dict[str, Process]:
         for label, part in process.parts.items()
         for inner, leaf in leaves(part).items()
     }
+
+
+class Wrapper(Composite):
+    """One process, changed in some way, under its own hyperparameters' names."""
+
+    @property
+    def inner(self) -> Any:
+        return self.parts[""]
+
+    def around(self, inner: Process) -> Self:
+        return self.evolve(parts={"": inner})
+
+    @property
+    def roughness(self) -> str | None:  # type: ignore[override]
+        return self.inner.roughness
+
+    @property
+    def is_sized_by_response(self) -> bool:  # type: ignore[override]
+        return self.inner.is_sized_by_response

@@ -9,12 +9,12 @@ import pymc as pm
 from pymc.distributions.shape_utils import change_dist_size
 from pytensor.graph.basic import Variable
 
-from pymc_bnp.backend.arrays import Array, Numeric, Tensor, double, namespace
+from pymc_bnp.backend.arrays import Array, Numeric, Tensor, namespace
 from pymc_bnp.backend.graphs import length
 from pymc_bnp.domains.box import Box
 from pymc_bnp.domains.inputs import Column, Schema
 from pymc_bnp.hyperpriors import GammaBandwidth, HalfHorseshoe, SparsityPattern, Subspace
-from pymc_bnp.hyperpriors.subspace import SubspaceRV, orthonormal_rows
+from pymc_bnp.hyperpriors.subspace import orthonormal_rows
 from pymc_bnp.processes.base import BasisRequest, Orders, Process, check_single
 from pymc_bnp.processes.gram import GramByInput, GramProjected, correlation
 
@@ -198,7 +198,7 @@ def place_selected(process: Any, schema: Schema, points: Array) -> Selected:
         check_single("bandwidth", bandwidth)
     if kind == "pattern":
         pattern = SparsityPattern.dist(count) if isinstance(select, str) else select
-        return Sparse(bandwidth, *shared, _own("select", pattern, count), **options)
+        return Sparse(bandwidth, *shared, _by_input("select", pattern, count), **options)
     if kind == "subspace":
         frame = _read_frame(select, process.dimension, columns, stretch)
         return Projected(bandwidth, *shared, *frame, **options)
@@ -209,7 +209,7 @@ def place_selected(process: Any, schema: Schema, points: Array) -> Selected:
         bandwidth = named[select] if isinstance(select, str) else select
     if _is_unnamed(bandwidth) and not bandwidth.ndim:
         bandwidth = change_dist_size(bandwidth, count)
-    return Selected(_own("bandwidth", bandwidth, count), *shared, **options)
+    return Selected(_by_input("bandwidth", bandwidth, count), *shared, **options)
 
 
 def _kind_of(select: Any) -> str:
@@ -223,11 +223,10 @@ def _is_unnamed(value: Any) -> bool:
     return is_random and not value.name
 
 
-def _own(argument: str, value: Any, rows: int | None = None) -> Any:
-    """Give a `.dist()` a random stream of its own, so that a process can be used twice."""
-    if rows and (not np.ndim(value) or length(value) != rows):
-        raise ValueError(f"{argument} must have an entry or a row for each of the {rows} inputs.")
-    return change_dist_size(value, (), expand=True) if _is_unnamed(value) else value
+def _by_input(argument: str, value: Any, count: int) -> Any:
+    if not np.ndim(value) or length(value) != count:
+        raise ValueError(f"{argument} must have an entry or a row for each of the {count} inputs.")
+    return value
 
 
 def _read_frame(
@@ -251,9 +250,7 @@ def _read_frame(
         select = Subspace.dist(count, width)
         if dimension is None:
             dimension = pm.DiscreteUniform.dist(1, width) if width > 1 else 1
-    elif isinstance(select, Variable) and not isinstance(select.owner.op, SubspaceRV):
-        select = double(select)
     width = length(select.T)
     if is_fixed and dimension > width:
         raise ValueError(f"dimension must be from 1 to {width}; got {dimension}.")
-    return _own("select", select, count), width if dimension is None else _own("", dimension)
+    return _by_input("select", select, count), width if dimension is None else dimension

@@ -1,8 +1,9 @@
 """The series prior: independent coefficients whose size falls as a power of their rank."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, field
+from functools import cache, partial
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -12,16 +13,20 @@ from pytensor.graph.basic import Variable
 from pymc_bnp.backend.arrays import Array, Numeric, Tensor, namespace
 from pymc_bnp.domains.bases import Legendre, ProductBasis, Waves, lowest_indices
 from pymc_bnp.domains.box import Box
+from pymc_bnp.domains.circle import Circle
 from pymc_bnp.domains.inputs import Schema
+from pymc_bnp.domains.wavelets import CELLS, NAMES, Wavelets
+from pymc_bnp.hyperpriors.mixing import Mixing
 from pymc_bnp.processes.base import BasisRequest, Orders, Process, Stored, check_single
 
 # Each family, and how far the default domain extends past the data. Cosines are flat at both
 # ends, and a Fourier series must also return to where it began.
-_FAMILIES: dict[str, tuple[Callable[[int], Waves | Legendre], float]] = {
+_FAMILIES: dict[str, tuple[Callable[[int], Any], float]] = {
     "cosine": (Waves.cosine, 0.1),
     "fourier": (Waves.fourier, 0.2),
     "legendre": (Legendre, 0.05),
-}
+    "wavelet": (partial(Wavelets, "sym8"), 0.0),
+} | {name: (partial(Wavelets, name), 0.0) for name in NAMES}
 MAX_TERMS = 2048  # also the number that stands for the whole series in a covariance
 _LATENT_TERMS = {1: 512}
 _LATENT_TERMS_OTHERWISE = 1024
@@ -36,11 +41,16 @@ class Series(Process):
     ----------
     alpha : optional
         The smoothness. Left out, it is Exp(1), which adapts to the smoothness of the truth.
+        With `tails`, "oversmoothed" makes the scales exp(-log² k), which need no smoothness.
     scale : optional
         The standard deviation of the first coefficient. Left out, it is half-Cauchy.
-    basis : {"cosine", "fourier", "legendre"}
-        With several inputs, products of these are ranked by frequency.
-    domain : (low, high) or a list of such pairs, optional
+    basis : "cosine", "fourier", "legendre", "wavelet" or an orthogonal PyWavelets name
+        With several inputs, products of these are ranked by frequency. "wavelet" is "sym8", and
+        the wavelets of one level share the rank of its first.
+    tails : float, optional
+        Make the Z Student t with these degrees of freedom, such as 3, for a function with jumps
+        or spikes. `pm.sample` then adds a step method, and uses PyMC's NUTS.
+    domain : (low, high), a list of such pairs, or a `Circle`, optional
         The series is defined only here. The default is the data's box, padded.
     active_dims : positions or column names, optional
     """
@@ -48,29 +58,69 @@ class Series(Process):
     alpha: Any = None
     scale: Any = None
     basis: str = "cosine"
-
-    roughness = "alpha"
+    tails: float | None = None
+    mixing: Any = field(default=None, init=False, repr=False)  # the variance of each Z
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.basis not in _FAMILIES:
-            raise ValueError(f"basis must be one of {list(_FAMILIES)}; got {self.basis!r}.")
+            raise ValueError(
+                "basis must be one of ['cosine', 'fourier', 'legendre', 'wavelet'], or an "
+                f"orthogonal wavelet of PyWavelets such as 'haar' or 'db4'; got {self.basis!r}."
+            )
+        if self.tails is not None:
+            if not (isinstance(self.tails, Real) and 1 <= self.tails < np.inf):
+                raise ValueError(f"tails must be a number of at least 1; got {self.tails!r}.")
+            object.__setattr__(self, "tails", float(self.tails))
+        elif self._is_oversmoothed:
+            raise ValueError("alpha='oversmoothed' needs heavy tails to adapt. Pass tails=3.")
         for name, value in self.hyperparameters.items():
             check_single(name, value)
 
     @property
     def hyperparameters(self) -> dict[str, Any]:
-        return {"alpha": self.alpha, "scale": self.scale}
+        decay = {} if self._is_oversmoothed else {"alpha": self.alpha}
+        return decay | {"scale": self.scale} | ({"mixing": self.mixing} if self.tails else {})
+
+    @property
+    def _is_oversmoothed(self) -> bool:
+        return isinstance(self.alpha, str) and self.alpha == "oversmoothed"
+
+    @property
+    def roughness(self) -> str | None:  # type: ignore[override]
+        return None if self._is_oversmoothed else "alpha"
+
+    @property
+    def is_sized_by_response(self) -> bool:  # type: ignore[override]
+        # A Gaussian fit would overlook the few large coefficients of a high rank.
+        return not self.tails
+
+    def covariance(self, x1: Any, x2: Any = None) -> Numeric:
+        if not self.tails:
+            return super().covariance(x1, x2)
+        if self.tails <= 2:
+            raise ValueError("A covariance needs tails above 2.")
+        variances = np.full(MAX_TERMS, self.tails / (self.tails - 2))
+        return Process.covariance(self.evolve(mixing=variances), x1, x2)
 
     def default_priors(self) -> dict[str, Callable[[], Tensor]]:
-        return {"alpha": lambda: pm.Exponential.dist(1.0)}
+        return {
+            "alpha": lambda: pm.Exponential.dist(1.0),
+            "mixing": lambda: Mixing.dist(self.tails, shape=MAX_TERMS),
+        }
 
     @property
     def pace(self) -> float:
         return -float(self.alpha)
 
     def place(self, schema: Schema, points: Array) -> Self:
+        if isinstance(self.domain, Circle):
+            basis = self.basis if _is_wavelet(self.basis) else "fourier"
+            return self.evolve(domain=self.domain.fit(schema, self.active_dims), basis=basis)
         padding = _FAMILIES[self.basis][1]
+        if _is_wavelet(self.basis):  # evenly spaced inputs then lie at the centres of cells
+            distinct = max(len(np.unique(points[:, i])) for i in schema.locate(self.active_dims))
+            padding = 0.5 / max(distinct - 1, 10)
         placed = self.evolve(domain=Box.fit(schema, points, self.active_dims, self.domain, padding))
         placed.check_points(points)
         return placed
@@ -83,7 +133,7 @@ class Series(Process):
                 "defined. Build the model with a wider domain=(low, high), or use SqExp."
             )
         order = 0 if derivative is None else sum(derivative)
-        if order and not isinstance(self.alpha, Variable | Stored) and self.alpha <= order:
+        if order and not isinstance(self.alpha, Variable | Stored | str) and self.alpha <= order:
             raise ValueError(
                 f"derivative={order} needs alpha > {order}, and alpha is {self.alpha:.3g}. Fix "
                 "alpha higher, give it a prior above that, or use SqExp."
@@ -100,11 +150,18 @@ class Series(Process):
         return np.exp(2 * self.log_weights(basis)) @ self.features(basis, points, derivative) ** 2
 
     def log_weights(self, basis: ProductBasis) -> Numeric:
-        decay = 0.5 + self.alpha / self.domain.ndim
-        return namespace(self.scale).log(self.scale) - decay * np.log1p(np.arange(basis.size))
+        logs, base = np.log1p(np.arange(basis.size)), 1.0
+        if _is_wavelet(self.basis):
+            lengths = np.linalg.norm(basis.frequencies, axis=1).round(6)
+            logs, base = np.log(np.searchsorted(lengths, lengths).clip(1)), np.log(2)
+        decay = logs / base if self._is_oversmoothed else 0.5 + self.alpha / self.domain.ndim
+        logs = namespace(self.scale).log(self.scale) - decay * logs
+        return logs if self.mixing is None else logs + namespace(self.mixing).log(self.mixing) / 2
 
     def generous_basis(self, request: BasisRequest) -> ProductBasis:
         cap = _LATENT_TERMS.get(self.domain.ndim, _LATENT_TERMS_OTHERWISE)
+        if self.tails and _is_wavelet(self.basis):  # a jump needs every level
+            cap = MAX_TERMS
         return self._first(request.size or min(self._enough(request.sites), cap))
 
     def trials(self, request: BasisRequest) -> Iterator[tuple[Self, ProductBasis]]:
@@ -123,8 +180,8 @@ class Series(Process):
         return self._first(int(size))
 
     def shortfall(self, basis: ProductBasis, information: float, sites: int) -> str | None:
-        needed = min(self._rank_at(1 / information), sites)
-        if needed <= basis.size:
+        needed = 0 if self._is_oversmoothed else min(self._rank_at(1 / information), sites)
+        if needed <= basis.size or (_is_wavelet(self.basis) and basis.size >= CELLS):
             return None
         return (
             f"The data inform about {needed:.0f} terms of the series, and the basis has "
@@ -136,10 +193,17 @@ class Series(Process):
 
     def _enough(self, sites: int) -> int:
         """As many terms as the design can tell apart, allowing for the padding."""
-        return max(int(sites * (1 + 2 * _FAMILIES[self.basis][1])), _FEWEST_TERMS)
+        count = max(int(sites * (1 + 2 * _FAMILIES[self.basis][1])), _FEWEST_TERMS)
+        return 2 ** (count - 1).bit_length() if _is_wavelet(self.basis) else count
 
     def _first(self, size: int) -> ProductBasis:
+        if _is_wavelet(self.basis):  # whole levels, or part of the domain would be smoother
+            size = min(2 ** (size - 1).bit_length(), CELLS)
         return _first_terms(self.basis, self.domain.ndim, size)
+
+
+def _is_wavelet(basis: str) -> bool:
+    return basis == "wavelet" or basis in NAMES
 
 
 @cache

@@ -8,10 +8,12 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
 from pymc_bnp.backend.arrays import Array, Numeric, namespace
+from pymc_bnp.domains.circle import Circle
 from pymc_bnp.domains.frequencies import SpectralBasis
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.processes.base import Orders
 from pymc_bnp.processes.gram import GramByInput, correlation
+from pymc_bnp.processes.periodic import Periodic
 from pymc_bnp.processes.rescaled import Rescaled
 from pymc_bnp.processes.selection import NAMED, place_selected
 
@@ -33,7 +35,7 @@ class SqExp(Rescaled):
     isotropic : bool
         Scale all inputs by the longest range, so that they keep their proportions, as a map
         needs. A single `ls` does so too.
-    domain : (low, high) or a list of such pairs, optional
+    domain : (low, high), a list of such pairs, or a `Circle`, optional
         The box that is scaled to the unit cube; by default the data's. Paths extend beyond it.
     active_dims : positions or column names, optional
     select : "pattern", "horseshoe", "exponential" or "subspace", optional
@@ -59,6 +61,8 @@ class SqExp(Rescaled):
             object.__setattr__(self, "select", _read_select(select))
 
     def place(self, schema: Schema, points: Array) -> Any:
+        if isinstance(self.domain, Circle) and self.select is None:
+            return Periodic.wrap(self, schema, points)
         if self.select is None:
             return super().place(schema, points)
         return place_selected(self, schema, points)

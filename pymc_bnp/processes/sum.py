@@ -9,8 +9,8 @@ import numpy as np
 from pymc_bnp.backend.arrays import Array, Numeric
 from pymc_bnp.domains.bases import ProductBasis
 from pymc_bnp.domains.box import Box
-from pymc_bnp.processes.base import BasisRequest, Orders, Process
-from pymc_bnp.processes.composite import Composite
+from pymc_bnp.processes.base import BasisRequest, Orders, Process, StateBlock
+from pymc_bnp.processes.composite import Composite, Wrapper
 
 
 class Sum(Composite):
@@ -49,8 +49,33 @@ class Level(Process):
     def variance(self, points: Array, derivative: Orders = None) -> Array:
         return np.full(len(points), self.kernel(points, points, derivative))
 
+    @property
+    def state_block(self) -> StateBlock:
+        return StateBlock(1)
+
+    def dynamics(self) -> tuple[Numeric, Numeric, Numeric]:
+        return 1.0, 0.0, self.sd**2
+
     def generous_basis(self, request: BasisRequest) -> ProductBasis:
         return ProductBasis([], np.zeros((1, 0), dtype=int))
 
     def log_weights(self, basis: ProductBasis) -> Numeric:
         return np.log([self.sd])
+
+
+def without_level(process: Process) -> Process:
+    """Return the process that the user gave to `Regression`, which may have added a level."""
+    parts = [*process.parts.values()] if isinstance(process, Sum) else [process]
+    return parts[1] if isinstance(parts[0], Level) else process
+
+
+def term_labels(process: Process) -> list[set[str]]:
+    """Return, for each term, the labels of the sums that hold it. A level is "mean"."""
+    if without_level(process) is not process:
+        return [{"mean"}, *term_labels(without_level(process))]
+    if isinstance(process, Sum):
+        parts = process.parts.items()
+        return [{label, *inner} for label, part in parts for inner in term_labels(part)]
+    if isinstance(process, Wrapper):
+        return term_labels(process.inner)
+    return [set() for _ in process.terms]

@@ -20,7 +20,7 @@ from pymc_bnp.backend.graphs import mutable_data
 from pymc_bnp.sampling.gaussian import RegressionRV
 from pymc_bnp.sampling.laplace import NotFiniteError
 from pymc_bnp.sampling.pilot import Fit, Pilot
-from pymc_bnp.sampling.snapshot import Snapshot, coefficients_of
+from pymc_bnp.sampling.snapshot import Snapshot, coefficients_of, is_held
 
 
 @dataclass(frozen=True)
@@ -99,8 +99,10 @@ def estimate_hyperparameters(model: BaseModel) -> dict[str, Array]:
     ]
     read = set(ancestors(parameters, blockers=model.free_RVs))
     estimated = [rv for rv in model.free_RVs if rv in read and rv not in coefficients]
-    if discrete := [rv.name for rv in estimated if not rv.dtype.startswith("float")]:
-        raise ValueError(f"Empirical Bayes needs continuous hyperparameters, unlike {discrete}.")
+    if discrete := [rv.name for rv in estimated if is_held(rv)]:
+        raise ValueError(
+            f"Empirical Bayes needs a few continuous hyperparameters, unlike {discrete}. Use pm.sample."
+        )
     with _untransformed(model):
         snapshot = Snapshot(model, flat=estimated)
         pilot = Pilot(snapshot)

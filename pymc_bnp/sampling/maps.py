@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
+from scipy import sparse
 
-from pymc_bnp.backend.arrays import Array, Tensor
+from pymc_bnp.backend.arrays import Array, Numeric, Tensor
 from pymc_bnp.backend.graphs import interpret
 from pymc_bnp.backend.linking import Held
 from pymc_bnp.sampling.gaussian import gaussian_terms
@@ -29,6 +30,7 @@ from pymc_bnp.solvers.exact.solver import ExactExpansion
 # takes it. Past `_LARGE_HEAD` features, it takes only those that the data dominate.
 _INFORMED, _DOMINATED, _LARGE_HEAD = 0.3, 10.0, 400
 _DEVIATIONS = 12
+_ROUNDING = 1e-10  # in a correlation between features
 
 type State = tuple[Array, Array]  # a factor and the drivers
 
@@ -39,6 +41,10 @@ class Map:
         raise NotImplementedError
 
     def whiten(self, u: Tensor, factor: Tensor, drivers: list[Tensor]) -> Tensor:
+        raise NotImplementedError
+
+    def likelihood(self, drivers: list[Tensor]) -> tuple[sparse.csr_array, tuple[Tensor, Tensor]]:
+        """Return H, and λ and b, of the quadratic bᵀw − ½ λ wᵀHw in a basis's weights."""
         raise NotImplementedError
 
     def information(self, drivers: list[Array], columns: slice) -> float:
@@ -97,6 +103,12 @@ def conjugate_map(expansion: Expansion, piece: str, design: Any, rho: float) -> 
     return DiagonalMap(design, rho) if isinstance(design, DiagonalDesign) else None
 
 
+def driven(linear: Numeric, log_precision: Numeric, drivers: list[Tensor]) -> tuple[Tensor, Tensor]:
+    """Return a `Quadratic`'s λ and λ b."""
+    precision = pt.exp(log_precision[0] + drivers[0] @ log_precision[1:])
+    return precision, precision * (linear[0] + drivers[0] @ linear[1:])
+
+
 class BasisMap(FittedMap):
     """For a factor of log weights."""
 
@@ -115,6 +127,7 @@ class BasisMap(FittedMap):
         if len(information) > _LARGE_HEAD:
             threshold = np.clip(np.sort(information)[-_LARGE_HEAD], _INFORMED, _DOMINATED)
         head = np.flatnonzero(information >= min(threshold, information.max()))
+        head = self.quadratic.coupled(head)
         return BasisMap(self.quadratic, self.quadratic.restricted(head, *states[0]))
 
     def weights(self, u: Array, factor: Array) -> Array:
@@ -128,6 +141,11 @@ class BasisMap(FittedMap):
 
     def deviations(self, factor: Array, drivers: Array) -> Array:
         return self.quadratic.deviations(factor, drivers)
+
+    def likelihood(self, drivers: list[Tensor]) -> tuple[sparse.csr_array, tuple[Tensor, Tensor]]:
+        quadratic = self.quadratic
+        hessian = quadratic.hessian * (quadratic.correlations > _ROUNDING)
+        return sparse.csr_array(hessian), driven(quadratic.linear, quadratic.log_precision, drivers)
 
     def unwhiten(self, z: Tensor, factor: Tensor, drivers: list[Tensor]) -> tuple[Tensor, Tensor]:
         return self.op(z, factor, *drivers)[:2]
@@ -165,8 +183,12 @@ class DenseMap(_CholeskyMap, FittedMap):
     factor_ndim = 2
 
     def __init__(self, quadratic: Quadratic, mutable: bool = True) -> None:
-        self.quadratic, hessian = quadratic, quadratic.hessian
+        hessian = quadratic.hessian
         self._is_diagonal = np.count_nonzero(hessian) == np.count_nonzero(np.diag(hessian))
+        self._hold(quadratic, mutable)
+
+    def _hold(self, quadratic: Quadratic, mutable: bool) -> None:
+        self.quadratic = quadratic
         wrap = pytensor.shared if mutable else pt.constant
         self._parts = [wrap(array) for array in self._arrays(quadratic)]
 
@@ -187,8 +209,8 @@ class DenseMap(_CholeskyMap, FittedMap):
 
     def _quadratic(self, drivers: list[Tensor]) -> tuple[Tensor, Tensor]:
         hessian, linear, log_precision = self._parts
-        precision = pt.exp(log_precision[0] + drivers[0] @ log_precision[1:])
-        return precision * hessian, precision * (linear[0] + drivers[0] @ linear[1:])
+        precision, pull = driven(linear, log_precision, drivers)
+        return precision * hessian, pull
 
 
 class ConjugateMap(_CholeskyMap):
@@ -231,12 +253,16 @@ class DiagonalMap(Map):
     def __init__(self, design: DiagonalDesign, rho: float) -> None:
         self.design, self.rho = design, rho
 
-    def _moments(self, factor: Tensor, drivers: list[Tensor]) -> tuple[Tensor, Tensor]:
+    def likelihood(self, drivers: list[Tensor]) -> tuple[sparse.csr_array, tuple[Tensor, Tensor]]:
         (residual, sigma), design = drivers, self.design
-        gains = design.adjoint(np.ones(design.rows)) * pt.exp(factor)
+        gains, precision = design.adjoint(np.ones(design.rows)), self.rho / sigma**2
         observed = pt.zeros(design.size, dtype="float64")[design.index].set(residual)
-        precision = 1 + self.rho * (gains / sigma) ** 2
-        return self.rho * gains * observed / sigma**2 / precision, pt.sqrt(precision)
+        return sparse.diags_array(gains**2, format="csr"), (precision, precision * gains * observed)
+
+    def _moments(self, factor: Tensor, drivers: list[Tensor]) -> tuple[Tensor, Tensor]:
+        hessian, (multiple, linear) = self.likelihood(drivers)
+        precision = 1 + multiple * hessian.diagonal() * pt.exp(2 * factor)
+        return linear * pt.exp(factor) / precision, pt.sqrt(precision)
 
     def unwhiten(self, z: Tensor, factor: Tensor, drivers: list[Tensor]) -> tuple[Tensor, Tensor]:
         mean, root = self._moments(factor, drivers)

@@ -16,6 +16,7 @@ from pymc_bnp.processes.selection import Projected, Selected
 from pymc_bnp.sampling.blocks import Block
 from pymc_bnp.sampling.laplace import Laplace
 from pymc_bnp.sampling.maps import BasisMap
+from pymc_bnp.sampling.mixtures import mixtures_of
 from pymc_bnp.sampling.placement import Affine, Warp
 from pymc_bnp.sampling.profiles import Profile
 from pymc_bnp.sampling.selection import Frame, search_bandwidths, search_pattern
@@ -23,6 +24,7 @@ from pymc_bnp.sampling.snapshot import Snapshot
 from pymc_bnp.sampling.variables import HyperparameterRV
 
 _RUNG, _MAX_RUNGS = 0.5, 12
+_MIXTURE_ROUNDS = 4
 _HOPELESS_NATS = 25.0
 _LONG_TAIL = 2.5  # a range of log sigma
 
@@ -85,10 +87,10 @@ class Pilot:
         snapshot, template = self.snapshot, leaves(self.fields[term.coefficients].process)
         stored = template[term.label].hyperparameters
         name = getattr(stored[process.selector], "name", "")
-        if name in snapshot.discrete:
-            self._searches[name] = partial(search_pattern, self, where=snapshot.discrete[name])
+        if name in snapshot.held:
+            self._searches[name] = partial(search_pattern, self, where=snapshot.held[name])
         elif name in snapshot.positions and isinstance(process, Projected):
-            at = snapshot.discrete.get(getattr(stored["dimension"], "name", ""), np.zeros(0, int))
+            at = snapshot.held.get(getattr(stored["dimension"], "name", ""), np.zeros(0, int))
             where = snapshot.positions[name].reshape(snapshot.initial[name].shape)
             frame = Frame(where, lambda point: int(self._leaf(term, point).dimension), at)
             self._frames[name], self._searches[name] = frame, partial(frame.search, self)
@@ -110,8 +112,13 @@ class Pilot:
                 point = search(point)
             starts = [point]
         point, height = self._best_of([self.settle(start) for start in starts])
+        mixtures = [
+            m for m in mixtures_of(self.snapshot.model) if m.coefficients.name in self.fields
+        ]
+        for mixture in mixtures * _MIXTURE_ROUNDS:
+            point, height = self.settle(mixture.estimate(self, point))
         for term in self.terms:
-            if self.snapshot.mask(term.roughness).any() and not self._searches:
+            if self.snapshot.mask(term.roughness).any() and not (self._searches or mixtures):
                 point, height = self._scan(term, point, height)
         for name in self.fields:
             if message := self._shortfall(name, point):
@@ -210,9 +217,9 @@ class Pilot:
         own = [rv for rv in snapshot.model.free_RVs if isinstance(rv.owner.op, HyperparameterRV)]
         own = [rv for rv in own if rv.name in snapshot.positions]
         placements, reached = self._place([rv.name for rv in own], point)
+        own += [snapshot.model[name] for name in (*snapshot.held, *self._frames)]
         starts = snapshot.function(snapshot.translate(own))(point)
         fit = Fit(snapshot.stand_ins, snapshot.values(point), placements=placements)
-        fit.starts.update({n: fit.unconstrained[n] for n in (*snapshot.discrete, *self._frames)})
         fit.starts.update(zip([rv.name for rv in own], starts, strict=True))
         for i, (block, mode) in enumerate(
             zip(self.laplace.blocks, self.laplace.modes(point), strict=True)

@@ -1,6 +1,7 @@
 """A quadratic fit to a log-likelihood, and the part of it that a transport keeps."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from pymc_bnp.backend.arrays import Array
 _IDLE_IN_HEAD, _IDLE_IN_TAIL = 1e-3, 1e-8
 # Keeps the factorisation alive when the data outweigh the prior by more than rounding allows.
 _RIDGE = 1e-13
+_ORTHOGONAL = 1e-8
 
 
 class Split(NamedTuple):
@@ -54,7 +56,18 @@ class Quadratic:
         return scales[:, None] * normals
 
     def whole(self) -> Split:
-        return self._split(np.arange(len(self.hessian)), self.linear)
+        return self._split(self.coupled(np.arange(len(self.hessian))), self.linear)
+
+    @cached_property
+    def correlations(self) -> Array:
+        """The size of the Hessian's entries, relative to its diagonal."""
+        roots = np.sqrt(self.hessian.diagonal()).clip(1e-150)
+        return np.abs(self.hessian) / roots / roots[:, None]
+
+    def coupled(self, features: Array) -> Array:
+        """Drop those that are orthogonal to the others, which a diagonal map serves exactly."""
+        partners = (self.correlations[np.ix_(features, features)] > _ORTHOGONAL).sum(axis=1)
+        return features[partners > 1] if (partners > 1).any() else features[:1]
 
     def restricted(self, head: Array, log_scales: Array, drivers: Array) -> Split:
         """Drop the cross terms outside `head`, and keep the mode at these values where it is."""

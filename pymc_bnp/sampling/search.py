@@ -17,14 +17,14 @@ _DEEPEST_VALLEY = 40.0  # nats
 
 @dataclass(frozen=True)
 class Landscape:
-    """An objective, the coordinates of each continuous variable, and which are logarithms."""
+    """An objective, the coordinates of each variable to move, and which are logarithms."""
 
     objective: Objective
     groups: Sequence[Array]
     is_logarithmic: Array
 
     @property
-    def is_continuous(self) -> Array:
+    def is_movable(self) -> Array:
         return np.arange(len(self.is_logarithmic)) < sum(map(len, self.groups))
 
     def plus(self, extra: Objective) -> "Landscape":
@@ -37,8 +37,8 @@ class Landscape:
 
     def step_sizes(self, point: Array, only: Sequence[int] | None = None) -> Array:
         """Return each coordinate's conditional standard deviation, roughly."""
-        if only is None and self.is_continuous.sum() <= _MAX_SEPARATE:
-            only = np.flatnonzero(self.is_continuous).tolist()
+        if only is None and self.is_movable.sum() <= _MAX_SEPARATE:
+            only = np.flatnonzero(self.is_movable).tolist()
         groups = self.groups if only is None else [np.array([i]) for i in only]
         sizes, slope = np.ones(len(point)), self.objective(point)[1]
         for group in groups:
@@ -54,7 +54,7 @@ class Landscape:
         self, start: Array, sizes: Array, free: Array, budget: int, tolerance: float = 0.1
     ) -> tuple[Array, float]:
         """Return the highest point found by moving the `free` coordinates, and its height."""
-        free = free & self.is_continuous
+        free = free & self.is_movable
         (base, first_slope), scale = self.objective(start), sizes[free]
         visited = [(start, base)]
         if not free.any() or not np.isfinite(base):

@@ -15,6 +15,7 @@ from pytensor.graph.traversal import ancestors
 
 from pymc_bnp.backend.arrays import Array, Tensor
 from pymc_bnp.backend.graphs import interpret, mutable_data
+from pymc_bnp.hyperpriors.mixing import MixingRV
 from pymc_bnp.sampling.search import Landscape, Objective
 from pymc_bnp.sampling.variables import CoefficientsRV
 from pymc_bnp.solvers.field import AtInputs
@@ -29,6 +30,10 @@ def coefficients_of(model: BaseModel) -> list[Tensor]:
     return [rv for rv in model.free_RVs if isinstance(rv.owner.op, CoefficientsRV)]
 
 
+def is_held(rv: Tensor) -> bool:
+    return not rv.dtype.startswith("float") or isinstance(rv.owner.op, MixingRV)
+
+
 def _is_bounded(model: BaseModel, rv: Tensor) -> bool:
     transform = model.rvs_to_transforms[rv]
     return getattr(transform, "usual", transform) is not None
@@ -37,7 +42,7 @@ def _is_bounded(model: BaseModel, rv: Tensor) -> bool:
 class Snapshot:
     """Graphs in `stand_ins` for the model's value variables, with its data as constants.
 
-    A *point* is a flat vector of the values other than coefficients, with the discrete ones last.
+    A *point* is a flat vector of the values other than coefficients, with the `held` ones last.
     The density leaves out the priors of the variables `flat`.
     """
 
@@ -51,16 +56,16 @@ class Snapshot:
         self.coefficients = coefficients_of(model)
 
         others = [rv for rv in model.free_RVs if rv not in self.coefficients]
-        self.positions: dict[str, Array] = {}  # of the continuous variables
-        self.discrete: dict[str, Array] = {}
+        self.positions: dict[str, Array] = {}  # of the variables that a climb moves
+        self.held: dict[str, Array] = {}  # and of those with a step method of their own
         logarithmic: list[bool] = []
-        for rv in sorted(others, key=lambda rv: not rv.dtype.startswith("float")):
+        for rv in sorted(others, key=is_held):
             if size := self.initial[rv.name].size:
-                kind = self.positions if rv.dtype.startswith("float") else self.discrete
+                kind = self.held if is_held(rv) else self.positions
                 kind[rv.name] = len(logarithmic) + np.arange(size)
                 logarithmic += [_is_bounded(model, rv)] * size
         self.is_logarithmic = np.array(logarithmic, dtype=bool)
-        self._layout = self.positions | self.discrete
+        self._layout = self.positions | self.held
         self.start = np.concatenate([[], *(self.initial[name].ravel() for name in self._layout)])
 
         terms = [*model.basic_RVs, *model.potentials]
@@ -97,7 +102,7 @@ class Snapshot:
     def gradient(self, height: Tensor) -> Tensor:
         wrt = [self.stand_ins[name] for name in self.positions]
         parts = pt.grad(height, wrt, disconnected_inputs="ignore") if wrt else []
-        still = np.zeros(sum(map(len, self.discrete.values())))
+        still = np.zeros(sum(map(len, self.held.values())))
         return pt.concatenate([*(part.ravel() for part in parts), still])
 
     def function(self, outputs: Sequence[Tensor], extra: Sequence[Tensor] = ()) -> Callable:

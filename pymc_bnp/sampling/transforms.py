@@ -19,6 +19,7 @@ from pymc_bnp.backend.arrays import Tensor, double
 from pymc_bnp.backend.fused import Interpreted
 from pymc_bnp.backend.graphs import while_unchanged
 from pymc_bnp.hyperpriors import SparsityPattern, Subspace
+from pymc_bnp.hyperpriors.mixing import MixingRV
 from pymc_bnp.sampling.blocks import Block
 from pymc_bnp.sampling.fits import calling_model, fit_of, watched_data
 from pymc_bnp.sampling.placement import Affine, Warp
@@ -204,6 +205,14 @@ class Transport(Transform):
         return u[columns] if len(parts) > 1 else u, double(0) if columns.start else log_det
 
 
+def transport_of(model: BaseModel, rv: Tensor) -> tuple[Block, list[Tensor], Tensor, list[Tensor]]:
+    """Return some coefficients' block, and its z, factor and drivers in the model's values."""
+    caller = _Caller(model.rvs_to_transforms[rv], model.rvs_to_values[rv])
+    block = caller.fit.blocks[rv.name]
+    factor, *drivers = caller.resolve([block.factor, *block.drivers])
+    return block, [model.rvs_to_values[model[name]] for name in block.columns], factor, drivers
+
+
 def _join(parts: list[Any]) -> Tensor:
     return pt.concatenate(parts) if len(parts) > 1 else parts[0]
 
@@ -233,6 +242,7 @@ def _start_at_pilot(rv_type: type) -> None:
 
 _start_at_pilot(SparsityPattern.rv_type)
 _start_at_pilot(Subspace.rv_type)
+_start_at_pilot(MixingRV)
 
 
 @_support_point.register(CoefficientsRV)

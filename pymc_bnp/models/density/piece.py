@@ -11,6 +11,7 @@ from scipy.spatial import KDTree
 
 from pymc_bnp.backend.arrays import Array, Tensor
 from pymc_bnp.backend.graphs import mutable_data
+from pymc_bnp.domains.circle import Circle
 from pymc_bnp.domains.inputs import Schema, as_frame, check_same_rows, distinct_rows
 from pymc_bnp.domains.margins import Margin
 from pymc_bnp.domains.panels import Panels
@@ -30,10 +31,13 @@ from pymc_bnp.models.record import LatentRecord, store_constant, store_record
 from pymc_bnp.models.tempering import read_rho, temper
 from pymc_bnp.processes import Process, SqExp
 from pymc_bnp.processes.base import Orders
+from pymc_bnp.processes.composite import Composite
+from pymc_bnp.processes.product import Product
 from pymc_bnp.solvers import Basis, Solver
 from pymc_bnp.solvers.base import Readout
-from pymc_bnp.solvers.basis.grid import GridDesign, OnGrid
+from pymc_bnp.solvers.basis.grid import Factors, GridDesign, OnGrid
 from pymc_bnp.solvers.field import AtInputs, Field
+from pymc_bnp.solvers.separable import SeparableExpansion
 
 _MAX_GRID = 4_000_000
 _MAX_CELL_POINTS = 32
@@ -41,6 +45,8 @@ _FINEST_RIDGE = 300.0  # radians across the support
 _THINNEST_RIDGE = 1 / 250  # of the support
 # A cell under this many radians of the top frequency is as good as a point.
 _POINT_PHASE = 0.5
+# Under select=, each row has this basis to itself, so it is kept small.
+_RESPONSE = {"min_bandwidth": 0.5, "max_bandwidth": 15.0}
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +75,8 @@ class _GridField(Field):
         return np.column_stack([np.repeat(rows, len(nodes), axis=0), np.tile(nodes, len(rows))])
 
     def readout(self, points: Array, derivative: Orders = None) -> Readout:
-        super().readout(points[:: self.space.size], derivative)  # refuses what is out of reach
+        if not isinstance(self.expansion, SeparableExpansion):
+            super().readout(points[:: self.space.size], derivative)  # refuses what is out of reach
         return _on_grid(self, self.space, points[:: self.space.size, :-1])
 
 
@@ -140,9 +147,19 @@ def LogisticGP(
     levels = _to_levels(points, margins)
     corners = np.array([levels.min(axis=0), levels.max(axis=0)])
     corners[:, -ndim:] = np.transpose([margin.levels for margin in margins])
+    if selects := getattr(process, "select", None) is not None:
+        process = _with_response(process, schema, given)
     process = add_process(model, name, process, Inputs(None, schema, corners), amplitude=2.0)
-    expansion = solver.for_sites(process, _telling_sites(levels))
-    space = _space(process, expansion.bases[0], margins, points, given is not None)
+    expansion: Any
+    if selects:
+        expansion = SeparableExpansion.build(
+            process, levels, solver.request(len(points), **_RESPONSE)
+        )
+        last, basis = process.parts["response"], expansion.basis
+    else:
+        expansion = solver.for_sites(process, _telling_sites(levels))
+        last, basis = process, expansion.bases[0]
+    space = _space(last, basis, margins, points, given is not None)
     field, coefficients = add_coefficients(model, name, process, schema, expansion)
     stored = store_constant(model, f"{name}_inputs", points)
     store_record(model, name, DensityRecord(field, coefficients.name, stored, True, space))
@@ -163,6 +180,14 @@ def LogisticGP(
     rv = model.register_rv(DensityRV.build(space, f, count), name, observed=data, dims=dims)
     temper(rv, rho)
     return rv
+
+
+def _with_response(process: Process, schema: Schema, given: Any) -> Product:
+    """The covariates are selected, and the response has a bandwidth of its own."""
+    if given is None or process.domain is not None:
+        raise ValueError("select= chooses among the columns of given=, and takes no domain=.")
+    covariates = process.evolve(active_dims=list(range(schema.width - 1)))
+    return Product({"": covariates, "response": SqExp(scale=1.0, active_dims=[-1])})
 
 
 def _read_solver(solver: Solver | str) -> Basis:
@@ -193,6 +218,10 @@ def _table(name: str, observed: Any, given: Any) -> tuple[pd.DataFrame, int]:
 
 
 def _support(process: Process, domain: Any, given: Any) -> Any:
+    if isinstance(process, Composite) or isinstance(process.domain, Circle):
+        raise ValueError(
+            "A density takes a single process on an interval: no sum, product or Circle."
+        )
     if process.active_dims is not None:
         raise ValueError("A density uses every column of observed and given: drop active_dims.")
     return process.domain if domain is None and given is None else domain
@@ -255,6 +284,8 @@ def _space(
 
 def _is_flat(points: Array, margins: list[Margin]) -> bool:
     """Return whether the last column, unrounded, is a linear function of the others."""
+    if len(points) <= points.shape[1]:  # any response would be
+        return False
     centred = points - points.mean(axis=0)
     residual = (
         centred[:, -1] - centred[:, :-1] @ np.linalg.lstsq(centred[:, :-1], centred[:, -1])[0]
@@ -272,12 +303,14 @@ def _spread_given_others(levels: Array, axis: int) -> float:
 
 
 def _on_grid(field: Field, space: DensitySpace, given: Array) -> OnGrid:
+    rows, nodes = space.grid(given)
+    if isinstance(field.expansion, SeparableExpansion):
+        return field.expansion.on_grid(field.process, rows, nodes, space.masses)
     # Coarse rounding hides detail that the information of exact values would count.
     is_plain = len(space.margins) > 1 or space.is_conditional or space.cell_points[0] == 1
     basis, box = field.expansion.bases[0], field.process.domain  # type: ignore[attr-defined]
-    rows, nodes = space.grid(given)
-    joint = len(space.margins) > 1
-    return OnGrid(GridDesign(basis, box, rows, nodes, space.masses if is_plain else None, joint))
+    factors, joint = Factors.of(basis, box, rows, nodes), len(space.margins) > 1
+    return OnGrid(GridDesign(factors, space.masses if is_plain else None, joint))
 
 
 def _dims(

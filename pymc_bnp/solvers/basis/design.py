@@ -51,11 +51,8 @@ class Features:
     @property
     def bandlimit(self) -> float:
         """The top frequency, in the units of a lone input."""
-        return max(
-            family.bandlimit / span
-            for term, basis in zip(self.terms, self.bases, strict=True)
-            for family, span in zip(basis.families, term.domain.span, strict=True)
-        )
+        pairs = zip(self.terms, self.bases, strict=True)
+        return max(term.bandlimit(basis) for term, basis in pairs)
 
 
 class Table(NamedTuple):

@@ -27,6 +27,13 @@ class Factors(NamedTuple):
     first: Array
     second: Array
 
+    @classmethod
+    def of(cls, basis: ProductBasis, box: Box, rows: Array, nodes: Array) -> "Factors":
+        prefixes, first = np.unique(basis.index[:, :-1], axis=0, return_inverse=True)
+        leading = ProductBasis(basis.families[:-1], prefixes)((rows - box.low[:-1]) / box.span[:-1])
+        last = basis.families[-1]((nodes - box.low[-1]) / box.span[-1])
+        return cls(leading, last, first.ravel(), basis.index[:, -1])
+
 
 class GridDesign:
     """The linear map from weights to f on the grid.
@@ -36,22 +43,12 @@ class GridDesign:
     """
 
     def __init__(
-        self,
-        basis: ProductBasis,
-        box: Box,
-        rows: Array,
-        nodes: Array,
-        masses: Callable | None = None,
-        jointly: bool = False,
+        self, factors: Factors, masses: Callable | None = None, jointly: bool = False
     ) -> None:
-        prefixes, first = np.unique(basis.index[:, :-1], axis=0, return_inverse=True)
-        leading = ProductBasis(basis.families[:-1], prefixes)((rows - box.low[:-1]) / box.span[:-1])
-        last = basis.families[-1]((nodes - box.low[-1]) / box.span[-1])
-        parts = leading, last, first.ravel(), basis.index[:, -1]
-        self.factors = Factors(*map(np.ascontiguousarray, parts))
+        self.factors = Factors(*map(np.ascontiguousarray, factors))
         self.held = Held(self._arrays)
-        self.shape, self.rows = (len(rows), len(nodes)), len(rows) * len(nodes)
-        self.masses, self.jointly = masses, jointly
+        self.shape = factors.leading.shape[1], factors.last.shape[1]
+        self.rows, self.masses, self.jointly = self.shape[0] * self.shape[1], masses, jointly
 
     def _arrays(self) -> Factors:
         return self.factors

@@ -4,6 +4,7 @@ Each roughness on a ladder is scored by its marginal likelihood, at the best sca
 basis then serves every rung that the posterior could reach.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,8 +13,10 @@ from scipy.spatial import KDTree
 
 from pymc_bnp.backend.arrays import Array
 from pymc_bnp.domains.bases import ProductBasis
+from pymc_bnp.domains.circle import Ring
 from pymc_bnp.domains.inputs import distinct_rows
 from pymc_bnp.processes.base import BasisRequest, Process
+from pymc_bnp.processes.sum import without_level
 from pymc_bnp.solvers.base import Response, TooLargeError
 from pymc_bnp.solvers.basis.design import Design, Features
 
@@ -37,12 +40,11 @@ class _Rung:
 def size_from_response(
     process: Process, points: Array, response: Response, request: BasisRequest
 ) -> list[ProductBasis]:
-    random = [term for term in process.terms if term.roughness]
-    if len(random) != 1:
-        return [term.generous_basis(request) for term in process.terms]
-    [term] = random
+    """With several terms, each is sized on what the others leave of the response."""
+    terms = process.terms
+    sized = [i for i, term in enumerate(terms) if term.roughness and term.is_sized_by_response]
     count, y = len(points), response.residuals
-    if (group := count // _SCORED_ROWS) > 1 and points.shape[1] == 1:
+    if (group := count // _SCORED_ROWS) > 1 and points.shape[1] == 1 and _is_local(terms):
         # Means of neighbouring rows keep the information of all of them.
         count //= group
         rows = np.argsort(points[:, 0])[: count * group].reshape(count, group)
@@ -52,12 +54,34 @@ def size_from_response(
         # A sample of the rows shows the range, and the rest mostly narrow it.
         rows = np.random.default_rng(0).choice(count, _SCORED_ROWS, replace=False)
         points, y = points[rows], y[rows]
-    rungs = _climb(term, points, y - y.mean(), response, request)
-    best = max(rungs, key=lambda rung: rung.score)
-    plausible = [rung.version for rung in rungs if rung.score > best.score - _PLAUSIBLE_NATS]
-    tight = response.final and group <= 1
-    basis = term.basis_for(request, plausible, response.rho * count / best.noise_variance, tight)
-    return [basis if other is term else other.generous_basis(request) for other in process.terms]
+
+    ladders: dict[int, list[_Rung]] = {}
+    fitted, left = dict.fromkeys(sized, 0 * y), y - y.mean()
+    if len(sized) > 1:
+        # A season goes first, or a trend would take it for fine detail of its own.
+        sized.sort(key=lambda i: len(distinct_rows(terms[i].domain.to_unit(points).round(9))[0]))
+        response = replace(response, sigma=None)
+    for i in sized + sized[:-1]:
+        own = left + fitted[i]
+        ladders[i] = _climb(terms[i], points, own, response, request)
+        best = max(ladders[i], key=lambda rung: rung.score)
+        fitted[i], left = own - best.residuals, best.residuals
+
+    def basis(i: int) -> ProductBasis:
+        top = max(rung.score for rung in ladders[i])
+        plausible = [rung.version for rung in ladders[i] if rung.score > top - _PLAUSIBLE_NATS]
+        tight = response.final and group <= 1 and len(without_level(process).terms) == 1
+        return terms[i].basis_for(
+            request, plausible, response.rho * count / best.noise_variance, tight
+        )
+
+    return [
+        basis(i) if i in ladders else term.generous_basis(request) for i, term in enumerate(terms)
+    ]
+
+
+def _is_local(terms: Sequence[Process]) -> bool:
+    return not any(isinstance(leaf.domain, Ring) or leaf.domain is None for leaf in terms)
 
 
 def _climb(
@@ -129,12 +153,13 @@ def _score(
     residuals = y - design.apply(weights) + means @ weights
     fitted_share = (1 - 1 / gains[best]).sum() / count
     score = scores[best] + _log_prior(term, version, response)
-    return _Rung(version.evolve(scale=scale[best]), score, noise[best], residuals, fitted_share)
+    version = version.map(lambda name, value: scale[best] if name == "scale" else value)
+    return _Rung(version, score, noise[best], residuals, fitted_share)
 
 
 def _nats_left(term: Process, points: Array, rung: _Rung) -> float:
     """Return a generous guess at what a finer fit could gain, from how neighbours agree."""
-    sites, index = distinct_rows(term.domain.to_unit(points))
+    sites, index = distinct_rows(term.domain.to_unit(points).round(12))
     counts = np.bincount(index)
     standardised = np.bincount(index, rung.residuals) / np.sqrt(counts)
     rows = np.arange(0, len(sites), 1 + len(sites) // 50_000)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
@@ -51,12 +52,12 @@ class Basis(Solver):
         sites = len(distinct_rows(points)[0])
         if response is None or self._is_by_hand:
             return self.for_sites(process, sites)
-        bases = size_from_response(process, points, response, self._request(sites))
+        bases = size_from_response(process, points, response, self.request(sites))
         return self._within_limit(BasisExpansion(bases, sites))
 
     def for_sites(self, process: Process, sites: int) -> "BasisExpansion":
         """Return a basis for whatever this many distinct inputs could show, up to a cap."""
-        bases = [term.generous_basis(self._request(sites)) for term in process.terms]
+        bases = [term.generous_basis(self.request(sites)) for term in process.terms]
         # A series that the user cut short is complete at that size.
         return self._within_limit(BasisExpansion(bases, int(min(sites, self.size or sites))))
 
@@ -64,9 +65,9 @@ class Basis(Solver):
     def _is_by_hand(self) -> bool:
         return bool(self.size or self.max_bandwidth)
 
-    def _request(self, sites: int) -> BasisRequest:
-        size = int(self.size) if self.size else None
-        return BasisRequest(sites, size, self.min_bandwidth, self.max_bandwidth)
+    def request(self, sites: int, **defaults: Any) -> BasisRequest:
+        given = {name: value for name, value in vars(self).items() if value}
+        return BasisRequest(sites, **(defaults | given | {"size": self.size and int(self.size)}))
 
     def _within_limit(self, expansion: "BasisExpansion") -> "BasisExpansion":
         limit = _MAX_REQUESTED if self._is_by_hand else MAX_FEATURES
@@ -118,13 +119,15 @@ class BasisExpansion(Expansion):
         derivative: Orders,
         joint: bool,
         rng: np.random.Generator,
+        terms: Sequence[int] | None = None,
     ) -> Array:
         total = np.zeros((len(draws), len(points)))
         blocks = np.split(
             coefficients, np.cumsum([basis.size for basis in self.bases])[:-1], axis=1
         )
         by_term = zip(*(draw.terms for draw in draws), strict=True)
-        for versions, basis, block in zip(by_term, self.bases, blocks, strict=True):
+        each = list(zip(by_term, self.bases, blocks, strict=True))
+        for versions, basis, block in each if terms is None else [each[i] for i in terms]:
             term = versions[0]
             weights = block * np.exp([version.log_weights(basis) for version in versions])
             covered = term.covers(points)

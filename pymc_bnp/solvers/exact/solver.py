@@ -9,8 +9,9 @@ import pytensor.tensor as pt
 from pymc_bnp.backend.arrays import Array, Tensor, double
 from pymc_bnp.domains.inputs import distinct_rows
 from pymc_bnp.processes.base import Orders, Process
+from pymc_bnp.processes.sum import Sum
 from pymc_bnp.solvers.base import Expansion, Readout, Response, Solver, TooLargeError
-from pymc_bnp.solvers.conditioning import continue_path, root
+from pymc_bnp.solvers.conditioning import PINNED, continue_path, root
 from pymc_bnp.solvers.exact.ops import Colour, Selection
 
 MAX_SITES = 5_000
@@ -43,10 +44,10 @@ class ExactExpansion(Expansion):
 
     def factor(self, process: Process) -> Tensor:
         covariance, diagonal = double(process.kernel(self.sites, self.sites)), np.arange(self.size)
-        nugget = self.jitter * covariance[diagonal, diagonal]
+        nugget = self.jitter * covariance[diagonal, diagonal] + PINNED
         return pt.linalg.cholesky(covariance[diagonal, diagonal].inc(nugget))
 
-    def _find(self, points: Array, derivative: Orders) -> Array:
+    def find(self, points: Array, derivative: Orders) -> Array:
         """Return each point's site, or -1."""
         _, index = distinct_rows(np.concatenate([self.sites, points]))
         site_of = np.full(index.max() + 1, -1)
@@ -55,7 +56,7 @@ class ExactExpansion(Expansion):
         return site_of[index[self.size :]]
 
     def readout(self, process: Process, points: Array, derivative: Orders = None) -> Readout:
-        index = self._find(points, derivative)
+        index = self.find(points, derivative)
         if (index < 0).any():
             raise ValueError(
                 "Under solver='exact' a likelihood can use f only at the x that it was built on. "
@@ -71,15 +72,17 @@ class ExactExpansion(Expansion):
         derivative: Orders,
         joint: bool,
         rng: np.random.Generator,
+        terms: Sequence[int] | None = None,
     ) -> Array:
-        index = self._find(points, derivative)
-        is_new = index < 0
+        index = self.find(points, derivative)
+        is_new = (index < 0) | (terms is not None)  # the sites fix only the total
         values = np.empty((len(draws), len(points)))
         for row, draw, u in zip(values, draws, coefficients, strict=True):
             factor = root(draw, self.sites, self.jitter)
             row[:] = (factor @ u)[index]
             if is_new.any():
+                part = None if terms is None else Sum({str(i): draw.terms[i] for i in terms})
                 row[is_new] = continue_path(
-                    draw, self.sites, factor, u, points[is_new], derivative, joint, rng
+                    draw, self.sites, factor, u, points[is_new], derivative, joint, rng, part
                 )
         return values

@@ -1,0 +1,55 @@
+"""A straight line, or a plane, with random slopes."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pymc_bnp.backend.arrays import Array, Numeric, namespace
+from pymc_bnp.domains.bases import Legendre, ProductBasis
+from pymc_bnp.processes.base import BasisRequest, Orders, Process, check_single
+
+
+@dataclass(frozen=True, eq=False)
+class Linear(Process):
+    """f = scale · Σ Z[j] · (t[j] − ½), with t on the unit cube. It is zero at the box's centre.
+
+    Parameters
+    ----------
+    scale : optional
+        The standard deviation of the rise across each input's range. Left out, it is half-Cauchy.
+    domain : (low, high) or a list of such pairs, optional
+        The box that is scaled to the unit cube; by default the data's. The line extends beyond it.
+    active_dims : positions or column names, optional
+    """
+
+    scale: Any = None
+
+    is_series = False
+    is_sized_by_response = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_single("scale", self.scale)
+
+    @property
+    def hyperparameters(self) -> dict[str, Any]:
+        return {"scale": self.scale}
+
+    def _slopes(self, points: Array, derivative: Orders) -> Array:
+        return self.features(self.generous_basis(BasisRequest(0)), points, derivative) / np.sqrt(12)
+
+    def kernel(self, a: Array, b: Array, da: Orders = None, db: Orders = None) -> Numeric:
+        return self.scale**2 * (self._slopes(a, da).T @ self._slopes(b, db))
+
+    def variance(self, points: Array, derivative: Orders = None) -> Array:
+        return self.scale**2 * (self._slopes(points, derivative) ** 2).sum(axis=0)
+
+    def generous_basis(self, request: BasisRequest) -> ProductBasis:
+        return ProductBasis([Legendre(2)] * self.domain.ndim, np.eye(self.domain.ndim, dtype=int))
+
+    def log_weights(self, basis: ProductBasis) -> Numeric:
+        return namespace(self.scale).log(self.scale) - np.full(basis.size, np.log(12) / 2)
+
+    def bandlimit(self, basis: ProductBasis) -> float:
+        return 0.0  # interpolation is exact on a line

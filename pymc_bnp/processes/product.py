@@ -1,0 +1,144 @@
+"""The Gaussian process whose covariance is a product of others."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from math import comb, prod
+from typing import Any, Self
+
+import numpy as np
+from pytensor.graph.basic import Variable
+
+from pymc_bnp.backend.arrays import Array, Numeric
+from pymc_bnp.backend.codec import Storable
+from pymc_bnp.processes.base import BasisRequest, Orders, Process
+from pymc_bnp.processes.composite import Composite, leaves
+
+# Sizes multiply, so by default each factor gets a short range of bandwidths, or few terms.
+_LEAN = {"size": 30, "min_bandwidth": 0.25, "max_bandwidth": 12.0}
+
+
+@dataclass(frozen=True, eq=False)
+class Factors(Storable):
+    """Every product of one feature from each basis."""
+
+    bases: Sequence[Any]
+
+    @property
+    def size(self) -> int:
+        return prod(basis.size for basis in self.bases)
+
+
+class Product(Composite):
+    """Made by `p * q`, or with labels as in `Product(drift=p, season=q)`.
+
+    Only the product of the scales counts, so of those left out one is learnt and the rest are 1.
+    """
+
+    is_series = False
+    is_sized_by_response = False
+
+    @property
+    def terms(self) -> Sequence[Process]:
+        choices = itertools.product(*(part.terms for part in self.parts.values()))
+        return [self.evolve(parts=dict(zip(self.parts, one, strict=True))) for one in choices]
+
+    def with_default_priors(self, amplitude: float) -> Self:
+        def claim(part: Process) -> tuple[bool, bool, bool]:
+            scales = [leaf.hyperparameters.get("scale", 1.0) for leaf in leaves(part).values()]
+            is_open = any(scale is None for scale in scales)
+            return any(isinstance(s, Variable) for s in scales), is_open, len(part.terms) > 1
+
+        def at_unit_scale(label: str, value: Any) -> Any:
+            return 1.0 if value is None and label.endswith("scale") else value
+
+        bearer = max(self.parts.values(), key=claim)
+        parts = {
+            label: part if label == self._label(bearer) else part.map(at_unit_scale)
+            for label, part in self.parts.items()
+        }
+        return self.evolve(parts=parts).each(lambda part: part.with_default_priors(amplitude))
+
+    def _label(self, part: Process) -> str:
+        return next(label for label, one in self.parts.items() if one is part)
+
+    def _leibniz(self, derivative: Orders) -> Iterator[tuple[int, list[Orders]]]:
+        """Yield each way to share a derivative among the factors, and how often it arises."""
+        count = len(self.parts)
+        by_axis = [
+            [way for way in np.ndindex((order + 1,) * count) if sum(way) == order]
+            for order in derivative or ()
+        ]
+        for ways in itertools.product(*by_axis):
+            multiple = prod(comb(sum(way[k:]), way[k]) for way in ways for k in range(count))
+            shares = [tuple(way[k] for way in ways) for k in range(count)]
+            yield multiple, [share if any(share) else None for share in shares]
+
+    def _differentiate(self, da: Orders, db: Orders, value: Callable) -> Numeric:
+        return sum(
+            m * n * prod(map(value, self.parts.values(), left, right))
+            for (m, left), (n, right) in itertools.product(self._leibniz(da), self._leibniz(db))
+        )
+
+    def kernel(self, a: Array, b: Array, da: Orders = None, db: Orders = None) -> Numeric:
+        return self._differentiate(da, db, lambda part, *orders: part.kernel(a, b, *orders))
+
+    def variance(self, points: Array, derivative: Orders = None) -> Array:
+        if derivative is None:
+            return np.prod([part.variance(points) for part in self.parts.values()], axis=0)
+        chunks = np.array_split(points, 1 + len(points) // 200)
+        return np.concatenate([np.diag(self.kernel(x, x, derivative, derivative)) for x in chunks])
+
+    def _pairs(self, basis: Factors) -> zip:
+        return zip(self.parts.values(), basis.bases, strict=True)
+
+    @property
+    def has_lean_basis(self) -> bool:
+        inputs = sum(leaf.domain.ndim for leaf in leaves(self).values())
+        return super().has_lean_basis and (inputs <= 2 or len(self.terms) > 1)
+
+    def generous_basis(self, request: BasisRequest) -> Any:
+        lean = replace(request, **{k: getattr(request, k) or value for k, value in _LEAN.items()})
+        return Factors([part.generous_basis(lean) for part in self.parts.values()])
+
+    def log_weights(self, basis: Factors) -> Numeric:
+        parts = (part.log_weights(own) for part, own in self._pairs(basis))
+        return reduce(lambda a, b: (a[:, None] + b[None, :]).ravel(), parts)
+
+    def features(self, basis: Any, points: Array, derivative: Orders = None) -> Array:
+        total = np.zeros((basis.size, len(points)))
+        for multiple, shares in self._leibniz(derivative):
+            pairs = zip(self._pairs(basis), shares, strict=True)
+            parts = (part.features(own, points, share) for (part, own), share in pairs)
+            total += multiple * reduce(
+                lambda a, b: (a[:, None] * b).reshape(-1, len(points)), parts
+            )
+        return total
+
+    def bandlimit(self, basis: Any) -> float:
+        return sum(part.bandlimit(own) for part, own in self._pairs(basis))
+
+    def covers(self, points: Array) -> Array:
+        return np.all([part.covers(points) for part in self.parts.values()], axis=0)
+
+    def anchors(self, draws: Sequence[Self], points: Array) -> Array:
+        """Scatter covered points about, since the factors vary on scales of their own."""
+        rng, count = np.random.default_rng(0), 400
+        anchors = points[rng.integers(len(points), size=count)]
+        for part in self.parts.values():
+            if not part.covers(points).all():
+                box, near = part.domain, part.domain.to_unit(anchors).clip(0, 1)
+                # Half lie close to the points' own edge of the box, and so show a season there.
+                unit = near + (rng.random(near.shape) - near) * rng.random((count, 1))
+                anchors[:, box.axes] = box.low + box.span * unit
+        return anchors
+
+    def shortfall(self, basis: Any, information: float, sites: int) -> str | None:
+        scales = [part.hyperparameters.get("scale", 1.0) for part in self.parts.values()]
+        for (part, own), scale in zip(self._pairs(basis), scales, strict=True):
+            # The other factors spread this one's variance over their own features.
+            seen = information * (prod(scales) / scale) ** 2 * (own.size / basis.size) ** 0.5
+            if message := part.shortfall(own, seen, sites):
+                return message
+        return None

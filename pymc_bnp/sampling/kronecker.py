@@ -1,0 +1,170 @@
+"""The transport for a matrix of coefficients whose precision is I + M ⊗ G.
+
+In the eigenvectors of M and of G, with t the products of their eigenvalues and h = (1 + t)^−½,
+
+    U = h² ∘ pull + h ∘ Z,   log|dU/dZ| = Σ log h.
+
+That is a function of M ⊗ G, so its gradient stays finite where eigenvalues tie.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pytensor.tensor as pt
+
+from pymc_bnp.backend.arrays import Array, Tensor
+from pymc_bnp.backend.fused import Fused, Shape
+from pymc_bnp.backend.linalg import helper
+from pymc_bnp.backend.linking import Held, kernel
+from pymc_bnp.sampling.maps import DenseMap, driven, fitted_map
+from pymc_bnp.sampling.quadratic import Quadratic
+from pymc_bnp.solvers.separable import SeparableExpansion
+
+
+class Nothing(NamedTuple):
+    unused: Array
+
+
+@helper
+def _product(a: Array, b: Array, c: Array) -> Array:
+    return np.ascontiguousarray(a) @ np.ascontiguousarray(b) @ np.ascontiguousarray(c)
+
+
+@helper
+def _eigen(matrix: Array) -> tuple[Array, Array]:
+    if not np.isfinite(matrix.sum()):
+        return np.full(len(matrix), np.nan), np.eye(len(matrix))
+    values, vectors = np.linalg.eigh(matrix.copy())
+    return np.maximum(values, 0.0), vectors.copy()
+
+
+@kernel
+def _shrink(_: Nothing, m: Array, g: Array, z: Array, pull: Array) -> tuple:
+    (rows, left), (columns, right) = _eigen(m), _eigen(g)
+    h, log_det = 1 / np.sqrt(1 + np.outer(rows, columns)), np.empty(())
+    log_det[()] = np.log(h).sum()
+    turned = h * (_product(left.T, z, right) + h * _product(left.T, pull, right))
+    return _product(left, turned, right.T), log_det, rows, left, columns, right
+
+
+@helper
+def _one_side(
+    vectors: Array, others: Array, h: Array, z: Array, pull: Array, d_u: Array, d_log_det: float
+) -> Array:
+    """Return the cotangent of the matrix whose eigenvectors index the rows, by divided differences."""
+    h, outer, z, pull = h.copy(), (d_u * h * h * others).copy(), (z * h * h).copy(), pull * h * h
+    pull, turned = pull.copy(), np.empty((len(h), len(h)))
+    for i in range(len(h)):
+        for k in range(len(h)):
+            total = 0.0
+            for j in range(len(others)):
+                total -= outer[i, j] * (z[k, j] / (h[i, j] + h[k, j]) + pull[k, j])
+            turned[i, k] = total
+        for j in range(len(others)):
+            turned[i, i] -= d_log_det * others[j] * h[i, j] ** 2 / 2
+    return _product(vectors, (turned + turned.T) / 2, vectors.T)
+
+
+@kernel
+def _shrink_reverse(
+    _: Nothing,
+    m: Array,
+    g: Array,
+    z: Array,
+    pull: Array,
+    u: Array,
+    log_det: Array,
+    rows: Array,
+    left: Array,
+    columns: Array,
+    right: Array,
+    d_u: Array,
+    d_log_det: Array,
+) -> tuple:
+    h, ell = 1 / np.sqrt(1 + np.outer(rows, columns)), d_log_det[()]
+    a, b, c = (
+        _product(left.T, z, right),
+        _product(left.T, pull, right),
+        _product(left.T, d_u, right),
+    )
+    d_m = _one_side(left, columns, h, a, b, c, ell)
+    d_g = _one_side(right, rows, h.T.copy(), a.T.copy(), b.T.copy(), c.T.copy(), ell)
+    return d_m, d_g, _product(left, h * c, right.T), _product(left, h * h * c, right.T)
+
+
+def _decompose(m: Tensor, g: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    (rows, left), (columns, right) = (pt.linalg.eigh((one + one.T) / 2) for one in (m, g))
+    return (1 + pt.outer(pt.maximum(rows, 0), pt.maximum(columns, 0))) ** -0.5, left, right
+
+
+class Shrink(Fused):
+    """`(U, log Jacobian)` from `(M, G, Z, pull)`."""
+
+    forward, reverse = staticmethod(_shrink), staticmethod(_shrink_reverse)
+    saved = (1, 2, 1, 2)
+
+    def __init__(self) -> None:
+        super().__init__(Held(partial(Nothing, np.zeros(1))))
+
+    def result_shapes(self, *inputs: Tensor) -> list[Shape]:
+        return [inputs[2].type.shape, ()]
+
+    def plain(self, *inputs: Tensor) -> list[Tensor]:
+        (h, left, right), (z, pull) = _decompose(*inputs[:2]), inputs[2:]
+        turned = h * (left.T @ z @ right + h * (left.T @ pull @ right))
+        return [left @ turned @ right.T, pt.log(h).sum()]
+
+
+class KroneckerMap(DenseMap):
+    """For a quadratic whose Hessian is diag(counts) ⊗ H."""
+
+    def __init__(
+        self, expansion: SeparableExpansion, quadratic: Quadratic, mutable: bool = True
+    ) -> None:
+        self.expansion, self.op = expansion, Shrink()
+        self._hold(quadratic, mutable)
+
+    def _arrays(self, quadratic: Quadratic) -> list[Array]:
+        traces, size = quadratic.hessian.diagonal().reshape(self.expansion.shape).sum(1), self.size
+        first = size * int(np.argmax(traces))
+        block = quadratic.hessian[first : first + size, first : first + size].toarray()
+        return [block, traces / traces.max(), quadratic.linear, quadratic.log_precision]
+
+    @property
+    def size(self) -> int:
+        return self.expansion.basis.size
+
+    def final(self, states: Sequence) -> "KroneckerMap":
+        return KroneckerMap(self.expansion, self.quadratic, mutable=False)
+
+    def weights(self, u: Array, factor: Array) -> Array:
+        return self.expansion.weights(u, factor)
+
+    def information(self, drivers: list[Array], columns: slice) -> float:
+        return super().information(drivers, columns) / self.size
+
+    def _arguments(self, factor: Tensor, drivers: list[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
+        (block, counts, *rest), (lower, scales) = self._parts, self.expansion.split(factor)
+        precision, linear = driven(*rest, drivers)
+        pull = lower.T @ linear.reshape(self.expansion.shape) * scales
+        return (
+            lower.T @ (counts[:, None] * lower),
+            precision * pt.outer(scales, scales) * block,
+            pull,
+        )
+
+    def unwhiten(self, z: Tensor, factor: Tensor, drivers: list[Tensor]) -> tuple[Tensor, Tensor]:
+        m, g, pull = self._arguments(factor, drivers)
+        u, log_det = self.op(m, g, z.reshape(self.expansion.shape), pull)[:2]
+        return pt.specify_shape(u.ravel(), z.type.shape), log_det
+
+    def whiten(self, u: Tensor, factor: Tensor, drivers: list[Tensor]) -> Tensor:
+        m, g, pull = self._arguments(factor, drivers)
+        h, left, right = _decompose(m, g)
+        turned = left.T @ u.reshape(self.expansion.shape) @ right / h - h * (left.T @ pull @ right)
+        return pt.specify_shape((left @ turned @ right.T).ravel(), u.type.shape)
+
+
+fitted_map.register(SeparableExpansion, KroneckerMap)
