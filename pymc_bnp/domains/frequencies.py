@@ -30,6 +30,8 @@ class SpectralBasis(ProductBasis):
     top: float
     floor: float  # a smaller bandwidth is treated as this one
 
+    spacing = 2 * np.pi / _PERIOD  # of the high frequencies
+
     @classmethod
     def build(cls, slowest: float, top: float, stretch: Array, floor: float) -> "SpectralBasis":
         """Reach frequency `top`. Along each axis both limits are multiplied by `stretch`."""

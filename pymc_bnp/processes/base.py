@@ -50,6 +50,7 @@ class StateBlock:
     size: int
     axis: int | None = None  # of the encoded input; a constant has none
     origin: float | None = 0.0
+    free: int | None = None  # how many of the last states start random, if not all
 
 
 @dataclass(frozen=True, eq=False)

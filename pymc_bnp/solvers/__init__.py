@@ -4,5 +4,6 @@ from pymc_bnp.solvers.auto import Auto
 from pymc_bnp.solvers.base import Solver
 from pymc_bnp.solvers.basis import Basis
 from pymc_bnp.solvers.exact import Exact
+from pymc_bnp.solvers.markov import Markov
 
-__all__ = ["Auto", "Basis", "Exact", "Solver"]
+__all__ = ["Auto", "Basis", "Exact", "Markov", "Solver"]

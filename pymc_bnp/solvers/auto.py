@@ -9,16 +9,29 @@ from pymc_bnp.solvers.base import Expansion, Response, Solver, TooLargeError
 from pymc_bnp.solvers.basis import Basis
 from pymc_bnp.solvers.basis.sizing import MAX_FEATURES
 from pymc_bnp.solvers.exact import MAX_SITES, Exact
+from pymc_bnp.solvers.markov import Markov
+from pymc_bnp.solvers.markov.system import obstacle
 
 
 @dataclass(frozen=True)
 class Auto(Solver):
-    """A basis where one is small enough, and the exact solver otherwise."""
+    """The Markov solver where it serves, else a basis if one is lean, else the exact solver.
+
+    A rough process never gets a basis, which would smooth it.
+    """
 
     def expand(self, process: Process, points: Array, response: Response | None) -> Expansion:
+        if obstacle(process) is None and any(term.is_rough for term in process.terms):
+            return Markov().expand(process, points, response)
         sites = len(distinct_rows(points)[0])
         if sites <= MAX_SITES and not all(term.has_lean_basis for term in process.terms):
             return Exact().expand(process, points, response)
+        if any(term.is_rough for term in process.terms):
+            raise TooLargeError(
+                f"x has {sites:,} distinct rows, and a rough process is computed exactly on at most "
+                f"{MAX_SITES:,}. With one input, Brownian and Matern(0.5, 1.5 or 2.5) have no "
+                "limit. Or pass solver='basis', which leaves out the finest detail."
+            )
         try:
             return Basis().expand(process, points, response)
         except TooLargeError:
@@ -29,7 +42,7 @@ class Auto(Solver):
 
 
 def read_solver(solver: Solver | str) -> Solver:
-    named = {"auto": Auto, "basis": Basis, "exact": Exact}
+    named = {"auto": Auto, "basis": Basis, "exact": Exact, "markov": Markov}
     if isinstance(solver, Solver):
         return solver
     if isinstance(solver, str) and solver in named:

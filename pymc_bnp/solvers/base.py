@@ -50,12 +50,65 @@ def weights(u: Array, factor: Array) -> Array:
     return np.exp(factor) * u if factor.ndim == 1 else factor @ u
 
 
+@dataclass(frozen=True, eq=False)
+class Observations:
+    """y = mean + f(points) + noise, whose variance is `spreads` times a common factor."""
+
+    points: Array
+    y: Array
+    spreads: Array
+
+
+class Marginal(Storable):
+    """A solver's way to integrate f out of Gaussian data. `noise` is the common factor."""
+
+    def evidence(self, process: Process, data: Observations, mean: Tensor, noise: Tensor) -> Tensor:
+        """Return the log marginal likelihood."""
+        raise NotImplementedError
+
+    def leave_one_out(
+        self, process: Process, data: Observations, mean: float, noise: float
+    ) -> tuple[Array, Array]:
+        """Return the mean and variance of f at each row, given the other rows."""
+        raise NotImplementedError
+
+    def path(
+        self,
+        process: Process,
+        data: Observations,
+        mean: float,
+        noise: float | None,
+        rngs: tuple[np.random.Generator, np.random.Generator],
+        target: "Target",
+    ) -> Array:
+        """Draw f given the data, or from the prior if `noise` is `None`.
+
+        The first generator fixes f at the data, and the second continues it from there.
+        """
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """What is wanted of a path, as in `Expansion.paths`."""
+
+    points: Array
+    derivative: Orders = None
+    joint: bool = True
+    terms: Sequence[int] | None = None
+
+
 class Expansion(Storable):
     """A process written in standard normal coefficients. It fixes what stored draws mean."""
 
     @property
     def size(self) -> int:
         raise NotImplementedError
+
+    @property
+    def marginal(self) -> Marginal | None:
+        """How `Regression` does without the coefficients, where there is one for each input."""
+        return None
 
     def factor(self, process: Process) -> Tensor:
         """Return what turns coefficients into weights: see `Readout`."""

@@ -1,0 +1,166 @@
+"""The Markov solver."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from scipy import sparse
+
+from pymc_bnp.backend.arrays import Array, Tensor
+from pymc_bnp.backend.linking import Held
+from pymc_bnp.processes.base import Orders, Process
+from pymc_bnp.solvers.base import (
+    Expansion,
+    Marginal,
+    Observations,
+    Readout,
+    Response,
+    Solver,
+    Target,
+)
+from pymc_bnp.solvers.markov.filtering import Filter
+from pymc_bnp.solvers.markov.innovations import Unroll, UnrollAtRows
+from pymc_bnp.solvers.markov.paths import continue_sum
+from pymc_bnp.solvers.markov.system import Rows, System, hold_outputs, obstacle
+
+
+@dataclass(frozen=True)
+class Markov(Solver):
+    """A Kalman filter along one input. It is exact, and a gradient costs n.
+
+    It serves `Brownian`, `Matern` with `nu` fixed at ½, 3/2, 5/2, …, and sums of those.
+    """
+
+    def expand(self, process: Process, points: Array, response: Response | None) -> Expansion:
+        if reason := obstacle(process):
+            raise ValueError(reason)
+        system = System(process)
+        return MarkovExpansion(np.unique(points[:, system.axis]), system.loadings().sum(axis=0))
+
+
+class SiteDesign:
+    """The linear map that gives each row its site's value."""
+
+    def __init__(self, index: Array, sites: int, held: Held) -> None:
+        self.index, self.sites, self.rows, self.held = index, sites, len(index), held
+        self._matrix = sparse.csr_array(
+            (np.ones(self.rows), index, np.arange(self.rows + 1)), (self.rows, sites)
+        )
+
+    def apply(self, values: Array) -> Array:
+        return values[self.index]
+
+    def adjoint(self, values: Array) -> Array:
+        return self._matrix.T @ values
+
+    def gram(self, precision: Array, other: "SiteDesign") -> sparse.csr_array:
+        return self._matrix.T @ sparse.diags_array(precision) @ other._matrix
+
+
+@dataclass(frozen=True, eq=False)
+class MarkovExpansion(Expansion):
+    """The coefficients are the innovations of f along the sorted `sites`."""
+
+    sites: Array
+    loading: Array  # f from the states
+
+    @property
+    def size(self) -> int:
+        return len(self.sites)
+
+    @property
+    def marginal(self) -> Marginal:
+        return MarkovMarginal()
+
+    def outputs(self, index: Array | None = None) -> Held:
+        return hold_outputs(self.loading[None], np.zeros(self.size, int), index)
+
+    def factor(self, process: Process) -> Tensor:
+        system = System(process)
+        return Rows.of_sum(system, self.sites).prior()(system.dynamics, 0.0, system.jitter)[1]
+
+    def weights(self, u: Array, factor: Array) -> Array:
+        return Unroll(self.outputs()).run(u, factor)[0]
+
+    def readout(self, process: Process, points: Array, derivative: Orders = None) -> Readout:
+        times = points[:, System(process).axis]
+        index = np.searchsorted(self.sites, times).clip(max=self.size - 1)
+        if derivative is not None or (self.sites[index] != times).any():
+            raise ValueError(
+                "Under solver='markov' a likelihood can use f only at the x that it was built on. "
+                "Build the model on the new x, or use solver='basis'."
+            )
+        return UnrollAtRows(SiteDesign(index, self.size, self.outputs(index)))
+
+    def paths(
+        self,
+        draws: Sequence[Process],
+        coefficients: Array,
+        points: Array,
+        derivative: Orders,
+        joint: bool,
+        rng: np.random.Generator,
+        terms: Sequence[int] | None = None,
+    ) -> Array:
+        found, target = np.empty((len(draws), len(points))), Target(points, derivative, joint, terms)
+        for row, system, u in zip(found, map(System, draws), coefficients, strict=True):
+            jitters = np.full(self.size, system.jitter)
+            values = Rows.of_sum(system, self.sites).unroll(u, system.dynamics, jitters)
+            row[:] = continue_sum(system, self.sites, values, target, rng)
+        return found
+
+
+@dataclass(frozen=True, eq=False)
+class _Sorted:
+    ranks: Array  # the rows, in order of time
+    times: Array
+    y: Array
+    spreads: Array
+    firsts: Array  # of each run of ties
+
+
+@lru_cache(maxsize=2)
+def _sort(data: Observations, axis: int) -> _Sorted:
+    ranks = np.argsort(data.points[:, axis], kind="stable")
+    times = data.points[ranks, axis]
+    firsts = np.flatnonzero(np.diff(times, prepend=-np.inf))
+    return _Sorted(ranks, times, data.y[ranks], data.spreads[ranks], firsts)
+
+
+@dataclass(frozen=True)
+class MarkovMarginal(Marginal):
+    def evidence(self, process: Process, data: Observations, mean: Tensor, noise: Tensor) -> Tensor:
+        system = System(process)
+        rows = _sort(data, system.axis)
+        chain = Rows.of_sum(system, rows.times).chain(rows.y, rows.spreads)
+        return Filter(chain)(system.dynamics, mean, noise)[0]
+
+    def leave_one_out(
+        self, process: Process, data: Observations, mean: float, noise: float
+    ) -> tuple[Array, Array]:
+        system = System(process)
+        rows, found = _sort(data, system.axis), np.empty((2, len(data.y)))
+        y, variances = rows.y - mean, noise * rows.spreads
+        solved, diagonal = Rows.of_sum(system, rows.times).slopes(y, variances)
+        found[:, rows.ranks] = y - solved / diagonal, (1 / diagonal - variances).clip(0)
+        return found[0], found[1]
+
+    def path(
+        self,
+        process: Process,
+        data: Observations,
+        mean: float,
+        noise: float | None,
+        rngs: tuple[np.random.Generator, np.random.Generator],
+        target: Target,
+    ) -> Array:
+        system = System(process)
+        rows, normals = _sort(data, system.axis), rngs[0].standard_normal((2, len(data.y)))
+        chain, jitters = Rows.of_sum(system, rows.times), np.full(len(data.y), system.jitter)
+        values = chain.unroll(normals[0], system.dynamics, jitters)
+        if noise is not None:
+            variances = noise * rows.spreads
+            gaps = rows.y - mean - values - np.sqrt(variances) * normals[1]
+            values += gaps - variances * chain.slopes(gaps, variances)[0]
+        return continue_sum(system, rows.times[rows.firsts], values[rows.firsts], target, rngs[1])

@@ -1,0 +1,132 @@
+"""A process's terms, stacked into one vector of states."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from pymc_bnp.backend.arrays import Array, Numeric, double, namespace
+from pymc_bnp.backend.linking import Held
+from pymc_bnp.processes.base import Process, StateBlock
+from pymc_bnp.solvers.markov.filtering import FAR_PAST, Chain, Filter, FilterReverse
+from pymc_bnp.solvers.markov.innovations import Outputs, Unroll
+
+MAX_STATES = 12
+# The filter that factors the prior sees noise of this share of the variance, which keeps it
+# defined where inputs nearly tie.
+JITTER = 1e-12
+
+
+def obstacle(process: Process) -> str | None:
+    """Say why a process has no state-space form, if it has none."""
+    blocks = []
+    for term in process.terms:
+        if (block := term.state_block) is None:
+            return (
+                "solver='markov' serves Brownian, Matern of one input with nu fixed at 0.5, 1.5, "
+                f"2.5, …, and sums of those; not this {type(term).__name__}. Use solver='auto'."
+            )
+        blocks.append(block)
+    if len({block.axis for block in blocks} - {None}) != 1:
+        return "solver='markov' needs every term to use one and the same input. Use solver='auto'."
+    if sum(block.size for block in blocks) > MAX_STATES:
+        return f"solver='markov' holds at most {MAX_STATES} states. Use fewer or rougher terms."
+    return None
+
+
+@dataclass(frozen=True, eq=False)
+class System:
+    process: Process
+
+    @cached_property
+    def blocks(self) -> list[StateBlock]:
+        return [block for term in self.process.terms if (block := term.state_block)]
+
+    @cached_property
+    def edges(self) -> Array:
+        return np.cumsum([0, *(block.size for block in self.blocks)])
+
+    @property
+    def axis(self) -> int:
+        return next(block.axis for block in self.blocks if block.axis is not None)
+
+    @cached_property
+    def dynamics(self) -> Numeric:
+        """For each state: its block's rate and intensity, and its variance at the origin."""
+        entries = []
+        for term, block in zip(self.process.terms, self.blocks, strict=True):
+            rate, intensity, initial = term.dynamics()
+            for left in range(block.size, 0, -1):
+                entries += [rate, intensity, initial if left <= (block.free or left) else 0.0]
+        if (xp := namespace(*entries)) is not np:
+            entries = [double(entry) for entry in entries]
+        return xp.stack(entries).reshape((-1, 3))
+
+    @property
+    def jitter(self) -> Numeric:
+        return JITTER * self.dynamics[:, 1:].sum() / len(self.blocks)
+
+    def loadings(self, order: int = 0) -> Array:
+        """Return the rows that give each term's derivative from the states."""
+        rows = []
+        for block, first in zip(self.blocks, self.edges, strict=False):
+            drift = np.eye(block.size, k=1) - (block.origin is None) * np.eye(block.size)
+            rate = self.dynamics[first, 0] if order else 1.0
+            rows.append(np.linalg.matrix_power(rate * drift, order)[:1])
+        return block_diag(*rows)
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Sorted times, at each of which one of the `loadings` reads the states."""
+
+    system: System
+    times: Array
+    loadings: Array
+    kinds: Array
+
+    @classmethod
+    def of_sum(cls, system: System, times: Array) -> "Rows":
+        return cls(system, times, system.loadings().sum(axis=0)[None], np.zeros(len(times), int))
+
+    def chain(
+        self, y: Array, spreads: Array, wants_steps: bool = False, wants_slopes: bool = False
+    ) -> Held:
+        origins = [FAR_PAST if one.origin is None else one.origin for one in self.system.blocks]
+        arrays = [np.array(origins, float), self.loadings, self.times, self.kinds, y, spreads]
+        arrays += [np.array([wants_steps]), np.empty((len(y) * wants_slopes, 2))]
+        return _hold(Chain, [_token(self.loadings), self.system.edges, *arrays])
+
+    def prior(self, spreads: Array | None = None) -> Filter:
+        """Return the Op whose second result factors the prior."""
+        spreads = np.ones(len(self.times)) if spreads is None else spreads
+        return Filter(self.chain(np.zeros(len(self.times)), spreads, wants_steps=True))
+
+    def unroll(self, u: Array, dynamics: Array, jitters: Array) -> Array:
+        """Return the path that has the innovations u."""
+        steps = self.prior(jitters).run(dynamics, 0, 1)[1]
+        return Unroll(hold_outputs(self.loadings, self.kinds)).run(u, steps)[0]
+
+    def slopes(self, y: Array, noise: Array) -> tuple[Array, Array]:
+        """Return C⁻¹y and the diagonal of C⁻¹, where C is the covariance plus the noise's."""
+        held, inputs = self.chain(y, noise, wants_slopes=True), (self.system.dynamics, 0, 1)
+        outputs = Filter(held).run(*inputs)
+        FilterReverse(held).run(*inputs, *outputs, 1, outputs[1])
+        in_y, in_noise = held.arrays.slopes.T
+        return -in_y, in_y**2 - 2 * in_noise
+
+
+def hold_outputs(loadings: Array, kinds: Array, sites: Array | None = None) -> Held:
+    sites = np.arange(len(kinds)) if sites is None else sites
+    return _hold(Outputs, [_token(loadings), loadings, kinds, sites])
+
+
+def _token(loadings: Array) -> Array:
+    return np.zeros((1,) * loadings.shape[1])
+
+
+def _hold(kind: type, arrays: Sequence[Array]) -> Held:
+    # One layout and one flag give one compiled kernel.
+    return Held(partial(kind, *(np.require(array, requirements="CW") for array in arrays)))
