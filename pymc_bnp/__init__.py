@@ -1,7 +1,7 @@
 """Bayesian nonparametrics with adaptive Gaussian-process priors, for PyMC."""
 
 from pymc_bnp import solvers, theory
-from pymc_bnp.domains import Circle
+from pymc_bnp.domains.circle import Circle
 from pymc_bnp.hyperpriors import GammaBandwidth, HalfHorseshoe, SparsityPattern, Subspace
 from pymc_bnp.models import (
     Latent,
@@ -40,6 +40,7 @@ from pymc_bnp.processes import (
     Sum,
 )
 from pymc_bnp.sampling.pattern_step import PatternStep
+from pymc_bnp.sampling.tail_step import TailStep
 
 __all__ = [
     "Brownian",
@@ -62,6 +63,7 @@ __all__ = [
     "SqExp",
     "Subspace",
     "Sum",
+    "TailStep",
     "credible_ball",
     "credible_band",
     "diagnose",

@@ -81,9 +81,10 @@ def _on_grid(draws: Draws, space: DensitySpace, given: Array) -> Iterator[Array]
     if isinstance(draws.field.expansion, SeparableExpansion):
         features = _response_features(draws, space.panels[0].nodes)
         return ((weights @ features).reshape(1, -1) for weights in _row_weights(draws, given))
-    [basis] = draws.field.expansion.bases
-    design = GridDesign(Factors.of(basis, draws.field.process.domain, *space.grid(given)))
-    scales = np.exp([process.log_weights(basis) for process in draws.processes])
+    bases = draws.field.expansion.bases
+    design = GridDesign(Factors.of(draws.field.process, bases, *space.grid(given)))
+    pairs = (zip(process.terms, bases, strict=True) for process in draws.processes)
+    scales = np.exp([np.concatenate([t.log_weights(basis) for t, basis in own]) for own in pairs])
     weights = scales * draws[Stored(draws.record.coefficients)]
     batches = np.array_split(weights, min(1 + len(weights) * design.rows // _CHUNK, len(weights)))
     return (design.apply(batch.T).T for batch in batches)

@@ -104,7 +104,7 @@ def predict_at(draws: Draws, points: Array, *, by: Any = None, **options: Any) -
         count = len(schema.labels)
         every = np.column_stack([np.tile(points, (count, 1)), np.arange(count).repeat(len(points))])
         for name in ("mean", "noise"):
-            if np.ndim(options.get(name)):
+            if np.ndim(options.get(name, 0)):
                 raise ValueError(f"{name}= gives a value for each point, so by= must label them.")
         parts = np.split(np.arange(len(every)), count)
         whole, labels = (

@@ -102,7 +102,7 @@ def _own_shares(process: Selected, rates: Array, inputs: Array) -> Array:
 
 
 def _information(draws: Draws) -> float:
-    stored = draws.constants.get(f"{draws.name}_pilot", ())
+    stored = draws.constants.get(f"{draws.name}_pilot", np.zeros(0))
     if not (len(stored) and (information := decode(stored).information)):
         raise ValueError(f"No data informed these draws of {draws.name!r}, so give threshold=.")
     return information

@@ -16,6 +16,8 @@ class Composite(Process):
 
     parts: dict[str, Process]
 
+    is_series = False
+
     def __init__(self, parts: dict[str, Process] | None = None, /, **named: Process) -> None:
         parts = (parts or {}) | named
         if not parts or not all(isinstance(part, Process) for part in parts.values()):

@@ -22,8 +22,6 @@ class Periodic(Wrapper):
 
     phases: int
 
-    is_series = False
-
     @classmethod
     def wrap(cls, process: Process, schema: Schema, points: Array) -> "Periodic":
         ring = process.domain.fit(schema, process.active_dims)

@@ -36,7 +36,6 @@ class Product(Composite):
     Only the product of the scales counts, so of those left out one is learnt and the rest are 1.
     """
 
-    is_series = False
     is_sized_by_response = False
 
     @property

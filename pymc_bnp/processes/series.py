@@ -26,7 +26,8 @@ _FAMILIES: dict[str, tuple[Callable[[int], Any], float]] = {
     "fourier": (Waves.fourier, 0.2),
     "legendre": (Legendre, 0.05),
     "wavelet": (partial(Wavelets, "sym8"), 0.0),
-} | {name: (partial(Wavelets, name), 0.0) for name in NAMES}
+    **{name: (partial(Wavelets, name), 0.0) for name in NAMES},
+}
 MAX_TERMS = 2048  # also the number that stands for the whole series in a covariance
 _LATENT_TERMS = {1: 512}
 _LATENT_TERMS_OTHERWISE = 1024
@@ -58,7 +59,7 @@ class Series(Process):
     alpha: Any = None
     scale: Any = None
     basis: str = "cosine"
-    tails: float | None = None
+    tails: Any = None
     mixing: Any = field(default=None, init=False, repr=False)  # the variance of each Z
 
     def __post_init__(self) -> None:

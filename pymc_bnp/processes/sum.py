@@ -23,6 +23,9 @@ class Sum(Composite):
     def terms(self) -> Sequence[Process]:
         return [term for part in self.parts.values() for term in part.terms]
 
+    def covers(self, points: Array) -> Array:
+        return np.all([term.covers(points) for term in self.terms], axis=0)
+
     def kernel(self, a: Array, b: Array, da: Orders = None, db: Orders = None) -> Numeric:
         return sum(term.kernel(a, b, da, db) for term in self.terms)
 

@@ -101,7 +101,8 @@ def estimate_hyperparameters(model: BaseModel) -> dict[str, Array]:
     estimated = [rv for rv in model.free_RVs if rv in read and rv not in coefficients]
     if discrete := [rv.name for rv in estimated if is_held(rv)]:
         raise ValueError(
-            f"Empirical Bayes needs a few continuous hyperparameters, unlike {discrete}. Use pm.sample."
+            f"Empirical Bayes cannot estimate {discrete}, which are discrete or one for each "
+            "coefficient. Use pm.sample."
         )
     with _untransformed(model):
         snapshot = Snapshot(model, flat=estimated)

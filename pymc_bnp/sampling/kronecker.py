@@ -53,7 +53,7 @@ def _shrink(_: Nothing, m: Array, g: Array, z: Array, pull: Array) -> tuple:
 def _one_side(
     vectors: Array, others: Array, h: Array, z: Array, pull: Array, d_u: Array, d_log_det: float
 ) -> Array:
-    """Return the cotangent of the matrix whose eigenvectors index the rows, by divided differences."""
+    """Return the cotangent of the matrix that acts on the rows, by divided differences."""
     h, outer, z, pull = h.copy(), (d_u * h * h * others).copy(), (z * h * h).copy(), pull * h * h
     pull, turned = pull.copy(), np.empty((len(h), len(h)))
     for i in range(len(h)):
@@ -146,8 +146,9 @@ class KroneckerMap(DenseMap):
         return super().information(drivers, columns) / self.size
 
     def _arguments(self, factor: Tensor, drivers: list[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
-        (block, counts, *rest), (lower, scales) = self._parts, self.expansion.split(factor)
-        precision, linear = driven(*rest, drivers)
+        block, counts, linear, log_precision = self._parts
+        lower, scales = self.expansion.split(factor)
+        precision, linear = driven(linear, log_precision, drivers)
         pull = lower.T @ linear.reshape(self.expansion.shape) * scales
         return (
             lower.T @ (counts[:, None] * lower),

@@ -40,7 +40,7 @@ class PatternStep(BlockedStep):
 
     name = "pattern"
     default_blocked = False
-    stats_dtypes_shapes: ClassVar = {"pattern_moves": (int, [])}
+    stats_dtypes_shapes: ClassVar[dict] = {"pattern_moves": (int, [])}
     _state_class = PatternStepState
 
     def __init__(

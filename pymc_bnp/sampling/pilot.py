@@ -73,7 +73,7 @@ class Pilot:
             graphs = snapshot.translate(rv.owner.inputs[2:])
             self._hyperparameters[rv.name] = snapshot.function(graphs)
             for label, term in leaves(rv.owner.op.field.process.fill(graphs)).items():
-                values = [term.hyperparameters.get(name) for name in (term.roughness, "scale")]
+                values = [term.hyperparameters.get(str(name)) for name in (term.roughness, "scale")]
                 names = [snapshot.read_by(v) if isinstance(v, Variable) else [] for v in values]
                 self.terms.append(_Term(rv.name, label, *names))
                 if isinstance(term, Selected):
@@ -172,7 +172,7 @@ class Pilot:
         versions = [self._leaf(term, at) for at, _ in profile]
         values = [version.hyperparameters[template.roughness] for version in versions]
         if np.ndim(values[0]) == 0:
-            stored = template.hyperparameters[template.roughness].name
+            stored = template.hyperparameters[str(template.roughness)].name
             rows = np.column_stack([values, [rung[1] for rung in profile]])
             self.profiles[term.coefficients][stored] = rows
         return point, height

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -36,7 +36,7 @@ class Quadratic:
     b give a valid transport; a poor fit costs only speed.
     """
 
-    hessian: Array
+    hessian: Any  # dense or sparse
     linear: Array
     log_precision: Array
 

@@ -66,7 +66,7 @@ class TailStep(BlockedStep):
 
     name = "tails"
     default_blocked = False
-    stats_dtypes_shapes: ClassVar = {"tail_share": (float, [])}
+    stats_dtypes_shapes: ClassVar[dict] = {"tail_share": (float, [])}
     _state_class = TailStepState
 
     def __init__(
@@ -127,9 +127,9 @@ class TailStep(BlockedStep):
         order, size, logs = self.own[chosen], len(chosen), point[name].copy()
         w, log_scales = np.exp(factor) * u, factor[order] - logs[chosen] / 2
         hessian, scales = precision * self.hessian, np.exp(log_scales)
-        noise = rng.random(size), rng.standard_t(nu, size), rng.normal(size=size)
+        draws = rng.random(size), rng.standard_t(nu, size), rng.normal(size=size)
         rows = hessian.data, hessian.indices, hessian.indptr, hessian.diagonal().clip(1e-100)
-        noise = np.array([*noise, rng.exponential(size=size)])
+        noise = np.array([*draws, rng.exponential(size=size)])
         _sweep(w, linear - hessian @ w, rows, order, scales, nu, noise)
         logs[chosen] = np.log((nu + (w[order] / scales) ** 2) / rng.chisquare(nu + 1, size))
         u, factor = u.copy(), factor.copy()

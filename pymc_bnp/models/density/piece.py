@@ -31,7 +31,7 @@ from pymc_bnp.models.record import LatentRecord, store_constant, store_record
 from pymc_bnp.models.tempering import read_rho, temper
 from pymc_bnp.processes import Process, SqExp
 from pymc_bnp.processes.base import Orders
-from pymc_bnp.processes.composite import Composite
+from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.product import Product
 from pymc_bnp.solvers import Basis, Solver
 from pymc_bnp.solvers.base import Readout
@@ -128,7 +128,7 @@ def LogisticGP(
     schema = Schema.read(frame[present])
     points = schema.encode(frame[present], "observed" if given is None else "given and observed")
 
-    domain = _support(process, domain, given)
+    domain = _support(process, domain, given, ndim)
     options = [
         _per_column(*pair, ndim)
         for pair in (("domain", domain), ("base", base), ("resolution", resolution))
@@ -137,8 +137,9 @@ def LogisticGP(
         Margin.fit(*each)
         for each in zip(schema.columns[-ndim:], points.T[-ndim:], *options, strict=True)
     ]
-    if any(margin.base for margin in margins) and (
-        process.domain or "ls" in process.hyperparameters
+    simple = leaves(process).values()
+    if any(m.base for m in margins) and any(
+        one.domain or "ls" in one.hyperparameters for one in simple
     ):
         raise ValueError(
             "With a base or an open support, f is a function of the base's CDF, which has no "
@@ -155,11 +156,11 @@ def LogisticGP(
         expansion = SeparableExpansion.build(
             process, levels, solver.request(len(points), **_RESPONSE)
         )
-        last, basis = process.parts["response"], expansion.basis
+        pairs = [(leaves(process)["response"], expansion.basis)]
     else:
         expansion = solver.for_sites(process, _telling_sites(levels))
-        last, basis = process, expansion.bases[0]
-    space = _space(last, basis, margins, points, given is not None)
+        pairs = list(zip(process.terms, expansion.bases, strict=True))
+    space = _space(pairs, margins, points, given is not None)
     field, coefficients = add_coefficients(model, name, process, schema, expansion)
     stored = store_constant(model, f"{name}_inputs", points)
     store_record(model, name, DensityRecord(field, coefficients.name, stored, True, space))
@@ -217,12 +218,15 @@ def _table(name: str, observed: Any, given: Any) -> tuple[pd.DataFrame, int]:
     return as_frame(frame, "given with observed"), ndim
 
 
-def _support(process: Process, domain: Any, given: Any) -> Any:
-    if isinstance(process, Composite) or isinstance(process.domain, Circle):
+def _support(process: Process, domain: Any, given: Any, ndim: int) -> Any:
+    simple = leaves(process).values()
+    if any(isinstance(one.domain, Circle) for one in simple):
         raise ValueError(
-            "A density takes a single process on an interval: no sum, product or Circle."
+            "A density's process cannot have a Circle as its domain=. Give an interval."
         )
-    if process.active_dims is not None:
+    if any(isinstance(term, Product) for term in process.terms) and (given is not None or ndim > 1):
+        raise ValueError("A product of processes serves a density of one column, without given=.")
+    if any(one.active_dims is not None for one in simple):
         raise ValueError("A density uses every column of observed and given: drop active_dims.")
     return process.domain if domain is None and given is None else domain
 
@@ -250,16 +254,27 @@ def _telling_sites(levels: Array) -> int:
     )
 
 
+def _top_frequency(term: Process, basis: Any, axis: int) -> tuple[float, bool]:
+    """Return the frequency that the nodes must resolve, and whether it crowds at the ends."""
+    if not hasattr(basis, "families"):  # a product, of one input
+        found = [
+            _top_frequency(*pair, axis)
+            for pair in zip(leaves(term).values(), basis.bases, strict=True)
+        ]
+        return sum(frequency for frequency, _ in found), any(graded for _, graded in found)
+    family = basis.families[axis]
+    graded = not np.isfinite(family.bandlimit)
+    # A series keeps weight on its top frequency, and polynomials crowd theirs at the ends.
+    return (1 + term.is_series + graded) * family.frequency.max() / term.domain.span[axis], graded
+
+
 def _space(
-    process: Process, basis: Any, margins: list[Margin], points: Array, is_conditional: bool
+    pairs: list[tuple[Process, Any]], margins: list[Margin], points: Array, is_conditional: bool
 ) -> DensitySpace:
     panels, cell_points, levels = [], [], _to_levels(points, margins)
     for axis, margin in zip(range(-len(margins), 0), margins, strict=True):
-        family, (low, high) = basis.families[axis], margin.levels
-        graded = not np.isfinite(family.bandlimit)
-        # A series keeps weight on its top frequency, and polynomials crowd theirs at the ends.
-        frequency = (1 + process.is_series + graded) * family.frequency.max()
-        frequency /= process.domain.span[axis]
+        tops, grades = zip(*(_top_frequency(*pair, axis) for pair in pairs), strict=True)
+        frequency, graded, (low, high) = max(tops), any(grades), margin.levels
         widths = margin.cell_levels(points[:, axis])
         finest = frequency
         if levels.shape[1] > 1:
@@ -308,8 +323,8 @@ def _on_grid(field: Field, space: DensitySpace, given: Array) -> OnGrid:
         return field.expansion.on_grid(field.process, rows, nodes, space.masses)
     # Coarse rounding hides detail that the information of exact values would count.
     is_plain = len(space.margins) > 1 or space.is_conditional or space.cell_points[0] == 1
-    basis, box = field.expansion.bases[0], field.process.domain  # type: ignore[attr-defined]
-    factors, joint = Factors.of(basis, box, rows, nodes), len(space.margins) > 1
+    bases = field.expansion.bases  # type: ignore[attr-defined]
+    factors, joint = Factors.of(field.process, bases, rows, nodes), len(space.margins) > 1
     return OnGrid(GridDesign(factors, space.masses if is_plain else None, joint))
 
 

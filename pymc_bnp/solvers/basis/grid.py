@@ -4,8 +4,8 @@ Features are products over the axes, so f there is two small matrix products, wi
 every feature at every point.
 """
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pytensor.tensor as pt
@@ -14,7 +14,7 @@ from pymc_bnp.backend.arrays import Array, Tensor
 from pymc_bnp.backend.linalg import add_multiple, dot
 from pymc_bnp.backend.linking import Held, kernel
 from pymc_bnp.domains.bases import ProductBasis
-from pymc_bnp.domains.box import Box
+from pymc_bnp.processes.base import Process
 from pymc_bnp.solvers.base import Readout
 from pymc_bnp.solvers.basis.ops import live_scales
 
@@ -28,11 +28,27 @@ class Factors(NamedTuple):
     second: Array
 
     @classmethod
-    def of(cls, basis: ProductBasis, box: Box, rows: Array, nodes: Array) -> "Factors":
-        prefixes, first = np.unique(basis.index[:, :-1], axis=0, return_inverse=True)
-        leading = ProductBasis(basis.families[:-1], prefixes)((rows - box.low[:-1]) / box.span[:-1])
-        last = basis.families[-1]((nodes - box.low[-1]) / box.span[-1])
-        return cls(leading, last, first.ravel(), basis.index[:, -1])
+    def of(cls, process: Process, bases: Sequence[Any], rows: Array, nodes: Array) -> "Factors":
+        """Stack the terms' features. With leading inputs, each must be a product over the axes."""
+        parts: list[Factors] = []
+        for term, basis in zip(process.terms, bases, strict=True):
+            if rows.shape[1]:
+                prefixes, first = np.unique(basis.index[:, :-1], axis=0, return_inverse=True)
+                box, leading = term.domain, ProductBasis(basis.families[:-1], prefixes)
+                part = cls(
+                    leading((rows - box.low[:-1]) / box.span[:-1]),
+                    basis.families[-1]((nodes - box.low[-1]) / box.span[-1]),
+                    first.ravel(),
+                    basis.index[:, -1],
+                )
+            else:
+                ranks = np.arange(basis.size)
+                part = cls(np.ones((1, 1)), term.features(basis, nodes[:, None]), 0 * ranks, ranks)
+            before = [sum(len(one[axis]) for one in parts) for axis in (0, 1)]
+            parts.append(
+                cls(part.leading, part.last, part.first + before[0], part.second + before[1])
+            )
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 class GridDesign:

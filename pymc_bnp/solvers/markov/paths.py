@@ -27,7 +27,9 @@ def continue_sum(
     # Every term is drawn, so that those from separate calls add up.
     wanted = list(range(len(system.blocks)) if target.terms is None else target.terms)
     terms = [i for i, block in enumerate(system.blocks) if block.size > order]
-    variances = [system.process.terms[i].variance(target.points[first], target.derivative) for i in terms]
+    variances = [
+        system.process.terms[i].variance(target.points[first], target.derivative) for i in terms
+    ]
     found = _condition(system, sites, values, distinct, order, terms, np.ravel(variances), rng)
     found += [_before_origin(system, distinct, order, term, rng) for term in terms]
     return np.where(is_site, values[nearest], found[np.isin(terms, wanted)].sum(axis=0)[index])

@@ -103,7 +103,10 @@ class MarkovExpansion(Expansion):
         rng: np.random.Generator,
         terms: Sequence[int] | None = None,
     ) -> Array:
-        found, target = np.empty((len(draws), len(points))), Target(points, derivative, joint, terms)
+        found, target = (
+            np.empty((len(draws), len(points))),
+            Target(points, derivative, joint, terms),
+        )
         for row, system, u in zip(found, map(System, draws), coefficients, strict=True):
             jitters = np.full(self.size, system.jitter)
             values = Rows.of_sum(system, self.sites).unroll(u, system.dynamics, jitters)
