@@ -1,6 +1,5 @@
 """Inputs with a column of group labels, which is encoded last."""
 
-from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -55,9 +54,7 @@ class GroupedSchema(Schema):
 
     def number(self, by: Any, rows: int) -> Array:
         """Return each row's group. Labels that were not fitted are numbered after the others."""
-        labels = _one_column(
-            [by] * rows if isinstance(by, Hashable) and not np.ndim(by) else by, rows
-        )
+        labels = _one_column([by] * rows if np.isscalar(by) else by, rows)
         if labels.isna().any():
             raise ValueError(f"by is missing in row {labels.isna().argmax()}. Drop or label it.")
         if isinstance(self.labels[0], str):

@@ -90,7 +90,8 @@ class Column(Storable):
         zone = str(values.dt.tz) if isinstance(values.dtype, pd.DatetimeTZDtype) else None
         declared = values.cat.categories if values.dtype == "category" else None
         values = _typed(values)
-        kind, levels = _kind(values), None
+        kind = _kind(values)
+        levels: Any = None
         if kind == "text":
             found = values.dropna() if declared is None else declared
             levels = [*dict.fromkeys(map(str, found))]
@@ -98,7 +99,7 @@ class Column(Storable):
                 # Mostly different strings are names, or numbers that were not parsed.
                 levels = sorted(levels) if len(levels) <= max(len(values) // 2, 3) else None
         elif kind == "numbers" and declared is not None:
-            levels = list(map(float, declared))
+            levels = [float(level) for level in declared]
         origin = str(values.min()) if kind == "dates" else None
         return cls(position, name, kind, origin, zone, levels)
 

@@ -16,7 +16,7 @@ from pymc_bnp.processes.base import BasisRequest, Orders, Process
 from pymc_bnp.processes.composite import Composite, leaves
 
 # Sizes multiply, so by default each factor gets a short range of bandwidths, or few terms.
-_LEAN = {"size": 30, "min_bandwidth": 0.25, "max_bandwidth": 12.0}
+_LEAN: dict[str, Any] = {"size": 30, "min_bandwidth": 0.25, "max_bandwidth": 12.0}
 
 
 @dataclass(frozen=True, eq=False)

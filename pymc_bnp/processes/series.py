@@ -70,7 +70,7 @@ class Series(Process):
                 f"orthogonal wavelet of PyWavelets such as 'haar' or 'db4'; got {self.basis!r}."
             )
         if self.tails is not None:
-            if not (isinstance(self.tails, Real) and 1 <= self.tails < np.inf):
+            if not (isinstance(self.tails, Real) and 1 <= float(self.tails) < np.inf):
                 raise ValueError(f"tails must be a number of at least 1; got {self.tails!r}.")
             object.__setattr__(self, "tails", float(self.tails))
         elif self._is_oversmoothed:
