@@ -29,6 +29,14 @@ class RegressionRecord(LatentRecord):
     sigma: Any
 
 
+@dataclass(frozen=True, eq=False)
+class IntegratedRecord(RegressionRecord):
+    """f is drawn from the data. Where mean or sigma varies by row, these name its values."""
+
+    means: str | None
+    sigmas: str | None
+
+
 def store_constant(model: Model, name: str, value: Any) -> str:
     """Add data that `pm.set_data` cannot change, and return its full name."""
     constant = pt.constant(np.asarray(value), name=model.name_for(name))

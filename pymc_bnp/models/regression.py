@@ -1,6 +1,7 @@
 """Regression with Gaussian noise."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from pymc_bnp.models.function import (
     rows_present,
     subset_dim,
 )
+from pymc_bnp.models.integrated import add_integrated, can_integrate
 from pymc_bnp.models.parameters import (
     check_parameter,
     is_dist,
@@ -33,12 +35,14 @@ from pymc_bnp.models.record import RegressionRecord, store_record
 from pymc_bnp.models.tempering import read_rho, temper
 from pymc_bnp.processes.base import Process, read_positive
 from pymc_bnp.processes.composite import leaves
+from pymc_bnp.processes.covariance import as_process
 from pymc_bnp.processes.sum import Level, Sum
 from pymc_bnp.sampling.gaussian import RegressionRV
 from pymc_bnp.solvers import Solver
 from pymc_bnp.solvers.auto import read_solver
 from pymc_bnp.solvers.base import Response
 from pymc_bnp.solvers.field import field_at
+from pymc_bnp.solvers.seeded import Seeded
 
 # In standard deviations of the response.
 _LEVEL_SD = 2.0
@@ -54,6 +58,7 @@ def Regression(
     sigma: Any = None,
     mean: Any = None,
     rho: float = 1.0,
+    by: Any = None,
     solver: Solver | str = "auto",
     dims: Any = None,
 ) -> Tensor:
@@ -63,7 +68,7 @@ def Regression(
     ----------
     name : str
         Of the observed variable. The others are registered as `{name}_{parameter}`.
-    process : Process
+    process : Process, or a `pm.gp.cov` covariance
         The prior on f. Its `scale` is in the units of the response.
     x : array, list, pandas or xarray object, or `pm.Data`
     observed : the same
@@ -74,12 +79,15 @@ def Regression(
         Left out, a constant level is learnt.
     rho : float
         The power of the likelihood: see `temper`.
-    solver : "auto", "basis", "exact" or a `bnp.solvers` object
+    by : labels, or a column of x, optional
+        One function for each group, with shared hyperparameters.
+    solver : "auto", "basis", "exact", "markov" or a `bnp.solvers` object
     dims : str, optional
     """
     model, solver, rho = pm.modelcontext(None), read_solver(solver), read_rho(rho)
     check_same_rows(x, observed)
-    inputs, y = Inputs.read(x, process), read_response(read_data(observed, "observed"))
+    process = as_process(process)
+    inputs, y = Inputs.read(x, process, by), read_response(read_data(observed, "observed"))
     if len(y) != len(inputs.points):
         raise ValueError(f"observed has {len(y)} values, and x has {len(inputs.points)} rows.")
     dims = check_dims(model, dims, len(y))
@@ -96,9 +104,6 @@ def Regression(
 
     # The domain holds every row, so that predictions reach those whose response is missing.
     process = add_process(model, name, process, inputs, np.sqrt(np.mean(residuals**2)) or spread)
-    # A prior on the roughness helps to size a basis only if there is no other.
-    rough = [leaf for leaf in leaves(process).values() if leaf.roughness]
-    roughness = rough[0].hyperparameters[str(rough[0].roughness)] if len(rough) == 1 else None
     if sigma is None:
         sigma = Amplitude.dist(spread, floor=_NOISE_FLOOR * spread)
     sigma = _register(model, f"{name}_sigma", sigma)
@@ -108,22 +113,24 @@ def Regression(
 
     used = replace(inputs, points=inputs.points[present])
     known_sigma = sigma if isinstance(sigma, float) else None
-    response = Response(residuals, log_prior(model, roughness), known_sigma, final, rho)
+    response = Response(residuals, partial(log_prior, model), known_sigma, final, rho)
     expansion = solver.expand(process, used.points, response)
-    field, coefficients = add_coefficients(model, name, process, inputs.schema, expansion)
-    constants = (None if np.ndim(value) else stored(value) for value in (mean, sigma))
-    location = (
-        used.store(model, name) if present.all() else replace(used, given=None).store(model, name)
-    )
-    store_record(model, name, RegressionRecord(field, coefficients.name, *location, *constants))
-
-    mean, sigma = double(mean), double(sigma)
     if not present.all():
+        used = replace(used, given=None)
         x, mean, sigma = _without_missing(x, mean, sigma, present)
         dims = dims and subset_dim(model, name, dims[0], present)
-    f = field_at(field, coefficients, x, used.points)
-    rv = RegressionRV.build(model.name_for(name), f, mean, sigma)
     data = pt.flatten(observed) if isinstance(observed, Variable) else y[present]
+    constants = [None if np.ndim(value) else stored(value) for value in (mean, sigma)]
+
+    if expansion.marginal and can_integrate(mean) and can_integrate(sigma):
+        seeded = Seeded(expansion.marginal, rho)
+        rv = add_integrated(model, name, process, seeded, x, used, mean, sigma, y[present])
+        return model.register_rv(rv, name, observed=data, dims=dims)
+    field, coefficients = add_coefficients(model, name, process, inputs.schema, expansion)
+    record = RegressionRecord(field, coefficients.name, *used.store(model, name), *constants)
+    store_record(model, name, record)
+    f = field_at(field, coefficients, x, used.points)
+    rv = RegressionRV.build(model.name_for(name), f, double(mean), double(sigma))
     rv = model.register_rv(rv, name, observed=data, dims=dims)
     temper(rv, rho)
     return rv
@@ -152,7 +159,7 @@ def _register(model: Model, name: str, value: Any) -> Any:
     return register_parameter(model, name, value)
 
 
-def _without_missing(x: Any, mean: Tensor, sigma: Tensor, present: Array) -> tuple:
+def _without_missing(x: Any, mean: Any, sigma: Any, present: Array) -> tuple:
     rows = pt.constant(np.flatnonzero(present))
     if mutable_data([x]):
         # New inputs from `pm.set_data` keep all their rows.
@@ -164,4 +171,4 @@ def _without_missing(x: Any, mean: Tensor, sigma: Tensor, present: Array) -> tup
         dropped = pt.concatenate([same & ~present, pt.zeros(x.shape[0], dtype="bool")])
         rows = pt.flatnonzero(~dropped[: x.shape[0]])
         x = x[rows]
-    return x, *(value[rows] if value.ndim else value for value in (mean, sigma))
+    return x, *(double(value)[rows] if np.ndim(value) else value for value in (mean, sigma))

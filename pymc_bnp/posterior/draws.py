@@ -5,13 +5,17 @@ from copy import copy
 from typing import Any
 
 import numpy as np
+import pymc as pm
 import xarray as xr
-from pymc.backends.arviz import find_constants
+from pymc.backends.arviz import find_constants, find_observations
 
 from pymc_bnp.backend.arrays import Array
 from pymc_bnp.backend.codec import decode
 from pymc_bnp.domains.inputs import distinct_rows
+from pymc_bnp.models.record import IntegratedRecord
 from pymc_bnp.processes.base import Orders, Process, Stored
+from pymc_bnp.processes.composite import leaves
+from pymc_bnp.solvers.seeded import key_in, observations
 
 _SUFFIX = "_record"
 _MAX_VALUES = 500_000_000  # 4 GB
@@ -21,7 +25,7 @@ def constants_of(idata: xr.DataTree, model: Any = None) -> dict[str, Array]:
     """Return the data that the draws were fitted to. The model fills in any that they lack."""
     if not isinstance(idata, xr.DataTree):
         raise TypeError(f"idata must be the whole tree from pm.sample; got {type(idata).__name__}.")
-    found = {} if model is None else find_constants(model)
+    found = {} if model is None else find_constants(model) | find_observations(model)
     for group in ("observed_data", "constant_data"):
         if group in idata.children:
             found |= {str(name): data.to_numpy() for name, data in idata[group].data_vars.items()}
@@ -46,6 +50,14 @@ class Draws:
             )
         self.record = decode(self.constants[name + _SUFFIX])
         self.field = self.record.field
+        if any(leaf.needs_model for leaf in leaves(self.field.process).values()):
+            model = model or pm.Model.get_context(error_if_none=False)
+            if model is None or self.record.coefficients not in model.named_vars:
+                raise ValueError(
+                    f"{name!r} has a pm.gp.cov covariance, which the draws cannot hold. Pass "
+                    "model=, or call this inside the model."
+                )
+            self.field = model[self.record.coefficients].owner.op.field
         groups = [group for group in ("posterior", "prior") if group in idata.children]
         if not groups:
             raise ValueError("idata has neither posterior nor prior draws.")
@@ -86,6 +98,21 @@ class Draws:
         return [self[value] for value in self.field.process.values()]
 
     @property
+    def coefficients(self) -> Array:
+        """A row for each draw, as the expansion takes it."""
+        record, coefficients = self.record, self[Stored(self.record.coefficients)]
+        if not isinstance(record, IntegratedRecord):
+            return coefficients
+        data = observations(inputs := self.inputs, np.zeros(len(inputs)), 0.0, 1.0)
+        if key_in(coefficients[0, 0]) and self.name in self.constants:
+            means = self.constants[record.means] if record.means else 0.0
+            sigmas = self.constants[record.sigmas] if record.sigmas else 1.0
+            data = observations(inputs, self.constants[self.name].ravel(), means, sigmas)
+        self.field.expansion.remember(data)
+        mean, sigma = 0.0 if record.means else record.mean, 1.0 if record.sigmas else record.sigma
+        return np.column_stack([coefficients, self[mean], self[sigma]])
+
+    @property
     def processes(self) -> list[Process]:
         return self.field.versions(self.hyperparameters, self.count)
 
@@ -115,7 +142,7 @@ class Draws:
                 f"{self.count:,} draws at {len(points):,} points of x would pass the limit of "
                 f"{_MAX_VALUES:,} values. Predict in parts, or thin the draws with idata.isel."
             )
-        coefficients = self[Stored(self.record.coefficients)]
+        coefficients = self.coefficients
         return self.field.paths(
             self.hyperparameters, coefficients, points, derivative, joint, rng, terms
         )

@@ -71,6 +71,8 @@ class Process(Storable):
     is_series: ClassVar[bool] = True
     # Whether `trials` and `basis_for` can size a basis more tightly than `generous_basis`.
     is_sized_by_response: ClassVar[bool] = True
+    # Whether it holds something that saved draws cannot, so that predictions need the model.
+    needs_model: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         if self.active_dims is not None:
@@ -210,6 +212,11 @@ class Process(Storable):
             return basis(box.to_unit(points))
         orders, others = box.split(derivative)
         return basis(box.to_unit(points), orders) * (0 if others else np.prod(box.span**-orders))
+
+    def bandlimit(self, basis: ProductBasis) -> float:
+        """Return the top frequency, in the units of a lone input."""
+        pairs = zip(basis.families, self.domain.span, strict=True)
+        return max((family.bandlimit / span for family, span in pairs), default=0.0)
 
     def covers(self, points: Array) -> Array:
         """Return where the basis stands for the process."""

@@ -12,10 +12,12 @@ from scipy.spatial.distance import cdist
 from pymc_bnp.backend.arrays import Array, Numeric, Tensor
 from pymc_bnp.backend.graphs import length
 from pymc_bnp.domains.box import Box
+from pymc_bnp.domains.circle import Circle
 from pymc_bnp.domains.frequencies import MARGIN, SpectralBasis
 from pymc_bnp.domains.inputs import DAY, Schema, is_duration
 from pymc_bnp.hyperpriors import GammaBandwidth
 from pymc_bnp.processes.base import BasisRequest, Orders, Process, check_single
+from pymc_bnp.processes.periodic import Periodic
 
 # The largest bandwidth that a basis serves when the response is unknown, and the smallest that
 # it tells from a constant, by number of inputs.
@@ -39,7 +41,8 @@ class Rescaled(Process):
     ls: Any = field(default=None, kw_only=True)
     scale: Any = None
     isotropic: bool = field(default=False, kw_only=True)
-    timed: bool = field(default=False, init=False, repr=False)  # whether `ls` was a duration
+    # Whether `ls` was a duration, or None if it serves numbers and days alike.
+    timed: bool | None = field(default=False, init=False, repr=False)
 
     is_series = False
 
@@ -65,7 +68,9 @@ class Rescaled(Process):
     def default_priors(self) -> dict[str, Callable[[], Tensor]]:
         return {"bandwidth": lambda: GammaBandwidth.dist(self.domain.ndim)}
 
-    def place(self, schema: Schema, points: Array) -> Self:
+    def place(self, schema: Schema, points: Array) -> Any:
+        if isinstance(self.domain, Circle):
+            return Periodic.wrap(self, schema, points)
         constant_ok = self.ls is not None
         box = Box.fit(schema, points, self.active_dims, self.domain, allow_constant=constant_ok)
         given = getattr(self, self.roughness)
@@ -74,7 +79,7 @@ class Rescaled(Process):
                 f"{self.roughness} must be one value, or one for each of the {box.ndim} inputs."
             )
         has_time = any(schema.columns[axis].kind != "numbers" for axis in box.axes)
-        if isinstance(self.ls, float | np.ndarray) and has_time != self.timed:
+        if isinstance(self.ls, float | np.ndarray) and self.timed not in (has_time, None):
             wanted = "a Timedelta, as x holds times" if has_time else "a number, as x is numeric"
             raise ValueError(f"ls must be {wanted}.")
         # A basis is accurate only near its box, so the box must hold the data.

@@ -28,19 +28,19 @@ class Share(Marker):
         self.piece, self.role, self.rho = piece, role, rho
 
 
-def _collect(value: Tensor, weight: float, terms: dict[Tensor, float]) -> None:
+def collect(value: Tensor, weight: float, terms: dict[Tensor, float]) -> None:
     """Add `weight * value` to `terms`, as a linear combination."""
     op, inputs = (value.owner.op, value.owner.inputs) if value.owner else (None, [])
     variables = [one for one in inputs if not isinstance(one, Constant)]
     if op == pt.add:
         for one in inputs:
-            _collect(one, weight, terms)
+            collect(one, weight, terms)
     elif op == pt.sub:
-        _collect(inputs[0], weight, terms)
-        _collect(inputs[1], -weight, terms)
+        collect(inputs[0], weight, terms)
+        collect(inputs[1], -weight, terms)
     elif op == pt.mul and len(variables) == 1:
         factors = [float(one.data) for one in inputs if isinstance(one, Constant)]
-        _collect(variables[0], weight * float(np.prod(factors)), terms)
+        collect(variables[0], weight * float(np.prod(factors)), terms)
     else:
         terms[value] += weight
 
@@ -52,7 +52,7 @@ def _integrate_out(fgraph: Any, node: Apply) -> list[Tensor] | None:
     if total.ndim:
         return None
     terms: dict[Tensor, float] = defaultdict(float)
-    _collect(total, 1.0, terms)
+    collect(total, 1.0, terms)
     shares = [term for term in terms if term.owner and isinstance(term.owner.op, Share)]
     for jacobian in (share for share in shares if share.owner.op.role == "jacobian"):
         own = [share for share in shares if share.owner.op.piece == jacobian.owner.op.piece]

@@ -46,6 +46,15 @@ class CoefficientsRV(SymbolicRandomVariable):
         return op(rng, *parameters)
 
 
+class SeedRV(CoefficientsRV):
+    """Stands for the coefficients of an f that is integrated out: see `solvers.seeded`.
+
+    Its hyperparameters end with the mean and the sigma that all rows share.
+    """
+
+    _print_name = ("Seed", "\\operatorname{Seed}")
+
+
 def standard_normal_logp(value: Tensor, size: int) -> Tensor:
     return -0.5 * pt.sum(value**2) - size / 2 * np.log(2 * np.pi)
 

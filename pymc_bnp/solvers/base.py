@@ -20,12 +20,12 @@ class TooLargeError(ValueError):
 class Response:
     """Data with Gaussian noise, which a solver may use to size its work.
 
-    `log_prior` is the log density of the roughness's logarithm. `final` says that
+    `log_prior(parameter)` is the log density of its logarithm. `final` says that
     neither these data nor the priors on the scale and the noise can move the posterior elsewhere.
     """
 
     residuals: Array
-    log_prior: Callable[[Any], float]
+    log_prior: Callable[[Any], Callable[[Any], float]]
     sigma: float | None
     final: bool
     rho: float

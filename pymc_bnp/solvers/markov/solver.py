@@ -136,6 +136,7 @@ class MarkovMarginal(Marginal):
     def evidence(self, process: Process, data: Observations, mean: Tensor, noise: Tensor) -> Tensor:
         system = System(process)
         rows = _sort(data, system.axis)
+        system.check_start(rows.times[0])
         chain = Rows.of_sum(system, rows.times).chain(rows.y, rows.spreads)
         return Filter(chain)(system.dynamics, mean, noise)[0]
 

@@ -66,7 +66,18 @@ class System:
 
     @property
     def jitter(self) -> Numeric:
-        return JITTER * self.dynamics[:, 1:].sum() / len(self.blocks)
+        # A lone integrated term can have a vast variance, nearly all of which the filter sheds.
+        vast = [block.origin is not None and block.size > 1 for block in self.blocks]
+        shares = JITTER * np.where(np.array(vast) & (sum(vast) == 1), 1e-3, 1.0)
+        return (self.dynamics[self.edges[1:] - 1, 1:].sum(axis=1) * shares).sum()
+
+    def check_start(self, time: float) -> None:
+        for term, block in zip(self.process.terms, self.blocks, strict=True):
+            if term.is_rough and block.origin is not None and time < block.origin:
+                raise ValueError(
+                    "x has values before the start of the domain that the model was built on. "
+                    "Build it with a domain= that holds them."
+                )
 
     def loadings(self, order: int = 0) -> Array:
         """Return the rows that give each term's derivative from the states."""

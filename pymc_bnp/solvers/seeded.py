@@ -1,0 +1,91 @@
+"""A regression function that is integrated out while sampling, and drawn afterwards.
+
+In place of n coefficients a draw holds one number. Its multiple of `_STRIDE` names the data that
+f is conditioned on, and is zero for the prior. The rest is standard normal, and seeds the path.
+So a draw stands for one path, whoever asks for it, and cannot meet the wrong data unnoticed.
+"""
+
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from pymc_bnp.backend.arrays import Array, Numeric
+from pymc_bnp.processes.base import Orders, Process
+from pymc_bnp.solvers.base import Expansion, Marginal, Observations, Target
+
+_STRIDE, _KEYS = 32, 2**20
+
+
+def observations(points: Array, y: Array, means: Numeric, sigmas: Numeric) -> Observations:
+    """`means` and `sigmas` are those given by row, or else 0 and 1."""
+    if len(y) != len(points):
+        raise ValueError(f"observed has {len(y)} values, and x has {len(points)} rows.")
+    return Observations(points, np.asarray(y, float) - means, np.square(sigmas) * np.ones(len(y)))
+
+
+def key_of(data: Observations) -> int:
+    checksum = 0
+    for array in (data.points, data.y, data.spreads):
+        checksum = zlib.crc32(np.ascontiguousarray(array), checksum)
+    return _STRIDE * (1 + checksum % _KEYS)
+
+
+def key_in(seed: float) -> int:
+    return _STRIDE * round(seed / _STRIDE)
+
+
+@dataclass(frozen=True, eq=False)
+class Seeded(Expansion):
+    """A draw's "coefficients" are its seed, then the mean and the sigma that all rows share."""
+
+    method: Marginal
+    rho: float
+
+    @property
+    def size(self) -> int:
+        return 1
+
+    @cached_property
+    def _known(self) -> dict[int, Observations]:
+        return {}
+
+    def remember(self, data: Observations) -> Observations:
+        """Keep data that draws may name. The first are also where prior paths are pinned."""
+        self._known.setdefault(0, data)
+        return self._known.setdefault(key_of(data), data)
+
+    def data_of(self, seed: float) -> Observations:
+        if (data := self._known.get(key_in(seed))) is None:
+            raise ValueError(
+                "These draws were fitted to another x, observed, mean or sigma than is at hand. "
+                "Under solver='markov' f is drawn from the data, so keep idata's observed_data "
+                "and constant_data, and build the model on the data that it was fitted to."
+            )
+        return data
+
+    def leave_one_out(self, process: Process, draw: Array) -> tuple[Array, Array, Array]:
+        """Return each row's distance from its mean given the others, and f's and its variances."""
+        seed, mean, sigma = draw
+        data = self.data_of(seed)
+        means, variances = self.method.leave_one_out(process, data, mean, sigma**2 / self.rho)
+        return data.y - mean - means, variances, sigma**2 * data.spreads
+
+    def paths(
+        self,
+        draws: Sequence[Process],
+        coefficients: Array,
+        points: Array,
+        derivative: Orders,
+        joint: bool,
+        rng: np.random.Generator,
+        terms: Sequence[int] | None = None,
+    ) -> Array:
+        found, target = np.empty((len(draws), len(points))), Target(points, derivative, joint, terms)
+        for row, process, (seed, mean, sigma) in zip(found, draws, coefficients, strict=True):
+            rngs = np.random.default_rng(np.float64(seed).view(np.uint64)), rng
+            noise = sigma**2 / self.rho if key_in(seed) else None
+            row[:] = self.method.path(process, self.data_of(seed), mean, noise, rngs, target)
+        return found
