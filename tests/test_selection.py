@@ -93,18 +93,18 @@ def test_pattern_probabilities_match_enumeration(correlation, rho):
     normal = rng.normal(size=(30, 6))
     normal[:, 1] = correlation * normal[:, 0] + np.sqrt(1 - correlation**2) * normal[:, 1]
     x = special.ndtr(normal)
-    y = np.sin(4 * x[:, 0]) + 0.6 * x[:, 2] + 0.3 * rng.normal(size=30)
+    y = 0.6 * np.sin(4 * x[:, 0]) + 0.5 * x[:, 2] + 0.3 * rng.normal(size=30)
     rates, log_masses = np.geomspace(0.02, 60, 80), []
     for pattern in patterns(6):
         d = max(pattern.sum(), 1)
         prior = stats.gengamma(min(2, 4 / d), d, scale=(2 * 10.0**-d) ** (-1 / d))
-        logs = [evidence(gram(x, rate * pattern), y, 0.09 / rho) for rate in rates]
+        logs = [evidence(gram(x, rate * pattern, 0.4), y, 0.09 / rho) for rate in rates]
         log_masses.append(special.logsumexp(logs + prior.logpdf(rates) + np.log(rates)))
     log_masses += stats.bernoulli(0.4).logpmf(patterns(6)).sum(1)
 
     select = bnp.SparsityPattern.dist(6, stats.binom(6, 0.4).pmf(np.arange(7)))
     with pm.Model() as model:
-        process = bnp.SqExp(scale=1, select=select, **UNIT)
+        process = bnp.SqExp(scale=0.4, select=select, **UNIT)
         bnp.Regression("y", process, x, observed=y, sigma=0.3, mean=0, rho=rho)
     idata = sample(model, 2500, tune=500)
     assert idata.sample_stats["pattern_moves"].mean() > 0.05

@@ -102,7 +102,7 @@ class Snapshot:
     def gradient(self, height: Tensor) -> Tensor:
         wrt = [self.stand_ins[name] for name in self.positions]
         parts = pt.grad(height, wrt, disconnected_inputs="ignore") if wrt else []
-        still = np.zeros(sum(map(len, self.held.values())))
+        still = pt.zeros(sum(map(len, self.held.values())))
         return pt.concatenate([*(part.ravel() for part in parts), still])
 
     def function(self, outputs: Sequence[Tensor], extra: Sequence[Tensor] = ()) -> Callable:
