@@ -67,30 +67,19 @@ class Matern(Radial, _Smoothness):
         is_whole = isinstance(self.nu, float) and self.nu - 0.5 in range(_MAX_STATES)
         return int(self.nu) if is_whole else None
 
-    def kernel(self, a: Array, b: Array, da: Orders = None, db: Orders = None) -> Numeric:
-        s, t = self._centred(a), self._centred(b)
-        if da or db:
-            return self.scale**2 * self._differentiated(s, t, da, db)
-        xp, squares = namespace(self.nu, self._rate), self._squares(s, t)
-        # Rounding must not part a point from itself, where the covariance has a cusp.
-        is_tied = cdist(s, t, "chebyshev") == 0
-        squares = xp.maximum(2 * squares, 1e-100) + is_tied
+    def _correlation(self, squares: Numeric) -> Numeric:
+        xp = namespace(self.nu, squares)
         if (degree := self._degree) is None:
-            correlation = _mixture(xp.minimum(self.nu, _MAX_NU))(xp.log(squares))
-        else:
-            u, correlation = xp.sqrt(2 * self.nu * squares), 0.0
-            for k in range(degree, -1, -1):
-                term = 2**k * special.comb(degree, k) / special.perm(2 * degree, k)
-                correlation = correlation * u + term
-            correlation *= xp.exp(-u)
-        return self.scale**2 * xp.where(is_tied, 1.0, correlation)
+            return _mixture(namespace(self.nu).minimum(self.nu, _MAX_NU))(xp.log(squares))
+        u, polynomial = xp.sqrt(2 * self.nu * squares), 0.0
+        for k in range(degree, -1, -1):
+            term = 2**k * special.comb(degree, k) / special.perm(2 * degree, k)
+            polynomial = polynomial * u + term
+        return polynomial * xp.exp(-u)
 
-    def _differentiated(self, s: Array, t: Array, da: Orders, db: Orders) -> Array:
+    def _differentiated(self, s: Array, t: Array, left: Array, right: Array) -> Array:
         """Differentiate a function of u² along each axis, by Faà di Bruno's formula."""
-        box, nu, none = self.domain, self.nu, [0] * len(da or db or ())
-        (left, off_left), (right, off_right) = (box.split(d or none) for d in (da, db))
-        if off_left or off_right:
-            return np.zeros((len(s), len(t)))
+        box, nu = self.domain, self.nu
         rates, orders = 2 * np.sqrt(nu) * self._rate * np.ones(box.ndim), left + right
         u, total = cdist(rates * s, rates * t), 0.0
         for pairs in product(*(range(order // 2 + 1) for order in orders)):

@@ -3,19 +3,40 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.spatial.distance import cdist
 from scipy.special import gamma
 
-from pymc_bnp.backend.arrays import Numeric, namespace
+from pymc_bnp.backend.arrays import Array, Numeric, namespace
 from pymc_bnp.domains.frequencies import SpectralBasis
-from pymc_bnp.processes.base import BasisRequest, rough_shortfall, rough_size
+from pymc_bnp.processes.base import BasisRequest, Orders, rough_shortfall, rough_size
 from pymc_bnp.processes.rescaled import Rescaled
 
 
 @dataclass(frozen=True, eq=False)
 class Radial(Rescaled):
-    """A subclass gives `kernel`, and a spectral density that depends on ‖ω‖ alone."""
+    """A subclass gives a correlation that depends on the distance alone, and its spectrum."""
 
     is_sized_by_response = False
+
+    def kernel(self, a: Array, b: Array, da: Orders = None, db: Orders = None) -> Numeric:
+        s, t = self._centred(a), self._centred(b)
+        if da or db:
+            sides = [self.domain.split(d or [0] * a.shape[1]) for d in (da, db)]
+            if any(elsewhere for _, elsewhere in sides):
+                return np.zeros((len(s), len(t)))
+            return self.scale**2 * self._differentiated(s, t, *(orders for orders, _ in sides))
+        # Rounding must not part a point from itself, where the covariance may have a cusp.
+        squares, is_tied = 2 * self._squares(s, t), cdist(s, t, "chebyshev") == 0
+        found = self._correlation(namespace(squares).maximum(squares, 1e-100) + is_tied)
+        return self.scale**2 * namespace(found).where(is_tied, 1.0, found)
+
+    def _correlation(self, squares: Numeric) -> Numeric:
+        """Return it at these positive squared distances, in lengthscales."""
+        raise NotImplementedError
+
+    def _differentiated(self, s: Array, t: Array, left: Array, right: Array) -> Array:
+        """Return the correlation's derivative of these orders, between centred inputs."""
+        raise NotImplementedError
 
     def _log_spectrum(self, squares: Numeric) -> Numeric:
         """Return the log density at ‖ω‖² = `squares`, for unit variance and lengthscale."""
