@@ -70,7 +70,9 @@ class Stationary(Radial, _Density):
         rate, order = np.sqrt(2) * self._rate, int(left[0] + right[0])
         lags = rate * (s - t.T)
         signs = (-1) ** right[0] * np.sign(lags) ** (order % 2)
-        return signs * (rate / self.domain.span) ** order * self._correlation(lags**2 + 1e-100, order)
+        return (
+            signs * (rate / self.domain.span) ** order * self._correlation(lags**2 + 1e-100, order)
+        )
 
     def _log_spectrum(self, squares: Numeric) -> Numeric:
         logs = self.spectral_density.logs(namespace(squares).log(squares + 1e-100) / 2)
