@@ -1,5 +1,17 @@
-"""The quantities in which the theory is stated."""
+"""The quantities in which the theory is stated, and simulations that test it."""
 
 from pymc_bnp.theory.divergences import renyi_divergence
+from pymc_bnp.theory.minimax import minimax_exponent, minimax_rate
+from pymc_bnp.theory.rates import concentration, rate, rkhs_norm, small_ball
+from pymc_bnp.theory.truths import PowerLaw
 
-__all__ = ["renyi_divergence"]
+__all__ = [
+    "PowerLaw",
+    "concentration",
+    "minimax_exponent",
+    "minimax_rate",
+    "rate",
+    "renyi_divergence",
+    "rkhs_norm",
+    "small_ball",
+]

@@ -1,0 +1,94 @@
+"""A process on its own domain, with no data, seen from the unit cube."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pymc_bnp.backend.arrays import Array
+from pymc_bnp.domains.bases import ProductBasis
+from pymc_bnp.domains.box import Box
+from pymc_bnp.domains.inputs import Schema
+from pymc_bnp.models.function import check_process
+from pymc_bnp.processes import Process, Series
+from pymc_bnp.processes.base import BasisRequest
+from pymc_bnp.processes.composite import Composite, leaves
+
+
+class UnresolvedError(ValueError):
+    """The answer depends on detail finer than the grid or than rounding error."""
+
+
+@dataclass(frozen=True, eq=False)
+class Placed:
+    """Norms are for the uniform law on `box`, under which a series' basis is orthonormal."""
+
+    process: Any
+    schema: Schema
+    box: Box
+
+    @classmethod
+    def read(cls, process: Process) -> "Placed":
+        domains = [leaf.domain for leaf in leaves(check_process(process)).values()]
+        domain = next((one for one in domains if one is not None), (0, 1))
+        pairs = [domain] if np.shape(domain) == (2,) else domain
+        if np.shape(pairs)[1:] != (2,):
+            raise ValueError("The process's domain must be (low, high), or a list of such pairs.")
+        corners = dict(enumerate(map(list, pairs)))
+        schema = Schema.read(corners)
+        points = schema.encode(corners, "domain")
+        box = Box.fit(schema, points, None, domain)
+        return cls(_with_domain(process, domain).place(schema, points), schema, box)
+
+    @property
+    def ndim(self) -> int:
+        return self.box.ndim
+
+    @property
+    def is_series(self) -> bool:
+        whole = not isinstance(self.process, Composite) and self.process.active_dims is None
+        return whole and self.process.is_series
+
+    @property
+    def tails(self) -> float | None:
+        """The fewest degrees of freedom of any Student t coefficients."""
+        found = [getattr(leaf, "tails", None) for leaf in leaves(self.process).values()]
+        return min(filter(None, found), default=None)
+
+    def basis(self, size: int) -> ProductBasis:
+        """Return the first functions of a series' own basis, or else of the cosine basis."""
+        series = self.process if self.is_series else Series().evolve(domain=self.box)
+        return series.generous_basis(BasisRequest(size, size))
+
+    def kernel(self, unit: Array) -> Array:
+        points = self.box.low + self.box.span * unit
+        return self.process.kernel(points, points)
+
+    def evaluate(self, function: Callable, unit: Array, argument: str) -> Array:
+        """Call a user's function with an array for each input, in the user's units."""
+        points = self.box.low + self.box.span * unit
+        values = function(
+            *(c.decode(x) for c, x in zip(self.schema.columns, points.T, strict=True))
+        )
+        if np.shape(values) not in ((), (len(unit),)) or not np.isfinite(values).all():
+            raise ValueError(
+                f"{argument} must take an array for each input, and return a finite number for "
+                "each entry, everywhere on the process's domain."
+            )
+        return np.broadcast_to(np.asarray(values, dtype=float), len(unit))
+
+    def product(self, nodes: Array) -> Array:
+        """Return every combination of `nodes`, one for each input."""
+        return np.stack(np.meshgrid(*[nodes] * self.ndim), axis=-1).reshape(-1, self.ndim)
+
+    def midpoints(self, count: int) -> Array:
+        """Return the centres of about `count` equal cells."""
+        side = round(count ** (1 / self.ndim))
+        return self.product((np.arange(side) + 0.5) / side)
+
+
+def _with_domain(process: Process, domain: Any) -> Process:
+    if isinstance(process, Composite):
+        return process.each(lambda part: _with_domain(part, domain))
+    return process if process.domain is not None else process.evolve(domain=domain)

@@ -1,0 +1,88 @@
+"""The eigenvalues of a covariance, continued past those that can be computed."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import least_squares
+from scipy.special import zeta
+
+from pymc_bnp.backend.arrays import Array
+from pymc_bnp.domains.panels import Panels
+from pymc_bnp.theory.placement import Placed
+
+_SERIES_TERMS = 4096
+_GRID = {1: 1024}
+_GRID_OTHERWISE = 1600
+ROUNDING = 1e-15  # of the largest eigenvalue of a matrix
+_FEWEST_FITTED = 24
+_MISFIT = 0.05  # in the log of an eigenvalue
+_E_FOLDS = 500  # that the continued eigenvalues fall
+
+
+@dataclass(frozen=True)
+class Spectrum:
+    """The squared L² norm is a sum of `variances` times χ² variables with `counts` degrees."""
+
+    variances: Array
+    counts: Array
+    floor: float  # variances near or below this are wrong or missing
+    decay: float | None = None  # p, where the k-th variance falls as k**-p
+
+    @classmethod
+    def of(cls, placed: Placed) -> "Spectrum":
+        if placed.is_series:
+            variances = np.exp(2 * placed.process.log_weights(placed.basis(_SERIES_TERMS)))
+            known = variances[variances > 1e-200 * variances.max()]
+            return _continued(known, None) or cls(known, np.ones(len(known)), known[-1])
+        unit = grid_for(placed)
+        variances = np.linalg.eigvalsh(placed.kernel(unit))[::-1] / len(unit)
+        reliable = variances[: len(unit) // 4]
+        reliable = reliable[reliable > 100 * ROUNDING * variances[0]]
+        if placed.ndim == 1 and (continued := _continued(reliable, len(unit))):
+            return continued
+        known = variances[variances > ROUNDING * variances[0]]
+        return cls(known, np.ones(len(known)), max(variances[-1], ROUNDING * variances[0]))
+
+
+def grid_for(placed: Placed) -> Array:
+    return placed.midpoints(_GRID.get(placed.ndim, _GRID_OTHERWISE))
+
+
+def _continued(variances: Array, grid: int | None) -> Spectrum | None:
+    """Fit a power law to the last variances, and continue it. Return `None` if none fits.
+
+    A grid of N points adds to the k-th eigenvalue those of rank 2N ± k, 4N ± k and so on.
+    """
+    if len(variances) < _FEWEST_FITTED:
+        return None
+    ranks = np.arange(1.0, len(variances) + 1)
+    last = slice(len(ranks) // 4, None)
+
+    def log_law(k: Array, level: float, decay: float, shift: float, bend: float) -> Array:
+        return level - decay * np.log(k + shift) + bend * (len(ranks) / k) ** 2
+
+    def aliases(k: Array, level: float, decay: float, shift: float, bend: float) -> Array:
+        if grid is None:
+            return 0 * k
+        share = (k + shift) / (2 * grid)
+        return (
+            np.exp(level) * (2 * grid) ** -decay * (zeta(decay, 1 + share) + zeta(decay, 1 - share))
+        )
+
+    def misfit(law: Array) -> Array:
+        k = ranks[last]
+        return np.log(np.exp(log_law(k, *law)) + aliases(k, *law)) - np.log(variances[last])
+
+    slope, level = np.polyfit(np.log(ranks[last]), np.log(variances[last]), 1)
+    bounds = [(-np.inf, 1.0001, -5, -0.05), (np.inf, 24, 5, 0.05)]
+    if not 0 < -slope < 24:
+        return None
+    fit = least_squares(misfit, [level, max(-slope, 1.1), 0, 0], bounds=bounds, x_scale="jac")
+    if np.abs(fit.fun).max() > _MISFIT or fit.active_mask.any():
+        return None
+    decay = float(fit.x[1])
+    # The sum over the later ranks, as an integral in log k.
+    logs = Panels(np.log(len(ranks) + 0.5) + np.arange(0, _E_FOLDS, 4) / decay)
+    later = np.exp(logs.nodes)
+    both = np.r_[variances - aliases(ranks, *fit.x), np.exp(log_law(later, *fit.x))]
+    return Spectrum(both, np.r_[np.ones(len(ranks)), later * logs.weights], both[-1], decay)

@@ -1,0 +1,98 @@
+"""A fixed function, as a user gives it and as the tools need it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from scipy.special import roots_sh_legendre
+
+from pymc_bnp.backend.arrays import Array
+from pymc_bnp.domains.inputs import read_response
+from pymc_bnp.theory.placement import Placed
+
+MAX_TERMS = 65_536
+_PROJECTED_TERMS = {1: 2048, 2: 512, 3: 256}  # of a function, by number of inputs
+_CHUNK = 4_000_000
+_gauss = cache(roots_sh_legendre)
+
+
+@dataclass(frozen=True)
+class PowerLaw:
+    """A truth of smoothness `beta`, with the coefficients scale · sin(k) · k**(-1/2 - beta/d).
+
+    The basis is a `Series`' own, and for any other process the cosine basis. The function is
+    self-similar: it looks equally smooth at every resolution. It has 65,536 terms.
+    """
+
+    beta: float
+    scale: float = 1.0
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            read_number(name, value)
+
+    def coefficients(self, d: int = 1) -> Array:
+        k = np.arange(1.0, MAX_TERMS + 1)
+        return self.scale * np.sin(k) * k ** (-0.5 - self.beta / d)
+
+
+def read_number(argument: str, value: Any) -> float:
+    if not (isinstance(value, Real) and 0 < value < np.inf):
+        raise ValueError(f"{argument} must be a positive number; got {value!r}.")
+    return float(value)
+
+
+def read_numbers(argument: str, value: Any) -> Array:
+    numbers = np.asarray(value)
+    is_numeric = numbers.dtype.kind in "iuf" and numbers.size
+    if not (is_numeric and ((numbers > 0) & (numbers < np.inf)).all()):
+        raise ValueError(f"{argument} must be one or more positive numbers; got {value!r}.")
+    return numbers.astype(float)
+
+
+@dataclass(frozen=True, eq=False)
+class Truth:
+    """A function of the inputs, a `PowerLaw`, or a vector of coefficients."""
+
+    given: Callable | PowerLaw | Array
+    placed: Placed
+    argument: str
+
+    @classmethod
+    def read(cls, given: Any, placed: Placed, argument: str) -> "Truth":
+        if not (callable(given) or isinstance(given, PowerLaw)):
+            if not np.ndim(given):
+                raise ValueError(
+                    f"{argument} must be a function, a vector of coefficients or a "
+                    f"bnp.theory.PowerLaw; got {given!r}."
+                )
+            given = read_response(given, argument)
+            if np.isnan(given).any() or len(given) > MAX_TERMS:
+                raise ValueError(f"{argument} may have {MAX_TERMS:,} coefficients, none missing.")
+        return cls(given, placed, argument)
+
+    def values(self, unit: Array) -> Array:
+        if callable(self.given):
+            return self.placed.evaluate(self.given, unit, self.argument)
+        coefficients = self.coefficients()[0]
+        basis = self.placed.basis(len(coefficients))
+        chunks = np.array_split(unit, 1 + len(unit) * basis.size // _CHUNK)
+        return np.concatenate([coefficients @ basis(chunk) for chunk in chunks])
+
+    def coefficients(self) -> tuple[Array, float]:
+        """Return the leading coefficients, and the squared norm of what they leave."""
+        if isinstance(self.given, PowerLaw):
+            return self.given.coefficients(self.placed.ndim), 0.0
+        if not callable(self.given):
+            return self.given, 0.0
+        if self.placed.ndim not in _PROJECTED_TERMS:
+            raise ValueError(f"With over 3 inputs, {self.argument} must be its coefficients.")
+        basis = self.placed.basis(_PROJECTED_TERMS[self.placed.ndim])
+        nodes, weights = _gauss(2 * int(basis.index.max()) + 16)
+        unit, weights = self.placed.product(nodes), self.placed.product(weights).prod(axis=1)
+        values, features = self.values(unit), basis(unit)
+        coefficients = features @ (weights * values)
+        return coefficients, float(weights @ (values - coefficients @ features) ** 2)
