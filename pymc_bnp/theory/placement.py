@@ -41,6 +41,9 @@ class Placed:
         box = Box.fit(schema, points, None, domain)
         return cls(_with_domain(process, domain).place(schema, points), schema, box)
 
+    def holding(self, process: Process) -> "Placed":
+        return Placed(process, self.schema, self.box)
+
     @property
     def ndim(self) -> int:
         return self.box.ndim

@@ -115,8 +115,8 @@ class SupApproximation:
 
     def __init__(self, placed: Placed, f0: Truth) -> None:
         unit = np.linspace(0, 1, _SUP_POINTS)[:, None]
-        gram, self.values = placed.kernel(unit), f0.values(unit)
-        self.grids = [(_pivoted_root(gram[::step, ::step]), self.values[::step]) for step in (1, 2)]
+        gram, values = placed.kernel(unit), f0.values(unit)
+        self.grids = [(_pivoted_root(gram[::step, ::step]), values[::step]) for step in (1, 2)]
 
     def cost(self, eps: float) -> tuple[float, float]:
         """Return the least squared norm within `eps` of f0, and what the last refinement added."""

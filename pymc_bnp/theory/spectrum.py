@@ -14,7 +14,7 @@ _SERIES_TERMS = 4096
 _GRID = {1: 1024}
 _GRID_OTHERWISE = 1600
 ROUNDING = 1e-15  # of the largest eigenvalue of a matrix
-_FEWEST_FITTED = 24
+_FEWEST_FITTED = 14
 _MISFIT = 0.05  # in the log of an eigenvalue
 _E_FOLDS = 500  # that the continued eigenvalues fall
 

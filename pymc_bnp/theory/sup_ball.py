@@ -34,24 +34,26 @@ class SupBall:
         fine, coarse = _wiggle(self.gram), _wiggle(self.gram[::2, ::2])
         logs = np.log(list(OVERSHOOT.values()))
         self.overshoot = np.exp(np.interp(np.log2(coarse / fine), list(OVERSHOOT), logs))
-        self.least = max(
-            self.overshoot * fine / _LARGEST_OVERSHOOT, _SMALLEST * np.sqrt(self.gram.max())
-        )
+        self.rounding = _SMALLEST * np.sqrt(self.gram.max())
+        self.least = max(self.overshoot * fine / _LARGEST_OVERSHOOT, self.rounding)
         self._eigen = cache(self._decompose)
         self._simulated = cache(self._simulate)
 
     def exponent(self, eps: float) -> float:
-        if eps >= self.least:
+        # Tilting smooths a path, so without a power law the grid may still serve a smaller eps.
+        if eps >= self.least or (decay := self.decay()) is None:
             return self._simulated(eps)
-        near, decay = self._simulated(self.least), self.decay()
-        if decay is None or near < _ASYMPTOTIC:
-            raise UnresolvedError(
-                f"With norm='sup', eps must be {self.least:.3g} or more for this process; got "
-                f"{eps:.3g}. norm='l2' reaches further."
-            )
+        if (near := self._simulated(self.least)) < _ASYMPTOTIC:
+            raise self._unresolved(eps)
         # The exponent is a + b · eps**(-1/α), and eigenvalues that fall as k**-(2α + 1) give α.
         power, far = 2 / (decay - 1), self._simulated(2 * self.least)
         return near + (near - far) * ((self.least / eps) ** power - 1) / (1 - 2**-power)
+
+    def _unresolved(self, eps: float) -> UnresolvedError:
+        return UnresolvedError(
+            f"eps={eps:.3g} is too small for norm='sup' with this process. Raise it to "
+            f"{1.01 * self.least:.3g}, or use norm='l2'."
+        )
 
     def _decompose(self, points: int) -> tuple[Array, Array]:
         step = (len(self.gram) - 1) // (points - 1)
@@ -65,6 +67,8 @@ class SupBall:
             covariance = (vectors * (variances / (1 + tilt * variances))) @ vectors.T
             if (wiggle := _wiggle(covariance)) < _FINE_ENOUGH:
                 break
+        if eps < self.rounding or self.overshoot * wiggle > 1.1 * _LARGEST_OVERSHOOT:
+            raise self._unresolved(eps)
         # A grid misses the peaks between its points, so its bound is set lower.
         bound, rng = 1 - self.overshoot * wiggle, np.random.default_rng(self.seed)
         log_mean = _log_mean_weight(np.linalg.cholesky(covariance), tilt, bound, rng)

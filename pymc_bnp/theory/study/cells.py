@@ -1,0 +1,169 @@
+"""Any Gaussian process on a grid of cells.
+
+Under a quadratic log-likelihood the posterior is a mixture of Gaussians, over the lattice of
+hyperparameters. Where that is an approximation, sequential Monte Carlo turns draws from it into
+draws from the posterior.
+"""
+
+from collections.abc import Callable
+from functools import cache, lru_cache
+
+import numpy as np
+from scipy.optimize import brentq, minimize
+from scipy.special import softmax
+
+from pymc_bnp.backend.arrays import Array
+from pymc_bnp.theory.placement import UnresolvedError
+from pymc_bnp.theory.spectrum import ROUNDING
+from pymc_bnp.theory.study.design import Design, Diagonal, Mixture, Outcome
+from pymc_bnp.theory.study.likelihoods import SETTINGS, Likelihood, Quadratic, Regression
+
+_CACHED_VALUES = 40_000_000
+_REFITS, _STAGES, _MOVES = 3, 200, 5
+_KEPT_SHARE = 0.7  # of the particles, in effective number, at each stage
+
+
+class Cells:
+    def __init__(self, design: Design) -> None:
+        self.design, self.unit = design, design.prior.placed.midpoints(design.cells)
+        self.root = lru_cache(max(_CACHED_VALUES // len(self.unit) ** 2, 64))(self._root)
+
+    def _root(self, node: int) -> Array:
+        """Return orthogonal rows whose sum, with standard normal weights, is a path."""
+        variances, vectors = np.linalg.eigh(self.design.prior.at(node).kernel(self.unit))
+        kept = variances > ROUNDING * variances[-1]
+        return np.ascontiguousarray((vectors[:, kept] * np.sqrt(variances[kept])).T)
+
+    def replicate(self, n: float, rng: np.random.Generator) -> Outcome:
+        design, truth = self.design, self.design.truth
+        if truth is None:
+            node, scale = design.prior.draw(rng)
+            truth = scale * rng.standard_normal(len(self.root(node))) @ self.root(node)
+        data = SETTINGS[design.setting](truth, n, design.rho, design.sigma, rng)
+        fit = _Fit(self, data.quadratic) if isinstance(data, Regression) else self._laplace(data)
+        if fit.dimension > len(self.unit) / 2:
+            raise UnresolvedError(
+                f"The data inform {fit.dimension:.0f} directions, too many for {len(self.unit)} "
+                "cells. Raise cells=, or lower n."
+            )
+        mixture = fit.mixture
+        drawn = rng.choice(len(mixture.weights), design.draws, p=mixture.weights)
+        f = fit.means[drawn] + fit.noise(drawn, rng)
+        if isinstance(data, Regression):
+            center = mixture.weights @ fit.means
+        else:
+            drawn, f = _correct(fit, lambda f: data(f) - fit.quadratic(f), drawn, f, rng)
+            shares = np.bincount(drawn, minlength=len(mixture.weights)) / len(drawn)
+            mixture, f = mixture._replace(weights=shares), data.response(f)
+            center = f.mean(axis=0)
+        error = np.sqrt(np.mean((center - data.response(truth)) ** 2))
+        distances = np.sqrt(np.mean((f - center) ** 2, axis=1))
+        return Outcome(error, distances, design.prior.means(mixture))
+
+    def _laplace(self, data: Likelihood) -> "_Fit":
+        """Expand the log-likelihood at the mode for the likeliest hyperparameters."""
+        prior = self.design.prior
+        f = _mode(data, prior.scale.values[prior.scale.mode] * self.root(prior.shape.mode))
+        for _ in range(_REFITS):
+            fit = _Fit(self, data.near(f))
+            best = np.argmax(fit.mixture.weights)
+            if np.sum(fit.quadratic.whiten(fit.means[best] - f) ** 2) < 1 + fit.dimension / 4:
+                break
+            f = _mode(data, fit.mixture.scales[best] * self.root(fit.mixture.nodes[best]))
+        return fit
+
+
+def _mode(data: Likelihood, root: Array) -> Array:
+    def objective(u: Array) -> tuple[float, Array]:
+        quadratic = data.near(f := u @ root)
+        slope = quadratic.slope - quadratic.whiten(f) * np.sqrt(quadratic.precisions)
+        return u @ u / 2 - data(f), u - root @ slope
+
+    def hessian(u: Array) -> Array:
+        whitened = data.near(u @ root).whiten(root)
+        return np.eye(len(u)) + whitened @ whitened.T
+
+    options = {"gtol": 1e-2, "maxiter": 60, "initial_trust_radius": 100.0, "max_trust_radius": 1e8}
+    start = np.zeros(len(root))
+    found = minimize(
+        objective, start, jac=True, hess=hessian, method="trust-exact", options=options
+    )
+    return found.x @ root
+
+
+class _Fit:
+    """The posterior under a quadratic log-likelihood."""
+
+    def __init__(self, cells: Cells, quadratic: Quadratic) -> None:
+        is_even = cells.design.setting == "white_noise"
+
+        @cache
+        def decoupled(node: int) -> tuple[Array, Array | None, Array]:
+            """Return the gains, the rotation of the root that has them, and the projections."""
+            root = cells.root(node)
+            projections = root @ quadratic.slope
+            if is_even:
+                return (
+                    quadratic.precisions[0] * np.einsum("ij,ij->i", root, root),
+                    None,
+                    projections,
+                )
+            whitened = quadratic.whiten(root)
+            gains, rotation = np.linalg.eigh(whitened @ whitened.T)
+            return gains.clip(0), rotation, projections @ rotation
+
+        def diagonal(node: int) -> Diagonal:
+            gains, _, projections = decoupled(node)
+            return Diagonal(gains, projections**2, np.ones(len(gains)))
+
+        self.quadratic = quadratic
+        self.mixture: Mixture = cells.design.prior.posterior(diagonal, cells.design.maximise)
+        nodes, scales, weights = self.mixture
+        self.means, self.dimension = np.empty((len(nodes), len(cells.unit))), 0.0
+        # For each node: its first component, its components' standard deviations, and their rows.
+        self.groups: list[tuple[int, Array, Array]] = []
+        for node in np.unique(nodes):
+            own, (gains, rotation, projections) = np.flatnonzero(nodes == node), decoupled(node)
+            rows = cells.root(node) if rotation is None else rotation.T @ cells.root(node)
+            variances = 1 / (scales[own, None] ** -2 + gains)
+            self.means[own] = (variances * projections) @ rows
+            self.dimension += weights[own] @ variances @ gains
+            self.groups.append((own[0], np.sqrt(variances), rows))
+
+    def noise(self, drawn: Array, rng: np.random.Generator) -> Array:
+        """Draw about the mean of each of the components `drawn`."""
+        noise = np.empty((len(drawn), self.means.shape[1]))
+        for first, sds, rows in self.groups:
+            own = (drawn >= first) & (drawn < first + len(sds))
+            noise[own] = (
+                sds[drawn[own] - first] * rng.standard_normal((own.sum(), len(rows)))
+            ) @ rows
+        return noise
+
+
+def _correct(
+    fit: _Fit, misfit: Callable[[Array], Array], drawn: Array, f: Array, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """Weight the draws by exp(misfit) in stages, with moves that keep each Gaussian invariant."""
+    count, power, angle, logs = len(f), 0.0, 1.0, misfit(f)
+
+    def excess(step: float) -> float:
+        return 1 / np.sum(softmax(step * logs) ** 2) - _KEPT_SHARE * count
+
+    for _ in range(_STAGES):
+        is_last = excess(1 - power) >= 0
+        step = 1 - power if is_last else brentq(excess, 0, 1 - power, xtol=1e-300, rtol=1e-2)
+        levels = (rng.random() + np.arange(count)) / count
+        kept = np.searchsorted(softmax(step * logs).cumsum()[:-1], levels)
+        drawn, f, logs, power = drawn[kept], f[kept], logs[kept], power + step
+        # One mild reweighting leaves most draws distinct, so it needs few moves.
+        for _ in range(1 if step == 1 else _MOVES):
+            means = fit.means[drawn]
+            proposal = means + np.cos(angle) * (f - means) + np.sin(angle) * fit.noise(drawn, rng)
+            proposed = misfit(proposal)
+            accepted = rng.exponential(size=count) > power * (logs - proposed)
+            f[accepted], logs[accepted] = proposal[accepted], proposed[accepted]
+            angle = min(angle * np.exp(2 * (accepted.mean() - 0.35)), np.pi / 2)
+        if is_last:
+            return drawn, f
+    raise UnresolvedError("The posterior is too far from Gaussian. Raise n, or lower the scale.")

@@ -1,0 +1,130 @@
+"""What a study simulates, in a form that can be sent to another process."""
+
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from pytensor.graph.basic import Variable
+from scipy.special import softmax
+
+from pymc_bnp.backend.arrays import Array
+from pymc_bnp.processes.base import Stored
+from pymc_bnp.theory.placement import Placed
+from pymc_bnp.theory.study.lattice import Lattice
+
+
+class Diagonal(NamedTuple):
+    """A Gaussian likelihood −½ gain · u² + projection · u for each standard normal coefficient u.
+
+    It is for a prior of unit scale. An entry may pool `counts` coefficients of equal gain.
+    """
+
+    gains: Array
+    squares: Array  # of the projections
+    counts: Array
+
+    def log_evidence(self, scales: Array) -> Array:
+        factors = 1 + np.outer(scales**2, self.gains)
+        return (scales**2 * ((1 / factors) @ self.squares) - np.log(factors) @ self.counts) / 2
+
+
+class Mixture(NamedTuple):
+    """The hyperparameters' posterior: a node of the shape's lattice and a scale for each weight."""
+
+    nodes: Array
+    scales: Array
+    weights: Array
+
+
+class Outcome(NamedTuple):
+    error: float  # from the posterior mean to the truth
+    distances: Array  # from the posterior mean to posterior draws
+    hyperparameters: dict[str, float]
+
+
+@dataclass(frozen=True, eq=False)
+class Prior:
+    """A process whose scale may be unknown, and one other hyperparameter, its *shape*."""
+
+    placed: Placed
+    shape: Lattice
+    scale: Lattice
+
+    @classmethod
+    def read(cls, process: Any) -> "Prior":
+        placed = Placed.read(process)
+        full = placed.process.with_default_priors(amplitude=1.0)
+        values = full.hyperparameters.items()
+        free = {k: Lattice.of(k, value) for k, value in values if isinstance(value, Variable)}
+        bare = full.map(lambda name, value: Stored(name) if name in free else value)
+
+        def kernel(scale: float) -> Array:
+            chosen = {name: one.values[one.mode] for name, one in free.items()} | {"scale": scale}
+            return placed.holding(bare.map(chosen.get)).kernel(placed.midpoints(4))
+
+        scale = Lattice.single()
+        if "scale" in free and np.allclose(kernel(2.0), 4 * kernel(1.0), rtol=1e-9, atol=0):
+            scale = free.pop("scale")
+            bare = bare.map(lambda name, value: 1.0 if name == "scale" else value)
+        if len(free) > 1:
+            raise ValueError(
+                "A study learns the scale and one other hyperparameter. Give numbers for all but "
+                f"one of {list(free)}."
+            )
+        return cls(placed.holding(bare), next(iter(free.values()), Lattice.single()), scale)
+
+    @property
+    def learnt(self) -> list[str]:
+        return [one.name for one in (self.shape, self.scale) if one.name]
+
+    def at(self, node: int) -> Placed:
+        return self.placed.holding(self.placed.process.fill([self.shape.values[node]]))
+
+    def draw(self, rng: np.random.Generator) -> tuple[int, float]:
+        return self.shape.draw(rng), self.scale.values[self.scale.draw(rng)]
+
+    def posterior(self, diagonal: Callable[[int], Diagonal], maximise: bool) -> Mixture:
+        given: dict[int, tuple[Array, Array]] = {}
+
+        def evidence(node: int) -> float:
+            at, scales = diagonal(node).log_evidence, self.scale.values
+            given[node] = self.scale.explore(lambda nodes: at(scales[nodes]), maximise)
+            return np.logaddexp.reduce(given[node][1])
+
+        nodes, logs = self.shape.explore(lambda new: np.array([*map(evidence, new)]), maximise)
+        inner = [given[node] for node in nodes]
+        joint = [
+            log + own - np.logaddexp.reduce(own) for log, (_, own) in zip(logs, inner, strict=True)
+        ]
+        return Mixture(
+            np.repeat(nodes, [len(own) for own in joint]),
+            self.scale.values[np.concatenate([scales for scales, _ in inner])],
+            softmax(np.concatenate(joint)),
+        )
+
+    def means(self, mixture: Mixture) -> dict[str, float]:
+        pairs = [(self.shape, self.shape.values[mixture.nodes]), (self.scale, mixture.scales)]
+        return {one.name: float(mixture.weights @ values) for one, values in pairs if one.name}
+
+
+@dataclass(frozen=True)
+class Design:
+    """Copies are equal, so a worker that has seen one can reuse its tables."""
+
+    prior: Prior = field(compare=False)
+    # `None` draws it from the prior. Otherwise values on the cells, or what gives coefficients.
+    truth: Any = field(compare=False)
+    setting: str
+    maximise: bool
+    rho: float
+    sigma: float
+    cells: int
+    draws: int
+    token: uuid.UUID = field(default_factory=uuid.uuid4)
+
+
+def in_coefficients(placed: Placed, setting: str) -> bool:
+    """Return whether the posterior factorises over a series' coefficients."""
+    return setting == "white_noise" and placed.is_series
