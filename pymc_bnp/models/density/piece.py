@@ -11,6 +11,7 @@ from scipy.spatial import KDTree
 
 from pymc_bnp.backend.arrays import Array, Tensor
 from pymc_bnp.backend.graphs import mutable_data
+from pymc_bnp.domains.circle import Circle
 from pymc_bnp.domains.inputs import Schema, as_frame, check_same_rows, distinct_rows
 from pymc_bnp.domains.margins import Margin
 from pymc_bnp.domains.panels import Panels
@@ -30,10 +31,13 @@ from pymc_bnp.models.record import LatentRecord, store_constant, store_record
 from pymc_bnp.models.tempering import read_rho, temper
 from pymc_bnp.processes import Process, SqExp
 from pymc_bnp.processes.base import Orders
+from pymc_bnp.processes.composite import leaves
+from pymc_bnp.processes.product import Product
 from pymc_bnp.solvers import Basis, Solver
 from pymc_bnp.solvers.base import Readout
-from pymc_bnp.solvers.basis.grid import GridDesign, OnGrid
+from pymc_bnp.solvers.basis.grid import Factors, GridDesign, OnGrid
 from pymc_bnp.solvers.field import AtInputs, Field
+from pymc_bnp.solvers.separable import SeparableExpansion
 
 _MAX_GRID = 4_000_000
 _MAX_CELL_POINTS = 32
@@ -41,6 +45,8 @@ _FINEST_RIDGE = 300.0  # radians across the support
 _THINNEST_RIDGE = 1 / 250  # of the support
 # A cell under this many radians of the top frequency is as good as a point.
 _POINT_PHASE = 0.5
+# Under select=, each row has this basis to itself, so it is kept small.
+_RESPONSE = {"min_bandwidth": 0.5, "max_bandwidth": 15.0}
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +75,8 @@ class _GridField(Field):
         return np.column_stack([np.repeat(rows, len(nodes), axis=0), np.tile(nodes, len(rows))])
 
     def readout(self, points: Array, derivative: Orders = None) -> Readout:
-        super().readout(points[:: self.space.size], derivative)  # refuses what is out of reach
+        if not isinstance(self.expansion, SeparableExpansion):
+            super().readout(points[:: self.space.size], derivative)  # refuses what is out of reach
         return _on_grid(self, self.space, points[:: self.space.size, :-1])
 
 
@@ -121,7 +128,7 @@ def LogisticGP(
     schema = Schema.read(frame[present])
     points = schema.encode(frame[present], "observed" if given is None else "given and observed")
 
-    domain = _support(process, domain, given)
+    domain = _support(process, domain, given, ndim)
     options = [
         _per_column(*pair, ndim)
         for pair in (("domain", domain), ("base", base), ("resolution", resolution))
@@ -130,8 +137,9 @@ def LogisticGP(
         Margin.fit(*each)
         for each in zip(schema.columns[-ndim:], points.T[-ndim:], *options, strict=True)
     ]
-    if any(margin.base for margin in margins) and (
-        process.domain or "ls" in process.hyperparameters
+    simple = leaves(process).values()
+    if any(m.base for m in margins) and any(
+        one.domain or "ls" in one.hyperparameters for one in simple
     ):
         raise ValueError(
             "With a base or an open support, f is a function of the base's CDF, which has no "
@@ -140,9 +148,19 @@ def LogisticGP(
     levels = _to_levels(points, margins)
     corners = np.array([levels.min(axis=0), levels.max(axis=0)])
     corners[:, -ndim:] = np.transpose([margin.levels for margin in margins])
+    if selects := getattr(process, "select", None) is not None:
+        process = _with_response(process, schema, given)
     process = add_process(model, name, process, Inputs(None, schema, corners), amplitude=2.0)
-    expansion = solver.for_sites(process, _telling_sites(levels))
-    space = _space(process, expansion.bases[0], margins, points, given is not None)
+    expansion: Any
+    if selects:
+        expansion = SeparableExpansion.build(
+            process, levels, solver.request(len(points), **_RESPONSE)
+        )
+        pairs = [(leaves(process)["response"], expansion.basis)]
+    else:
+        expansion = solver.for_sites(process, _telling_sites(levels))
+        pairs = list(zip(process.terms, expansion.bases, strict=True))
+    space = _space(pairs, margins, points, given is not None)
     field, coefficients = add_coefficients(model, name, process, schema, expansion)
     stored = store_constant(model, f"{name}_inputs", points)
     store_record(model, name, DensityRecord(field, coefficients.name, stored, True, space))
@@ -163,6 +181,14 @@ def LogisticGP(
     rv = model.register_rv(DensityRV.build(space, f, count), name, observed=data, dims=dims)
     temper(rv, rho)
     return rv
+
+
+def _with_response(process: Process, schema: Schema, given: Any) -> Product:
+    """The covariates are selected, and the response has a bandwidth of its own."""
+    if given is None or process.domain is not None:
+        raise ValueError("select= chooses among the columns of given=, and takes no domain=.")
+    covariates = process.evolve(active_dims=list(range(schema.width - 1)))
+    return Product({"": covariates, "response": SqExp(scale=1.0, active_dims=[-1])})
 
 
 def _read_solver(solver: Solver | str) -> Basis:
@@ -192,8 +218,15 @@ def _table(name: str, observed: Any, given: Any) -> tuple[pd.DataFrame, int]:
     return as_frame(frame, "given with observed"), ndim
 
 
-def _support(process: Process, domain: Any, given: Any) -> Any:
-    if process.active_dims is not None:
+def _support(process: Process, domain: Any, given: Any, ndim: int) -> Any:
+    simple = leaves(process).values()
+    if any(isinstance(one.domain, Circle) for one in simple):
+        raise ValueError(
+            "A density's process cannot have a Circle as its domain=. Give an interval."
+        )
+    if any(isinstance(term, Product) for term in process.terms) and (given is not None or ndim > 1):
+        raise ValueError("A product of processes serves a density of one column, without given=.")
+    if any(one.active_dims is not None for one in simple):
         raise ValueError("A density uses every column of observed and given: drop active_dims.")
     return process.domain if domain is None and given is None else domain
 
@@ -221,16 +254,27 @@ def _telling_sites(levels: Array) -> int:
     )
 
 
+def _top_frequency(term: Process, basis: Any, axis: int) -> tuple[float, bool]:
+    """Return the frequency that the nodes must resolve, and whether it crowds at the ends."""
+    if not hasattr(basis, "families"):  # a product, of one input
+        found = [
+            _top_frequency(*pair, axis)
+            for pair in zip(leaves(term).values(), basis.bases, strict=True)
+        ]
+        return sum(frequency for frequency, _ in found), any(graded for _, graded in found)
+    family = basis.families[axis]
+    graded = not np.isfinite(family.bandlimit)
+    # A series keeps weight on its top frequency, and polynomials crowd theirs at the ends.
+    return (1 + term.is_series + graded) * family.frequency.max() / term.domain.span[axis], graded
+
+
 def _space(
-    process: Process, basis: Any, margins: list[Margin], points: Array, is_conditional: bool
+    pairs: list[tuple[Process, Any]], margins: list[Margin], points: Array, is_conditional: bool
 ) -> DensitySpace:
     panels, cell_points, levels = [], [], _to_levels(points, margins)
     for axis, margin in zip(range(-len(margins), 0), margins, strict=True):
-        family, (low, high) = basis.families[axis], margin.levels
-        graded = not np.isfinite(family.bandlimit)
-        # A series keeps weight on its top frequency, and polynomials crowd theirs at the ends.
-        frequency = (1 + process.is_series + graded) * family.frequency.max()
-        frequency /= process.domain.span[axis]
+        tops, grades = zip(*(_top_frequency(*pair, axis) for pair in pairs), strict=True)
+        frequency, graded, (low, high) = max(tops), any(grades), margin.levels
         widths = margin.cell_levels(points[:, axis])
         finest = frequency
         if levels.shape[1] > 1:
@@ -255,6 +299,8 @@ def _space(
 
 def _is_flat(points: Array, margins: list[Margin]) -> bool:
     """Return whether the last column, unrounded, is a linear function of the others."""
+    if len(points) <= points.shape[1]:  # any response would be
+        return False
     centred = points - points.mean(axis=0)
     residual = (
         centred[:, -1] - centred[:, :-1] @ np.linalg.lstsq(centred[:, :-1], centred[:, -1])[0]
@@ -272,12 +318,14 @@ def _spread_given_others(levels: Array, axis: int) -> float:
 
 
 def _on_grid(field: Field, space: DensitySpace, given: Array) -> OnGrid:
+    rows, nodes = space.grid(given)
+    if isinstance(field.expansion, SeparableExpansion):
+        return field.expansion.on_grid(field.process, rows, nodes, space.masses)
     # Coarse rounding hides detail that the information of exact values would count.
     is_plain = len(space.margins) > 1 or space.is_conditional or space.cell_points[0] == 1
-    basis, box = field.expansion.bases[0], field.process.domain  # type: ignore[attr-defined]
-    rows, nodes = space.grid(given)
-    joint = len(space.margins) > 1
-    return OnGrid(GridDesign(basis, box, rows, nodes, space.masses if is_plain else None, joint))
+    bases = field.expansion.bases  # type: ignore[attr-defined]
+    factors, joint = Factors.of(field.process, bases, rows, nodes), len(space.margins) > 1
+    return OnGrid(GridDesign(factors, space.masses if is_plain else None, joint))
 
 
 def _dims(
