@@ -33,10 +33,12 @@ from pymc_bnp.processes import (
     Brownian,
     FractionalBrownian,
     Linear,
+    Matern,
     Product,
     RiemannLiouville,
     Series,
     SqExp,
+    Stationary,
     Sum,
 )
 from pymc_bnp.sampling.pattern_step import PatternStep
@@ -51,6 +53,7 @@ __all__ = [
     "Latent",
     "Linear",
     "LogisticGP",
+    "Matern",
     "PatternStep",
     "Product",
     "Regression",
@@ -61,6 +64,7 @@ __all__ = [
     "SeriesGP",
     "SparsityPattern",
     "SqExp",
+    "Stationary",
     "Subspace",
     "Sum",
     "TailStep",

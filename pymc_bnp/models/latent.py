@@ -8,6 +8,7 @@ from pymc_bnp.backend.arrays import Tensor
 from pymc_bnp.models.function import Inputs, add_coefficients, add_process, check_dims
 from pymc_bnp.models.record import LatentRecord, store_record
 from pymc_bnp.processes import Process, Series, SqExp
+from pymc_bnp.processes.covariance import as_process
 from pymc_bnp.solvers import Solver
 from pymc_bnp.solvers.auto import read_solver
 from pymc_bnp.solvers.field import field_at
@@ -39,6 +40,7 @@ def Latent(
         coefficients are stored, and `bnp.predict` gives f.
     """
     model, solver = pm.modelcontext(None), read_solver(solver)
+    process = as_process(process)
     inputs = Inputs.read(x, process, by)
     dims = check_dims(model, dims, len(inputs.points))
     process = add_process(model, name, process, inputs, amplitude=1.0)

@@ -4,19 +4,23 @@ from pymc_bnp.processes.base import Process
 from pymc_bnp.processes.brownian import Brownian, RiemannLiouville
 from pymc_bnp.processes.fractional import FractionalBrownian
 from pymc_bnp.processes.linear import Linear
+from pymc_bnp.processes.matern import Matern
 from pymc_bnp.processes.product import Product
 from pymc_bnp.processes.series import Series
 from pymc_bnp.processes.sqexp import SqExp
+from pymc_bnp.processes.stationary import Stationary
 from pymc_bnp.processes.sum import Sum
 
 __all__ = [
     "Brownian",
     "FractionalBrownian",
     "Linear",
+    "Matern",
     "Process",
     "Product",
     "RiemannLiouville",
     "Series",
     "SqExp",
+    "Stationary",
     "Sum",
 ]

@@ -8,6 +8,7 @@ from typing import Any, Self
 from pymc_bnp.backend.arrays import Array
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.processes.base import Orders, Process
+from pymc_bnp.processes.covariance import as_process
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -19,8 +20,8 @@ class Composite(Process):
     is_series = False
 
     def __init__(self, parts: dict[str, Process] | None = None, /, **named: Process) -> None:
-        parts = (parts or {}) | named
-        if not parts or not all(isinstance(part, Process) for part in parts.values()):
+        parts = {label: as_process(part) for label, part in ((parts or {}) | named).items()}
+        if not parts:
             raise TypeError(f"{type(self).__name__} takes named processes, as in trend=SqExp().")
         self.__dict__.update(parts=parts, domain=None, active_dims=None)
 

@@ -28,7 +28,7 @@ class Copies(Storable):
 class Grouped(Wrapper):
     """The last encoded column numbers the group. Numbers from `count` up are groups not fitted."""
 
-    count: int
+    count: int = 0
 
     @classmethod
     def wrap(cls, process: Process, count: int) -> "Grouped":

@@ -20,7 +20,7 @@ _ALL_HARMONICS = 1024  # stand for the whole spectrum in a covariance
 class Periodic(Wrapper):
     """The line's spectrum at the circle's frequencies, scaled so that the variance is scale²."""
 
-    phases: int
+    phases: int = 0
 
     @classmethod
     def wrap(cls, process: Process, schema: Schema, points: Array) -> "Periodic":

@@ -8,12 +8,10 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
 from pymc_bnp.backend.arrays import Array, Numeric, namespace
-from pymc_bnp.domains.circle import Circle
 from pymc_bnp.domains.frequencies import SpectralBasis
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.processes.base import Orders
 from pymc_bnp.processes.gram import GramByInput, correlation
-from pymc_bnp.processes.periodic import Periodic
 from pymc_bnp.processes.rescaled import Rescaled
 from pymc_bnp.processes.selection import NAMED, place_selected
 
@@ -61,8 +59,6 @@ class SqExp(Rescaled):
             object.__setattr__(self, "select", _read_select(select))
 
     def place(self, schema: Schema, points: Array) -> Any:
-        if isinstance(self.domain, Circle) and self.select is None:
-            return Periodic.wrap(self, schema, points)
         if self.select is None:
             return super().place(schema, points)
         return place_selected(self, schema, points)

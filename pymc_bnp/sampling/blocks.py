@@ -14,6 +14,7 @@ from pymc_bnp.sampling.gaussian import RegressionRV, has_statistics, statistics
 from pymc_bnp.sampling.maps import BasisMap, conjugate_map
 from pymc_bnp.sampling.quadratic import Quadratic
 from pymc_bnp.sampling.snapshot import Snapshot
+from pymc_bnp.sampling.variables import SeedRV
 from pymc_bnp.solvers.base import Expansion, Readout
 from pymc_bnp.solvers.basis.solver import BasisExpansion
 
@@ -129,6 +130,11 @@ def _conjugate_block(snapshot: Snapshot, coefficients: Tensor, factor: Tensor) -
     observed = model.named_vars.get(piece)
     if observed not in model.observed_RVs or not isinstance(observed.owner.op, RegressionRV):
         return None
+    expansion = coefficients.owner.op.field.expansion
+    if isinstance(coefficients.owner.op, SeedRV):  # f is integrated out already
+        noise = snapshot.translate(coefficients.owner.inputs[-1:])
+        seed_map = conjugate_map(expansion, piece, None, 1.0)
+        return Block({coefficients.name: slice(0, 1)}, factor, noise, map=seed_map)
     others = [rv for rv in model.basic_RVs if rv not in (coefficients, observed)]
     elsewhere = [parameter for rv in others for parameter in rv.owner.inputs]
     elsewhere += [one for one in model.potentials if one.name != f"{piece}_tempering"]
@@ -143,7 +149,6 @@ def _conjugate_block(snapshot: Snapshot, coefficients: Tensor, factor: Tensor) -
     if is_data(y) and len(current(y)) != design.rows:
         raise ValueError(f"observed has {len(current(y))} values, and x has {design.rows} rows.")
     block = Block({coefficients.name: slice(0, coefficients.type.shape[0])}, factor)
-    expansion = coefficients.owner.op.field.expansion
     if exact := conjugate_map(expansion, piece, design, rho):
         block.drivers, block.map = [y - mean, sigma], exact
         return block

@@ -22,7 +22,6 @@ from pymc_bnp.models.function import (
     add_coefficients,
     add_process,
     check_dims,
-    check_process,
     read_data,
     rows_present,
     subset_dim,
@@ -32,6 +31,7 @@ from pymc_bnp.models.tempering import read_rho, temper
 from pymc_bnp.processes import Process, SqExp
 from pymc_bnp.processes.base import Orders
 from pymc_bnp.processes.composite import leaves
+from pymc_bnp.processes.covariance import as_process
 from pymc_bnp.processes.product import Product
 from pymc_bnp.solvers import Basis, Solver
 from pymc_bnp.solvers.base import Readout
@@ -118,7 +118,7 @@ def LogisticGP(
         The dimension of the rows.
     """
     model, rho, solver = pm.modelcontext(None), read_rho(rho), _read_solver(solver)
-    process = check_process(SqExp() if process is None else process)
+    process = as_process(SqExp() if process is None else process)
     check_same_rows(given, observed)
     frame, ndim = _table(name, observed, given)
     present = rows_present(name, frame.iloc[:, -ndim:].notna().all(axis=1).to_numpy())

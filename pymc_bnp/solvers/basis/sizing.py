@@ -111,7 +111,8 @@ def _climb(
 
 
 def _log_prior(term: Process, version: Process, response: Response) -> float:
-    return response.log_prior(version.hyperparameters[str(term.roughness)])
+    name = str(term.roughness)
+    return response.log_prior(term.hyperparameters[name])(version.hyperparameters[name])
 
 
 def _score(
