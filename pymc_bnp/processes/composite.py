@@ -8,7 +8,6 @@ from typing import Any, Self
 from pymc_bnp.backend.arrays import Array
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.processes.base import Orders, Process
-from pymc_bnp.processes.covariance import as_process
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -20,6 +19,8 @@ class Composite(Process):
     is_series = False
 
     def __init__(self, parts: dict[str, Process] | None = None, /, **named: Process) -> None:
+        from pymc_bnp.processes.covariance import as_process  # which builds sums itself
+
         parts = {label: as_process(part) for label, part in ((parts or {}) | named).items()}
         if not parts:
             raise TypeError(f"{type(self).__name__} takes named processes, as in trend=SqExp().")
