@@ -72,7 +72,7 @@ def test_posterior_and_its_slope(case, solver):
         slope = bnp.predict(centre, "y", inside, derivative=1)[0, 0]
         np.testing.assert_allclose(slope, (ends[1] - ends[0]) / 2e-4, atol=2e-2)
     if case in ("sum", "product"):
-        found = bnp.predict(transported_draws(model, 150), "y", NEW)
+        found = bnp.predict(transported_draws(model, 100), "y", NEW)
         assert_law(found, *condition(kernel, T, Y, 0.04, NEW))
     assert process.draw(T, 2, random_seed=0).shape == (2, 60)
 

@@ -13,7 +13,7 @@ from pytensor.graph.basic import Variable
 from pymc_bnp.backend.arrays import Array, Numeric, Tensor, namespace
 from pymc_bnp.domains.bases import Legendre, ProductBasis, Waves, lowest_indices
 from pymc_bnp.domains.box import Box
-from pymc_bnp.domains.circle import Circle
+from pymc_bnp.domains.circle import Circle, Ring
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.domains.wavelets import CELLS, NAMES, Wavelets
 from pymc_bnp.hyperpriors.mixing import Mixing
@@ -151,10 +151,10 @@ class Series(Process):
         return np.exp(2 * self.log_weights(basis)) @ self.features(basis, points, derivative) ** 2
 
     def log_weights(self, basis: ProductBasis) -> Numeric:
-        logs, base = np.log1p(np.arange(basis.size)), 1.0
-        if _is_wavelet(self.basis):
+        logs, base = np.log1p(np.arange(basis.size)), np.log(2) if _is_wavelet(self.basis) else 1.0
+        if _is_wavelet(self.basis) or isinstance(self.domain, Ring):  # no place is special
             lengths = np.linalg.norm(basis.frequencies, axis=1).round(6)
-            logs, base = np.log(np.searchsorted(lengths, lengths).clip(1)), np.log(2)
+            logs = np.log(np.searchsorted(lengths, lengths).clip(1))
         decay = logs / base if self._is_oversmoothed else 0.5 + self.alpha / self.domain.ndim
         logs = namespace(self.scale).log(self.scale) - decay * logs
         return logs if self.mixing is None else logs + namespace(self.mixing).log(self.mixing) / 2
@@ -200,6 +200,8 @@ class Series(Process):
     def _first(self, size: int) -> ProductBasis:
         if _is_wavelet(self.basis):  # whole levels, or part of the domain would be smoother
             size = min(2 ** (size - 1).bit_length(), CELLS)
+        elif isinstance(self.domain, Ring):  # a sine for each cosine
+            size -= 1 - size % 2
         return _first_terms(self.basis, self.domain.ndim, size)
 
 
