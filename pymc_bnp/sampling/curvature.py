@@ -64,8 +64,8 @@ class Taylor:
         f = design.apply(weights)
         slope, curvature = differentiate(gradient, f, drivers)
         nudges = np.diag(_STEP * steps)
-        cross = [(gradient(f, drivers + nudge) - slope) / nudge.sum() for nudge in nudges]
-        cross_in_weights = design.adjoint(np.reshape(cross, (len(drivers), len(f))).T).T
+        changes = [(gradient(f, drivers + nudge) - slope) / nudge.sum() for nudge in nudges]
+        cross = np.reshape(changes, (len(drivers), len(f)))
         row_blocks = _row_curvatures(curvature, design, slope)
         if len(design.designs) == 1 and getattr(design.designs[0], "masses", None):
             hessian = design.designs[0].expected_hessian(f)
@@ -75,9 +75,15 @@ class Taylor:
         elif row_blocks is None:
             hessian = _dense_hessian(curvature, design)
         else:
-            hessian = design.gram(_positive_part(row_blocks))
+            # f must offset an intercept exactly, so the drivers lose what the Hessian loses.
+            keep = _positive_projections(row_blocks)
+            by_row = cross.reshape(len(drivers), *row_blocks.shape[1::-1])
+            cross = np.einsum("iab,dbi->dai", keep, by_row).reshape(cross.shape)
+            hessian = design.gram(keep @ row_blocks)
         is_by_row = row_blocks is not None and len(design.designs) == 1
-        return cls(weights, drivers, design.adjoint(slope), cross_in_weights, hessian, is_by_row)
+        return cls(
+            weights, drivers, design.adjoint(slope), design.adjoint(cross.T).T, hessian, is_by_row
+        )
 
     def quadratic(self, log_precision: Array) -> Quadratic:
         """Return the quadratic whose log precision has this slope in the drivers."""
@@ -100,11 +106,14 @@ def differentiate(gradient: Gradient, f: Array, drivers: Array) -> tuple[Array, 
     return slope, curvature
 
 
-def _positive_part(matrices: Array) -> Array:
+def _positive_projections(matrices: Array) -> Array:
+    """Return the P for which P @ matrix drops the negative curvature, whatever the units."""
     if matrices.shape[-1] == 1:
-        return matrices.clip(0)
-    values, vectors = np.linalg.eigh(matrices)
-    return (vectors * values.clip(0)[..., None, :]) @ vectors.mT
+        return 1.0 * (matrices >= 0)
+    units = np.sqrt(np.abs(np.einsum("iaa->ia", matrices)).mean(axis=0)).clip(1e-100)
+    roots = np.sqrt(np.abs(np.einsum("iaa->ia", matrices))).clip(1e-3 * units)[..., None]
+    values, vectors = np.linalg.eigh(matrices / roots / roots.mT)
+    return (roots * vectors * (values >= 0)[:, None]) @ (vectors / roots).mT
 
 
 def _row_curvatures(
@@ -117,6 +126,7 @@ def _row_curvatures(
     rows = len(slope) // count
     columns = [curvature(np.repeat(unit, rows)).reshape(count, rows) for unit in np.eye(count)]
     blocks = np.transpose(columns, (2, 1, 0))
+    blocks = (blocks + blocks.mT) / 2
     used = slope != 0
     if count == 1 and used.any() and np.mean(blocks[used] != 0) < 0.1:
         probe = curvature(np.random.default_rng(0).choice([-1.0, 1.0], rows))
@@ -133,4 +143,5 @@ def _dense_hessian(curvature: Callable[[Array], Array], design: StackedDesign) -
     batches = np.array_split(np.eye(design.size), 1 + design.size // 128)
     products = (np.array([curvature(f) for f in design.apply(batch.T).T]) for batch in batches)
     hessian = np.hstack([design.adjoint(product.T) for product in products])
-    return _positive_part((hessian + hessian.T) / 2)
+    values, vectors = np.linalg.eigh((hessian + hessian.T) / 2)
+    return (vectors * values.clip(0)) @ vectors.T

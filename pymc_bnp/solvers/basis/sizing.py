@@ -24,6 +24,7 @@ MAX_FEATURES = 3_000
 # Rungs up to this size are always tried. Larger ones are tried while there is cause to.
 _ALWAYS = 450
 _PLAUSIBLE_NATS = 12.0
+_SHALLOW = 30.0  # nats
 _SCORED_ROWS = 20_000
 _NEIGHBOURS = 4
 
@@ -61,9 +62,12 @@ def size_from_response(
         # A season goes first, or a trend would take it for fine detail of its own.
         sized.sort(key=lambda i: len(distinct_rows(terms[i].domain.to_unit(points).round(9))[0]))
         response = replace(response, sigma=None)
-    for i in sized + sized[:-1]:
+    # Among several terms, what the residuals still show may be any one's. So a term climbs only
+    # through a shallow valley, and not at all while it is a first guess for the others' sake.
+    guesses = [(i, -np.inf) for i in sized[:-1]]
+    for i, patience in guesses + [(i, _SHALLOW if guesses else np.inf) for i in sized[::-1]]:
         own = left + fitted[i]
-        ladders[i] = _climb(terms[i], points, own, response, request)
+        ladders[i] = _climb(terms[i], points, own, response, request, patience)
         best = max(ladders[i], key=lambda rung: rung.score)
         fitted[i], left = own - best.residuals, best.residuals
 
@@ -85,7 +89,12 @@ def _is_local(terms: Sequence[Process]) -> bool:
 
 
 def _climb(
-    term: Process, points: Array, y: Array, response: Response, request: BasisRequest
+    term: Process,
+    points: Array,
+    y: Array,
+    response: Response,
+    request: BasisRequest,
+    patience: float,
 ) -> list[_Rung]:
     rungs: list[_Rung] = []
     for version, basis in term.trials(request):
@@ -94,7 +103,7 @@ def _climb(
             # one leaves in its residuals.
             best = max(rungs, key=lambda rung: rung.score)
             deficit = best.score - rungs[-1].score
-            if deficit > _PLAUSIBLE_NATS + _nats_left(term, points, best):
+            if deficit > _PLAUSIBLE_NATS + min(_nats_left(term, points, best), patience):
                 break
             if not np.isfinite(_log_prior(term, version, response)):
                 break
