@@ -59,13 +59,18 @@ class Taylor:
 
     @classmethod
     def expand(
-        cls, gradient: Gradient, design: StackedDesign, weights: Array, drivers: Array, steps: Array
+        cls,
+        gradient: Gradient,
+        design: StackedDesign,
+        weights: Array,
+        drivers: Array,
+        steps: Array,
+        around: Sequence[Array] = (),
     ) -> "Taylor":
+        """Where rows are independent, average the curvature over the weights `around` too."""
         f = design.apply(weights)
         slope, curvature = differentiate(gradient, f, drivers)
-        nudges = np.diag(_STEP * steps)
-        changes = [(gradient(f, drivers + nudge) - slope) / nudge.sum() for nudge in nudges]
-        cross = np.reshape(changes, (len(drivers), len(f)))
+        cross = _cross(gradient, f, drivers, steps, slope)
         row_blocks = _row_curvatures(curvature, design, slope)
         if len(design.designs) == 1 and getattr(design.designs[0], "masses", None):
             hessian = design.designs[0].expected_hessian(f)
@@ -75,15 +80,21 @@ class Taylor:
         elif row_blocks is None:
             hessian = _dense_hessian(curvature, design)
         else:
+            found = [(row_blocks, cross)]
+            for near in map(design.apply, around):
+                there, product = differentiate(gradient, near, drivers)
+                blocks = _row_curvatures(product, design, there)
+                if blocks is not None and np.isfinite(blocks).all():
+                    found.append((blocks, _cross(gradient, near, drivers, steps, there)))
+            row_blocks, cross = (np.mean(part, axis=0) for part in zip(*found, strict=True))
             # f must offset an intercept exactly, so the drivers lose what the Hessian loses.
             keep = _positive_projections(row_blocks)
             by_row = cross.reshape(len(drivers), *row_blocks.shape[1::-1])
             cross = np.einsum("iab,dbi->dai", keep, by_row).reshape(cross.shape)
             hessian = design.gram(keep @ row_blocks)
         is_by_row = row_blocks is not None and len(design.designs) == 1
-        return cls(
-            weights, drivers, design.adjoint(slope), design.adjoint(cross.T).T, hessian, is_by_row
-        )
+        pulls = design.adjoint(slope), design.adjoint(cross.T).T
+        return cls(weights, drivers, *pulls, hessian, is_by_row)
 
     def quadratic(self, log_precision: Array) -> Quadratic:
         """Return the quadratic whose log precision has this slope in the drivers."""
@@ -104,6 +115,13 @@ def differentiate(gradient: Gradient, f: Array, drivers: Array) -> tuple[Array, 
         return (slope - gradient(f + size * direction, drivers)) / size
 
     return slope, curvature
+
+
+def _cross(gradient: Gradient, f: Array, drivers: Array, steps: Array, slope: Array) -> Array:
+    """Return the gradient's derivative in each driver."""
+    nudges = np.diag(_STEP * steps)
+    changes = [(gradient(f, drivers + nudge) - slope) / nudge.sum() for nudge in nudges]
+    return np.reshape(changes, (len(drivers), len(f)))
 
 
 def _positive_projections(matrices: Array) -> Array:

@@ -18,6 +18,7 @@ from pymc_bnp.sampling.snapshot import Snapshot
 
 _NEWTON_STEPS = 8
 _PRECISION_DRIVERS = 12
+_TAIL = 2.0  # posterior deviations, as a multiple of the Laplace approximation's
 
 
 class NotFiniteError(ArithmeticError):
@@ -184,6 +185,24 @@ class Laplace:
                 break
         for i in range(len(self.fitted)):
             self._follow_precision(i, point, sizes)
+
+    def stiffen(self, point: Array, sizes: Array) -> None:
+        """Let functions that share a transport feel the curvature in their posterior's tails.
+
+        Where one sets another's noise, a few rows form a funnel that no fixed quadratic removes.
+        Steps that suit its neck are a little slow elsewhere, but do not diverge.
+        """
+        factors = self.factors(point)[len(self.blocks) - len(self.fitted) :]
+        for i, (block, factor) in enumerate(zip(self.fitted, factors, strict=True)):
+            if len(block.columns) > 1:
+                where, mode = block.driver_positions, self._weights[i]
+                deviations = _TAIL * block.map.deviations(factor, point[where]).T
+                around = [*(mode + deviations), *(mode - deviations)]
+                gradient = self._gradient(i, point)
+                block.taylor = Taylor.expand(
+                    gradient, block.design, mode, point[where], sizes[where], around
+                )
+                self._adopt(block, block.quadratic.log_precision[1:])
 
     def unfollow_hyperparameters(self) -> None:
         """Hold the precision until the next refit. Far from a mode, its trend invents peaks."""

@@ -217,6 +217,7 @@ class Pilot:
         own = [rv for rv in snapshot.model.free_RVs if isinstance(rv.owner.op, HyperparameterRV)]
         own = [rv for rv in own if rv.name in snapshot.positions]
         placements, reached = self._place([rv.name for rv in own], point)
+        self.laplace.stiffen(point, self.sizes)
         own += [snapshot.model[name] for name in (*snapshot.held, *self._frames)]
         starts = snapshot.function(snapshot.translate(own))(point)
         fit = Fit(snapshot.stand_ins, snapshot.values(point), placements=placements)
