@@ -3,10 +3,14 @@
 from typing import Any
 
 import arviz_stats
+import numpy as np
 import pymc as pm
 import xarray as xr
+from scipy.stats import norm
 
-from pymc_bnp.posterior.draws import constants_of
+from pymc_bnp.backend.arrays import Array
+from pymc_bnp.models.record import IntegratedRecord
+from pymc_bnp.posterior.draws import Draws, constants_of, piece_names
 
 
 def loo(
@@ -42,7 +46,20 @@ def loo(
     terms = idata["log_likelihood"].to_dataset()[var_name]
     efficiency = float(arviz_stats.ess(terms.sum(terms.dims[2:]), method="mean", relative=True))
     tempered = terms if rho is None else rho.item() * terms
+    if rho is not None and var_name in piece_names(idata, model):
+        if isinstance((draws := Draws(idata, var_name, model)).record, IntegratedRecord):
+            tempered = terms.copy(data=_integrated_powers(draws, rho.item()).reshape(terms.shape))
     log_weights, pareto_k = tempered.azstats.psislw(r_eff=efficiency, dim=["chain", "draw"])
     return arviz_stats.loo(
         idata, pointwise, var_name, efficiency, log_weights=log_weights, pareto_k=pareto_k
     )
+
+
+def _integrated_powers(draws: Draws, rho: float) -> Array:
+    """Return the log of each row's tempered likelihood, averaged over f given the other rows."""
+    rows = []
+    for process, draw in zip(draws.processes, draws.coefficients, strict=True):
+        gaps, variances, noise = draws.field.expansion.leave_one_out(process, draw)
+        density = norm.logpdf(gaps, 0, np.sqrt(variances + noise / rho))
+        rows.append(density + (1 - rho) / 2 * np.log(noise))
+    return np.array(rows)
