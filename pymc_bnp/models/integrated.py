@@ -44,7 +44,7 @@ def add_integrated(
     shared = [double(usual if np.ndim(one) else one) for one, usual in ((mean, 0), (sigma, 1))]
     parameters = [*process.values(Variable), *shared]
     # The pilot knows the hyperparameters as what the factor reads.
-    factor = pt.concatenate([np.zeros(1), *(double(one).ravel() for one in parameters[:-2])])
+    factor = pt.concatenate([double([0]), *(double(one).ravel() for one in parameters[:-2])])
     model.add_coord(dim := model.name_for(f"{name}_feature"), [0])
     seed = SeedRV.build(piece, field, factor, parameters)
     seed = model.register_rv(seed, f"{name}_coef", dims=(dim,), default_transform=Transport())

@@ -124,6 +124,8 @@ class Rescaled(Process):
         rate = self._rate
         if not getattr(rate, "ndim", 0):
             return rate**2 * cdist(s, t, "sqeuclidean")
+        if isinstance(rate, Variable) and s.shape[1] <= 3:  # exact at near ties
+            return sum(rate[i] ** 2 * (s[:, i, None] - t[:, i]) ** 2 for i in range(s.shape[1]))
         if isinstance(rate, Variable):
             return _squared_distances(rate * s, rate * t)
         return cdist(rate * s, rate * t, "sqeuclidean")

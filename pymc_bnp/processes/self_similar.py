@@ -100,7 +100,7 @@ class SelfSimilar(Process):
     @property
     def _release(self) -> Numeric:
         released = self._own("released")
-        return self._own("scale") * released if isinstance(released, bool) else released
+        return self._own("scale") * float(released) if isinstance(released, bool) else released
 
     def kernel(self, a: Array, b: Array, da: Orders = None, db: Orders = None) -> Numeric:
         return self._covariance(self.domain.to_unit(a), self.domain.to_unit(b).T, da, db)
