@@ -29,6 +29,10 @@ class Piece:
     def process(self, fixed):
         if self.kind == "series":
             return bnp.Series(alpha=1.5, scale=2.0) if fixed else bnp.Series()
+        if self.kind == "matern":
+            return bnp.Matern(1.5, bandwidth=4.0, scale=1.0) if fixed else bnp.Matern(1.5)
+        if self.kind == "brownian":
+            return bnp.Brownian(2, released=1.0, scale=10.0 if fixed else None)
         return bnp.SqExp(bandwidth=4.0, scale=1.0) if fixed else bnp.SqExp()
 
     def build(self, fixed=False):
@@ -54,6 +58,21 @@ class Regression(Piece):
 
     def law(self, idata, x):
         return stats.norm(bnp.predict(idata, "y", x), idata.posterior["y_sigma"].values[..., None])
+
+
+class Integrated(Regression):
+    """With f integrated out, each term of the log-likelihood is given the other rows."""
+
+    def log_likelihood(self, idata):
+        names, terms = ("y_ls", "y_scale", "y_sigma"), []
+        columns = [idata.posterior[name].values for name in names]
+        for ls, scale, sigma in zip(*(column.ravel() for column in columns), strict=True):
+            u = np.sqrt(3) * np.abs(np.subtract.outer(X, X)) / ls
+            covariance = scale**2 * (1 + u) * np.exp(-u) + 4 * MEASURED.var()
+            precision = np.linalg.inv(covariance + sigma**2 * np.eye(len(X)))
+            gaps = precision @ (MEASURED - MEASURED.mean()) / precision.diagonal()
+            terms.append(stats.norm(0, precision.diagonal() ** -0.5).logpdf(gaps))
+        return np.reshape(terms, (*columns[0].shape, -1))
 
 
 class Counts(Piece):
@@ -138,6 +157,8 @@ PIECES = {
     "regression-sqexp-basis": Regression("sqexp", "basis"),
     "regression-sqexp-exact": Regression("sqexp", "exact"),
     "regression-series-tempered": Regression("series", "basis", rho=0.5),
+    "regression-matern-markov": Integrated("matern", "markov"),
+    "latent-brownian-markov": Counts("brownian", "markov"),
     "latent-sqexp-basis": Counts("sqexp", "basis"),
     "latent-sqexp-exact": Counts("sqexp", "exact"),
     "latent-series-basis": Counts("series", "basis"),

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from math import comb, factorial
 from numbers import Real
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pymc as pm
@@ -47,6 +47,8 @@ class Brownian(SelfSimilar):
     released: Any = True
     scale: Any = None
 
+    roughness = "scale"  # which rescales time
+
     def __post_init__(self) -> None:
         if not isinstance(self.integrated, Real) or self.integrated not in range(
             _MAX_INTEGRALS + 1
@@ -61,6 +63,14 @@ class Brownian(SelfSimilar):
     @property
     def smoothness(self) -> float:
         return self.integrated + 0.5
+
+    @property
+    def pace(self) -> float:
+        return float(self.scale)
+
+    def with_default_priors(self, amplitude: float) -> Self:
+        # Each integral leaves a path about a tenth as far from its polynomial trend.
+        return super().with_default_priors(amplitude * 10.0**self.integrated)
 
     @property
     def _powers(self) -> Array:

@@ -48,7 +48,7 @@ class SelfSimilar(Process):
 
     @property
     def hyperparameters(self) -> dict[str, Any]:
-        names = [self.roughness, "scale"] if self.roughness else ["scale"]
+        names = [str(self.roughness), "scale"]
         names += [] if isinstance(self._own("released"), bool) else ["released"]
         return {name: self._own(name) for name in names}
 

@@ -16,7 +16,7 @@ from pymc_bnp.backend.arrays import Array, Numeric
 from pymc_bnp.processes.base import Orders, Process
 from pymc_bnp.solvers.base import Expansion, Marginal, Observations, Target
 
-_STRIDE, _KEYS = 32, 2**20
+_STRIDE, _KEYS = 32, 2**16
 
 
 def observations(points: Array, y: Array, means: Numeric, sigmas: Numeric) -> Observations:
