@@ -7,7 +7,6 @@ import pytest
 from support import X, Y, sample, transported_draws
 
 import pymc_bnp as bnp
-from pymc_bnp.posterior.sets import credible_band
 
 pytestmark = pytest.mark.xdist_group("diagnostics")
 
@@ -99,7 +98,7 @@ def test_plot_draws_the_band_outside_the_interval(idata):
     figure = bnp.plot_function(few, "y", X, ci_prob=0.9, band=True, blowup=2).viz["figure"].item()
     _, shown, _ = figure.axes[0].collections
     assert shown.get_label() == "90% simultaneous band × 2"
-    band = credible_band(bnp.predict(few, "y", X), 0.9, 2)
+    band = bnp.credible_band(bnp.predict(few, "y", X), 0.9, 2)
     heights = np.unique(shown.get_paths()[0].vertices[:, 1])
     np.testing.assert_allclose(heights, np.sort(band, axis=None))
     with pytest.raises(ValueError, match="needs band=True"):

@@ -13,8 +13,7 @@ from scipy.integrate import cumulative_trapezoid
 from support import X, Y, assert_mean, sample, transported_draws
 
 import pymc_bnp as bnp
-from pymc_bnp.posterior.functionals import integral, quantile, shift_and_rescale
-from pymc_bnp.posterior.sets import credible_ball, credible_band
+from pymc_bnp import credible_ball, credible_band, integral, quantile, shift_and_rescale
 
 pytestmark = pytest.mark.xdist_group("uncertainty")
 K = np.arange(1, 257)

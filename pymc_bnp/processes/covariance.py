@@ -95,7 +95,9 @@ class Formula(Storable):
         a, b, formula = pt.dmatrix(), pt.dmatrix(), cls()
         graphs = [double(one) for one in (function(a, b), function(a), function(a, diag=True))]
         reached = walk(graphs, lambda v: None if not v.owner or _is_random(v) else v.owner.inputs)
-        read = [one for one in reached if _is_random(one) or (not one.owner and mutable_data([one]))]
+        read = [
+            one for one in reached if _is_random(one) or (not one.owner and mutable_data([one]))
+        ]
         stand_ins = [one.type() for one in read]
         graphs = graph_replace(graphs, dict(zip(read, stand_ins, strict=True)), strict=False)
         vars(formula).update(inputs=[a, b, *stand_ins], graphs=graphs)
@@ -147,7 +149,9 @@ class Covariance(Process):
 
     def place(self, schema: Schema, points: Array) -> Self:
         if self.width not in (None, schema.width):
-            raise ValueError(f"The covariance has input_dim={self.width}, and x has {schema.width}.")
+            raise ValueError(
+                f"The covariance has input_dim={self.width}, and x has {schema.width}."
+            )
         return self.evolve(domain=Box.fit(schema, points, None, allow_constant=True))
 
     def check_points(self, points: Array, derivative: Orders = None) -> None:

@@ -56,7 +56,10 @@ class Replay(Interpreted):
         return self._last[1]
 
     def path(self, x: Array, seed: Array, *parameters: Array) -> Array:
-        hyperparameters, draw = [one[None] for one in parameters[:-2]], np.r_[seed, *parameters[-2:]]
+        hyperparameters, draw = (
+            [one[None] for one in parameters[:-2]],
+            np.r_[seed, *parameters[-2:]],
+        )
         return self.field.paths(hyperparameters, draw[None], self.points(x))[0]
 
     def perform(self, node: Apply, inputs: list, storage: list) -> None:
@@ -116,7 +119,9 @@ class IntegratedRV(RegressionRV):
 
 
 @_logprob.register(IntegratedRV)
-def _response_logp(op: IntegratedRV, values: list, _: Any, *inputs: Tensor, **kwargs: Any) -> Tensor:
+def _response_logp(
+    op: IntegratedRV, values: list, _: Any, *inputs: Tensor, **kwargs: Any
+) -> Tensor:
     f, mean, sigma = inputs
     return LeaveOneOut(op.piece, f.owner.op)(values[0], mean, sigma, *f.owner.inputs)
 
@@ -137,7 +142,9 @@ def _present_data(model: BaseModel, response: Tensor) -> Observations:
 
 
 @_logprob.register(SeedRV)
-def _seed_logp(op: Any, values: list, _: Any, __: Any, *parameters: Tensor, **kwargs: Any) -> Tensor:
+def _seed_logp(
+    op: Any, values: list, _: Any, __: Any, *parameters: Tensor, **kwargs: Any
+) -> Tensor:
     [seed], (model, response) = values, _response(op.piece)
     if response is None:
         return standard_normal_logp(seed, 1)
@@ -172,7 +179,9 @@ def _cancel_terms(fgraph: Any, node: Apply) -> list[Tensor] | None:
             by_piece[summed.op.piece].append(term)
     for own in by_piece.values():
         if sum(weights[term] for term in own) == 0:
-            rest = [np.float64(weight) * term for term, weight in weights.items() if term not in own]
+            rest = [
+                np.float64(weight) * term for term, weight in weights.items() if term not in own
+            ]
             return [sum(rest, double(0))]
     return None
 

@@ -83,7 +83,10 @@ class Seeded(Expansion):
         rng: np.random.Generator,
         terms: Sequence[int] | None = None,
     ) -> Array:
-        found, target = np.empty((len(draws), len(points))), Target(points, derivative, joint, terms)
+        found, target = (
+            np.empty((len(draws), len(points))),
+            Target(points, derivative, joint, terms),
+        )
         for row, process, (seed, mean, sigma) in zip(found, draws, coefficients, strict=True):
             rngs = np.random.default_rng(np.float64(seed).view(np.uint64)), rng
             noise = sigma**2 / self.rho if key_in(seed) else None

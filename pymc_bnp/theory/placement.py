@@ -9,6 +9,7 @@ import numpy as np
 from pymc_bnp.backend.arrays import Array
 from pymc_bnp.domains.bases import ProductBasis
 from pymc_bnp.domains.box import Box
+from pymc_bnp.domains.circle import Circle
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.models.function import check_process
 from pymc_bnp.processes import Process, Series
@@ -31,10 +32,14 @@ class Placed:
     @classmethod
     def read(cls, process: Process) -> "Placed":
         domains = [leaf.domain for leaf in leaves(check_process(process)).values()]
-        domain = next((one for one in domains if one is not None), (0, 1))
+        periods = [(0 * one.period, one.period) for one in domains if isinstance(one, Circle)]
+        boxes = [one for one in domains if not isinstance(one, Circle | None)]
+        domain = [*boxes, *periods, (0, 1)][0]
         pairs = [domain] if np.shape(domain) == (2,) else domain
         if np.shape(pairs)[1:] != (2,):
-            raise ValueError("The process's domain must be (low, high), or a list of such pairs.")
+            raise ValueError(
+                "The process's domain must be (low, high), a list of those, or a Circle."
+            )
         corners = dict(enumerate(map(list, pairs)))
         schema = Schema.read(corners)
         points = schema.encode(corners, "domain")

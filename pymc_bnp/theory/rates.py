@@ -139,9 +139,9 @@ def _each(function: Callable[[float], float], argument: str, values: Any) -> Any
 
 def _read_gaussian(process: Process) -> Placed:
     placed = Placed.read(process)
+    if placed.tails:
+        raise ValueError("process must be Gaussian: drop tails=, or use contraction_study.")
     values = placed.process.hyperparameters.items()
     if free := [name for name, value in values if value is None or isinstance(value, Variable)]:
         raise ValueError(f"process must have fixed hyperparameters: give a number for {free}.")
-    if placed.tails:
-        raise ValueError("process must be Gaussian: drop tails=, or use contraction_study.")
     return placed

@@ -33,7 +33,8 @@ class Spectrum:
         if placed.is_series:
             variances = np.exp(2 * placed.process.log_weights(placed.basis(_SERIES_TERMS)))
             known = variances[variances > 1e-200 * variances.max()]
-            return _continued(known, None) or cls(known, np.ones(len(known)), known[-1])
+            continued = _by_levels(known) or _continued(known, None)
+            return continued or cls(known, np.ones(len(known)), known[-1])
         unit = grid_for(placed)
         variances = np.linalg.eigvalsh(placed.kernel(unit))[::-1] / len(unit)
         reliable = variances[: len(unit) // 4]
@@ -46,6 +47,20 @@ class Spectrum:
 
 def grid_for(placed: Placed) -> Array:
     return placed.midpoints(_GRID.get(placed.ndim, _GRID_OTHERWISE))
+
+
+def _by_levels(variances: Array) -> Spectrum | None:
+    """Continue variances that are constant on dyadic levels and fall geometrically, as wavelets'."""
+    size = len(variances)
+    _, *levels = np.split(variances, [size // 8, size // 4, size // 2])
+    if size < _SERIES_TERMS or any(np.ptp(level) for level in levels):
+        return None
+    earlier, decay = -np.diff(np.log2([level[0] for level in levels]))
+    if not np.isclose(earlier, decay):
+        return None
+    later = 2.0 ** np.arange(1, _E_FOLDS / decay)
+    both = np.r_[variances, variances[-1] * later**-decay]
+    return Spectrum(both, np.r_[np.ones(size), size / 2 * later], both[-1], float(decay))
 
 
 def _continued(variances: Array, grid: int | None) -> Spectrum | None:

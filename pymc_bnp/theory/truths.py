@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
 from numbers import Real
 from typing import Any
 
@@ -10,13 +9,13 @@ import numpy as np
 from scipy.special import roots_sh_legendre
 
 from pymc_bnp.backend.arrays import Array
+from pymc_bnp.domains.bases import Legendre, ProductBasis
 from pymc_bnp.domains.inputs import read_response
 from pymc_bnp.theory.placement import Placed
 
 MAX_TERMS = 65_536
 _PROJECTED_TERMS = {1: 2048, 2: 512, 3: 256}  # of a function, by number of inputs
 _CHUNK = 4_000_000
-_gauss = cache(roots_sh_legendre)
 
 
 @dataclass(frozen=True)
@@ -91,8 +90,18 @@ class Truth:
         if self.placed.ndim not in _PROJECTED_TERMS:
             raise ValueError(f"With over 3 inputs, {self.argument} must be its coefficients.")
         basis = self.placed.basis(_PROJECTED_TERMS[self.placed.ndim])
-        nodes, weights = _gauss(2 * int(basis.index.max()) + 16)
+        nodes, weights = _rule(basis)
         unit, weights = self.placed.product(nodes), self.placed.product(weights).prod(axis=1)
         values, features = self.values(unit), basis(unit)
         coefficients = features @ (weights * values)
         return coefficients, float(weights @ (values - coefficients @ features) ** 2)
+
+
+def _rule(basis: ProductBasis) -> tuple[Array, Array]:
+    """Return nodes and weights along one axis. Wavelets need dyadic cells, which suit waves too."""
+    count = int(basis.index.max()) + 1
+    if isinstance(basis.families[0], Legendre):
+        return roots_sh_legendre(2 * count + 16)
+    cells, (nodes, weights) = 2 ** int(np.ceil(np.log2(count))), roots_sh_legendre(2)
+    nodes = np.add.outer(np.arange(2 * cells), nodes).ravel()
+    return nodes / (2 * cells), np.tile(weights, 2 * cells) / (2 * cells)

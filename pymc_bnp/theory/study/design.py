@@ -56,6 +56,8 @@ class Prior:
     def read(cls, process: Any) -> "Prior":
         placed = Placed.read(process)
         full = placed.process.with_default_priors(amplitude=1.0)
+        # The variances that make coefficients Student t are integrated one at a time.
+        full = full.map(lambda name, value: None if name.endswith("mixing") else value)
         values = full.hyperparameters.items()
         free = {k: Lattice.of(k, value) for k, value in values if isinstance(value, Variable)}
         bare = full.map(lambda name, value: Stored(name) if name in free else value)
