@@ -150,7 +150,7 @@ def test_a_truth_from_the_prior_is_covered_at_the_nominal_rate(process, setting,
         (bnp.Series(scale=1), "bayes", 1 / 3),
         (bnp.Series(scale=1), "empirical_bayes", 1 / 3),
         (bnp.Series(2), "empirical_bayes", 1 / 3),
-        (bnp.Series(0.5, 1, "haar"), "bayes", 1 / 4),
+        (bnp.Series(1, 1, "haar"), "bayes", 1 / 3),
     ],
 )
 def test_fitted_exponents_match_the_predicted(process, method, predicted):

@@ -48,7 +48,7 @@ def assert_probability(exponent, hits, simulated=0.0):
         (bnp.Series(1, 1, domain=bnp.Circle(2)), lambda t: np.sin(np.pi * t), 27 / 2),
         (bnp.Series(1, 1, "legendre"), lambda t: t, 1 / 4 + 8 / 12),
         (bnp.Series(0.25, 1, "haar"), lambda t: t, 1 / 4 + 1 / 16 / (1 - 2**-0.5)),
-        (bnp.Linear(2), lambda t: t - 0.5, 1 / 48),
+        (bnp.Linear(2), lambda t: t - 0.5, 1 / 4),
         (bnp.Series(0.5, 1), lambda t: t, 1 / 3 + np.pi**-2 + 14 * special.zeta(3) / np.pi**4),
         (bnp.Series(1, 1), theory.PowerLaw(1.5), np.inf),
         (bnp.Series(0.5, 1), theory.PowerLaw(1.5), (np.pi - 1) / 2),

@@ -163,6 +163,26 @@ def test_integrals_over_several_inputs(width, tolerance):
     np.testing.assert_allclose(found, expected, rtol=tolerance)
 
 
+def test_integrals_follow_groups_and_terms():
+    with pm.Model() as model:
+        f = bnp.Latent("f", bnp.SqExp(2, 1), X, by=np.tile(["a", "b"], 20))
+        g = bnp.Latent("g", bnp.Sum(line=bnp.Linear(1), wave=bnp.SqExp(3, 1)), X)
+        pm.Normal("y", f + g, 0.5, observed=Y)
+    draws, grid = transported_draws(model, 4), np.linspace(0, 10, 2001)
+    for name, options in [("f", {}), ("f", {"by": "b"}), ("g", {"term": "wave"})]:
+        expected = bnp.predict(draws, name, grid, **options).integrate("x")
+        found = integral(draws, name, **options)
+        assert found.dims == expected.dims
+        np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_integral_of_a_rough_path_has_the_closed_form_variance():
+    with pm.Model() as model:
+        bnp.Latent("f", bnp.Brownian(released=False, scale=1), [0.0, 0.4, 1.0])
+    prior = pm.sample_prior_predictive(500, model=model, random_seed=0)
+    assert_mean(integral(prior, "f") ** 2, 1 / 3)
+
+
 def test_integral_under_the_exact_solver_has_the_closed_form_variance():
     with pm.Model() as model:
         bnp.Latent("f", bnp.SqExp(2, 1), [0.0, 1.0], solver="exact")

@@ -150,7 +150,8 @@ def shift_and_rescale(draws: Any, rho: float, *, center: str = "mean") -> Any:
 def _integrals(draws: Draws, weights: list, domain: Any, options: dict[str, Any]) -> xr.DataArray:
     if options.get("noise", False) is not False or not options.get("joint", True):
         raise ValueError("An integral is of whole paths without noise: drop noise= and joint=.")
-    columns, inputs = draws.field.schema.columns, draws.inputs
+    columns = draws.field.schema.columns
+    inputs = draws.inputs[:, : len(columns)]  # without the groups
     bounds = _read_bounds(domain, columns, np.transpose([inputs.min(axis=0), inputs.max(axis=0)]))
     if len(columns) in _PANELS:
         axes = _resolving_axes(draws, bounds, options)
@@ -169,10 +170,10 @@ def _resolving_axes(draws: Draws, bounds: Array, options: dict[str, Any]) -> lis
     few = draws.thinned(_PROBED_DRAWS)
     options = options | ({} if options.get("mean") is None else {"mean": 0.0})
     for count in _PANELS[len(bounds)]:
-        axes = [
-            Axis(column, Margin(*ends, None, 0, 0), Panels(np.linspace(*ends, count + 1)), ends)
-            for column, ends in zip(draws.field.schema.columns, bounds, strict=True)
-        ]
+        axes = []
+        for column, (low, high) in zip(draws.field.schema.columns, bounds, strict=True):
+            panels = Panels(np.linspace(low, high, count + 1))
+            axes.append(Axis(column, Margin(low, high, None, 0, 0), panels, np.r_[low, high]))
         paths = predict_at(few, _nodes(axes), **options).transpose("chain", "draw", ..., "point")
         values = paths.to_numpy().reshape(few.count, -1, *(axis.panels.size for axis in axes))
         left = max(roughness(values.swapaxes(-1, -1 - i)) for i in range(len(axes)))

@@ -79,9 +79,9 @@ def credible_ball(
 
 def read_level(prob: float | None, blowup: float) -> tuple[float, float]:
     prob = rcParams["stats.ci_prob"] if prob is None else prob
-    if not (isinstance(prob, Real) and 0 < prob < 1):
+    if not (isinstance(prob, Real) and 0 < float(prob) < 1):
         raise ValueError(f"prob must be between 0 and 1, such as 0.95; got {prob!r}.")
-    if not (isinstance(blowup, Real) and 1 <= blowup < np.inf):
+    if not (isinstance(blowup, Real) and 1 <= float(blowup) < np.inf):
         raise ValueError(f"blowup must be a finite number, 1 or more; got {blowup!r}.")
     return float(prob), float(blowup)
 

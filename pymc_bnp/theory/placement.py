@@ -34,7 +34,7 @@ class Placed:
         domains = [leaf.domain for leaf in leaves(check_process(process)).values()]
         periods = [(0 * one.period, one.period) for one in domains if isinstance(one, Circle)]
         boxes = [one for one in domains if not isinstance(one, Circle | None)]
-        domain = [*boxes, *periods, (0, 1)][0]
+        domain: Any = [*boxes, *periods, (0, 1)][0]
         pairs = [domain] if np.shape(domain) == (2,) else domain
         if np.shape(pairs)[1:] != (2,):
             raise ValueError(
@@ -65,7 +65,7 @@ class Placed:
         return min(filter(None, found), default=None)
 
     def basis(self, size: int) -> ProductBasis:
-        """Return the first functions of a series' own basis, or else of the cosine basis."""
+        """Return up to `size` functions of a series' own basis, or else of the cosine basis."""
         series = self.process if self.is_series else Series().evolve(domain=self.box)
         return series.generous_basis(BasisRequest(size, size))
 

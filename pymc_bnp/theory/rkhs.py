@@ -43,8 +43,8 @@ def _pivoted_root(gram: Array) -> tuple[Array, Array]:
 
 
 def _series_norm(placed: Placed, h: Truth) -> float:
-    coefficients, _ = h.coefficients()
-    is_endless = isinstance(h.given, PowerLaw)
+    coefficients, rest = h.coefficients()
+    is_endless = isinstance(h.given, PowerLaw) or rest > 0
     if callable(h.given):
         noise = _NOISE * np.linalg.norm(coefficients)
         kept = np.flatnonzero(np.abs(coefficients) > noise)
@@ -86,8 +86,8 @@ class L2Approximation:
         if placed.is_series:
             coefficients, rest = f0.coefficients()
             squares = np.r_[coefficients**2, rest]
-            log_variances = 2 * placed.process.log_weights(placed.basis(len(squares)))
-            return cls(squares, log_variances, np.arange(len(squares)) == len(coefficients))
+            logs = 2 * placed.process.log_weights(placed.basis(len(coefficients)))
+            return cls(squares, np.r_[logs, logs[-1]], np.arange(len(squares)) == len(coefficients))
         unit = grid_for(placed)
         variances, vectors = np.linalg.eigh(placed.kernel(unit) / len(unit))
         floor = ROUNDING * variances[-1]

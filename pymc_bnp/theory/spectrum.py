@@ -50,10 +50,10 @@ def grid_for(placed: Placed) -> Array:
 
 
 def _by_levels(variances: Array) -> Spectrum | None:
-    """Continue variances that are constant on dyadic levels and fall geometrically, as wavelets'."""
+    """Continue variances like wavelets': constant on dyadic levels, and falling geometrically."""
     size = len(variances)
     _, *levels = np.split(variances, [size // 8, size // 4, size // 2])
-    if size < _SERIES_TERMS or any(np.ptp(level) for level in levels):
+    if size < _SERIES_TERMS // 4 or any(np.ptp(level) for level in levels):
         return None
     earlier, decay = -np.diff(np.log2([level[0] for level in levels]))
     if not np.isclose(earlier, decay):

@@ -39,7 +39,7 @@ class PowerLaw:
 
 
 def read_number(argument: str, value: Any) -> float:
-    if not (isinstance(value, Real) and 0 < value < np.inf):
+    if not (isinstance(value, Real) and 0 < float(value) < np.inf):
         raise ValueError(f"{argument} must be a positive number; got {value!r}.")
     return float(value)
 
@@ -83,10 +83,10 @@ class Truth:
 
     def coefficients(self) -> tuple[Array, float]:
         """Return the leading coefficients, and the squared norm of what they leave."""
-        if isinstance(self.given, PowerLaw):
-            return self.given.coefficients(self.placed.ndim), 0.0
-        if not callable(self.given):
-            return self.given, 0.0
+        if not callable(given := self.given):
+            whole = given.coefficients(self.placed.ndim) if isinstance(given, PowerLaw) else given
+            leading, rest = np.split(whole, [self.placed.basis(len(whole)).size])
+            return leading, float(rest @ rest)
         if self.placed.ndim not in _PROJECTED_TERMS:
             raise ValueError(f"With over 3 inputs, {self.argument} must be its coefficients.")
         basis = self.placed.basis(_PROJECTED_TERMS[self.placed.ndim])

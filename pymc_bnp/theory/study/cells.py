@@ -26,7 +26,7 @@ _KEPT_SHARE = 0.7  # of the particles, in effective number, at each stage
 class Cells:
     def __init__(self, design: Design) -> None:
         self.design, self.unit = design, design.prior.placed.midpoints(design.cells)
-        self.root = lru_cache(max(_CACHED_VALUES // len(self.unit) ** 2, 64))(self._root)
+        self.root = lru_cache(max(_CACHED_VALUES // len(self.unit) ** 2, 128))(self._root)
 
     def _root(self, node: int) -> Array:
         """Return orthogonal rows whose sum, with standard normal weights, is a path."""

@@ -25,7 +25,7 @@ from pymc_bnp.theory.study.sequence import GaussianSequence, StudentSequence
 from pymc_bnp.theory.truths import PowerLaw, Truth, read_number, read_numbers
 
 _METHODS = ("bayes", "empirical_bayes")
-_MAX_CELLS = 2048
+_MAX_CELLS = 1024
 
 
 def contraction_study(
@@ -214,4 +214,5 @@ def _read_truth(truth: Any, prior: Prior, setting: str, cells: int) -> Any:
     read = Truth.read(truth, prior.placed, "truth")
     if not in_coefficients(prior.placed, setting):
         return read.values(prior.placed.midpoints(cells))
-    return truth if isinstance(truth, PowerLaw) else read.coefficients()
+    # A power law is far smaller to send than its coefficients.
+    return read if isinstance(truth, PowerLaw) else read.coefficients()

@@ -9,11 +9,10 @@ from scipy.special import softmax
 from pymc_bnp.backend.arrays import Array
 from pymc_bnp.theory.placement import UnresolvedError
 from pymc_bnp.theory.study.design import Design, Diagonal, Outcome
-from pymc_bnp.theory.truths import MAX_TERMS, PowerLaw
+from pymc_bnp.theory.truths import MAX_TERMS, Truth
 
 # Ranks within 2% of each other share a prior variance, and then only their sum of squares counts.
-_EDGES = np.unique(np.r_[0, np.geomspace(1, MAX_TERMS, 560).round()]).astype(int)
-_COUNTS = np.diff(_EDGES).astype(float)
+_EDGES = np.unique(np.r_[0, 2 ** np.linspace(0, 16, 16 * 35 + 1)].round()).astype(int)
 _DRAWN = 40  # coefficients; the many small squares of the rest add up to nearly a gamma variable
 _LAST_GAIN = 0.1
 _LEAST_LOG_VARIANCE = -300.0
@@ -22,24 +21,21 @@ _LEAST_LOG_VARIANCE = -300.0
 class _Sequence:
     def __init__(self, design: Design) -> None:
         self.design, self.basis = design, design.prior.placed.basis(MAX_TERMS)
-        self.truth, self.rest = np.zeros(MAX_TERMS), 0.0
-        if isinstance(design.truth, PowerLaw):
-            self.truth = design.truth.coefficients(design.prior.placed.ndim)
-        elif design.truth is not None:
-            leading, self.rest = design.truth
+        self.truth, self.rest, given = np.zeros(self.basis.size), 0.0, design.truth
+        if given is not None:
+            leading, self.rest = given.coefficients() if isinstance(given, Truth) else given
             self.truth[: len(leading)] = leading
 
     def log_variances(self, node: int) -> tuple[Array, float]:
         """Return them at unit scale, and the total variance of the terms beyond."""
         logs = 2 * self.design.prior.at(node).process.log_weights(self.basis)
         logs = logs.clip(_LEAST_LOG_VARIANCE)
-        _, before, last = map(np.sum, np.split(np.exp(logs), [MAX_TERMS // 4, MAX_TERMS // 2]))
+        _, before, last = map(np.sum, np.split(np.exp(logs), [len(logs) // 4, len(logs) // 2]))
         return logs, last**2 / max(before - last, 1e-6 * last)
 
-
-def _check_resolved(gain: float) -> None:
-    if gain > _LAST_GAIN:
-        raise UnresolvedError(f"The data inform over {MAX_TERMS:,} terms of the series. Lower n.")
+    def check_resolved(self, gain: float) -> None:
+        if gain > _LAST_GAIN:
+            raise UnresolvedError(f"The data inform over {self.basis.size:,} terms. Lower n.")
 
 
 def _gamma(mean: Array, variance: Array, draws: int, rng: np.random.Generator) -> Array:
@@ -49,44 +45,46 @@ def _gamma(mean: Array, variance: Array, draws: int, rng: np.random.Generator) -
 class GaussianSequence(_Sequence):
     def __init__(self, design: Design) -> None:
         super().__init__(design)
-        self.energies = np.add.reduceat(self.truth**2, _EDGES[:-1])
+        self.starts = _EDGES[_EDGES < self.basis.size]
+        self.counts = np.diff(self.starts, append=self.basis.size).astype(float)
+        self.energies = np.add.reduceat(self.truth**2, self.starts)
         self.pooled = lru_cache(None)(self._pool)
 
     def _pool(self, node: int) -> tuple[Array, float]:
         logs, beyond = self.log_variances(node)
-        return np.exp(np.add.reduceat(logs, _EDGES[:-1]) / _COUNTS), beyond
+        return np.exp(np.add.reduceat(logs, self.starts) / self.counts), beyond
 
     def replicate(self, n: float, rng: np.random.Generator) -> Outcome:
         design, energies, rest = self.design, self.energies, self.rest
         if design.truth is None:
             node, scale = design.prior.draw(rng)
             own, beyond = self.pooled(node)
-            energies, rest = scale**2 * own * rng.chisquare(_COUNTS), scale**2 * beyond
+            energies, rest = scale**2 * own * rng.chisquare(self.counts), scale**2 * beyond
         # The data in each pool: along the truth, and the squared length across it.
         along = np.sqrt(energies) + rng.standard_normal(len(energies)) / np.sqrt(n)
-        across = 2 * rng.standard_gamma((_COUNTS - 1) / 2) / n
+        across = 2 * rng.standard_gamma((self.counts - 1) / 2) / n
         squares, precision = along**2 + across, design.rho * n
 
         def diagonal(node: int) -> Diagonal:
             gains = precision * self.pooled(node)[0]
-            return Diagonal(gains, gains * precision * squares, _COUNTS)
+            return Diagonal(gains, gains * precision * squares, self.counts)
 
         mixture = design.prior.posterior(diagonal, design.maximise)
-        own, beyond = map(np.array, zip(*map(self.pooled, mixture.nodes), strict=True))
+        own, beyonds = map(np.array, zip(*map(self.pooled, mixture.nodes), strict=True))
         gains = precision * mixture.scales[:, None] ** 2 * own
-        _check_resolved(mixture.weights @ gains[:, -1])
+        self.check_resolved(mixture.weights @ gains[:, -1])
         shrinkage = gains / (1 + gains)
         average = mixture.weights @ shrinkage
         error = ((average * along - np.sqrt(energies)) ** 2 + average**2 * across).sum() + rest
 
         variances, offsets = shrinkage / precision, (shrinkage - average) ** 2 * squares
-        means = (variances * _COUNTS + offsets)[:, _DRAWN:].sum(axis=1)
-        spreads = (variances * (2 * variances * _COUNTS + 4 * offsets))[:, _DRAWN:].sum(axis=1)
+        means = (variances * self.counts + offsets)[:, _DRAWN:].sum(axis=1)
+        spreads = (variances * (2 * variances * self.counts + 4 * offsets))[:, _DRAWN:].sum(axis=1)
         drawn = rng.choice(len(means), design.draws, p=mixture.weights)
         head = np.sqrt(variances[:, :_DRAWN])[drawn] * rng.standard_normal((design.draws, _DRAWN))
         head += np.sqrt(offsets[:, :_DRAWN])[drawn]
         tail = _gamma(means[drawn], spreads[drawn], design.draws, rng)
-        total = (head**2).sum(axis=1) + tail + (mixture.scales**2 * beyond)[drawn]
+        total = (head**2).sum(axis=1) + tail + (mixture.scales**2 * beyonds)[drawn]
         return Outcome(np.sqrt(error), np.sqrt(total), design.prior.means(mixture))
 
 
@@ -107,11 +105,11 @@ class StudentSequence(_Sequence):
 
     def replicate(self, n: float, rng: np.random.Generator) -> Outcome:
         design, truth, rest, precision = self.design, self.truth, self.rest, self.design.rho * n
-        _check_resolved(precision * self.variances[-1])
+        self.check_resolved(precision * self.variances[-1])
         if design.truth is None:
-            truth = np.sqrt(self.variances) * rng.standard_t(self.tails, MAX_TERMS)
+            truth = np.sqrt(self.variances) * rng.standard_t(self.tails, len(truth))
             rest = self.inflation * self.beyond
-        y = truth + rng.standard_normal(MAX_TERMS) / np.sqrt(n)
+        y = truth + rng.standard_normal(len(truth)) / np.sqrt(n)
         log_gains, squares = self.logs + np.log(precision), precision * y**2
         # Elsewhere the posterior is the prior, to a part in 10⁴.
         seen = squares + min(self.tails, 3) * log_gains > -28
