@@ -7,7 +7,7 @@ import numpy as np
 
 from pymc_bnp.backend.arrays import Array, Numeric, namespace
 from pymc_bnp.domains.bases import Legendre, ProductBasis
-from pymc_bnp.processes.base import BasisRequest, Orders, Process, check_single
+from pymc_bnp.processes.base import BasisRequest, Orders, Process, StateBlock, check_single
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +44,15 @@ class Linear(Process):
 
     def variance(self, points: Array, derivative: Orders = None) -> Array:
         return self.scale**2 * (self._slopes(points, derivative) ** 2).sum(axis=0)
+
+    @property
+    def state_block(self) -> StateBlock | None:
+        box = self.domain
+        centre = float(box.low[0] + box.span[0] / 2)
+        return StateBlock(2, box.axes[0], centre, free=1) if box.ndim == 1 else None
+
+    def dynamics(self) -> tuple[Numeric, Numeric, Numeric]:
+        return 1 / self.domain.span[0], 0.0, self.scale**2
 
     def generous_basis(self, request: BasisRequest) -> ProductBasis:
         return ProductBasis([Legendre(2)] * self.domain.ndim, np.eye(self.domain.ndim, dtype=int))

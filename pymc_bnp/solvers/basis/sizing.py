@@ -58,26 +58,40 @@ def size_from_response(
 
     ladders: dict[int, list[_Rung]] = {}
     fitted, left = dict.fromkeys(sized, 0 * y), y - y.mean()
-    if len(sized) > 1:
+    is_alone = len(without_level(process).terms) == 1
+    if not is_alone:
         # A season goes first, or a trend would take it for fine detail of its own.
         sized.sort(key=lambda i: len(distinct_rows(terms[i].domain.to_unit(points).round(9))[0]))
         response = replace(response, sigma=None)
-    # Among several terms, what the residuals still show may be any one's. So a term climbs only
-    # through a shallow valley, and not at all while it is a first guess for the others' sake.
-    guesses = [(i, -np.inf) for i in sized[:-1]]
-    for i, patience in guesses + [(i, _SHALLOW if guesses else np.inf) for i in sized[::-1]]:
+    others = [
+        term for i, term in enumerate(terms) if i not in sized and "scale" in term.hyperparameters
+    ]
+
+    def climb(i: int, patience: float) -> Array:
         own = left + fitted[i]
         ladders[i] = _climb(terms[i], points, own, response, request, patience)
-        best = max(ladders[i], key=lambda rung: rung.score)
-        fitted[i], left = own - best.residuals, best.residuals
+        fitted[i] = own - max(ladders[i], key=lambda rung: rung.score).residuals
+        return own - fitted[i]
+
+    # Among several terms, what the residuals still show may be any one's. So a term climbs only
+    # through a shallow valley, and not at all while it is a first guess for the others' sake.
+    for i in sized if others else sized[:-1]:
+        left = climb(i, -np.inf)
+    for term in others if sized else []:
+        version = term.map(lambda name, value: 1.0 if name == "scale" else value)
+        if not version.values(Variable):
+            left = _score(
+                term, version, term.generous_basis(request), points, left, response
+            ).residuals
+    for i in sized[::-1]:
+        left = climb(i, np.inf if is_alone else _SHALLOW)
 
     def basis(i: int) -> ProductBasis:
         top = max(rung.score for rung in ladders[i])
         plausible = [rung.version for rung in ladders[i] if rung.score > top - _PLAUSIBLE_NATS]
-        tight = response.final and group <= 1 and len(without_level(process).terms) == 1
-        return terms[i].basis_for(
-            request, plausible, response.rho * count / best.noise_variance, tight
-        )
+        tight = response.final and group <= 1 and is_alone
+        noise = min(max(rungs, key=lambda r: r.score).noise_variance for rungs in ladders.values())
+        return terms[i].basis_for(request, plausible, response.rho * count / noise, tight)
 
     return [
         basis(i) if i in ladders else term.generous_basis(request) for i, term in enumerate(terms)
@@ -120,7 +134,8 @@ def _climb(
 
 
 def _log_prior(term: Process, version: Process, response: Response) -> float:
-    name = str(term.roughness)
+    if (name := term.roughness) is None:
+        return 0.0
     return response.log_prior(term.hyperparameters[name])(version.hyperparameters[name])
 
 
