@@ -14,7 +14,9 @@ from pymc_bnp.backend import linalg
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.models.density.likelihood import DensityTotal
 from pymc_bnp.processes.base import BasisRequest
+from pymc_bnp.processes.gram import GramByInput, GramProjected
 from pymc_bnp.sampling.gaussian import statistics
+from pymc_bnp.sampling.kronecker import Shrink
 from pymc_bnp.sampling.maps import BasisMap
 from pymc_bnp.sampling.placement import LEVELS, Warp, curve
 from pymc_bnp.sampling.quadratic import Quadratic
@@ -86,6 +88,18 @@ CASES = {
     "on-grid": lambda: density_case(0)[0],
     "density-of-points": lambda: density_case(0)[1],
     "density-of-cells": lambda: density_case(0.3)[1],
+    "gram-by-input": lambda: (
+        GramByInput(rng.normal(size=(19, 4)), np.array([0, 1, 1, 2])),
+        [np.array([0.7, 0.4, 0.0]), 1.3],
+    ),
+    "gram-projected": lambda: (
+        GramProjected(rng.normal(size=(19, 4)), np.arange(4)),
+        [rng.normal(size=(2, 4)) / 2, 1.3],
+    ),
+    "shrink": lambda: (
+        Shrink(),
+        [positive_definite(5), positive_definite(3), *rng.normal(size=(2, 5, 3))],
+    ),
     "colour": lambda: (Colour(SELECTION), [rng.normal(size=5), np.tril(rng.normal(size=(5, 5)))]),
     "evidence": lambda: (
         Evidence(SELECTION.held),
@@ -120,6 +134,11 @@ def test_second_derivatives_come_from_the_plain_definition():
         for g in (slope, pt.grad(slope[0], symbol))
     )
     np.testing.assert_allclose(second(u), central_differences(first, u)[0], rtol=1e-5, atol=1e-8)
+
+
+@given(st.floats(0, 200))
+def test_decay_is_the_exponential(x):
+    assert linalg.decay(x) == pytest.approx(np.exp(-x), rel=1e-13, abs=0)
 
 
 @given(st.integers(1, 150))

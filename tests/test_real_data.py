@@ -2,7 +2,9 @@
 
 from functools import cache
 
+import arviz as az
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytest
 from support import converged, read_data, sample
@@ -91,3 +93,47 @@ def test_density(name, observed, given):
     idata = sample(model, 1000 if given is None and isinstance(observed, str) else 200)
     assert not idata.sample_stats["diverging"].any()
     assert not [finding for finding in bnp.diagnose(idata) if "basis" in finding.lower()]
+
+
+YEAR = bnp.SqExp(domain=bnp.Circle(pd.Timedelta(days=365.25)))
+
+
+def test_mcycle_with_varying_noise():
+    times, accel = columns("mcycle")
+    with pm.Model() as model:
+        mean = pm.Normal("level", 0, 50) + bnp.RescaledSqExp("f", times)
+        log_sd = pm.Normal("log_sd", 0, 5) + bnp.RescaledSqExp("g", times)
+        pm.Normal("accel", mean, pm.math.exp(log_sd), observed=accel)
+    idata = sample(model)
+    # The last few rows form a funnel, whose neck a chain meets about once in 10,000 draws.
+    assert idata.sample_stats["diverging"].sum() <= 2
+    assert (
+        az.ess(idata, var_names=["level", "log_sd", "g_bandwidth"]).dataset.to_array().min() > 400
+    )
+    sd = np.exp(bnp.predict(idata, "g", [8, 30]) + idata.posterior["log_sd"]).median(
+        ("chain", "draw")
+    )
+    assert sd[0] < 2 and 15 < sd[1] < 35
+
+
+def test_co2_forecast_as_trend_and_season():
+    dates, co2 = columns("co2_weekly")
+    is_later = dates > dates.max() - pd.DateOffset(years=5)
+    with pm.Model() as model:
+        process = bnp.Sum(trend=bnp.Brownian(integrated=1), season=YEAR)
+        bnp.Regression("f", process, dates[~is_later], observed=co2[~is_later], solver="basis")
+    idata = sample(model, 300)
+    assert not idata.sample_stats["diverging"].any()
+    ahead = bnp.predict(idata.isel(draw=slice(0, None, 3)), "f", dates[is_later], noise=True)
+    errors = co2[is_later].to_numpy() - ahead.mean(("chain", "draw"))
+    assert np.mean(abs(errors) < 2 * ahead.std(("chain", "draw"))) > 0.9
+    assert abs(errors[:26]).max() < 2
+
+
+def test_penguins_by_species():
+    data = read_data("penguins").dropna(subset="flipper_length_mm")
+    with pm.Model() as model:
+        x = data[["flipper_length_mm", "species"]]
+        bnp.Regression("mass", bnp.SqExp(), x, by="species", observed=data["body_mass_g"])
+    fitted = bnp.predict(converged(model), "mass").mean(("chain", "draw")).groupby("species").mean()
+    np.testing.assert_allclose(fitted, data.groupby("species")["body_mass_g"].mean(), rtol=0.01)

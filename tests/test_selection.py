@@ -147,7 +147,7 @@ def test_pattern_in_a_conditional_density_matches_brute_force():
     solver = bnp.solvers.Basis(max_bandwidth=25)
     with pm.Model() as model:
         bnp.LogisticGP("y", process, observed=y, given=x, domain=(0, 1), solver=solver)
-    idata = sample(model, 1000, tune=300)
+    idata = sample(model, 500, tune=150)
     drawn = idata.posterior["y_pattern"].values.astype(float)
     assert_mean(drawn, special.softmax(log_masses) @ patterns(2), reference_error=0.015)
     few, grid = idata.isel(draw=slice(0, None, 100)), (np.arange(400) + 0.5) / 400

@@ -188,7 +188,7 @@ def mirror(matrix: Array) -> None:
 
 @helper
 def decay(x: float) -> float:
-    """Return exp(−x) for x ≥ 0, to 1e-15, in a form that vectorises. The library's does not."""
+    """Return exp(−x) for x ≥ 0, in a form that vectorises. The library's does not."""
     # Products of smaller results would be subnormal, which is slow.
     x = 200.0 if x > 200 else x
     halvings = np.floor(x / np.log(2) + 0.5)

@@ -13,7 +13,8 @@ from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.selection import Selected, Sparse
 from pymc_bnp.processes.sum import without_level
 
-_STANDARD_ERRORS = 3.0
+# One slope says little about its own prior variance, so an idle input's can reach 3 or 4.
+_STANDARD_ERRORS = 5.0
 
 
 def inclusion(
@@ -34,7 +35,7 @@ def inclusion(
     threshold : float, optional
         An input counts where its bandwidth (an inverse lengthscale, on its own range) is above
         this. By default a pattern's indicator decides. The other priors never give exactly 0, so
-        there an input counts where its own effect on f is three standard errors.
+        there an input counts where its bandwidth gives it an effect of five standard errors.
     term : str, optional
         Where several terms select, which one.
     by_chain : bool

@@ -79,5 +79,5 @@ if __name__ == "__main__":
             else 0
         )
         print(
-            f"peer, {adaptation}: {counts} warm-up and kept draws in {seconds:.0f} s; ESS {size:.0f}"
+            f"peer, {adaptation}: {counts} draws tuning and kept in {seconds:.0f} s; ESS {size:.0f}"
         )

@@ -131,9 +131,7 @@ def indicators(draws):
         posterior = sample(model, draws, tune=draws, **options).posterior
         size = least_ess([posterior[prefix + name] for name in ("bandwidth", "scale", "sigma")])
         found = posterior[prefix + "pattern"].mean("draw").sum(axis=1).to_numpy()
-        print(
-            f"{label}: ESS {size:.0f} in {np.ptp(times):.0f} s, {size / np.ptp(times):.2f}/s; sizes {found}"
-        )
+        print(f"{label}: ESS {size:.0f} in {np.ptp(times):.0f} s; patterns of mean size {found}")
 
 
 def real_data(name, draws):
