@@ -243,6 +243,7 @@ LEARNT = {
     "fractional": bnp.FractionalBrownian,
     "matern": bnp.Matern,
     "spectral": lambda: bnp.Stationary(lambda w: (1 + w**2) ** -2.0),
+    "sum": lambda: bnp.Brownian() + bnp.Matern(1.5, 3),
     "pm.gp": lambda: pm.HalfNormal("eta") ** 2 * pm.gp.cov.Matern32(1, ls=pm.Gamma("ls", 2, 1)),
 }
 PIECES = {
@@ -286,6 +287,19 @@ def test_fractional_regression_predicts_within_and_beyond_the_data(solver):
     found = bnp.predict(transported_draws(model, 400), "y", new).values
     assert_mean(found, mean)
     assert_mean((found - mean) ** 2, covariance.diagonal())
+
+
+@pytest.mark.parametrize("case", ["released", "sum"])
+def test_sequence_model_sees_the_cosine_coefficients_of_any_process(case):
+    process, y, t = CASES[case][0], Y[:8], (np.arange(1000) + 0.5) / 1000
+    with pm.Model() as model:
+        bnp.SequenceModel("y", process, observed=y, n=100)
+    cosines = np.sqrt(1 + (np.arange(8) > 0)) * np.cos(np.pi * np.outer(t, np.arange(8))) / 1000
+    grid = np.r_[0, t, 1]
+    cross = process.covariance(grid)[:, 1:-1] @ cosines
+    expected = cross @ np.linalg.solve(cosines.T @ cross[1:-1] + np.eye(8) / 100, y)
+    found = bnp.predict(at_centre(model), "y", grid[100::200])[0, 0]
+    np.testing.assert_allclose(found, expected[100::200], atol=2e-3)
 
 
 def test_any_pymc_covariance_gives_the_marginal_model():

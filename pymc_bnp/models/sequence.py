@@ -11,13 +11,13 @@ from scipy.special import roots_sh_legendre
 from pymc_bnp.backend.arrays import Array, Tensor, double
 from pymc_bnp.backend.graphs import mutable_data
 from pymc_bnp.domains.bases import Waves
+from pymc_bnp.domains.circle import Circle
 from pymc_bnp.domains.inputs import read_response
 from pymc_bnp.models.function import (
     Inputs,
     add_coefficients,
     add_process,
     check_dims,
-    check_process,
     read_data,
     rows_present,
     subset_dim,
@@ -26,8 +26,11 @@ from pymc_bnp.models.record import LatentRecord, store_record
 from pymc_bnp.models.tempering import read_rho, temper
 from pymc_bnp.processes import Process
 from pymc_bnp.processes.base import BasisRequest
+from pymc_bnp.processes.composite import Composite, leaves
+from pymc_bnp.processes.covariance import as_process
 from pymc_bnp.sampling.gaussian import RegressionRV
 from pymc_bnp.solvers.base import Readout
+from pymc_bnp.solvers.basis.design import Features
 from pymc_bnp.solvers.basis.functionals import Amplify, DiagonalDesign, MatrixDesign
 from pymc_bnp.solvers.basis.ops import Combine
 from pymc_bnp.solvers.basis.solver import BasisExpansion
@@ -59,7 +62,7 @@ def SequenceModel(
     Parameters
     ----------
     name : str
-    process : Process
+    process : Process, or a `pm.gp.cov` covariance
     observed : vector
         Missing entries are left out, with a warning.
     n : float
@@ -71,7 +74,7 @@ def SequenceModel(
         The power of the likelihood: see `temper`.
     dims : str, optional
     """
-    model, rho, process = pm.modelcontext(None), read_rho(rho), check_process(process)
+    model, rho, process = pm.modelcontext(None), read_rho(rho), as_process(process)
     if not (isinstance(n, Real) and 0 < n < np.inf):
         raise ValueError(f"n must be a positive number; got {n!r}.")
     y = read_response(read_data(observed, "observed"))
@@ -82,14 +85,15 @@ def SequenceModel(
     if (count := operator.shape[-1]) > limit:
         raise ValueError(f"observed involves {count:,} coefficients, and the limit is {limit:,}.")
 
-    if process.domain is None:
-        process = process.evolve(domain=(0, 1))
-    inputs = _spanning_inputs(process)
+    domain = _interval(process)
+    process = _on_domain(process, domain)
+    inputs = _spanning_inputs(process, domain)
     if not process.is_series and inputs.schema.width > 1:
         raise ValueError("domain must be one interval, unless the process is a Series.")
     process = add_process(model, name, process, inputs, np.sqrt(np.nansum(y**2)) or 1.0)
-    size = max(count, _FEWEST_TERMS) if process.is_series else None
-    expansion = BasisExpansion([process.generous_basis(BasisRequest(count, size))], count)
+    requests = (BasisRequest(count, _size(term, count)) for term in process.terms)
+    bases = [term.generous_basis(one) for term, one in zip(process.terms, requests, strict=True)]
+    expansion = BasisExpansion(bases, count)
     field, coefficients = add_coefficients(model, name, process, inputs.schema, expansion)
     store_record(model, name, SequenceRecord(field, coefficients.name, *inputs.store(model, name)))
 
@@ -99,7 +103,7 @@ def SequenceModel(
             DiagonalDesign(operator[present], np.flatnonzero(present), expansion.size)
         )
     else:
-        theta = _coefficients(process, expansion, count)
+        theta = _coefficients(process, expansion, count, inputs.points)
         matrix = operator[:, None] * theta if operator.ndim == 1 else operator @ theta
         readout = Combine(MatrixDesign(matrix[present]))
     f = readout(coefficients, coefficients.owner.inputs[1])
@@ -123,16 +127,41 @@ def _read_operator(operator: Any, count: int) -> Array:
     return operator
 
 
-def _spanning_inputs(process: Process) -> Inputs:
-    bounds = [process.domain] if np.shape(process.domain) == (2,) else process.domain
+def _interval(process: Process) -> Any:
+    """Return the domain that the parts give, apart from circles, or else (0, 1)."""
+    given = [leaf.domain for leaf in leaves(process).values() if leaf.domain is not None]
+    given = [domain for domain in given if not isinstance(domain, Circle)] or [(0, 1)]
+    if not all(np.array_equal(domain, given[0]) for domain in given):
+        raise ValueError("The parts of process must have the same domain=, or leave it out.")
+    return given[0]
+
+
+def _on_domain(process: Process, domain: Any) -> Process:
+    if isinstance(process, Composite):
+        return process.each(lambda part: _on_domain(part, domain))
+    return process.evolve(domain=domain) if process.domain is None else process
+
+
+def _size(term: Process, count: int) -> int | None:
+    """Return how many features reach the last observed coefficient, if they fall off slowly."""
+    if term.is_series:
+        return max(count, _FEWEST_TERMS)
+    is_plain = term.is_rough and len(leaves(term)) == 1
+    return int(np.clip(2 * count, _FEWEST_TERMS, _MAX_DENSE)) if is_plain else None
+
+
+def _spanning_inputs(process: Process, domain: Any) -> Inputs:
+    bounds = [domain] if np.shape(domain) == (2,) else domain
     corners = Inputs.read(dict(enumerate(map(list, bounds))), process)
     return Inputs(None, corners.schema, np.linspace(corners.points[0], corners.points[1], 101))
 
 
-def _coefficients(process: Process, expansion: BasisExpansion, count: int) -> Array:
+def _coefficients(process: Process, expansion: BasisExpansion, count: int, span: Array) -> Array:
     """Return the first `count` coefficients of each feature."""
     if process.is_series:
         return np.eye(count, expansion.size)
-    [basis] = expansion.bases
-    nodes, weights = roots_sh_legendre(int(basis.frequencies.max() + np.pi * count) // 2 + 20)
-    return (Waves.cosine(count)(nodes) * weights) @ basis(nodes[:, None]).T
+    features, low, width = Features(process.terms, expansion.bases), span[0], np.ptp(span)
+    # Polynomials have no top frequency, and need as many nodes as there are of them.
+    top = features.bandlimit * width if np.isfinite(features.bandlimit) else 2 * expansion.size
+    nodes, weights = roots_sh_legendre(int(top + np.pi * count) // 2 + 20)
+    return (Waves.cosine(count)(nodes) * weights) @ features(low + width * nodes[:, None]).T
