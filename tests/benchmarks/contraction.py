@@ -1,6 +1,6 @@
 """The figures in docs/theory.md and docs/uncertainty.md. Name the parts to run, or run them all.
 
-python tests/benchmarks/contraction.py [exponents] [settings] [oracles] [timings]
+python tests/benchmarks/contraction.py [exponents] [large_n] [settings] [oracles] [timings]
 """
 
 import sys
@@ -42,6 +42,7 @@ def exponents():
     for label, process, method in [
         ("hierarchical", bnp.Series(scale=1), "bayes"),
         ("empirical Bayes", bnp.Series(scale=1), "empirical_bayes"),
+        ("heavy tails, alpha = 2", bnp.Series(2, 1, tails=3), "bayes"),
         ("heavy tails, alpha = 5", bnp.Series(5, 1, tails=3), "bayes"),
         ("heavy tails, oversmoothed", bnp.Series("oversmoothed", 1, tails=3), "bayes"),
     ]:
@@ -52,6 +53,16 @@ def exponents():
             # The roughest truth outgrows the cells sooner.
             sizes = np.geomspace(1e3, 1e6, 6) if beta < 1 else SIZES
             row(label, process, beta, sizes, cells=1024, draws=200)
+
+
+def large_n():
+    """Logarithmic factors fade slowly, and a smooth truth hides a fixed bandwidth's failure."""
+    for alpha in (2, 5, "oversmoothed"):
+        for beta, top in [(0.5, 1e10), (1, 1e14), (2, 1e18)]:
+            sizes = np.geomspace(top / 1e3, top, 4)
+            row(f"heavy tails, {alpha}, to {top:g}", bnp.Series(alpha, 1, tails=3), beta, sizes, 50)
+    for label, process in [("Gamma bandwidth", bnp.SqExp(scale=1)), ("fixed", bnp.SqExp(5, 1))]:
+        row(label, process, 2, np.geomspace(1e10, 1e13, 4), 50, cells=1024, draws=200)
 
 
 def settings():
@@ -115,6 +126,6 @@ def timings():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (exponents, settings, oracles, timings)}
+    parts = {part.__name__: part for part in (exponents, large_n, settings, oracles, timings)}
     for name in sys.argv[1:] or parts:
         parts[name]()

@@ -128,6 +128,8 @@ class _Fit:
             variances = 1 / (scales[own, None] ** -2 + gains)
             self.means[own] = (variances * projections) @ rows
             self.dimension += weights[own] @ variances @ gains
+            if weights[own] @ scales[own] ** 2 * gains.max() * ROUNDING > 0.1:
+                raise UnresolvedError("The data see past the covariance's rounding error. Lower n.")
             self.groups.append((own[0], np.sqrt(variances), rows))
 
     def noise(self, drawn: Array, rng: np.random.Generator) -> Array:
