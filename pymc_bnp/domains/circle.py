@@ -1,19 +1,71 @@
-"""An input that repeats: a season, or an angle."""
+"""Inputs that repeat: a season or an angle, or several of them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from pymc_bnp.backend.arrays import Array
-from pymc_bnp.domains.box import Box
+from pymc_bnp.domains.bases import ProductBasis, Waves, lowest_indices
 from pymc_bnp.domains.inputs import DAY, Schema, is_duration
+from pymc_bnp.domains.manifold import Eigenbasis, Keys, Manifold, Orders, Space
 
 
 @dataclass(frozen=True)
-class Circle:
+class Torus(Manifold):
+    """The domain of a function of several inputs that each repeat exactly.
+
+    Distances are in the inputs' own units. If those differ, multiply processes on `Circle`s.
+
+    Parameters
+    ----------
+    period : number or Timedelta, or one for each input, default 2π
+    """
+
+    period: Any = 2 * np.pi
+
+    def __post_init__(self) -> None:
+        for one in self._periods or [None]:
+            if not 0 < _length(one) < np.inf:
+                raise ValueError(
+                    f"period must be a positive number or Timedelta; got {self.period!r}."
+                )
+
+    @property
+    def _periods(self) -> list[Any]:
+        return list(self.period) if np.ndim(self.period) else [self.period]
+
+    def _one_each(self, inputs: int) -> list[Any]:
+        periods = self._periods if np.ndim(self.period) else self._periods * inputs
+        if len(periods) != inputs:
+            raise ValueError(
+                f"period has {len(periods)} values, and x has {inputs} inputs. Pick them by "
+                "active_dims=."
+            )
+        return periods
+
+    def fit(self, schema: Schema, points: Array, keys: Keys) -> "Ring":
+        axes = schema.locate(keys)
+        periods = self._one_each(len(axes))
+        for axis, period in zip(axes, periods, strict=True):
+            column = schema.columns[axis]
+            if column.kind == "text":
+                column.refuse_text()
+            if is_duration(period) == (column.kind == "numbers"):
+                wanted = "a number" if column.kind == "numbers" else "a Timedelta"
+                raise ValueError(f"period must be {wanted}, as x holds {column.kind}.")
+        return Ring(axes, np.zeros(len(axes)), np.array([*map(_length, periods)]))
+
+    def example(self) -> Any:
+        periods = self._periods * (1 if np.ndim(self.period) or isinstance(self, Circle) else 2)
+        return {i: [k / 100 * one for k in range(100)] for i, one in enumerate(periods)}
+
+
+@dataclass(frozen=True)
+class Circle(Torus):
     """The domain of a function of one input that repeats exactly.
 
     Parameters
@@ -22,37 +74,74 @@ class Circle:
         In the units of x. With dates, a `Timedelta`, such as `pd.Timedelta(days=365.25)`.
     """
 
-    period: Any = 2 * np.pi
-
-    def __post_init__(self) -> None:
-        if not (isinstance(self.length, float) and 0 < self.length < np.inf):
-            raise ValueError(f"period must be a positive number or Timedelta; got {self.period!r}.")
-
-    @property
-    def length(self) -> Any:
-        if is_duration(self.period):
-            return pd.Timedelta(self.period) / DAY
-        return float(self.period) if isinstance(self.period, int | float | np.number) else None
-
-    def fit(self, schema: Schema, keys: Sequence[int | str] | None) -> "Ring":
-        axes = schema.locate(keys)
-        if len(axes) != 1:
-            raise ValueError(f"A Circle takes one input, not {len(axes)}. Pick it by active_dims=.")
-        column = schema.columns[axes[0]]
-        if column.kind == "text":
-            column.refuse_text()
-        if is_duration(self.period) == (column.kind == "numbers"):
-            wanted = "a number" if column.kind == "numbers" else "a Timedelta"
-            raise ValueError(f"period must be {wanted}, as x holds {column.kind}.")
-        return Ring(axes, np.zeros(1), np.array([self.length]))
+    def _one_each(self, inputs: int) -> list[Any]:
+        if inputs != 1:
+            raise ValueError(f"A Circle takes one input, not {inputs}. Pick it by active_dims=.")
+        return super()._one_each(inputs)
 
 
-class Ring(Box):
-    """One period, which every value of the input wraps into."""
+def _length(period: Any) -> float:
+    if is_duration(period):
+        return pd.Timedelta(period) / DAY
+    return float(period) if isinstance(period, int | float | np.number) else np.nan
+
+
+class Ring(Space):
+    """One period of each input, which every value wraps into."""
+
+    label = "Torus"
 
     def to_unit(self, points: Array) -> Array:
-        return super().to_unit(points) % 1
+        unit = super().to_unit(points) % 1
+        return unit - (unit > 1 - 1e-10)  # so that rounding cannot part equal phases
 
-    def phases(self, points: Array) -> int:
-        """Count the distinct places in the period, up to rounding error."""
-        return len(np.unique(self.to_unit(points).round(9) % 1))
+    def check(self, points: Array, derivative: Orders = None) -> None:
+        pass
+
+    def waves(self, size: int) -> ProductBasis:
+        """Return the first eigenfunctions, on the unit cube."""
+        index = self._spectrum(size)[0]
+        return ProductBasis([Waves.fourier(used + 1) for used in index.max(axis=0)], index)
+
+    def _spectrum(self, count: int) -> tuple[Array, Array]:
+        index, squares = _lowest(tuple(self.span / self.span.max()), 1 << int(count).bit_length())
+        return index[:count], squares[:count] / self.span.max() ** 2
+
+    def eigenvalues(self, count: int) -> Array:
+        return self._spectrum(count)[1]
+
+    def functions(self, size: int, points: Array, derivative: Orders = None) -> Array:
+        orders, others = self.split(derivative or [0] * points.shape[1])
+        units = 0 if others else np.prod(self.span**-orders)
+        return units * self.waves(size)(self.to_unit(points), orders)
+
+    def separate(self, size: int, rows: Array, nodes: Array) -> tuple[Array, Array, Array, Array]:
+        """Return factors along two axes, and which of each makes up each function."""
+        waves = self.waves(size)
+        leading, last = waves.families
+        return leading(rows / self.span[0]), last(nodes / self.span[1]), *waves.index.T
+
+    def bandlimit(self, basis: Eigenbasis) -> float:
+        return float(np.sqrt(basis.eigenvalues[-1]))
+
+    def quadrature(self, size: int) -> tuple[Array, Array]:
+        counts = 2 + self.waves(size).index.max(axis=0)
+        axes = [(np.arange(n) + 0.5) * side / n for n, side in zip(counts, self.span, strict=True)]
+        nodes = np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, self.ndim)
+        return nodes, np.full(len(nodes), self.span.prod() / len(nodes))
+
+    def ambient(self, points: Array) -> Array:
+        angles, radii = 2 * np.pi * self.to_unit(points), self.span / (2 * np.pi)
+        return np.column_stack([radii * np.cos(angles), radii * np.sin(angles)])
+
+
+@lru_cache(maxsize=64)
+def _lowest(sides: Sequence[float], count: int) -> tuple[Array, Array]:
+    # A cube of this many waves along the longest side holds the ball of the lowest.
+    volume = np.prod(sides) ** (1 / len(sides))
+    reach = min(count, int(np.sqrt(len(sides)) * (count ** (1 / len(sides)) + 2) / volume)) + 2
+    axes = [Waves.fourier(int(reach * side) + 3).frequency / side for side in sides]
+    index = lowest_indices(axes, count)
+    squares = sum(axis[i] ** 2 for axis, i in zip(axes, index.T, strict=True))
+    is_new = np.r_[True, np.diff(squares) > 1e-6 + 1e-12 * squares[1:]]
+    return index, squares[is_new][np.cumsum(is_new) - 1]

@@ -1,0 +1,211 @@
+"""The nodes of a weighted graph."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import linalg, sparse
+from scipy.sparse.csgraph import connected_components, laplacian
+from scipy.sparse.linalg import eigsh
+
+from pymc_bnp.backend.arrays import Array
+from pymc_bnp.domains.finite import Finite, solved_once, tied, wavelengths
+from pymc_bnp.domains.inputs import Column, Schema, column_names, positions_of
+from pymc_bnp.domains.manifold import Keys, Manifold, Orders, read_dimension
+
+_DENSE = 3_000  # nodes
+_SPARSE_PAIRS = 500
+_MAX_DIMENSION = 3
+# A graph with few steps across is treated as this many times smoother at its slowest than at its
+# fastest. Otherwise the default priors would favour white noise.
+_LEAST_RANGE = 100
+
+
+@dataclass(frozen=True, eq=False)
+class Graph(Manifold):
+    """The domain of a function on nodes, whose Laplacian is diag(W·1) − W. x holds nodes.
+
+    Parameters
+    ----------
+    adjacency : symmetric matrix W, as an array, a SciPy sparse matrix or a DataFrame
+        Weights, none negative. A length of 1 is an edge of weight 1. It need not be connected.
+    nodes : sequence of numbers or strings, optional
+        By default a DataFrame's index, or else 0, 1, ….
+    dimension : int, optional
+        The d in the priors' exponents. By default it is estimated from the eigenvalues.
+    eigenpairs : int, optional
+        How many define the process. By default all, up to 3,000 nodes, and beyond that 500.
+    """
+
+    adjacency: Any
+    nodes: Any = None
+    dimension: int | None = None
+    eigenpairs: int | None = None
+
+    def __post_init__(self) -> None:
+        read_dimension(self.dimension)
+        if self.eigenpairs is not None and self.eigenpairs not in range(2, 10**6):
+            raise ValueError(f"eigenpairs must be a whole number above 1; got {self.eigenpairs!r}.")
+        matrix, nodes = self.adjacency, self.nodes
+        if isinstance(matrix, pd.DataFrame):
+            if set(matrix.index) == set(matrix.columns) and matrix.index.is_unique:
+                matrix = matrix[matrix.index]
+            nodes = matrix.index if nodes is None else nodes
+        matrix = _read_adjacency(matrix)
+        labels = pd.Index(np.arange(matrix.shape[0]) if nodes is None else list(nodes))
+        labels = labels if labels.dtype.kind in "iuf" else pd.Index([*map(str, labels)])
+        if len(labels) != matrix.shape[0] or labels.has_duplicates:
+            raise ValueError(f"nodes must be {matrix.shape[0]} different labels, one for each row.")
+        object.__setattr__(self, "adjacency", matrix)
+        object.__setattr__(self, "nodes", labels.tolist())
+
+    def selection(self, keys: Keys) -> Any:
+        return partial(self._read, keys)
+
+    def _read(self, keys: Keys, frame: pd.DataFrame) -> list[Column]:
+        names = column_names(frame)
+        if keys is None and "node" in (names or []):
+            keys = ["node"]
+        positions = positions_of(keys, names, frame.shape[1])
+        if len(positions) != 1:
+            raise ValueError(
+                f"A Graph takes one column of nodes, not {len(positions)}. Name it node, or pick "
+                "it by active_dims=."
+            )
+        [i] = positions
+        return [NodeColumn(i, names[i] if names else None, "text", levels=self.nodes)]
+
+    def fit(self, schema: Schema, points: Array, keys: Keys) -> "Network":
+        axes = [axis for axis in schema.locate(keys) if schema.columns[axis].levels == self.nodes]
+        axes = [axis for axis in axes if isinstance(schema.columns[axis], NodeColumn)]
+        if len(axes) > 1:
+            axes = [axis for axis in axes if schema.columns[axis].name == "node"]
+        if not axes:
+            raise ValueError("Two Graphs on one column of x must have the same nodes, in order.")
+        upper, count = sparse.triu(self.adjacency, 1).tocoo(), len(self.nodes)
+        edges = np.array([upper.row, upper.col], dtype=np.int64), upper.data
+        wanted = min(self.eigenpairs or (count if count <= _DENSE else _SPARSE_PAIRS), count)
+        largest = 2 * self.adjacency.sum(axis=1).max()
+        values = tied(solved_once(_eigenpairs, *edges, count, wanted)[0], largest)
+        if wanted < count:  # the last eigenspace may go on
+            values = values[values < values[-1]]
+        if not values.any():
+            raise ValueError(f"The graph has more components than eigenpairs={wanted}. Raise that.")
+        ndim = self.dimension or _spectral_dimension(values)
+        span = wavelengths(values, ndim, largest / _LEAST_RANGE)
+        return Network(axes, np.zeros(1), span, values, *edges, count, wanted)
+
+    def example(self) -> Any:
+        return {"node": self.nodes}
+
+
+def _read_adjacency(adjacency: Any) -> sparse.csr_array:
+    try:
+        given = adjacency if sparse.issparse(adjacency) else np.asarray(adjacency, dtype=float)
+        matrix = sparse.csr_array(given, dtype=float, copy=True)
+    except (TypeError, ValueError):
+        raise ValueError("adjacency must be a square matrix of numbers.") from None
+    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
+        raise ValueError(f"adjacency must be a square matrix; its shape is {matrix.shape}.")
+    if not (np.isfinite(matrix.data) & (matrix.data >= 0)).all():
+        raise ValueError("adjacency must be finite and not negative, with 0 where no edge is.")
+    gaps = abs(matrix - matrix.T)
+    if gaps.max() > 1e-9 * matrix.max():
+        i, j = np.unravel_index(gaps.argmax(), gaps.shape)
+        raise ValueError(
+            f"adjacency must be symmetric, but [{i}, {j}] is {matrix[i, j]:g} and [{j}, {i}] is "
+            f"{matrix[j, i]:g}. To ignore directions, pass adjacency + adjacency.T."
+        )
+    upper = sparse.triu(matrix, 1, format="csr")
+    upper.eliminate_zeros()
+    if not upper.nnz:
+        raise ValueError("adjacency has no edge. For independent nodes, use pm.Normal.")
+    return upper + upper.T
+
+
+@dataclass(frozen=True)
+class NodeColumn(Column):
+    """Nodes become their rows in the adjacency."""
+
+    def encode(self, values: Any, argument: str) -> Array:
+        assert self.levels
+        column = pd.Series(values).astype(object)
+        if isinstance(self.levels[0], str):
+            column = column.map(str, na_action="ignore")
+        rows = pd.Index(self.levels, dtype=object).get_indexer(column)
+        if (rows < 0).any():
+            raise ValueError(
+                f"{self.describe(argument)} holds {column.iloc[np.argmin(rows)]!r} in row "
+                f"{np.argmin(rows)}, which is not a node of the graph. Its {len(self.levels)} "
+                f"nodes begin {list(self.levels[:3])}. Give others by Graph(nodes=)."
+            )
+        return rows.astype(float)
+
+
+@dataclass(frozen=True, eq=False)
+class Network(Finite):
+    ends: Array
+    weights: Array
+    count: int
+    wanted: int
+
+    label = "Graph"
+
+    def solve(self) -> tuple[Array, Array]:
+        return solved_once(_eigenpairs, self.ends, self.weights, self.count, self.wanted)
+
+    def locate(self, points: Array) -> Array:
+        return points[:, self.axes[0]].astype(int)
+
+    def to_unit(self, points: Array) -> Array:
+        """Neighbours have no coordinates of their own, so the slowest functions stand in."""
+        smooth = self.vectors[: min(np.count_nonzero(self.values == 0), 5) + 5]
+        return np.column_stack([smooth.T, 1e-8 * np.arange(self.count)])[self.locate(points)]
+
+    def functions(self, size: int, points: Array, derivative: Orders = None) -> Array:
+        return self.vectors[:size, self.locate(points)] * (derivative is None)
+
+    def quadrature(self, size: int) -> tuple[Array, Array]:
+        return np.arange(float(self.count))[:, None], np.ones(self.count)
+
+    def remedy(self, size: float) -> str:
+        size = min(size, self.count)
+        if size <= self.capacity:
+            return super().remedy(size)
+        return f"Pass Graph(eigenpairs={size:.0f}) and solver=bnp.solvers.Basis(size={size:.0f})."
+
+    @property
+    def unlisted(self) -> int:
+        return self.count - len(self.values)
+
+
+def _eigenpairs(ends: Array, weights: Array, count: int, wanted: int) -> tuple[Array, Array]:
+    """Solve each component alone, since Lanczos iteration can miss copies of an eigenvalue."""
+    upper = sparse.csr_array((weights, tuple(ends)), (count, count))
+    matrix = sparse.csr_array(laplacian(upper + upper.T))
+    _, component = connected_components(upper, directed=False)
+    order, found = np.argsort(component, kind="stable"), []
+    for rows in np.split(order, np.cumsum(np.bincount(component))[:-1]):
+        block = matrix[rows][:, rows]
+        if len(rows) <= max(_DENSE, 4 * wanted):
+            values, vectors = linalg.eigh(block.toarray(), driver="evd")
+        else:
+            start, shift = np.sin(np.arange(len(rows)) ** 2), -1e-6 * block.diagonal().mean()
+            values, vectors = eigsh(block.tocsc(), wanted, sigma=shift, v0=start)
+        found += [(value, rows, vector) for value, vector in zip(values, vectors.T, strict=True)]
+    lowest = sorted(found, key=lambda pair: pair[0])[:wanted]
+    vectors = np.zeros((wanted, count))
+    for out, (_, rows, vector) in zip(vectors, lowest, strict=True):
+        out[rows] = np.sqrt(count) * vector
+    return np.array([pair[0] for pair in lowest]), vectors.T
+
+
+def _spectral_dimension(values: Array) -> int:
+    """By Weyl's law the rank grows as the eigenvalue to the power d/2."""
+    lowest = values[values > 0][: int(np.clip(len(values) // 4, 8, 100))]
+    if len(lowest) < 2:
+        return 1
+    slope = np.polyfit(np.log(np.arange(len(lowest)) + 1.5), np.log(lowest), 1)[0]
+    return int(np.clip(round(2 / max(slope, 0.1)), 1, _MAX_DIMENSION))

@@ -1,0 +1,213 @@
+"""What a manifold or a graph gives a process: its Laplacian's eigenpairs, and quadrature."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy.spatial.distance import cdist
+from scipy.special import roots_sh_legendre
+
+from pymc_bnp.backend.arrays import Array, Numeric, namespace
+from pymc_bnp.backend.codec import Storable
+from pymc_bnp.domains.box import Box
+from pymc_bnp.domains.inputs import Column, Schema
+
+type Keys = Sequence[int | str] | None
+type Orders = Sequence[int] | None
+type Spectrum = Callable[[Array], Numeric]  # log variances, up to a constant, at eigenvalues
+
+TIE = 1e-12  # between two coordinates of one point, in `to_unit`
+_SUMMED = {1: 128}  # eigenvalues that a trace takes one by one, by dimension
+_SUMMED_OTHERWISE = 1024
+_COVARIANCE_TERMS = 2048  # for each dimension
+_NEGLIGIBLE = np.log(1e-18)
+_TAIL_NODES, _TAIL_WEIGHTS = roots_sh_legendre(48)
+_TAIL_REACH = 40.0  # in the log of the rank
+
+
+class Manifold:
+    """A `domain=` that has a Laplacian."""
+
+    def selection(self, keys: Keys) -> Any:
+        """Return the keys of the columns to read, or a function that reads them from a frame."""
+        return keys
+
+    def fit(self, schema: Schema, points: Array, keys: Keys) -> "Space":
+        raise NotImplementedError
+
+    def example(self) -> Any:
+        """Return some inputs, for a model that observes nothing at a point."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False)
+class Eigenbasis(Storable):
+    """A space's first eigenfunctions."""
+
+    eigenvalues: Array
+
+    @property
+    def size(self) -> int:
+        return len(self.eigenvalues)
+
+    @property
+    def ranks(self) -> Array:
+        """For each function, the rank of the first in its eigenspace."""
+        return 1 + np.searchsorted(self.eigenvalues, self.eigenvalues)
+
+
+class Space(Box):
+    """A manifold fitted to the columns `axes`. The longest `span` is its longest wavelength.
+
+    Eigenvalues are in the user's units, and eigenfunctions have a mean square of 1.
+    """
+
+    label: ClassVar[str]
+
+    @property
+    def ndim(self) -> int:
+        """The intrinsic dimension."""
+        return len(self.span)
+
+    @property
+    def capacity(self) -> float:
+        """The number of eigenpairs."""
+        return np.inf
+
+    @property
+    def mixing_time(self) -> float:
+        """The time in which heat evens out: (diameter / π)² on a circle, square torus or sphere."""
+        return float(self.ndim * (self.span.max() / (2 * np.pi)) ** 2)
+
+    @property
+    def unlisted(self) -> float:
+        """How many more the manifold has, which were not computed."""
+        return 0
+
+    def eigenvalues(self, count: int) -> Array:
+        """Return the lowest, in order. Those of one eigenspace are equal to the last bit."""
+        raise NotImplementedError
+
+    def functions(self, size: int, points: Array, derivative: Orders = None) -> Array:
+        """Return the first eigenfunctions, with shape (size, points)."""
+        raise NotImplementedError
+
+    def quadrature(self, size: int) -> tuple[Array, Array]:
+        """Return nodes, on `axes` alone, and volumes that integrate products of so many functions."""
+        raise NotImplementedError
+
+    def ambient(self, points: Array) -> Array:
+        """Return coordinates in a Euclidean space, in the user's units."""
+        raise ValueError(f"A {self.label} has no ambient coordinates. Drop extrinsic=True.")
+
+    def check(self, points: Array, derivative: Orders = None) -> None:
+        """Refuse points that are not on the manifold, or a derivative along it."""
+        if derivative is not None and self.split(derivative)[0].any():
+            raise ValueError(f"derivative= is not available on a {self.label}.")
+
+    def contains(self, points: Array, margin: float = 0.0) -> Array:
+        return np.ones(len(points), dtype=bool)
+
+    def bandlimit(self, basis: Eigenbasis) -> float:
+        """Return the top frequency, if the functions are waves in the input itself."""
+        return np.inf
+
+    def remedy(self, size: float) -> str:
+        """Say how to get this many eigenpairs."""
+        return f"Pass solver=bnp.solvers.Basis(size={size:.0f})."
+
+    def distinct(self, points: Array) -> int:
+        """Count the different places, up to rounding error."""
+        return len(np.unique(self.to_unit(points).round(9) + 0.0, axis=0))
+
+    def first(self, count: float, limit: float = np.inf) -> Eigenbasis:
+        """Return the whole eigenspaces that hold `count` functions, or that `limit` has room for."""
+        count = int(np.clip(count, 1, min(limit, self.capacity)))
+        values = self.eigenvalues(2 * count + 64)
+        size = np.searchsorted(values, values[count - 1], "right")
+        if size > limit:
+            size = np.searchsorted(values, values[count - 1]) or size
+        return Eigenbasis(values[:size])
+
+    def levels(self, size: int = 0) -> tuple[Array, Array]:
+        """Return eigenvalues and multiplicities that sum a smooth function over the spectrum.
+
+        They are exact for at least the first `size` functions.
+        """
+        size = max(size, _SUMMED.get(self.ndim, _SUMMED_OTHERWISE))
+        if size not in self._levels:
+            head = self.first(size if np.isinf(self.capacity) else self.capacity)
+            exact = np.unique(head.eigenvalues, return_counts=True)
+            self._levels[size] = tuple(map(np.concatenate, zip(exact, self.tail(head), strict=True)))
+        return self._levels[size]
+
+    @cached_property
+    def _levels(self) -> dict[int, Any]:
+        return {}
+
+    def tail(self, head: Eigenbasis) -> tuple[Array, Array]:
+        """Return the same for what follows `head`, by Weyl's law."""
+        if np.isfinite(self.capacity):
+            return np.zeros(0), np.zeros(0)
+        edge = self.eigenvalues(head.size + 1)[-2:].mean()
+        logs = _TAIL_REACH * _TAIL_NODES**2
+        steps = 2 * _TAIL_REACH * _TAIL_NODES * _TAIL_WEIGHTS
+        return edge * np.exp(2 * logs / self.ndim), head.size * np.exp(logs) * steps
+
+    def correlation(
+        self, spectrum: Spectrum, a: Array, b: Array, da: Orders = None, db: Orders = None
+    ) -> Numeric:
+        """Return Σ S(λ) φ(a) φ(b), scaled to a mean variance of 1.
+
+        Variance that is finer than the terms summed is independent from point to point.
+        """
+        shares, rest = self._shares(spectrum)
+        size = shares.type.shape[0] if namespace(shares) is not np else len(shares)
+        found = (shares * self.functions(size, a, da).T) @ self.functions(size, b, db)
+        if da or db or np.isfinite(self.capacity):
+            return found
+        return found + rest * (cdist(self.to_unit(a), self.to_unit(b)) < TIE)
+
+    def variance(self, spectrum: Spectrum, points: Array, derivative: Orders = None) -> Array:
+        """Return the diagonal of `correlation`. Here, every point is like every other."""
+        found = self.correlation(spectrum, points[:1], points[:1], derivative, derivative)
+        return np.full(len(points), found[0, 0])
+
+    @cached_property
+    def _covariance_terms(self) -> tuple[Array, Array, Array]:
+        finite = np.isfinite(self.capacity)
+        head = self.first(self.capacity if finite else _COVARIANCE_TERMS * min(self.ndim, 2))
+        return head.eigenvalues, *self.tail(head)
+
+    def _shares(self, spectrum: Spectrum) -> tuple[Numeric, Numeric]:
+        """Return the share of the variance of each function that counts, and of all beyond."""
+        head, tail, counts = self._covariance_terms
+        logs = spectrum(np.r_[head, tail])
+        xp, size = namespace(logs), len(head)
+        logs = logs - logs.max()
+        shares, rest = xp.exp(logs[:size]), (xp.exp(logs[size:]) * counts).sum()
+        total = shares.sum() + rest
+        if xp is np:
+            shares = shares[: 1 + np.flatnonzero(logs[:size] > _NEGLIGIBLE).max(initial=0)]
+        else:
+            shares = xp.specify_shape(shares, size)
+        return shares / total, rest / total
+
+
+def numeric_columns(schema: Schema, axes: Sequence[int], label: str) -> list[Column]:
+    """Return the columns, which must hold plain numbers."""
+    columns = [schema.columns[axis] for axis in axes]
+    for column in columns:
+        if column.kind != "numbers":
+            raise ValueError(
+                f"{column.describe()} holds {column.kind}, and a {label} takes numbers. Convert "
+                "it, or pick other columns by active_dims=."
+            )
+    return columns
+
+
+def read_dimension(dimension: Any) -> None:
+    if dimension is not None and dimension not in range(1, 100):
+        raise ValueError(f"dimension must be a positive whole number; got {dimension!r}.")

@@ -1,0 +1,157 @@
+"""A manifold that is known only by points on it. A diffusion map learns its Laplacian."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
+from scipy.special import softmax
+
+from pymc_bnp.backend.arrays import Array
+from pymc_bnp.domains.ambient import intrinsic_dimension, spread_sample
+from pymc_bnp.domains.finite import Finite, solved_once, tied, wavelengths
+from pymc_bnp.domains.inputs import Schema, as_frame
+from pymc_bnp.domains.manifold import Keys, Manifold, Orders, numeric_columns, read_dimension
+
+_FEWEST_POINTS = 10
+# Extending a function to new points divides by what one step of the walk leaves of it.
+_LEAST_LEFT = 0.05
+_MAX_PAIRS = 1_000
+_CHUNK = 4_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class PointCloud(Manifold):
+    """The domain of a function on a curve or surface that the inputs trace out.
+
+    The columns must share one unit. Up to 2,000 distinct points are used.
+
+    Parameters
+    ----------
+    points : optional
+        The points to learn from, in the form of x; they need no responses. By default, x.
+    dimension : int, optional
+        By default it is estimated.
+    epsilon : float, optional
+        Points at a distance r are joined with weight exp(−r² / 4ε). By default that reaches about
+        ten neighbours.
+    """
+
+    points: Any = None
+    dimension: int | None = None
+    epsilon: float | None = None
+
+    def __post_init__(self) -> None:
+        read_dimension(self.dimension)
+        if self.epsilon is not None and not (
+            isinstance(self.epsilon, Real) and 0 < float(self.epsilon) < np.inf
+        ):
+            raise ValueError(f"epsilon must be a positive number; got {self.epsilon!r}.")
+
+    def fit(self, schema: Schema, points: Array, keys: Keys) -> "Cloud":
+        axes = schema.locate(keys)
+        columns = numeric_columns(schema, axes, "PointCloud")
+        whole = points[:, axes]
+        if self.points is not None:
+            frame = as_frame(self.points, "points")
+            if frame.shape[1] == len(axes):
+                columns = [column.evolve(position=i) for i, column in enumerate(columns)]
+            width = len(axes) if frame.shape[1] == len(axes) else schema.width
+            whole = Schema(columns, width).encode(frame, "points")
+        sites = spread_sample(whole)
+        if len(sites) < _FEWEST_POINTS:
+            raise ValueError(
+                f"A PointCloud needs {_FEWEST_POINTS} distinct points, and has {len(sites)}. Give "
+                "it more by PointCloud(points), or use SqExp(extrinsic=True)."
+            )
+        neighbours = min(int(1.5 * np.log(len(sites))) + 1, len(sites) - 1)
+        tree = KDTree(sites)
+        radii = tree.query(sites, [1 + neighbours])[0]
+        epsilon = float(self.epsilon or np.quantile(radii, 0.9) ** 2 / 8)
+        values = tied(solved_once(_eigenpairs, sites, epsilon)[0], 1 / epsilon)
+        values = values[values < min(-np.log(_LEAST_LEFT) / epsilon, values[-1])]
+        if not values.any():
+            raise ValueError(f"epsilon={epsilon:g} joins all the points or none. Leave it out.")
+        span = wavelengths(values, self.dimension or intrinsic_dimension(sites))
+        reach = max(8 * np.sqrt(epsilon), tree.query(whole)[0].max() * 1.001)
+        cloud = Cloud(axes, np.zeros(len(axes)), span, values, sites, epsilon, float(reach))
+        cloud.check(points)
+        return cloud
+
+    def example(self) -> Any:
+        if self.points is None:
+            raise ValueError("This model has no x to learn from. Pass PointCloud(points).")
+        return self.points
+
+
+@dataclass(frozen=True, eq=False)
+class Cloud(Finite):
+    sites: Array
+    epsilon: float
+    reach: float  # from the nearest site, beyond which a point is off the manifold
+
+    label = "PointCloud"
+
+    def solve(self) -> tuple[Array, Array]:
+        return solved_once(_eigenpairs, self.sites, self.epsilon)
+
+    def ambient(self, points: Array) -> Array:
+        return points[:, self.axes]
+
+    def to_unit(self, points: Array) -> Array:
+        return (self.ambient(points) - self.sites[0]) / self.span[0]
+
+    @cached_property
+    def _tree(self) -> KDTree:
+        return KDTree(self.sites)
+
+    def locate(self, points: Array) -> Array:
+        return self._tree.query(self.ambient(points))[1]
+
+    def contains(self, points: Array, margin: float = 0.0) -> Array:
+        return self._tree.query(self.ambient(points))[0] <= self.reach
+
+    def check(self, points: Array, derivative: Orders = None) -> None:
+        super().check(points, derivative)
+        if not (inside := self.contains(points)).all():
+            raise ValueError(
+                f"Row {np.argmin(inside)} of x is over {self.reach:.3g} from the point cloud, on "
+                "which the process is defined. Include it in PointCloud(points), or use "
+                "SqExp(extrinsic=True)."
+            )
+
+    @cached_property
+    def _crowding(self) -> tuple[Array, Array]:
+        return _walk(self.sites, self.epsilon)[1:]
+
+    def functions(self, size: int, points: Array, derivative: Orders = None) -> Array:
+        """One step of the walk from each point, which at a site gives the eigenvector back."""
+        restored = self.vectors[:size] * np.exp(self.epsilon * self.values[:size, None])
+        values, step = np.zeros((size, len(points))), 1 + _CHUNK // len(self.sites)
+        for start in range(0, len(points) if derivative is None else 0, step):
+            squares = cdist(self.ambient(points[start : start + step]), self.sites, "sqeuclidean")
+            steps = softmax(-squares / (4 * self.epsilon) - np.log(self._crowding[0]), axis=1)
+            values[:, start : start + step] = restored @ steps.T
+        return values
+
+    def quadrature(self, size: int) -> tuple[Array, Array]:
+        return self.sites, (4 * np.pi * self.epsilon) ** (self.ndim / 2) * self._crowding[1]
+
+
+def _walk(sites: Array, epsilon: float) -> tuple[Array, Array, Array]:
+    """Return weights freed of the sampling density, that density, and the weights' row sums."""
+    weights = np.exp(-(cdist(sites, sites, "sqeuclidean") / (4 * epsilon)).clip(max=200))
+    density = weights.sum(axis=1)
+    weights /= np.outer(density, density)
+    return weights, density, weights.sum(axis=1)
+
+
+def _eigenpairs(sites: Array, epsilon: float) -> tuple[Array, Array]:
+    weights, _, sums = _walk(sites, epsilon)
+    left, vectors = linalg.eigh(weights / np.sqrt(np.outer(sums, sums)), driver="evd")
+    left, vectors = left[::-1][:_MAX_PAIRS], vectors[:, ::-1][:, :_MAX_PAIRS]
+    return -np.log(left.clip(1e-12)) / epsilon, vectors * np.sqrt(sums.sum() / sums)[:, None]

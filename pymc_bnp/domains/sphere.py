@@ -1,0 +1,153 @@
+"""The sphere, in degrees of longitude and latitude."""
+
+import re
+from dataclasses import dataclass
+from math import isqrt
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import cosdg, roots_legendre, sindg, sph_legendre_p_all
+
+from pymc_bnp.backend.arrays import Array, Numeric
+from pymc_bnp.domains.bases import Waves
+from pymc_bnp.domains.inputs import Column, Schema, column_names, read_columns
+from pymc_bnp.domains.manifold import Keys, Manifold, Orders, Space, Spectrum, numeric_columns
+from pymc_bnp.domains.zonal import zonal_correlation
+
+_NAMES = [{"lon", "long", "lng", "longitude"}, {"lat", "latitude"}]
+_CHUNK = 4_000_000
+
+
+@dataclass(frozen=True)
+class Sphere(Manifold):
+    """The domain of a function of longitude and latitude, in degrees.
+
+    Columns with names such as lon and lat are found in any order, among any others. Otherwise
+    longitude comes first. It may run from −180 to 180, from 0 to 360, or further.
+
+    Parameters
+    ----------
+    radius : float, default 1
+        Sets the unit of lengths and areas: radians by default, and kilometres with 6371.
+    """
+
+    radius: float = 1.0
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.radius, Real) and 0 < float(self.radius) < np.inf):
+            raise ValueError(f"radius must be a positive number; got {self.radius!r}.")
+
+    def selection(self, keys: Keys) -> Any:
+        return _read_named if keys is None else keys
+
+    def fit(self, schema: Schema, points: Array, keys: Keys) -> "Globe":
+        axes = schema.locate(keys)
+        axes = [axes[i] for i in _by_name([schema.columns[axis].name for axis in axes])]
+        numeric_columns(schema, axes, "Sphere")
+        globe = Globe(axes, np.zeros(2), np.full(2, np.sqrt(2) * np.pi * self.radius))
+        globe.check(points)
+        return globe
+
+    def example(self) -> Any:
+        return {"longitude": np.linspace(-180, 180, 100), "latitude": np.linspace(-90, 90, 100)}
+
+
+def _read_named(frame: pd.DataFrame) -> list[Column]:
+    return read_columns(frame, _by_name(column_names(frame) or [None] * frame.shape[1]))
+
+
+def _by_name(names: list[Any]) -> list[int]:
+    """Return the positions of longitude and latitude."""
+    words = [
+        set(re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name or "").lower()))
+        for name in names
+    ]
+    east, north = ([i for i, own in enumerate(words) if own & known] for known in _NAMES)
+    if len(names) == 2:
+        return [1, 0] if east == [1] or north == [0] else [0, 1]
+    if len(east) != 1 or len(north) != 1 or east == north:
+        raise ValueError(
+            f"A Sphere takes longitude and latitude in degrees, and x has {len(names)} columns. "
+            "Name two of them lon and lat, or pick them by active_dims=."
+        )
+    return east + north
+
+
+def to_vectors(degrees: Array) -> Array:
+    longitude, latitude = degrees.T
+    across = cosdg(latitude)
+    return np.column_stack([across * cosdg(longitude), across * sindg(longitude), sindg(latitude)])
+
+
+def to_degrees(vectors: Array) -> Array:
+    x, y, z = vectors.T
+    return np.degrees(np.column_stack([np.arctan2(y, x), np.arctan2(z, np.hypot(x, y))]))
+
+
+class Globe(Space):
+    """Real spherical harmonics, by degree. Within one: order 0, then a cosine and a sine of each."""
+
+    label = "Sphere"
+
+    @property
+    def radius(self) -> float:
+        return float(self.span[0] / (np.sqrt(2) * np.pi))
+
+    def check(self, points: Array, derivative: Orders = None) -> None:
+        super().check(points, derivative)
+        latitude = points[:, self.axes[1]]
+        if (is_beyond := np.abs(latitude) > 90 + 1e-9).any():
+            raise ValueError(
+                f"The latitude is {latitude[np.argmax(is_beyond)]:g} in row "
+                f"{np.argmax(is_beyond)}, beyond ±90°. Give longitude first and latitude second, "
+                "in degrees, or name the columns lon and lat."
+            )
+
+    def to_unit(self, points: Array) -> Array:
+        return to_vectors(points[:, self.axes])
+
+    def ambient(self, points: Array) -> Array:
+        return self.radius * self.to_unit(points)
+
+    def eigenvalues(self, count: int) -> Array:
+        degrees = _degrees(count)
+        return degrees * (degrees + 1.0) / self.radius**2
+
+    def separate(self, size: int, rows: Array, nodes: Array) -> tuple[Array, Array, Array, Array]:
+        """Return factors at longitudes and at latitudes, and which of each makes up a function."""
+        degrees, top = _degrees(size), isqrt(size - 1)
+        wave = np.arange(size) - degrees**2
+        [legendre] = sph_legendre_p_all(top, top, np.radians(90 - nodes).clip(0, np.pi))
+        last = np.sqrt(4 * np.pi) * legendre[np.tril_indices(top + 1)]
+        second = degrees * (degrees + 1) // 2 + (wave + 1) // 2
+        return Waves.fourier(2 * top + 1)(rows / 360 % 1), last, wave, second
+
+    def functions(self, size: int, points: Array, derivative: Orders = None) -> Array:
+        values, step = np.zeros((size, len(points))), 1 + _CHUNK // size
+        for start in range(0, len(points) if derivative is None else 0, step):
+            part = slice(start, start + step)
+            leading, last, first, second = self.separate(size, *points[part, self.axes].T)
+            values[:, part] = leading[first] * last[second]
+        return values
+
+    def quadrature(self, size: int) -> tuple[Array, Array]:
+        count = isqrt(size - 1) + 1
+        heights, weights = roots_legendre(count)
+        longitudes = (np.arange(2 * count) + 0.5) * 180 / count - 180
+        grids = np.meshgrid(longitudes, np.degrees(np.arcsin(heights)))
+        nodes = np.stack(grids, axis=-1).reshape(-1, 2)
+        return nodes, weights.repeat(2 * count) * np.pi / count * self.radius**2
+
+    def correlation(
+        self, spectrum: Spectrum, a: Array, b: Array, da: Orders = None, db: Orders = None
+    ) -> Numeric:
+        if da or db:  # along another input
+            return np.zeros((len(a), len(b)))
+        first, second = self.to_unit(a), self.to_unit(b)
+        return zonal_correlation(lambda values: spectrum(values / self.radius**2), first, second)
+
+
+def _degrees(count: int) -> Array:
+    return np.sqrt(np.arange(count)).astype(int)

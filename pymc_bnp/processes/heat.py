@@ -1,0 +1,79 @@
+"""The heat-kernel process on a manifold or a graph."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
+
+from pymc_bnp.backend.arrays import Array, Numeric, Tensor
+from pymc_bnp.domains.inputs import Schema
+from pymc_bnp.domains.manifold import Manifold
+from pymc_bnp.hyperpriors.heat_time import HeatTime
+from pymc_bnp.processes.base import Orders, Process, check_single
+from pymc_bnp.processes.intrinsic import Intrinsic
+
+
+@dataclass(frozen=True, eq=False)
+class Heat(Process):
+    """The process whose coefficient on each eigenfunction has a variance ∝ exp(−λ · time).
+
+    Parameters
+    ----------
+    time : optional
+        In the domain's units of length, squared. The lengthscale is √(2 · time), which the
+        posterior reports as `ls`. Left out, it is `HeatTime`, which adapts to any smoothness.
+    scale : optional
+        The standard deviation, as a root mean square over the domain. Left out, it is half-Cauchy.
+    domain : `Circle`, `Torus`, `Sphere`, `Graph` or `PointCloud`
+    active_dims : positions or column names, optional
+    """
+
+    time: Any = None
+    scale: Any = None
+
+    roughness = "time"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name, value in self.hyperparameters.items():
+            check_single(name, value)
+        if not isinstance(self.domain, Manifold | None):
+            raise ValueError(_NEEDS_MANIFOLD)
+
+    @property
+    def hyperparameters(self) -> dict[str, Any]:
+        return {"time": self.time, "scale": self.scale}
+
+    def place(self, schema: Schema, points: Array) -> Any:
+        if not isinstance(self.domain, Manifold):
+            raise ValueError(_NEEDS_MANIFOLD)
+        space = self.domain.fit(schema, points, self.active_dims)
+        return Intrinsic.wrap(self.evolve(domain=space), points)
+
+    def default_priors(self) -> dict[str, Callable[[], Tensor]]:
+        return {"time": lambda: HeatTime.dist(self.domain.ndim, scale=self.domain.mixing_time)}
+
+    def check_points(self, points: Array, derivative: Orders = None) -> None:
+        self.domain.check(points, derivative)
+
+    @property
+    def pace(self) -> float:
+        return -float(self.time)
+
+    @property
+    def has_lean_basis(self) -> bool:
+        return self.domain.ndim <= 2
+
+    def reports(self) -> dict[str, Numeric]:
+        return {"ls": (2 * self.time) ** 0.5}
+
+    def log_spectrum(self, eigenvalues: Array) -> Numeric:
+        return -self.time * eigenvalues
+
+    def at_length(self, ls: float) -> Self:
+        return self.evolve(time=ls**2 / 2, scale=1.0)
+
+
+_NEEDS_MANIFOLD = (
+    "Heat needs domain= to be a Circle, Torus, Sphere, Graph or PointCloud. On a line or in a box, "
+    "the heat kernel is SqExp."
+)

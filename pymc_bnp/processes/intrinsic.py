@@ -1,0 +1,144 @@
+"""A spectrum at a Laplacian's eigenvalues: a stationary process on a manifold or a graph."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from pytensor.graph.basic import Variable
+
+from pymc_bnp.backend.arrays import Array, Numeric, namespace
+from pymc_bnp.domains.manifold import Eigenbasis
+from pymc_bnp.processes.base import BasisRequest, Orders, Process, rough_size
+from pymc_bnp.processes.composite import Wrapper
+
+_RUNG = 1.25
+_FEWEST = 64
+_MOST = 20_000  # past every solver's limit
+# The shares of a smooth process's variance that a basis may leave out: when its lengthscale is
+# known, when lengthscales are compared, and before it is called too small.
+_UNSEEN, _SLIGHT, _TOLERATED = 1e-7, 1e-5, 0.02
+_REACH = 6.0  # in bandwidths, as for a box
+
+
+@dataclass(frozen=True, eq=False, init=False)
+class Intrinsic(Wrapper):
+    """Scaled so that the variance, averaged over the manifold, is scale².
+
+    The inner process gives `log_spectrum(eigenvalues)`, and `at_length(ls)`.
+    """
+
+    places: int = 0  # that the data visit
+
+    is_series = True
+
+    @classmethod
+    def wrap(cls, placed: Process, points: Array) -> "Intrinsic":
+        return cls({"": placed}).evolve(domain=placed.domain, places=placed.domain.distinct(points))
+
+    @property
+    def _scale(self) -> Numeric:
+        return self.hyperparameters["scale"]
+
+    @property
+    def _is_known(self) -> bool:
+        """Whether the spectrum's shape is fixed."""
+        shapes = [value for name, value in self.hyperparameters.items() if name != "scale"]
+        return not any(isinstance(value, Variable) for value in shapes)
+
+    @property
+    def is_rough(self) -> bool:
+        return self.inner.is_rough and bool(np.isinf(self.domain.capacity))
+
+    @property
+    def has_lean_basis(self) -> bool:
+        return bool(np.isfinite(self.domain.capacity)) or self.inner.has_lean_basis
+
+    def kernel(self, a: Array, b: Array, da: Orders = None, db: Orders = None) -> Numeric:
+        self.domain.check(b)
+        found = self.domain.correlation(self.inner.log_spectrum, a, b, da, db)
+        if namespace(found, self._scale) is np:
+            return np.multiply(found, self._scale**2, out=found)
+        return self._scale**2 * found
+
+    def variance(self, points: Array, derivative: Orders = None) -> Array:
+        return self._scale**2 * self.domain.variance(self.inner.log_spectrum, points, derivative)
+
+    def features(self, basis: Any, points: Array, derivative: Orders = None) -> Array:
+        return self.domain.functions(basis.size, points, derivative)
+
+    def bandlimit(self, basis: Any) -> float:
+        return self.domain.bandlimit(basis)
+
+    def log_weights(self, basis: Eigenbasis) -> Numeric:
+        levels, _, log_shares = self._log_shares(basis.size)
+        own = log_shares[np.searchsorted(levels, basis.eigenvalues * (1 - 1e-10))]
+        return own / 2 + namespace(self._scale).log(self._scale)
+
+    def _log_shares(self, size: int = 0) -> tuple[Array, Array, Numeric]:
+        """Return eigenvalues, multiplicities, and the share of the variance of a function of each."""
+        levels, counts = self.domain.levels(size)
+        logs = self.inner.log_spectrum(levels)
+        xp, logs = namespace(logs), logs - logs.max()
+        return levels, counts, logs - xp.log(xp.dot(xp.exp(logs), counts))
+
+    def _needed(self, share: float, variance: float = np.inf) -> float:
+        """Count the functions that hold all but `share`, and all with more than `variance`."""
+        _, counts, logs = self.around(self.inner.evolve(scale=1.0))._log_shares(4096)
+        is_needed = np.cumsum((counts * np.exp(logs))[::-1])[::-1] > share
+        if np.isfinite(variance):
+            is_needed |= logs > np.log(variance / self._scale**2)
+        return float(counts[: 1 + np.flatnonzero(is_needed).max(initial=0)].sum())
+
+    def _sites(self, sites: int) -> int:
+        return min(sites, self.places)
+
+    def generous_basis(self, request: BasisRequest) -> Any:
+        space = self.domain
+        if request.size or request.max_bandwidth:
+            top = (_REACH * (request.max_bandwidth or 0) / space.span.max()) ** 2
+            reached = np.searchsorted(space.eigenvalues(_MOST), top) + 1 if top else 0
+            return space.first(max(request.size or 0, reached))
+        if self._is_known and not self.inner.is_rough:
+            return space.first(self._needed(_UNSEEN), _MOST)
+        size = rough_size(BasisRequest(self._sites(request.sites)), space.ndim)
+        # The default priors reach this far in two dimensions, however few the data.
+        usual = 1024 if np.isfinite(space.capacity) else 0 if space.ndim == 1 else 625
+        return space.first(max(size, usual))
+
+    def trials(self, request: BasisRequest) -> Iterator[tuple[Any, Any]]:
+        if self._is_known:
+            yield self.around(self.inner.evolve(scale=1.0)), self.generous_basis(request)
+            return
+        space, longest = self.domain, self.domain.span.max()
+        # Past this, neighbouring inputs are independent and the process is white noise.
+        enough = max(4 * self._sites(request.sites), _FEWEST)
+        for length in longest * _RUNG ** -np.arange(60.0):
+            version = self.around(self.inner.at_length(length))
+            yield version, space.first(max(version._needed(_SLIGHT), 3), _MOST)
+            if version._needed(0.5) > min(enough, space.capacity / 2.5):
+                return
+
+    def basis_for(
+        self, request: BasisRequest, plausible: Sequence[Any], information: float, tight: bool
+    ) -> Any:
+        if self._is_known:
+            return self.generous_basis(request)
+        needed = max(one._needed(_TOLERATED / 10, 0.01 / information) for one in plausible)
+        needed *= (_RUNG if tight else _RUNG**2) ** min(self.domain.ndim, 2)
+        return self.domain.first(max(needed, _FEWEST), _MOST)
+
+    def shortfall(self, basis: Any, information: float, sites: int) -> str | None:
+        space, sites = self.domain, self._sites(sites)
+        needed = self._needed(1.0 if self.inner.is_rough else _TOLERATED, 1 / information)
+        if needed >= space.capacity:
+            needed += min(space.unlisted, needed)
+        # Well past the data's own number, a function only repeats lower ones there.
+        needed = min(needed, sites if self.inner.is_rough else 3 * sites)
+        if needed <= basis.size:
+            return None
+        return (
+            f"The data call for about {needed:.0f} eigenfunctions, and the basis has {basis.size}. "
+            f"{space.remedy(min(1.5 * needed, space.capacity + space.unlisted))} If such detail "
+            "is noise, let the likelihood allow for it, or bound the lengthscale's prior."
+        )
