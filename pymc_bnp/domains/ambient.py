@@ -37,7 +37,7 @@ def intrinsic_dimension(points: Array) -> int:
 class Ambient(Box):
     """A cube as wide as the inputs' diameter, so that turning them changes nothing."""
 
-    dimension: int
+    filled: int
     space: Space | None  # which maps its columns to more coordinates, so that `axes` repeat
 
     @classmethod
@@ -58,6 +58,10 @@ class Ambient(Box):
         if not (radius := np.linalg.norm(whole - centre, axis=1).max()):
             raise ValueError("x takes a single value, so it has no range to scale by.")
         return cls(axes, centre - radius, np.full(len(axes), 2 * radius), ndim, space)
+
+    @property
+    def dimension(self) -> int:
+        return self.filled
 
     def to_unit(self, points: Array) -> Array:
         if self.space is None:

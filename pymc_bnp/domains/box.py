@@ -58,6 +58,14 @@ class Box(Storable):
     def to_unit(self, points: Array) -> Array:
         return (points[:, self.axes] - self.low) / self.span
 
+    @property
+    def dimension(self) -> int:
+        """Of the set that the inputs fill, which the adaptive priors need."""
+        return self.ndim
+
+    def check(self, points: Array, derivative: Sequence[int] | None = None) -> None:
+        """Refuse points, or a derivative, that mean nothing on this domain."""
+
     def split(self, derivative: Sequence[int]) -> tuple[Array, int]:
         """Return a derivative's orders along the box's axes, and its total order elsewhere."""
         orders = np.asarray(derivative)[list(self.axes)]

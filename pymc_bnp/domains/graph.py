@@ -156,6 +156,11 @@ class Network(Finite):
     def solve(self) -> tuple[Array, Array]:
         return solved_once(_eigenpairs, self.ends, self.weights, self.count, self.wanted)
 
+    def check(self, points: Array, derivative: Orders = None) -> None:
+        super().check(points, derivative)
+        if not (is_node := np.isin(points[:, self.axes[0]], np.arange(self.count))).all():
+            raise ValueError(f"Row {np.argmin(is_node)} is not a node of the graph.")
+
     def locate(self, points: Array) -> Array:
         return points[:, self.axes[0]].astype(int)
 

@@ -103,7 +103,6 @@ class Space(Box):
         raise ValueError(f"A {self.label} has no ambient coordinates. Drop extrinsic=True.")
 
     def check(self, points: Array, derivative: Orders = None) -> None:
-        """Refuse points that are not on the manifold, or a derivative along it."""
         if derivative is not None and self.split(derivative)[0].any():
             raise ValueError(f"derivative= is not available on a {self.label}.")
 
@@ -140,7 +139,9 @@ class Space(Box):
         if size not in self._levels:
             head = self.first(size if np.isinf(self.capacity) else self.capacity)
             exact = np.unique(head.eigenvalues, return_counts=True)
-            self._levels[size] = tuple(map(np.concatenate, zip(exact, self.tail(head), strict=True)))
+            self._levels[size] = tuple(
+                map(np.concatenate, zip(exact, self.tail(head), strict=True))
+            )
         return self._levels[size]
 
     @cached_property

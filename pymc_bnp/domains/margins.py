@@ -117,10 +117,39 @@ class Margin(Storable):
         return self.level(high) - self.level(low)
 
     def round(self, values: Array) -> Array:
+        return self._nearest(values).clip(self.low, self.high)
+
+    def _nearest(self, values: Array) -> Array:
         if not self.resolution:
             return values
-        steps = np.round((values - self.origin) / self.resolution)
-        return (self.origin + self.resolution * steps).clip(self.low, self.high)
+        return self.origin + self.resolution * np.round((values - self.origin) / self.resolution)
+
+
+class Arc(Margin):
+    """An angle, whose ends are one place. Values outside them wrap round."""
+
+    @classmethod
+    def around(cls, column: Column, values: Array, resolution: Any, period: float) -> "Arc":
+        """Centre it on zero if some values are negative, as the user's own convention does."""
+        low = -period / 2 if values.min() < 0 else 0.0
+        margin = Margin.fit(column, values, None, stats.cauchy(), resolution)
+        return cls(low, low + period, None, margin.resolution, margin.origin)
+
+    def contains(self, values: Array) -> Array:
+        return np.isfinite(values)
+
+    def level(self, values: Array) -> Array:
+        wrapped = self.low + (values - self.low) % (self.high - self.low)
+        return np.where(super().contains(values), values, wrapped)
+
+    def cell(self, values: Array) -> tuple[Array, Array]:
+        return values - self.resolution / 2, values + self.resolution / 2
+
+    def cell_levels(self, values: Array) -> Array:
+        return np.full(len(values), self.resolution)
+
+    def round(self, values: Array) -> Array:
+        return self.level(self._nearest(values))
 
 
 def _read_support(column: Column, bounds: Any) -> tuple[float, float]:

@@ -10,7 +10,6 @@ from pymc_bnp.domains.inputs import distinct_rows
 from pymc_bnp.models.density.space import DensitySpace
 from pymc_bnp.posterior.draws import Draws
 from pymc_bnp.processes.base import Stored
-from pymc_bnp.solvers.basis.grid import Factors, GridDesign
 from pymc_bnp.solvers.separable import SeparableExpansion
 
 _CHUNK = 10_000_000  # values of f held at once
@@ -19,10 +18,8 @@ _CHUNK = 10_000_000  # values of f held at once
 def density_at(draws: Draws, points: Array) -> Array:
     """Return each draw's density at rows of covariates and values; zero outside the support."""
     space = draws.record.space.refined()
-    covariates, columns = points[:, : -len(space.margins)], points.T[-len(space.margins) :]
-    pairs = list(zip(space.margins, columns, strict=True))
-    inside = np.all([margin.contains(values) for margin, values in pairs], axis=0)
-    log_base = np.sum([margin.log_base(values) for margin, values in pairs], axis=0)
+    covariates, y = np.split(points, [-space.width], axis=1)
+    inside, log_base = space.contains(y), space.log_base(y)
     levels, process = draws.record.to_levels(points), draws.field.process
     density = np.zeros((draws.count, len(points)))
 
@@ -47,9 +44,9 @@ def density_at(draws: Draws, points: Array) -> Array:
             f + log_base[near] - log_normalisers(draws, space, rows)[:, index]
         )
     # Beyond the covariates' box f is drawn afresh, so each normaliser must see the same path.
-    far, nodes = inside & ~near, space.panels[-1].nodes
+    far = inside & ~near
     for row in distinct_rows(covariates[far])[0] if far.any() else []:
-        own = far & (covariates == row).all(axis=1)
+        own, nodes = far & (covariates == row).all(axis=1), space.panels[-1].nodes
         f = draws.paths(np.r_[np.column_stack([np.tile(row, (len(nodes), 1)), nodes]), levels[own]])
         density[:, own] = np.exp(
             f[:, len(nodes) :] + log_base[own] - space.log_normalisers(f[:, : len(nodes)])
@@ -82,7 +79,7 @@ def _on_grid(draws: Draws, space: DensitySpace, given: Array) -> Iterator[Array]
         features = _response_features(draws, space.panels[0].nodes)
         return ((weights @ features).reshape(1, -1) for weights in _row_weights(draws, given))
     bases = draws.field.expansion.bases
-    design = GridDesign(Factors.of(draws.field.process, bases, *space.grid(given)))
+    design = space.design(draws.field.process, bases, given)
     pairs = (zip(process.terms, bases, strict=True) for process in draws.processes)
     scales = np.exp([np.concatenate([t.log_weights(basis) for t, basis in own]) for own in pairs])
     weights = scales * draws[Stored(draws.record.coefficients)]

@@ -8,7 +8,7 @@ from pymc_bnp.backend.arrays import Array, Numeric, Tensor
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.domains.manifold import Manifold
 from pymc_bnp.hyperpriors.heat_time import HeatTime
-from pymc_bnp.processes.base import Orders, Process, check_single
+from pymc_bnp.processes.base import Process, check_single
 from pymc_bnp.processes.intrinsic import Intrinsic
 
 
@@ -51,9 +51,6 @@ class Heat(Process):
 
     def default_priors(self) -> dict[str, Callable[[], Tensor]]:
         return {"time": lambda: HeatTime.dist(self.domain.ndim, scale=self.domain.mixing_time)}
-
-    def check_points(self, points: Array, derivative: Orders = None) -> None:
-        self.domain.check(points, derivative)
 
     @property
     def pace(self) -> float:

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from pytensor.graph.basic import Variable
 
 from pymc_bnp.backend.arrays import Array, Numeric, namespace
-from pymc_bnp.domains.manifold import Eigenbasis
+from pymc_bnp.domains.manifold import Eigenbasis, Space, Spectrum
 from pymc_bnp.processes.base import BasisRequest, Orders, Process, rough_size
 from pymc_bnp.processes.composite import Wrapper
 
@@ -19,6 +19,18 @@ _MOST = 20_000  # past every solver's limit
 # known, when lengthscales are compared, and before it is called too small.
 _UNSEEN, _SLIGHT, _TOLERATED = 1e-7, 1e-5, 0.02
 _REACH = 6.0  # in bandwidths, as for a box
+
+
+class Wavenumbers(NamedTuple):
+    """Eigenvalues in the form of a box's `SpectralBasis`, whose weights are then the spectrum."""
+
+    frequencies: Array
+    log_cells: float = 0.0
+    floor: float = 0.0
+
+    @classmethod
+    def of(cls, eigenvalues: Array, space: Space) -> "Wavenumbers":
+        return cls(np.outer(np.sqrt(eigenvalues), space.span * np.eye(space.ndim)[0]))
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -41,6 +53,10 @@ class Intrinsic(Wrapper):
         return self.hyperparameters["scale"]
 
     @property
+    def _spectrum(self) -> Spectrum:
+        return self.inner.evolve(scale=1.0).log_spectrum
+
+    @property
     def _is_known(self) -> bool:
         """Whether the spectrum's shape is fixed."""
         shapes = [value for name, value in self.hyperparameters.items() if name != "scale"]
@@ -56,13 +72,13 @@ class Intrinsic(Wrapper):
 
     def kernel(self, a: Array, b: Array, da: Orders = None, db: Orders = None) -> Numeric:
         self.domain.check(b)
-        found = self.domain.correlation(self.inner.log_spectrum, a, b, da, db)
+        found = self.domain.correlation(self._spectrum, a, b, da, db)
         if namespace(found, self._scale) is np:
             return np.multiply(found, self._scale**2, out=found)
         return self._scale**2 * found
 
     def variance(self, points: Array, derivative: Orders = None) -> Array:
-        return self._scale**2 * self.domain.variance(self.inner.log_spectrum, points, derivative)
+        return self._scale**2 * self.domain.variance(self._spectrum, points, derivative)
 
     def features(self, basis: Any, points: Array, derivative: Orders = None) -> Array:
         return self.domain.functions(basis.size, points, derivative)
@@ -78,13 +94,13 @@ class Intrinsic(Wrapper):
     def _log_shares(self, size: int = 0) -> tuple[Array, Array, Numeric]:
         """Return eigenvalues, multiplicities, and the share of the variance of a function of each."""
         levels, counts = self.domain.levels(size)
-        logs = self.inner.log_spectrum(levels)
+        logs = self._spectrum(levels)
         xp, logs = namespace(logs), logs - logs.max()
         return levels, counts, logs - xp.log(xp.dot(xp.exp(logs), counts))
 
     def _needed(self, share: float, variance: float = np.inf) -> float:
         """Count the functions that hold all but `share`, and all with more than `variance`."""
-        _, counts, logs = self.around(self.inner.evolve(scale=1.0))._log_shares(4096)
+        _, counts, logs = self._log_shares(4096)
         is_needed = np.cumsum((counts * np.exp(logs))[::-1])[::-1] > share
         if np.isfinite(variance):
             is_needed |= logs > np.log(variance / self._scale**2)

@@ -247,7 +247,7 @@ class DensityRV(SymbolicRandomVariable):
 
     @classmethod
     def build(cls, space: DensitySpace, f: Tensor, count: Tensor) -> Tensor:
-        rng, sample, ndim = normalize_rng_param(None), _Sample(space), len(space.margins)
+        rng, sample, ndim = normalize_rng_param(None), _Sample(space), space.width
         inputs = [rng, pt.dvector(), pt.lscalar()]
         next_rng, uniforms = pt.random.uniform(
             size=(inputs[2], 1 + ndim), rng=rng, return_next_rng=True
@@ -268,4 +268,4 @@ def _density_logp(
 
 @_support_point.register(DensityRV)
 def _density_support(op: DensityRV, rv: Tensor, *inputs: Tensor) -> Tensor:
-    return pt.full_like(rv, np.squeeze([margin.origin for margin in op.sample.space.margins]))
+    return pt.full_like(rv, np.squeeze(op.sample.space.origin))

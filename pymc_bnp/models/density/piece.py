@@ -1,5 +1,6 @@
 """`LogisticGP`."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,12 +12,12 @@ from scipy.spatial import KDTree
 
 from pymc_bnp.backend.arrays import Array, Tensor
 from pymc_bnp.backend.graphs import mutable_data
-from pymc_bnp.domains.circle import Circle
-from pymc_bnp.domains.inputs import Schema, as_frame, check_same_rows, distinct_rows
+from pymc_bnp.domains.inputs import Schema, as_frame, check_same_rows
 from pymc_bnp.domains.margins import Margin
 from pymc_bnp.domains.panels import Panels
 from pymc_bnp.models.density.likelihood import DensityRV
-from pymc_bnp.models.density.space import DensitySpace
+from pymc_bnp.models.density.manifolds import find_manifold, on_manifold, process_on, read_sample
+from pymc_bnp.models.density.space import DensitySpace, cell_points, telling_sites
 from pymc_bnp.models.function import (
     Inputs,
     add_coefficients,
@@ -35,16 +36,13 @@ from pymc_bnp.processes.covariance import as_process
 from pymc_bnp.processes.product import Product
 from pymc_bnp.solvers import Basis, Solver
 from pymc_bnp.solvers.base import Readout
-from pymc_bnp.solvers.basis.grid import Factors, GridDesign, OnGrid
+from pymc_bnp.solvers.basis.grid import OnGrid
 from pymc_bnp.solvers.field import AtInputs, Field
 from pymc_bnp.solvers.separable import SeparableExpansion
 
 _MAX_GRID = 4_000_000
-_MAX_CELL_POINTS = 32
 _FINEST_RIDGE = 300.0  # radians across the support
 _THINNEST_RIDGE = 1 / 250  # of the support
-# A cell under this many radians of the top frequency is as good as a point.
-_POINT_PHASE = 0.5
 # Under select=, each row has this basis to itself, so it is kept small.
 _RESPONSE = {"min_bandwidth": 0.5, "max_bandwidth": 15.0}
 
@@ -56,7 +54,8 @@ class DensityRecord(LatentRecord):
     space: DensitySpace
 
     def to_levels(self, points: Array) -> Array:
-        return _to_levels(points, self.space.margins)
+        covariates, y = np.split(points, [-self.space.width], axis=1)
+        return np.column_stack([covariates, self.space.levels(y)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,15 +97,18 @@ def LogisticGP(
     Parameters
     ----------
     name : str
-    process : Process, default `SqExp()`
+    process : Process, default `SqExp()`, and `Heat()` on a manifold
         The prior on f. With a base, f is a function of the base's CDF.
     observed : one or two columns
         Rows with a missing value are left out, with a warning.
-    domain : (low, high), or one pair for each column, optional
-        The support. `None` leaves an end open, and by default both are.
+    domain : (low, high), or one pair for each column, or a manifold, optional
+        The support. `None` leaves an end open, and by default both are. On a `Circle`, `Torus`,
+        `Sphere`, `Graph` or `PointCloud`, the density is per unit of length or area, or per node.
     base : frozen `scipy.stats` distribution or `.dist()`, or one for each column, optional
         g. By default it is flat on a bounded support. Otherwise it is a Student t with 3 degrees
         of freedom, which has the sample's 1% and 99% points 1.25 scales either side of its centre.
+        On a `Sphere` it is a spherical Cauchy law about the sample, unless it is "uniform" or the
+        process has an `ls` or a `time`. On other manifolds it is uniform.
     resolution : number or Timedelta, or one for each column, optional
         The step that the data were rounded to, or 0. By default it is inferred from the ties.
     given : optional
@@ -118,16 +120,68 @@ def LogisticGP(
         The dimension of the rows.
     """
     model, rho, solver = pm.modelcontext(None), read_rho(rho), _read_solver(solver)
-    process = as_process(SqExp() if process is None else process)
+    process = None if process is None else as_process(process)
     check_same_rows(given, observed)
-    frame, ndim = _table(name, observed, given)
+    if manifold := find_manifold(process, domain):
+        frame = read_sample(manifold, read_data(observed, "observed"), given)
+        process, ndim = process_on(manifold, process), frame.shape[1]
+    else:
+        process, (frame, ndim) = process or SqExp(), _table(name, observed, given)
     present = rows_present(name, frame.iloc[:, -ndim:].notna().all(axis=1).to_numpy())
     dims = check_dims(model, dims, len(frame))
     if mutable_data([given]) and not present.all():
         raise ValueError("observed has missing values, and given is pm.Data. Drop those rows.")
-    schema = Schema.read(frame[present])
+    schema = Schema.read(frame[present], process.selections if manifold else [None])
     points = schema.encode(frame[present], "observed" if given is None else "given and observed")
 
+    def register(process: Process, levels: Array) -> Process:
+        return add_process(model, name, process, Inputs(None, schema, levels), amplitude=2.0)
+
+    if manifold:
+        if mutable_data([observed]) and not np.array_equal(frame, points):
+            raise ValueError("With observed as pm.Data, number the nodes 0, 1, …: drop nodes=.")
+        steps = _per_column("resolution", resolution, ndim)
+        process, expansion, space = on_manifold(
+            process, register, schema, points, solver, base, steps
+        )
+    else:
+        choices = domain, base, resolution, given, ndim
+        process, expansion, space = _in_box(process, register, schema, points, solver, *choices)
+    field, coefficients = add_coefficients(model, name, process, schema, expansion)
+    stored = store_constant(model, f"{name}_inputs", points)
+    store_record(model, name, DensityRecord(field, coefficients.name, stored, True, space))
+
+    _, factor, *hyperparameters = coefficients.owner.inputs
+    data, count = points[:, -ndim:].reshape(-1, *[ndim][: ndim - 1]), len(points)
+    if mutable_data([observed]):
+        data = observed.flatten() if ndim == 1 else observed
+        count = data.shape[0]
+    if mutable_data([given]):
+        covariates = Schema(schema.columns[:-1], schema.width - 1)
+        on_grid = AtInputs(_GridField(covariates, field.process, expansion, space))
+        f, count = on_grid(coefficients, factor, given, *hyperparameters), given.shape[0]
+    else:
+        rows = points[:, :-1] if space.is_conditional else np.zeros((1, 0))
+        f = _on_grid(field, space, rows)(coefficients, factor)
+    dims = dims and _dims(model, name, dims, present, schema, ndim)
+    rv = model.register_rv(DensityRV.build(space, f, count), name, observed=data, dims=dims)
+    temper(rv, rho)
+    return rv
+
+
+def _in_box(
+    process: Process,
+    register: Callable[[Process, Array], Process],
+    schema: Schema,
+    points: Array,
+    solver: Basis,
+    domain: Any,
+    base: Any,
+    resolution: Any,
+    given: Any,
+    ndim: int,
+) -> tuple[Process, Any, DensitySpace]:
+    """Return the process with its hyperparameters registered, its expansion, and the grid."""
     domain = _support(process, domain, given, ndim)
     options = [
         _per_column(*pair, ndim)
@@ -150,7 +204,7 @@ def LogisticGP(
     corners[:, -ndim:] = np.transpose([margin.levels for margin in margins])
     if selects := getattr(process, "select", None) is not None:
         process = _with_response(process, schema, given)
-    process = add_process(model, name, process, Inputs(None, schema, corners), amplitude=2.0)
+    process = register(process, corners)
     expansion: Any
     if selects:
         expansion = SeparableExpansion.build(
@@ -158,29 +212,9 @@ def LogisticGP(
         )
         pairs = [(leaves(process)["response"], expansion.basis)]
     else:
-        expansion = solver.for_sites(process, _telling_sites(levels))
+        expansion = solver.for_sites(process, telling_sites(levels))
         pairs = list(zip(process.terms, expansion.bases, strict=True))
-    space = _space(pairs, margins, points, given is not None)
-    field, coefficients = add_coefficients(model, name, process, schema, expansion)
-    stored = store_constant(model, f"{name}_inputs", points)
-    store_record(model, name, DensityRecord(field, coefficients.name, stored, True, space))
-
-    _, factor, *hyperparameters = coefficients.owner.inputs
-    data, count = points[:, -ndim:].reshape(-1, *[ndim][: ndim - 1]), len(points)
-    if mutable_data([observed]):
-        data = observed.flatten() if ndim == 1 else observed
-        count = data.shape[0]
-    if mutable_data([given]):
-        covariates = Schema(schema.columns[:-1], schema.width - 1)
-        on_grid = AtInputs(_GridField(covariates, field.process, expansion, space))
-        f, count = on_grid(coefficients, factor, given, *hyperparameters), given.shape[0]
-    else:
-        rows = points[:, :-1] if space.is_conditional else np.zeros((1, 0))
-        f = _on_grid(field, space, rows)(coefficients, factor)
-    dims = dims and _dims(model, name, dims, present, schema, ndim)
-    rv = model.register_rv(DensityRV.build(space, f, count), name, observed=data, dims=dims)
-    temper(rv, rho)
-    return rv
+    return process, expansion, _space(pairs, margins, points, given is not None)
 
 
 def _with_response(process: Process, schema: Schema, given: Any) -> Product:
@@ -220,10 +254,6 @@ def _table(name: str, observed: Any, given: Any) -> tuple[pd.DataFrame, int]:
 
 def _support(process: Process, domain: Any, given: Any, ndim: int) -> Any:
     simple = leaves(process).values()
-    if any(isinstance(one.domain, Circle) for one in simple):
-        raise ValueError(
-            "A density's process cannot have a Circle as its domain=. Give an interval."
-        )
     if any(isinstance(term, Product) for term in process.terms) and (given is not None or ndim > 1):
         raise ValueError("A product of processes serves a density of one column, without given=.")
     if any(one.active_dims is not None for one in simple):
@@ -247,13 +277,6 @@ def _to_levels(points: Array, margins: Any) -> Array:
     return levels
 
 
-def _telling_sites(levels: Array) -> int:
-    """A sample shows far less detail than as many measurements would."""
-    return int(
-        min(5 * np.sqrt(len(levels)), max(len(distinct_rows(levels)[0]), 50)) ** levels.shape[1]
-    )
-
-
 def _top_frequency(term: Process, basis: Any, axis: int) -> tuple[float, bool]:
     """Return the frequency that the nodes must resolve, and whether it crowds at the ends."""
     if not hasattr(basis, "families"):  # a product, of one input
@@ -271,7 +294,7 @@ def _top_frequency(term: Process, basis: Any, axis: int) -> tuple[float, bool]:
 def _space(
     pairs: list[tuple[Process, Any]], margins: list[Margin], points: Array, is_conditional: bool
 ) -> DensitySpace:
-    panels, cell_points, levels = [], [], _to_levels(points, margins)
+    panels, counts, levels = [], [], _to_levels(points, margins)
     for axis, margin in zip(range(-len(margins), 0), margins, strict=True):
         tops, grades = zip(*(_top_frequency(*pair, axis) for pair in pairs), strict=True)
         frequency, graded, (low, high) = max(tops), any(grades), margin.levels
@@ -286,9 +309,8 @@ def _space(
                 )
             finest = max(frequency, min(4 / spread, _FINEST_RIDGE / (high - low)))
         panels.append(Panels.fit(low, high, finest, levels[:, axis], widths, graded))
-        phase = frequency * widths.max()
-        cell_points.append(1 if phase < _POINT_PHASE else min(2 + int(phase / 2), _MAX_CELL_POINTS))
-    space = DensitySpace(margins, panels, cell_points, is_conditional)
+        counts.append(cell_points(frequency * widths.max()))
+    space = DensitySpace(margins, panels, counts, is_conditional)
     if is_conditional and len(points) * space.size > _MAX_GRID:
         raise ValueError(
             f"given has {len(points):,} rows, each with its own normaliser, and the limit is "
@@ -318,14 +340,10 @@ def _spread_given_others(levels: Array, axis: int) -> float:
 
 
 def _on_grid(field: Field, space: DensitySpace, given: Array) -> OnGrid:
-    rows, nodes = space.grid(given)
     if isinstance(field.expansion, SeparableExpansion):
-        return field.expansion.on_grid(field.process, rows, nodes, space.masses)
-    # Coarse rounding hides detail that the information of exact values would count.
-    is_plain = len(space.margins) > 1 or space.is_conditional or space.cell_points[0] == 1
+        return field.expansion.on_grid(field.process, *space.grid(given), space.masses)
     bases = field.expansion.bases  # type: ignore[attr-defined]
-    factors, joint = Factors.of(field.process, bases, rows, nodes), len(space.margins) > 1
-    return OnGrid(GridDesign(factors, space.masses if is_plain else None, joint))
+    return OnGrid(space.design(field.process, bases, given))
 
 
 def _dims(

@@ -4,9 +4,10 @@ The grid has a row for each row of `given` or, in two dimensions, for each node 
 coordinate. Values of f elsewhere are interpolated, to about the accuracy of the basis.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -14,11 +15,29 @@ from scipy.special import logsumexp, roots_sh_legendre, softmax
 
 from pymc_bnp.backend.arrays import Array
 from pymc_bnp.backend.codec import Storable
+from pymc_bnp.domains.inputs import distinct_rows
 from pymc_bnp.domains.margins import Margin
 from pymc_bnp.domains.panels import ORDER, Panels
+from pymc_bnp.processes import Process
+from pymc_bnp.solvers.basis.grid import Factors, GridDesign
 
 _CHUNK = 4_000_000  # interpolation weights held at once
 _SAMPLING_CELLS = {1: 64, 2: 16}  # for each panel
+_MAX_CELL_POINTS = 32
+# A cell under this many radians of the top frequency is as good as a point.
+_POINT_PHASE = 0.5
+
+
+def cell_points(phase: float) -> int:
+    """Return how many points average over a rounding cell this many radians wide."""
+    return 1 if phase < _POINT_PHASE else min(2 + int(phase / 2), _MAX_CELL_POINTS)
+
+
+def telling_sites(levels: Array) -> int:
+    """A sample shows far less detail than as many measurements would."""
+    return int(
+        min(5 * np.sqrt(len(levels)), max(len(distinct_rows(levels)[0]), 50)) ** levels.shape[1]
+    )
 
 
 @dataclass(frozen=True)
@@ -29,6 +48,16 @@ class Cells:
     log_weights: Array
     group: Array  # which normaliser Z
 
+    @classmethod
+    def of(
+        cls, nodes: Array, weights: Array, log_weights: Array, group: Array, size: int
+    ) -> "Cells":
+        """The last axis of `nodes` and `weights` is one point's stencil."""
+        offsets = np.arange(log_weights.size + 1) * weights.shape[-1]
+        shape = log_weights.size, (group.max() + 1) * size
+        to_points = sparse.csr_array((weights.ravel(), nodes.ravel(), offsets), shape)
+        return cls(to_points, log_weights, group)
+
 
 @dataclass(frozen=True, eq=False)
 class DensitySpace(Storable):
@@ -36,6 +65,41 @@ class DensitySpace(Storable):
     panels: Sequence[Panels]
     cell_points: Sequence[int]  # across a rounding cell, for each coordinate
     is_conditional: bool
+
+    @property
+    def width(self) -> int:
+        """The columns of an observation."""
+        return len(self.margins)
+
+    @property
+    def origin(self) -> Array:
+        """An observation."""
+        return np.array([margin.origin for margin in self.margins])
+
+    def contains(self, y: Array) -> Array:
+        return np.all([m.contains(values) for m, values in zip(self.margins, y.T, strict=True)], 0)
+
+    def log_base(self, y: Array) -> Array:
+        return np.sum([m.log_base(values) for m, values in zip(self.margins, y.T, strict=True)], 0)
+
+    def levels(self, y: Array) -> Array:
+        """Return the inputs of f."""
+        return np.column_stack([m.level(x) for m, x in zip(self.margins, y.T, strict=True)])
+
+    def design(self, process: Process, bases: Sequence[Any], given: Array) -> GridDesign:
+        """Return the map from the weights to f on the grid."""
+        factors = Factors.of(process, bases, *self.grid(given))
+        return GridDesign(factors, self._plain_masses, self.width > 1)
+
+    @property
+    def _plain_masses(self) -> Callable | None:
+        # Coarse rounding hides detail that the information of exact values would count.
+        is_plain = self.width > 1 or self.is_conditional or self.cell_points[0] == 1
+        return self.masses if is_plain else None
+
+    def _log_lengths(self, axis: int, edges: Array) -> Array:
+        """Return the measure of the cells between `edges`."""
+        return np.log(np.diff(edges))
 
     def refined(self) -> "DensitySpace":
         return self.evolve(panels=[one.split(2) for one in self.panels])
@@ -86,32 +150,27 @@ class DensitySpace(Storable):
             weights = (weights[:, :, None, :, None] * stencil[:, None, :, None]).reshape(shape)
             own = margin.log_base(points) + np.log(shares)
             log_weights = (log_weights[:, :, None] + own[:, None]).reshape(count, -1)
-        offsets = np.arange(log_weights.size + 1) * weights.shape[-1]
-        width = (group.max() + 1) * self.size
-        to_points = sparse.csr_array(
-            (weights.ravel(), columns.ravel(), offsets), (log_weights.size, width)
-        )
-        return Cells(to_points, log_weights, group)
+        return Cells.of(columns, weights, log_weights, group, self.size)
 
     def draw(self, f: Array, uniforms: Array) -> Array:
         """Draw a point for each row of `uniforms`: one to choose a small cell, then one an axis."""
+        pairs = zip(self.margins, self._draw_levels(f, uniforms), strict=True)
+        return np.column_stack([margin.round(margin.value(levels)) for margin, levels in pairs])
+
+    def _draw_levels(self, f: Array, uniforms: Array) -> list[Array]:
         fine = [panels.split(_SAMPLING_CELLS[len(self.panels)]).edges for panels in self.panels]
         logs = f.reshape(-1, *(panels.size for panels in self.panels))
         for axis, (panels, edges) in enumerate(zip(self.panels, fine, strict=True), start=1):
             nodes, stencil = panels.stencil((edges[1:] + edges[:-1]) / 2)
             values = np.einsum("...ck,ck->...c", np.moveaxis(logs, axis, -1)[..., nodes], stencil)
-            logs = np.moveaxis(values + np.log(np.diff(edges)), -1, axis)
+            logs = np.moveaxis(values + self._log_lengths(axis - 1, edges), -1, axis)
         cumulative = softmax(logs.reshape(len(logs), -1), axis=1).cumsum(axis=1)[:, :-1]
         if self.is_conditional:
             chosen = (cumulative < uniforms[:, :1]).sum(axis=1)
         else:
             chosen = np.searchsorted(cumulative[0], uniforms[:, 0])
         cells = np.unravel_index(chosen, logs.shape[1:])
-        return np.column_stack(
-            [
-                margin.round(margin.value(edges[cell] + np.diff(edges)[cell] * within))
-                for margin, edges, cell, within in zip(
-                    self.margins, fine, cells, uniforms.T[1:], strict=True
-                )
-            ]
-        )
+        return [
+            edges[cell] + np.diff(edges)[cell] * within
+            for edges, cell, within in zip(fine, cells, uniforms.T[1:], strict=True)
+        ]

@@ -1,0 +1,91 @@
+"""The grid of a density on a torus or the sphere, whose eigenfunctions factor by coordinate."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import cosdg, roots_sh_legendre, sindg
+
+from pymc_bnp.backend.arrays import Array
+from pymc_bnp.domains.panels import Panels
+from pymc_bnp.domains.zoom import Zoom
+from pymc_bnp.models.density.space import Cells, DensitySpace
+from pymc_bnp.processes import Process
+from pymc_bnp.solvers.basis.grid import Factors, GridDesign
+
+
+class _JointDesign(GridDesign):
+    def gram(self, precision: Array, other: GridDesign, centred: bool = False) -> Array:
+        """Sum over the rows first: the sphere has too many last factors to hold their products."""
+        leading, last, first, second = self.factors
+        masses, own_last = precision.reshape(self.shape), last[second]
+        gram = np.empty((len(first), len(first)))
+        for a, values in enumerate(leading):
+            summed = (leading * values) @ masses
+            gram[first == a] = own_last[first == a] @ (summed[first] * own_last).T
+        return gram
+
+
+class ChartSpace(DensitySpace):
+    def design(self, process: Process, bases: Sequence[Any], given: Array) -> GridDesign:
+        nodes, parts, before = [panels.nodes for panels in self.panels], [], np.zeros(2, dtype=int)
+        for term, basis in zip(process.terms, bases, strict=True):
+            leading, last, first, second = term.domain.separate(basis.size, *nodes)
+            parts.append((leading, last, first + before[0], second + before[1]))
+            before += len(leading), len(last)
+        factors = Factors(*map(np.concatenate, zip(*parts, strict=True)))
+        return _JointDesign(factors, self.masses, jointly=True)
+
+
+@dataclass(frozen=True, eq=False)
+class SphereSpace(ChartSpace):
+    """The panels cover longitude and latitude after the zoom, and the margins those before it."""
+
+    zoom: Zoom
+    radius: float
+
+    def contains(self, y: Array) -> Array:
+        return np.ones(len(y), dtype=bool)  # the process refuses a latitude past a pole
+
+    def levels(self, y: Array) -> Array:
+        return np.where(np.abs(y[:, 1:]) > 90, y, self.zoom(y))
+
+    def log_base(self, y: Array) -> Array:
+        return self.zoom.log_magnification(y)
+
+    @property
+    def log_weights(self) -> Array:
+        east, north = self.panels
+        areas = np.outer(east.weights, north.weights * cosdg(north.nodes))
+        return np.log(np.radians(self.radius) ** 2 * areas).ravel()
+
+    @property
+    def nodes(self) -> Array:
+        """In the user's longitudes and latitudes."""
+        grids = np.meshgrid(*(panels.nodes for panels in self.panels), indexing="ij")
+        east, north = self.zoom.inverse(np.stack(grids, axis=-1).reshape(-1, 2)).T
+        return np.column_stack([self.margins[0].level(east), north])
+
+    def _log_lengths(self, axis: int, edges: Array) -> Array:
+        return np.log(np.diff(sindg(edges) if axis else edges))
+
+    def _cells(self, y: Array, group: Array) -> Cells:
+        sides, shares = [], []
+        for margin, values, count in zip(self.margins, y.T, self.cell_points, strict=True):
+            (low, high), (fractions, weights) = margin.cell(values), roots_sh_legendre(count)
+            sides.append(low[:, None] + np.outer(high - low, fractions))
+            shares.append(weights)
+        areas = shares[0][:, None] * (shares[1] * (cosdg(sides[1]) + 1e-300))[:, None]
+        areas = areas.reshape(len(y), -1) / areas.sum(axis=(1, 2))[:, None]
+        points = np.stack(np.broadcast_arrays(sides[0][..., None], sides[1][:, None]), axis=-1)
+        points = points.reshape(-1, 2)
+        east, north = map(Panels.stencil, self.panels, self.zoom(points).T)
+        nodes = east[0][..., None] * self.panels[1].size + north[0][:, None]
+        weights = (east[1][..., None] * north[1][:, None]).reshape(len(points), -1)
+        log_weights = np.log(areas) + self.log_base(points).reshape(areas.shape)
+        return Cells.of(nodes, weights, log_weights, group, self.size)
+
+    def draw(self, f: Array, uniforms: Array) -> Array:
+        found = self.zoom.inverse(np.column_stack(self._draw_levels(f, uniforms)))
+        return np.column_stack([m.round(x) for m, x in zip(self.margins, found.T, strict=True)])

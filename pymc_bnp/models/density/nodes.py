@@ -1,0 +1,74 @@
+"""The grid of a density on a graph, or on a point cloud, where it is flat about each point."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import logsumexp, softmax
+
+from pymc_bnp.backend.arrays import Array
+from pymc_bnp.backend.codec import Storable
+from pymc_bnp.domains.finite import Finite
+from pymc_bnp.models.density.space import Cells
+from pymc_bnp.processes import Process
+from pymc_bnp.solvers.basis.design import Features
+from pymc_bnp.solvers.basis.grid import Factors, GridDesign
+
+
+@dataclass(frozen=True, eq=False)
+class NodeSpace(Storable):
+    """It offers what a `DensitySpace` does."""
+
+    domain: Finite
+    origin: Array
+
+    is_conditional = False
+    cell_points = (1,)
+
+    @property
+    def width(self) -> int:
+        return len(self.origin)
+
+    @property
+    def nodes(self) -> Array:
+        return self.domain.quadrature(0)[0]
+
+    @property
+    def size(self) -> int:
+        return len(self.nodes)
+
+    @property
+    def log_weights(self) -> Array:
+        return np.log(self.domain.quadrature(0)[1])
+
+    def refined(self) -> "NodeSpace":
+        return self
+
+    def contains(self, y: Array) -> Array:
+        return self.domain.contains(y)
+
+    def log_base(self, y: Array) -> Array:
+        return np.zeros(len(y))
+
+    def levels(self, y: Array) -> Array:
+        return self.nodes[self.domain.locate(y)]
+
+    def design(self, process: Process, bases: Sequence[Any], given: Array) -> GridDesign:
+        features = Features(process.terms, bases)(self.nodes)
+        ranks = np.arange(len(features))
+        return GridDesign(Factors(np.ones((1, 1)), features, 0 * ranks, ranks), self.masses)
+
+    def log_normalisers(self, f: Array) -> Array:
+        return logsumexp(f + self.log_weights, axis=-1, keepdims=True)
+
+    def masses(self, f: Array) -> Array:
+        return softmax(f.reshape(-1, self.size) + self.log_weights, axis=-1)
+
+    def cells(self, y: Array) -> Iterator[tuple[slice, Cells]]:
+        self.domain.check(y)
+        ones, group = np.ones((len(y), 1)), np.zeros(len(y), dtype=int)
+        yield slice(None), Cells.of(self.domain.locate(y), ones, 0 * ones, group, self.size)
+
+    def draw(self, f: Array, uniforms: Array) -> Array:
+        return self.nodes[np.searchsorted(self.masses(f)[0].cumsum()[:-1], uniforms[:, 0])]
