@@ -48,7 +48,7 @@ class SelfSimilar(Process):
 
     @property
     def hyperparameters(self) -> dict[str, Any]:
-        names = [self.roughness, "scale"] if self.roughness else ["scale"]
+        names = [str(self.roughness), "scale"]
         names += [] if isinstance(self._own("released"), bool) else ["released"]
         return {name: self._own(name) for name in names}
 
@@ -100,7 +100,7 @@ class SelfSimilar(Process):
     @property
     def _release(self) -> Numeric:
         released = self._own("released")
-        return self._own("scale") * released if isinstance(released, bool) else released
+        return self._own("scale") * float(released) if isinstance(released, bool) else released
 
     def kernel(self, a: Array, b: Array, da: Orders = None, db: Orders = None) -> Numeric:
         return self._covariance(self.domain.to_unit(a), self.domain.to_unit(b).T, da, db)
