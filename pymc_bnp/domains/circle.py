@@ -142,6 +142,6 @@ def _lowest(sides: Sequence[float], count: int) -> tuple[Array, Array]:
     reach = min(count, int(np.sqrt(len(sides)) * (count ** (1 / len(sides)) + 2) / volume)) + 2
     axes = [Waves.fourier(int(reach * side) + 3).frequency / side for side in sides]
     index = lowest_indices(axes, count)
-    squares = sum(axis[i] ** 2 for axis, i in zip(axes, index.T, strict=True))
+    squares = np.sum([axis[i] ** 2 for axis, i in zip(axes, index.T, strict=True)], axis=0)
     is_new = np.r_[True, np.diff(squares) > 1e-6 + 1e-12 * squares[1:]]
     return index, squares[is_new][np.cumsum(is_new) - 1]

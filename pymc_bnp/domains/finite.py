@@ -28,7 +28,7 @@ class Finite(Space):
         return self.values[:count]
 
     def solve(self) -> tuple[Array, Array]:
-        """Return at least `capacity` eigenvalues, and vectors in columns with a mean square of 1."""
+        """Return at least `capacity` eigenvalues, and columns with a mean square of 1."""
         raise NotImplementedError
 
     def locate(self, points: Array) -> Array:

@@ -166,7 +166,7 @@ class Network(Finite):
 
     def to_unit(self, points: Array) -> Array:
         """Neighbours have no coordinates of their own, so the slowest functions stand in."""
-        smooth = self.vectors[: min(np.count_nonzero(self.values == 0), 5) + 5]
+        smooth = self.vectors[: min(int(np.sum(self.values == 0)), 5) + 5]
         return np.column_stack([smooth.T, 1e-8 * np.arange(self.count)])[self.locate(points)]
 
     def functions(self, size: int, points: Array, derivative: Orders = None) -> Array:

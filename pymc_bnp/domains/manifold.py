@@ -95,7 +95,7 @@ class Space(Box):
         raise NotImplementedError
 
     def quadrature(self, size: int) -> tuple[Array, Array]:
-        """Return nodes, on `axes` alone, and volumes that integrate products of so many functions."""
+        """Return nodes, on `axes` alone, and volumes exact for products of `size` functions."""
         raise NotImplementedError
 
     def ambient(self, points: Array) -> Array:
@@ -122,7 +122,7 @@ class Space(Box):
         return len(np.unique(self.to_unit(points).round(9) + 0.0, axis=0))
 
     def first(self, count: float, limit: float = np.inf) -> Eigenbasis:
-        """Return the whole eigenspaces that hold `count` functions, or that `limit` has room for."""
+        """Return the whole eigenspaces that hold `count` functions, or that fit in `limit`."""
         count = int(np.clip(count, 1, min(limit, self.capacity)))
         values = self.eigenvalues(2 * count + 64)
         size = np.searchsorted(values, values[count - 1], "right")

@@ -87,7 +87,7 @@ def to_degrees(vectors: Array) -> Array:
 
 
 class Globe(Space):
-    """Real spherical harmonics, by degree. Within one: order 0, then a cosine and a sine of each."""
+    """Real spherical harmonics, by degree. In each: order 0, then cosine and sine by order."""
 
     label = "Sphere"
 

@@ -51,7 +51,9 @@ class HeatTimeRV(SymbolicRandomVariable):
 
 
 class HeatTime(Continuous):
-    """The law of scale · T, where p(T) ∝ T**-a · exp(-c · T**(-d/2) · log(1/T)**(1 + d/2)) on (0, 1].
+    """The law of a diffusion time, scale · T.
+
+    On (0, 1], p(T) ∝ T**-a · exp(-c · T**(-d/2) · log(1/T)**(1 + d/2)).
 
     Parameters
     ----------

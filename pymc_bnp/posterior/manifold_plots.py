@@ -42,7 +42,7 @@ class Scene:
         """Return `None` for other domains, and for a season, which reads best along time."""
         space = manifold_of(draws, chosen_terms(draws, term))
         if not isinstance(space, Ring):
-            return space and cls(draws, space, False)
+            return None if space is None else cls(draws, space, False)
         is_density = isinstance(draws.record, DensityRecord)
         is_angle = term is None and draws.field.schema.columns[space.axes[0]].kind == "numbers"
         wants_polar = (is_angle or is_density) if ax is None else ax.name == "polar"

@@ -92,7 +92,7 @@ class Intrinsic(Wrapper):
         return own / 2 + namespace(self._scale).log(self._scale)
 
     def _log_shares(self, size: int = 0) -> tuple[Array, Array, Numeric]:
-        """Return eigenvalues, multiplicities, and the share of the variance of a function of each."""
+        """Return eigenvalues, multiplicities, and each function's log share of the variance."""
         levels, counts = self.domain.levels(size)
         logs = self._spectrum(levels)
         xp, logs = namespace(logs), logs - logs.max()
