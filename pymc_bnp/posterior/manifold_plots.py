@@ -99,11 +99,12 @@ class Scene:
         if ax is None:
             ax = plt.figure(figsize=(6.5, 6), layout="constrained").add_subplot(projection="polar")
         column, period = self.draws.field.schema.columns[self.space.axes[0]], self.space.span[0]
-        ticks = self._starts[0] + period * np.arange(8) / 8
+        ticks = self._starts[0] + period * np.arange(4) / 4
         labels = [
             f"{t:.3g}" if column.kind == "numbers" else str(t) for t in _decoded(column, ticks)
         ]
         ax.set_xticks(_Angle(period).decode(ticks % period), labels)
+        ax.set_rlabel_position(135)
         ax.yaxis.labelpad = 32
         return ax
 
