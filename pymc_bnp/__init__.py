@@ -1,8 +1,11 @@
 """Bayesian nonparametrics with adaptive Gaussian-process priors, for PyMC."""
 
 from pymc_bnp import solvers, theory
-from pymc_bnp.domains.circle import Circle
-from pymc_bnp.hyperpriors import GammaBandwidth, HalfHorseshoe, SparsityPattern, Subspace
+from pymc_bnp.domains.circle import Circle, Torus
+from pymc_bnp.domains.graph import Graph
+from pymc_bnp.domains.point_cloud import PointCloud
+from pymc_bnp.domains.sphere import Sphere
+from pymc_bnp.hyperpriors import GammaBandwidth, HalfHorseshoe, HeatTime, SparsityPattern, Subspace
 from pymc_bnp.models import (
     Latent,
     LogisticGP,
@@ -32,6 +35,7 @@ from pymc_bnp.posterior import (
 from pymc_bnp.processes import (
     Brownian,
     FractionalBrownian,
+    Heat,
     Linear,
     Matern,
     Product,
@@ -49,12 +53,16 @@ __all__ = [
     "Circle",
     "FractionalBrownian",
     "GammaBandwidth",
+    "Graph",
     "HalfHorseshoe",
+    "Heat",
+    "HeatTime",
     "Latent",
     "Linear",
     "LogisticGP",
     "Matern",
     "PatternStep",
+    "PointCloud",
     "Product",
     "Regression",
     "RescaledSqExp",
@@ -63,11 +71,13 @@ __all__ = [
     "Series",
     "SeriesGP",
     "SparsityPattern",
+    "Sphere",
     "SqExp",
     "Stationary",
     "Subspace",
     "Sum",
     "TailStep",
+    "Torus",
     "credible_ball",
     "credible_band",
     "diagnose",

@@ -177,14 +177,17 @@ class Schema(Storable):
     width: int
 
     @classmethod
-    def read(cls, x: Any, selections: Sequence[Sequence[int | str] | None] = (None,)) -> "Schema":
-        """Describe the columns that any of the selections names. `None` selects them all."""
+    def read(cls, x: Any, selections: Sequence[Any] = (None,)) -> "Schema":
+        """Describe the columns that any of the selections names. `None` selects them all.
+
+        A selection may also be a function that finds and describes its own columns in a frame.
+        """
         frame = as_frame(x, "x")
-        names, width = column_names(frame), frame.shape[1]
-        used = sorted({i for keys in selections for i in positions_of(keys, names, width)})
-        return cls(
-            [Column.read(frame.iloc[:, i], i, names[i] if names else None) for i in used], width
-        )
+        used: dict[int, Column] = {}
+        for keys in sorted(selections, key=callable):
+            columns = keys(frame) if callable(keys) else read_columns(frame, keys)
+            used |= {column.position: column for column in columns}
+        return cls([used[position] for position in sorted(used)], frame.shape[1])
 
     def locate(self, keys: Sequence[int | str] | None) -> list[int]:
         """Return where the selected columns stand in an encoded array."""
@@ -243,6 +246,12 @@ class Schema(Storable):
             )
             for label, column, values in zip(labels, self.columns, points.T, strict=True)
         }
+
+
+def read_columns(frame: pd.DataFrame, keys: Sequence[int | str] | None) -> list[Column]:
+    names = column_names(frame)
+    positions = positions_of(keys, names, frame.shape[1])
+    return [Column.read(frame.iloc[:, i], i, names[i] if names else None) for i in positions]
 
 
 def positions_of(

@@ -2,7 +2,8 @@
 
 from pymc_bnp.hyperpriors.gamma_bandwidth import GammaBandwidth
 from pymc_bnp.hyperpriors.half_horseshoe import HalfHorseshoe
+from pymc_bnp.hyperpriors.heat_time import HeatTime
 from pymc_bnp.hyperpriors.sparsity_pattern import SparsityPattern
 from pymc_bnp.hyperpriors.subspace import Subspace
 
-__all__ = ["GammaBandwidth", "HalfHorseshoe", "SparsityPattern", "Subspace"]
+__all__ = ["GammaBandwidth", "HalfHorseshoe", "HeatTime", "SparsityPattern", "Subspace"]

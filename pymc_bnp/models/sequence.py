@@ -13,6 +13,7 @@ from pymc_bnp.backend.graphs import mutable_data
 from pymc_bnp.domains.bases import Waves
 from pymc_bnp.domains.circle import Circle
 from pymc_bnp.domains.inputs import read_response
+from pymc_bnp.domains.manifold import Manifold
 from pymc_bnp.models.function import (
     Inputs,
     add_coefficients,
@@ -57,7 +58,8 @@ def SequenceModel(
     """Add `observed[k] = (operator θ)[k] + Z[k] / √n`, and return that variable.
 
     θ are the coefficients of f in an orthonormal basis: a `Series`' own, and for any other
-    process the cosine basis of one input. The domain is the process's, or else (0, 1).
+    process the cosine basis of one input. The domain is the process's, or else (0, 1). On a
+    manifold or a graph the basis is the Laplacian's eigenfunctions, each with a mean square of 1.
 
     Parameters
     ----------
@@ -80,7 +82,8 @@ def SequenceModel(
     y = read_response(read_data(observed, "observed"))
     dims, present = check_dims(model, dims, len(y)), rows_present(name, ~np.isnan(y))
     operator = _read_operator(operator, len(y))
-    is_diagonal = operator.ndim == 1 and process.is_series
+    is_series = process.is_series or isinstance(process.domain, Manifold)
+    is_diagonal = operator.ndim == 1 and is_series
     limit = _MAX_DIAGONAL if is_diagonal else _MAX_DENSE
     if (count := operator.shape[-1]) > limit:
         raise ValueError(f"observed involves {count:,} coefficients, and the limit is {limit:,}.")
@@ -88,12 +91,14 @@ def SequenceModel(
     domain = _interval(process)
     process = _on_domain(process, domain)
     inputs = _spanning_inputs(process, domain)
-    if not process.is_series and inputs.schema.width > 1:
+    if not is_series and inputs.schema.width > 1:
         raise ValueError("domain must be one interval, unless the process is a Series.")
     process = add_process(model, name, process, inputs, np.sqrt(np.nansum(y**2)) or 1.0)
     requests = (BasisRequest(count, _size(term, count)) for term in process.terms)
     bases = [term.generous_basis(one) for term, one in zip(process.terms, requests, strict=True)]
     expansion = BasisExpansion(bases, count)
+    if is_series and expansion.size < count:
+        raise ValueError(f"observed needs {count} coefficients; the domain has {expansion.size}.")
     field, coefficients = add_coefficients(model, name, process, inputs.schema, expansion)
     store_record(model, name, SequenceRecord(field, coefficients.name, *inputs.store(model, name)))
 
@@ -151,6 +156,8 @@ def _size(term: Process, count: int) -> int | None:
 
 
 def _spanning_inputs(process: Process, domain: Any) -> Inputs:
+    if isinstance(process.domain, Manifold):
+        return Inputs.read(process.domain.example(), process)
     bounds = [domain] if np.shape(domain) == (2,) else domain
     corners = Inputs.read(dict(enumerate(map(list, bounds))), process)
     return Inputs(None, corners.schema, np.linspace(corners.points[0], corners.points[1], 101))

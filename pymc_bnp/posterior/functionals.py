@@ -16,6 +16,7 @@ from pymc_bnp.models.density.space import DensitySpace
 from pymc_bnp.models.tempering import read_rho
 from pymc_bnp.posterior.densities import node_masses
 from pymc_bnp.posterior.draws import Draws
+from pymc_bnp.posterior.manifolds import is_curved, manifold_integrals
 from pymc_bnp.posterior.prediction import predict_at
 from pymc_bnp.posterior.quadrature import Axis, level_quantiles, product_rule, roughness, weight_at
 
@@ -59,7 +60,9 @@ def integral(
     weights = weight if isinstance(weight, Mapping) else {f"{name}_integral": weight}
     if not weights or not all(one is None or callable(one) for one in weights.values()):
         raise TypeError("weight must be a function of the inputs, or a mapping of names to such.")
-    if isinstance(draws.record, DensityRecord):
+    if is_curved(draws):
+        results = manifold_integrals(draws, list(weights.values()), domain, given, options)
+    elif isinstance(draws.record, DensityRecord):
         if options:
             raise ValueError(f"{sorted(options)} do not apply to the density {name!r}.")
         results = _expectations(draws, list(weights.values()), domain, given)
@@ -97,6 +100,8 @@ def quantile(
     draws, levels = Draws(idata, name, model), np.asarray(q, dtype=float)
     if not isinstance(draws.record, DensityRecord):
         raise ValueError(f"name must be a density from LogisticGP, and {name!r} is not one.")
+    if is_curved(draws):
+        raise ValueError(f"{name!r} is on a domain with no order, so it has no quantiles.")
     if levels.ndim > 1 or not levels.size or not ((levels > 0) & (levels < 1)).all():
         raise ValueError(f"q must be one or more probabilities between 0 and 1; got {q!r}.")
     space = _space(draws)

@@ -16,6 +16,7 @@ from pymc_bnp.models.record import RegressionRecord
 from pymc_bnp.models.sequence import SequenceRecord
 from pymc_bnp.posterior.draws import Draws
 from pymc_bnp.posterior.figures import PLAIN, new_collection
+from pymc_bnp.posterior.manifold_plots import Scene
 from pymc_bnp.posterior.prediction import chosen_terms, predict_at, read_points
 from pymc_bnp.posterior.sets import credible_band
 from pymc_bnp.processes.composite import leaves
@@ -70,7 +71,7 @@ def plot_function(
     schema, is_regression = draws.field.schema, isinstance(draws.record, RegressionRecord)
     if isinstance(draws.record, DensityRecord):
         raise ValueError(f"{name!r} is a density: use plot_density.")
-    view, grid = _view(draws, term)
+    view, grid = _view(draws, term, ax)
     widening = _read_band(view, band, blowup)
     points = grid if x is None else read_points(draws, x, by)[:, : len(schema.columns)]
     if mean is None and np.ndim(noise) == 0:
@@ -96,7 +97,7 @@ def plot_function(
         rows, own = sample_rows(len(draws.inputs)), points
         if group is not None and isinstance(schema, GroupedSchema):
             rows = rows[draws.inputs[rows, -1] == schema.number(group, 1)]
-            if x is None and term is None and len(rows) > 1:  # each over its own range
+            if x is term is view.scene is None and len(rows) > 1:  # each over its own range
                 own = grid_over(draws.inputs[rows, :-1])
         values = predict_at(draws, own, joint=band, term=term, by=group, random_seed=0, **options)
         if len(view.columns) == 2:
@@ -126,10 +127,13 @@ class View:
     axes: list[int]
     columns: list[Column]
     labels: list[str]
+    scene: Scene | None = None  # on a manifold
 
 
-def _view(draws: Draws, term: Any = None) -> tuple[View, Array]:
+def _view(draws: Draws, term: Any, ax: Any) -> tuple[View, Array]:
     """Return the inputs that the terms vary along, and a grid over them."""
+    if scene := Scene.of(draws, term, ax):
+        return View(*scene.shown, scene), scene.grid
     schema, terms = draws.field.schema, draws.field.process.terms
     inputs, positions = draws.inputs[:, : len(schema.columns)], chosen_terms(draws, term)
     axes = list(range(len(schema.columns)))
@@ -175,17 +179,19 @@ def plot_density(
     draws = Draws(idata, name, model).thinned(_PLOTTED_DRAWS)
     if not isinstance(draws.record, DensityRecord):
         raise ValueError(f"{name!r} is not a density: use plot_function.")
-    view, _ = _view(draws)
+    view, grid = _view(draws, None, ax)
     widening = _read_band(view, band, blowup)
-    margins, columns = draws.record.space.margins, draws.field.schema.columns
-    ends = np.array([draws.inputs.min(axis=0), draws.inputs.max(axis=0)])
-    for column, margin in zip(ends.T[-len(margins) :], margins, strict=True):
-        padding = 0.1 * np.ptp(column) + margin.resolution
-        column[:] = (column + padding * np.array([-1, 1])).clip(margin.low, margin.high)
-    points = grid_over(ends) if x is None else draws.field.schema.encode(x)
+    space, columns = draws.record.space, view.columns
+    if not view.scene:
+        ends = np.array([draws.inputs.min(axis=0), draws.inputs.max(axis=0)])
+        for column, margin in zip(ends.T[-space.width :], space.margins, strict=True):
+            padding = 0.1 * np.ptp(column) + margin.resolution
+            column[:] = (column + padding * np.array([-1, 1])).clip(margin.low, margin.high)
+        grid = grid_over(ends)
+    points = grid if x is None else draws.field.schema.encode(x)
     values = predict_at(draws, points)
     if len(columns) == 2:
-        title = f"{name} given {view.labels[0]}" if len(margins) == 1 else name
+        title = f"{name} given {view.labels[0]}" if space.is_conditional else name
         return draw_maps(
             view,
             values,
@@ -196,9 +202,8 @@ def plot_density(
     collection, ax = draw_line(
         view, values, points, f"density of {name}", ci_prob, ci_kind, widening, ax
     )
-    heights, edges = np.histogram(
-        draws.inputs[:, 0], _bins(draws.inputs[:, 0], margins[0]), density=True
-    )
+    sample = (view.scene.wrapped(draws.inputs) if view.scene else draws.inputs)[:, 0]
+    heights, edges = np.histogram(sample, _bins(sample, space.margins[0]), density=True)
     bars = {"step": "post", "color": "0.85", "linewidth": 0, "zorder": 1}
     ax.fill_between(columns[0].decode(edges), np.r_[heights, 0], label="sample", **bars)
     ax.set_ylim(bottom=0)
@@ -258,6 +263,7 @@ def draw_line(
     values = values.isel(point=order)
     bounds = (eti if kind == "eti" else hdi)(values, prob=prob).transpose("ci_bound", "point")
     band = None if blowup is None else credible_band(values, prob, blowup)
+    ax = view.scene.line_axes(ax) if view.scene else ax
     collection, [ax] = new_collection(["function"], (8, 4), ax)
     along = view.columns[0].decode(points[order, view.axes[0]])
     [line] = ax.plot(
@@ -279,6 +285,9 @@ def draw_line(
 def draw_maps(view: View, values: xr.DataArray, points: Array, fitted: Array, title: str) -> Any:
     from matplotlib.dates import date2num
 
+    if view.scene and not view.scene.is_flat:
+        return view.scene.draw(values, points, fitted, title)
+    fitted = view.scene.wrapped(fitted) if view.scene else fitted
     summaries = {"mean": values.mean(("chain", "draw")), "sd": values.std(("chain", "draw"))}
     collection, axes = new_collection(list(summaries), (11, 4.2))
     columns, labels = view.columns, view.labels

@@ -17,6 +17,7 @@ from pymc_bnp.backend.gaussian import check_joint_size, correlated_noise
 from pymc_bnp.domains.bases import ProductBasis
 from pymc_bnp.domains.box import Box
 from pymc_bnp.domains.inputs import Schema
+from pymc_bnp.domains.manifold import Manifold
 from pymc_bnp.hyperpriors.amplitude import Amplitude
 
 type Orders = Sequence[int] | None  # of a derivative, one for each encoded column
@@ -128,8 +129,10 @@ class Process(Storable):
         return [self]
 
     @property
-    def selections(self) -> list[Sequence[int | str] | None]:
-        return [term.active_dims for term in self.terms]
+    def selections(self) -> list[Any]:
+        """What `Schema.read` takes."""
+        is_manifold = isinstance(self.domain, Manifold)
+        return [self.domain.selection(self.active_dims) if is_manifold else self.active_dims]
 
     def map(self, function: Callable[[str, Any], Any]) -> Self:
         """Replace each hyperparameter with `function(name, value)`."""
@@ -176,6 +179,7 @@ class Process(Storable):
 
     def check_points(self, points: Array, derivative: Orders = None) -> None:
         """Refuse inputs, or a derivative, for which the process is not defined."""
+        self.domain.check(points, derivative)
 
     # States, for a Markov process
 

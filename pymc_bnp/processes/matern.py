@@ -41,7 +41,7 @@ class Matern(Radial, _Smoothness):
         process tends to `SqExp` of the same bandwidth. Left out, it is `GammaBandwidth(d)`.
     ls : optional
         In place of `bandwidth`, the lengthscale of `pm.gp.cov.Matern32` and its kin.
-    scale, isotropic, domain, active_dims : optional
+    scale, isotropic, extrinsic, domain, active_dims : optional
         As for `SqExp`.
     """
 
@@ -59,6 +59,7 @@ class Matern(Radial, _Smoothness):
         return super().default_priors() | {"nu": lambda: pm.LogNormal.dist(np.log(1.5), 0.75)}
 
     def check_points(self, points: Array, derivative: Orders = None) -> None:
+        super().check_points(points, derivative)
         check_derivative(self, derivative, self.nu)
 
     @property

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -11,13 +12,14 @@ from scipy.spatial.distance import cdist
 
 from pymc_bnp.backend.arrays import Array, Numeric, Tensor
 from pymc_bnp.backend.graphs import length
+from pymc_bnp.domains.ambient import Ambient
 from pymc_bnp.domains.box import Box
-from pymc_bnp.domains.circle import Circle
 from pymc_bnp.domains.frequencies import MARGIN, SpectralBasis
 from pymc_bnp.domains.inputs import DAY, Schema, is_duration
+from pymc_bnp.domains.manifold import Manifold, Space
 from pymc_bnp.hyperpriors import GammaBandwidth
 from pymc_bnp.processes.base import BasisRequest, Orders, Process, check_single
-from pymc_bnp.processes.periodic import Periodic
+from pymc_bnp.processes.intrinsic import Intrinsic, Wavenumbers
 
 # The largest bandwidth that a basis serves when the response is unknown, and the smallest that
 # it tells from a constant, by number of inputs.
@@ -41,6 +43,7 @@ class Rescaled(Process):
     ls: Any = field(default=None, kw_only=True)
     scale: Any = None
     isotropic: bool = field(default=False, kw_only=True)
+    extrinsic: bool = field(default=False, kw_only=True)
     # Whether `ls` was a duration, or None if it serves numbers and days alike.
     timed: bool | None = field(default=False, init=False, repr=False)
 
@@ -66,26 +69,37 @@ class Rescaled(Process):
         return {self.roughness: getattr(self, self.roughness), "scale": self.scale}
 
     def default_priors(self) -> dict[str, Callable[[], Tensor]]:
-        return {"bandwidth": lambda: GammaBandwidth.dist(self.domain.ndim)}
+        return {"bandwidth": lambda: GammaBandwidth.dist(self.domain.dimension)}
 
     def place(self, schema: Schema, points: Array) -> Any:
-        if isinstance(self.domain, Circle):
-            return Periodic.wrap(self, schema, points)
-        constant_ok = self.ls is not None
-        box = Box.fit(schema, points, self.active_dims, self.domain, allow_constant=constant_ok)
-        given = getattr(self, self.roughness)
+        given, keys = getattr(self, self.roughness), self.active_dims
+        box: Box
+        if is_round := self.extrinsic or isinstance(self.domain, Manifold):
+            check_single(f"On a manifold, {self.roughness}", given)
+            fit = partial(Ambient.around, self.domain) if self.extrinsic else self.domain.fit
+            box = fit(schema, points, keys)
+        else:
+            box = Box.fit(schema, points, keys, self.domain, allow_constant=self.ls is not None)
         if getattr(given, "ndim", 0) and (given.ndim > 1 or length(given) != box.ndim):
             raise ValueError(
                 f"{self.roughness} must be one value, or one for each of the {box.ndim} inputs."
             )
-        has_time = any(schema.columns[axis].kind != "numbers" for axis in box.axes)
+        has_time = any(schema.columns[axis].kind in ("dates", "durations") for axis in box.axes)
         if isinstance(self.ls, float | np.ndarray) and self.timed not in (has_time, None):
             wanted = "a Timedelta, as x holds times" if has_time else "a number, as x is numeric"
             raise ValueError(f"ls must be {wanted}.")
         # A basis is accurate only near its box, so the box must hold the data.
         if not box.contains(points, MARGIN).all():
             raise ValueError("x has values outside domain=. Widen it, or leave it out.")
-        return self.evolve(domain=box)
+        placed = self.evolve(domain=box, isotropic=self.isotropic or is_round)
+        return Intrinsic.wrap(placed, points) if isinstance(box, Space) else placed
+
+    def log_spectrum(self, eigenvalues: Array) -> Numeric:
+        return 2 * self.log_weights(Wavenumbers.of(eigenvalues, self.domain))
+
+    def at_length(self, ls: float) -> Self:
+        bandwidth = self.domain.span.max() / (np.sqrt(2) * ls)
+        return self.evolve(scale=1.0, **{self.roughness: bandwidth if self.ls is None else ls})
 
     @property
     def pace(self) -> float:

@@ -13,8 +13,9 @@ from pytensor.graph.basic import Variable
 from pymc_bnp.backend.arrays import Array, Numeric, Tensor, namespace
 from pymc_bnp.domains.bases import Legendre, ProductBasis, Waves, lowest_indices
 from pymc_bnp.domains.box import Box
-from pymc_bnp.domains.circle import Circle, Ring
+from pymc_bnp.domains.circle import Circle
 from pymc_bnp.domains.inputs import Schema
+from pymc_bnp.domains.manifold import Manifold
 from pymc_bnp.domains.wavelets import CELLS, NAMES, Wavelets
 from pymc_bnp.hyperpriors.mixing import Mixing
 from pymc_bnp.processes.base import BasisRequest, Orders, Process, Stored, check_single
@@ -51,8 +52,9 @@ class Series(Process):
     tails : float, optional
         Make the Z Student t with these degrees of freedom, such as 3, for a function with jumps
         or spikes. `pm.sample` then adds a step method, and uses PyMC's NUTS.
-    domain : (low, high), a list of such pairs, or a `Circle`, optional
-        The series is defined only here. The default is the data's box, padded.
+    domain : (low, high), a list of such pairs, or a manifold, optional
+        The series is defined only here. The default is the data's box, padded. On a manifold or
+        a graph, φ are the Laplacian's eigenfunctions.
     active_dims : positions or column names, optional
     """
 
@@ -114,10 +116,13 @@ class Series(Process):
     def pace(self) -> float:
         return -float(self.alpha)
 
-    def place(self, schema: Schema, points: Array) -> Self:
-        if isinstance(self.domain, Circle):
-            basis = self.basis if _is_wavelet(self.basis) else "fourier"
-            return self.evolve(domain=self.domain.fit(schema, self.active_dims), basis=basis)
+    def place(self, schema: Schema, points: Array) -> Any:
+        from pymc_bnp.processes.eigenseries import Eigenseries
+
+        if isinstance(self.domain, Circle) and _is_wavelet(self.basis):
+            return self.evolve(domain=self.domain.fit(schema, points, self.active_dims))
+        if isinstance(self.domain, Manifold):
+            return Eigenseries.of(self, schema, points)
         padding = _FAMILIES[self.basis][1]
         if _is_wavelet(self.basis):  # evenly spaced inputs then lie at the centres of cells
             distinct = max(len(np.unique(points[:, i])) for i in schema.locate(self.active_dims))
@@ -152,7 +157,7 @@ class Series(Process):
 
     def log_weights(self, basis: ProductBasis) -> Numeric:
         logs, base = np.log1p(np.arange(basis.size)), np.log(2) if _is_wavelet(self.basis) else 1.0
-        if _is_wavelet(self.basis) or isinstance(self.domain, Ring):  # no place is special
+        if _is_wavelet(self.basis):
             lengths = np.linalg.norm(basis.frequencies, axis=1).round(6)
             logs = np.log(np.searchsorted(lengths, lengths).clip(1))
         decay = logs / base if self._is_oversmoothed else 0.5 + self.alpha / self.domain.ndim
@@ -200,8 +205,6 @@ class Series(Process):
     def _first(self, size: int) -> ProductBasis:
         if _is_wavelet(self.basis):  # whole levels, or part of the domain would be smoother
             size = min(2 ** (size - 1).bit_length(), CELLS)
-        elif isinstance(self.domain, Ring):  # a sine for each cosine
-            size -= 1 - size % 2
         return _first_terms(self.basis, self.domain.ndim, size)
 
 

@@ -10,6 +10,7 @@ from pytensor.graph.basic import Variable
 from pymc_bnp.backend.arrays import Array, Numeric, namespace
 from pymc_bnp.domains.frequencies import SpectralBasis
 from pymc_bnp.domains.inputs import Schema
+from pymc_bnp.domains.manifold import Manifold
 from pymc_bnp.processes.base import Orders
 from pymc_bnp.processes.gram import GramByInput, correlation
 from pymc_bnp.processes.rescaled import Rescaled
@@ -33,8 +34,12 @@ class SqExp(Rescaled):
     isotropic : bool
         Scale all inputs by the longest range, so that they keep their proportions, as a map
         needs. A single `ls` does so too.
-    domain : (low, high), a list of such pairs, or a `Circle`, optional
+    extrinsic : bool
+        For inputs on a curve or a surface: take straight distances between them, and give the
+        bandwidth the prior for their intrinsic dimension, which is estimated without a `domain`.
+    domain : (low, high), a list of such pairs, or a manifold, optional
         The box that is scaled to the unit cube; by default the data's. Paths extend beyond it.
+        On a manifold or a graph, the process is `Heat` with time = ls² / 2.
     active_dims : positions or column names, optional
     select : "pattern", "horseshoe", "exponential" or "subspace", optional
         Learn which inputs, or directions, matter. It may also be your own `SparsityPattern` or
@@ -51,6 +56,8 @@ class SqExp(Rescaled):
         select, dimension = self.select, self.dimension
         if select is None and dimension is not None:
             raise ValueError("dimension= needs select='subspace'.")
+        if select is not None and (self.extrinsic or isinstance(self.domain, Manifold)):
+            raise ValueError("select= works in a box, without extrinsic=True or a manifold.")
         if select is not None and self.ls is not None:
             raise ValueError("select= works with bandwidth (an inverse lengthscale), not with ls.")
         if not isinstance(dimension, Variable | None) and dimension not in range(1, 1000):

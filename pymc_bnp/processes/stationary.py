@@ -51,6 +51,7 @@ class Stationary(Radial, _Density):
         return placed
 
     def check_points(self, points: Array, derivative: Orders = None) -> None:
+        super().check_points(points, derivative)
         if derivative is None:
             return
         orders, elsewhere = self.domain.split(derivative)

@@ -13,8 +13,8 @@ from scipy.spatial import KDTree
 
 from pymc_bnp.backend.arrays import Array
 from pymc_bnp.domains.bases import ProductBasis
-from pymc_bnp.domains.circle import Ring
 from pymc_bnp.domains.inputs import distinct_rows
+from pymc_bnp.domains.manifold import Space
 from pymc_bnp.processes.base import BasisRequest, Process
 from pymc_bnp.processes.sum import without_level
 from pymc_bnp.solvers.base import Response, TooLargeError
@@ -99,7 +99,7 @@ def size_from_response(
 
 
 def _is_local(terms: Sequence[Process]) -> bool:
-    return not any(isinstance(leaf.domain, Ring) or leaf.domain is None for leaf in terms)
+    return not any(isinstance(leaf.domain, Space) or leaf.domain is None for leaf in terms)
 
 
 def _climb(
