@@ -55,6 +55,20 @@ class StateBlock:
 
 
 @dataclass(frozen=True, eq=False)
+class RadialForm:
+    """A term as variance · correlation(‖rates ∘ (coordinates(s) − coordinates(t))‖²).
+
+    The correlation must be smooth in the logarithm of its argument, and nothing beyond 256².
+    """
+
+    coordinates: Callable[[Array], Array]  # of encoded inputs; they read no hyperparameter
+    rates: Numeric  # one for each coordinate
+    variance: Numeric
+    correlation: Callable[[Array], Numeric]
+    smoothness: Numeric = np.inf
+
+
+@dataclass(frozen=True, eq=False)
 class Process(Storable):
     """A Gaussian-process prior. It is immutable and needs no model.
 
@@ -74,6 +88,8 @@ class Process(Storable):
     is_sized_by_response: ClassVar[bool] = True
     # Whether it holds something that saved draws cannot, so that predictions need the model.
     needs_model: ClassVar[bool] = False
+    # Whether a few features, those of `generous_basis`, are the whole process.
+    is_finite: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         if self.active_dims is not None:
@@ -180,6 +196,11 @@ class Process(Storable):
     def check_points(self, points: Array, derivative: Orders = None) -> None:
         """Refuse inputs, or a derivative, for which the process is not defined."""
         self.domain.check(points, derivative)
+
+    @property
+    def radial_form(self) -> RadialForm | None:
+        """The covariance as the solvers for large data take it, if it has that form."""
+        return None
 
     # States, for a Markov process
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from pymc_bnp.backend.arrays import Array, Numeric, namespace
 from pymc_bnp.backend.codec import Storable
-from pymc_bnp.processes.base import BasisRequest, Orders, Process
+from pymc_bnp.processes.base import BasisRequest, Orders, Process, RadialForm
 from pymc_bnp.processes.composite import Wrapper
 
 
@@ -43,6 +43,17 @@ class Grouped(Wrapper):
 
     def variance(self, points: Array, derivative: Orders = None) -> Array:
         return self.inner.variance(points, derivative)
+
+    @property
+    def radial_form(self) -> RadialForm | None:
+        """Groups lie too far apart, along one more coordinate, to be correlated."""
+        if (form := self.inner.radial_form) is None:
+            return None
+        return replace(
+            form,
+            coordinates=lambda points: np.c_[form.coordinates(points), 1e3 * points[:, -1]],
+            rates=namespace(form.rates).concatenate([form.rates, np.ones(1)]),
+        )
 
     def log_weights(self, basis: Copies) -> Numeric:
         logs = self.inner.log_weights(basis.basis)

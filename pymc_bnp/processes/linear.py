@@ -27,6 +27,7 @@ class Linear(Process):
 
     is_series = False
     is_sized_by_response = False
+    is_finite = True
 
     def __post_init__(self) -> None:
         super().__post_init__()

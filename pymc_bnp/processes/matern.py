@@ -14,7 +14,14 @@ from scipy.spatial.distance import cdist
 
 from pymc_bnp.backend.arrays import Array, Numeric, Tensor, namespace
 from pymc_bnp.backend.piecewise import TERMS, Piecewise, nodes
-from pymc_bnp.processes.base import Orders, StateBlock, check_derivative, check_single, log_gamma
+from pymc_bnp.processes.base import (
+    Orders,
+    RadialForm,
+    StateBlock,
+    check_derivative,
+    check_single,
+    log_gamma,
+)
 from pymc_bnp.processes.radial import Radial
 
 _MAX_NU = 500.0  # where the mixture's quadrature ends
@@ -77,6 +84,10 @@ class Matern(Radial, _Smoothness):
             term = 2**k * special.comb(degree, k) / special.perm(2 * degree, k)
             polynomial = polynomial * u + term
         return polynomial * xp.exp(-u)
+
+    @property
+    def radial_form(self) -> RadialForm:
+        return self._in_lengthscales(self._correlation, self.nu)
 
     def _differentiated(self, s: Array, t: Array, left: Array, right: Array) -> Array:
         """Differentiate a function of u² along each axis, by Faà di Bruno's formula."""

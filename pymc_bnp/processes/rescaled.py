@@ -18,7 +18,7 @@ from pymc_bnp.domains.frequencies import MARGIN, SpectralBasis
 from pymc_bnp.domains.inputs import DAY, Schema, is_duration
 from pymc_bnp.domains.manifold import Manifold, Space
 from pymc_bnp.hyperpriors import GammaBandwidth
-from pymc_bnp.processes.base import BasisRequest, Orders, Process, check_single
+from pymc_bnp.processes.base import BasisRequest, Orders, Process, RadialForm, check_single
 from pymc_bnp.processes.intrinsic import Intrinsic, Wavenumbers
 
 # The largest bandwidth that a basis serves when the response is unknown, and the smallest that
@@ -143,6 +143,10 @@ class Rescaled(Process):
         if isinstance(rate, Variable):
             return _squared_distances(rate * s, rate * t)
         return cdist(rate * s, rate * t, "sqeuclidean")
+
+    def _in_lengthscales(self, correlation: Callable, smoothness: Numeric = np.inf) -> RadialForm:
+        rates = self._rate * np.full(self.domain.ndim, np.sqrt(2))
+        return RadialForm(self._centred, rates, self.scale**2, correlation, smoothness)
 
     def variance(self, points: Array, derivative: Orders = None) -> Array:
         return np.full(len(points), self.kernel(points[:1], points[:1], derivative, derivative)[0])

@@ -11,7 +11,7 @@ from pymc_bnp.backend.arrays import Array, Numeric, namespace
 from pymc_bnp.domains.frequencies import SpectralBasis
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.domains.manifold import Manifold
-from pymc_bnp.processes.base import Orders
+from pymc_bnp.processes.base import Orders, RadialForm
 from pymc_bnp.processes.gram import GramByInput, correlation
 from pymc_bnp.processes.rescaled import Rescaled
 from pymc_bnp.processes.selection import NAMED, place_selected
@@ -80,6 +80,10 @@ class SqExp(Rescaled):
         slopes = np.zeros((box.ndim, a.shape[1]))
         slopes[:, box.axes] = np.diag(rates * self._stretch / box.span)
         return self.scale**2 * correlation(rates * s, rates * t, slopes, da, db)
+
+    @property
+    def radial_form(self) -> RadialForm:
+        return self._in_lengthscales(lambda squares: np.exp(-np.minimum(squares / 2, 200)))
 
     def log_weights(self, basis: SpectralBasis) -> Numeric:
         xp, ndim = namespace(self._rate, self.scale), self.domain.ndim

@@ -9,7 +9,7 @@ import numpy as np
 from pymc_bnp.backend.arrays import Array, Numeric
 from pymc_bnp.domains.bases import ProductBasis
 from pymc_bnp.domains.box import Box
-from pymc_bnp.processes.base import BasisRequest, Orders, Process, StateBlock
+from pymc_bnp.processes.base import BasisRequest, Orders, Process, RadialForm, StateBlock
 from pymc_bnp.processes.composite import Composite, Wrapper
 
 
@@ -39,6 +39,8 @@ class Level(Process):
 
     sd: float
 
+    is_finite = True
+
     def __post_init__(self) -> None:
         object.__setattr__(self, "domain", Box([], np.zeros(0), np.zeros(0)))
 
@@ -51,6 +53,10 @@ class Level(Process):
 
     def variance(self, points: Array, derivative: Orders = None) -> Array:
         return np.full(len(points), self.kernel(points, points, derivative))
+
+    @property
+    def radial_form(self) -> RadialForm:
+        return RadialForm(lambda points: points[:, :0], np.zeros(0), self.sd**2, np.ones_like)
 
     @property
     def state_block(self) -> StateBlock:
