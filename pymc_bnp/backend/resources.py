@@ -1,0 +1,35 @@
+"""How much memory there is, and a progress bar for long loops."""
+
+import os
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from pymc.progress_bar import create_simple_progress
+
+_PATIENCE = 5.0  # seconds before a bar appears
+
+
+def memory() -> float:
+    """Return the bytes that this machine or its container has."""
+    limits = []
+    with suppress(AttributeError, OSError, ValueError):
+        limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
+    with suppress(OSError, ValueError):
+        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return min(limits, default=16e9)
+
+
+def with_progress[T](items: Sequence[T], label: str = "Predicting") -> Iterator[T]:
+    """Yield the items, under a bar once the loop has proved slow."""
+    deadline, done = time.monotonic() + _PATIENCE, 0
+    while done < len(items) and time.monotonic() < deadline:
+        yield items[done]
+        done += 1
+    if done < len(items):
+        with create_simple_progress() as bar:
+            task = bar.add_task(label, total=len(items), completed=done)
+            for item in items[done:]:
+                yield item
+                bar.advance(task)

@@ -1,0 +1,43 @@
+"""How far a variational posterior may be from the exact one."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from pymc_bnp.posterior.draws import Draws
+from pymc_bnp.solvers.inducing.marginal import InducingMarginal
+from pymc_bnp.solvers.inducing.sequence import InducedSeries
+
+_LARGE_GAP = 10.0
+_CHECKED_DRAWS = 8
+
+
+def inducing_gap(draws: Draws) -> tuple[int, float] | None:
+    """Return the number of inducing variables, and the median of tr(K − Q) / σ² over the draws."""
+    expansion, few = draws.field.expansion, draws.thinned(_CHECKED_DRAWS)
+    if isinstance(expansion, InducedSeries):
+        gaps = [expansion.gaps(one.log_weights(*expansion.bases)).sum() for one in few.processes]
+        return expansion.sites - int(np.count_nonzero(expansion.omitted)), float(np.median(gaps))
+    if not isinstance(method := getattr(expansion, "method", None), InducingMarginal):
+        return None
+    gaps = [
+        method.gap(process, expansion.data_of(seed), sigma**2 / expansion.rho)
+        for process, (seed, _, sigma) in zip(few.processes, few.coefficients, strict=True)
+    ]
+    return method.size, float(np.median(gaps))
+
+
+def approximation_findings(draws: Draws, show: bool) -> Iterator[str]:
+    """Yield a finding if the gap is large. A small one is only printed."""
+    if (found := inducing_gap(draws)) is None:
+        return
+    size, gap = found
+    stated = f"The {size} inducing variables of {draws.name} leave a gap tr(K − Q)/σ² of {gap:.3g}."
+    if gap > _LARGE_GAP:
+        yield (
+            f"{stated} It should be under {_LARGE_GAP:.0f}, or the fit is too smooth and its noise "
+            f"too large. Pass solver=bnp.solvers.Inducing(size={2 * size}) or more. For a rough "
+            "Regression, use solver='vecchia'."
+        )
+    elif show:
+        print(stated)

@@ -1,0 +1,106 @@
+"""Regression under the variational posterior."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from pymc_bnp.backend.arrays import Array, Tensor
+from pymc_bnp.backend.gaussian import correlated_noise
+from pymc_bnp.processes.base import Process
+from pymc_bnp.processes.sum import Sum
+from pymc_bnp.solvers.base import Marginal, Observations, Target
+from pymc_bnp.solvers.inducing.bound import Bound, Whitening
+from pymc_bnp.solvers.radial.memo import Memo
+from pymc_bnp.solvers.radial.terms import Terms
+from pymc_bnp.solvers.vecchia.ordering import nearby_order
+
+# What the inducing variables leave open is drawn jointly for this many points, or else in tiles.
+_WHOLE, _TILE = 2_000, 128
+
+
+@dataclass(frozen=True, eq=False)
+class InducingMarginal(Marginal):
+    """The inducing variables are `mixing`ᵀ times the radial terms at `anchors`, or those values."""
+
+    anchors: Array
+    mixing: Array | None
+
+    @property
+    def size(self) -> int:
+        return len(self.anchors) if self.mixing is None else self.mixing.shape[1]
+
+    @cached_property
+    def _memos(self) -> tuple[Memo, Memo, Memo]:
+        return Memo(2), Memo(), Memo()
+
+    def _fit(self, terms: Terms, data: Observations) -> tuple[Bound, Whitening, Array]:
+        op = self._memos[0].get((data,), lambda: Bound(self.anchors, self.mixing, terms, data))
+        kernel = terms.kernel(data.points)
+
+        def fit() -> tuple[Bound, Whitening, Array]:
+            whitening = Whitening(kernel, op.anchors, self.mixing)
+            return op, whitening, op.gram(whitening)
+
+        return self._memos[1].get((data, *kernel), fit)
+
+    def evidence(self, process: Process, data: Observations, mean: Tensor, noise: Tensor) -> Tensor:
+        op = Bound(self.anchors, self.mixing, terms := Terms(process), data)
+        return op(*terms.parameters, terms.log_scales, mean, noise)
+
+    def gap(self, process: Process, data: Observations, noise: float) -> float:
+        """Return tr(K − Q) / σ², which bounds the expected KL divergence from the posterior."""
+        op, whitening, gram = self._fit(Terms(process), data)
+        return max(op.trace(whitening, gram), 0.0) / noise
+
+    def leave_one_out(
+        self, process: Process, data: Observations, mean: float, noise: float
+    ) -> tuple[Array, Array]:
+        op, whitening, gram = self._fit(terms := Terms(process), data)
+        weights, found = op.weights(gram, terms.scales, mean, noise), np.empty((2, len(data.y)))
+        for rows, chunk in op.chunks(whitening):
+            chunk /= op.gains[rows]
+            fitted = weights.variances(chunk[:-2])
+            kept = 1 - fitted / (noise * data.spreads[rows])
+            left = whitening.variance - (chunk[: op.size] ** 2).sum(axis=0)
+            found[:, rows] = weights.residual @ chunk / kept, fitted / kept + left.clip(0)
+        return data.y - mean - found[0], found[1]
+
+    def path(
+        self,
+        process: Process,
+        data: Observations,
+        mean: float,
+        noise: float | None,
+        rngs: tuple[np.random.Generator, np.random.Generator],
+        target: Target,
+    ) -> Array:
+        op, whitening, gram = self._fit(terms := Terms(process), data)
+        drawn = op.weights(gram, terms.scales, mean, noise or np.inf).draw(rngs[0])
+        found = drawn[op.size :] @ terms.features(target.points, target.derivative, target.terms)
+        if not (chosen := [i for i in terms.radial if target.terms is None or i in target.terms]):
+            return found
+        part, order = Sum({str(i): terms.all[i] for i in chosen}), target.derivative
+
+        def loadings_at(points: Array) -> Array:
+            if order or chosen != terms.radial:
+                return whitening.matrix @ part.kernel(self.anchors, points, None, order)
+            key = points, whitening
+            return self._memos[2].get(key, lambda: whitening.loadings(terms.coordinates(points)))
+
+        tiles = [np.arange(len(found))]
+        if target.joint and len(found) > _WHOLE:
+            tiles = np.array_split(
+                nearby_order(terms.coordinates(target.points)), len(found) // _TILE
+            )
+        for rows in tiles:
+            loadings = loadings_at(points := target.points[rows])
+            variance = part.variance(points, order)
+            if target.joint:
+                left = part.kernel(points, points, order, order) - loadings.T @ loadings
+                rest = correlated_noise(left, 1, rngs[1], 1e-12 * variance.max())[0]
+            else:
+                left = variance - np.einsum("ij,ij->j", loadings, loadings)
+                rest = np.sqrt(left.clip(0)) * rngs[1].standard_normal(len(rows))
+            found[rows] += drawn[: op.size] @ loadings + rest
+        return found

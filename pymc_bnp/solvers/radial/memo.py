@@ -1,0 +1,28 @@
+"""Keep the last results of costly functions of arrays, so that alike draws share them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+
+class Memo:
+    """Arrays in a key are compared by their contents, and anything else by equality."""
+
+    def __init__(self, size: int = 1) -> None:
+        self.size = size
+        self._entries: list[tuple[tuple, Any]] = []
+
+    def get[T](self, key: tuple, compute: Callable[[], T]) -> T:
+        for known, value in self._entries:
+            if len(known) == len(key) and all(map(_is_same, known, key)):
+                return value
+        self._entries = self._entries[: self.size - 1]
+        value = compute()
+        kept = tuple(one.copy() if isinstance(one, np.ndarray) else one for one in key)
+        self._entries = [(kept, value), *self._entries]
+        return value
+
+
+def _is_same(known: Any, given: Any) -> bool:
+    return np.array_equal(known, given) if isinstance(known, np.ndarray) else known == given

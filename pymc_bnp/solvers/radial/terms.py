@@ -1,0 +1,111 @@
+"""A process as radial terms, which a solver approximates, and finite ones, which it keeps whole."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from pytensor.graph.basic import Variable
+
+from pymc_bnp.backend.arrays import Array, Numeric, namespace
+from pymc_bnp.backend.octaves import from_powers, tabulate, to_powers
+from pymc_bnp.processes.base import BasisRequest, Orders, Process
+from pymc_bnp.solvers.radial.pairs import Kernel, Sums
+
+type Parameters = tuple[Numeric, Numeric, Numeric]  # rates, variances and tabulated correlations
+
+
+def obstacle(process: Process, solver: str, has_features: bool = True) -> str | None:
+    """Say why a solver for large data cannot serve the process."""
+    if not all(term.radial_form or term.is_finite for term in process.terms):
+        return (
+            f"solver={solver!r} serves Matern, SqExp, Linear and their sums, and process has "
+            "another kind of term. Use solver='basis' or 'exact'."
+        )
+    if all(term.is_finite for term in process.terms):
+        return f"solver={solver!r} needs a Matern or SqExp term in process. Use solver='basis'."
+    if not has_features and not all(term.radial_form for term in process.terms):
+        return (
+            f"Under solver={solver!r}, process can have a Linear term only in a Regression whose "
+            "mean and sigma are not random vectors. Add the slopes as variables of the model."
+        )
+    return None
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """What a kernel needs besides its parameters."""
+
+    edges: Array
+    learns_shape: Array
+
+    def kernel(self, rates: Array, variances: Array, tables: Array) -> Kernel:
+        return Kernel(self.edges, rates, variances, to_powers(tables), self.learns_shape)
+
+
+def gradients(kernel: Kernel, parts: Sequence[Sums]) -> list[Array]:
+    """Return the cotangents of the `Parameters`."""
+    log_rates, variances, powers = (sum(column) for column in zip(*parts, strict=True))
+    return [log_rates.sum(axis=1) / kernel.rates, variances.sum(axis=1), from_powers(powers)]
+
+
+class Terms:
+    """Without `has_features` a level counts as a radial term."""
+
+    def __init__(self, process: Process, has_features: bool = True) -> None:
+        self.all = list(process.terms)
+        self.finite = [i for i, term in enumerate(self.all) if term.is_finite and has_features]
+        self.radial = [i for i in range(len(self.all)) if i not in self.finite]
+        self.forms = [form for i in self.radial if (form := self.all[i].radial_form)]
+        self._bases = {i: self.all[i].generous_basis(BasisRequest(0)) for i in self.finite}
+
+    def coordinates(self, points: Array) -> Array:
+        return np.ascontiguousarray(np.hstack([form.coordinates(points) for form in self.forms]))
+
+    def layout(self, points: Array) -> Layout:
+        widths = [form.coordinates(points[:1]).shape[1] for form in self.forms]
+        learnt = [isinstance(form.smoothness, Variable) for form in self.forms]
+        return Layout(np.cumsum([0, *widths]), np.array(learnt))
+
+    def metric(self, points: Array) -> Array:
+        """Weigh the coordinates for a search: by their rates, if no term's are learnt."""
+        if any(isinstance(form.rates, Variable) for form in self.forms):
+            return np.ones(self.layout(points).edges[-1])
+        return self._rates
+
+    @property
+    def _rates(self) -> Numeric:
+        return _joined([form.rates for form in self.forms])
+
+    @cached_property
+    def parameters(self) -> Parameters:
+        variances = _joined([form.variance * np.ones(1) for form in self.forms])
+        return self._rates, variances, _joined([tabulate(form.correlation) for form in self.forms])
+
+    def kernel(self, points: Array) -> Kernel:
+        return self.layout(points).kernel(*self.parameters)
+
+    @property
+    def log_scales(self) -> Numeric:
+        """Those of the finite terms' weights."""
+        return _joined([self.all[i].log_weights(basis) for i, basis in self._bases.items()])
+
+    @property
+    def scales(self) -> Array:
+        return np.exp(self.log_scales)
+
+    def features(
+        self, points: Array, derivative: Orders = None, chosen: Sequence[int] | None = None
+    ) -> Array:
+        """Return a row for each of the finite terms' features. Those not `chosen` are zero."""
+        rows = [
+            self.all[i].features(basis, points, derivative) * (chosen is None or i in chosen)
+            for i, basis in self._bases.items()
+        ]
+        return np.concatenate([np.zeros((0, len(points))), *rows])
+
+
+def _joined(parts: list[Numeric]) -> Numeric:
+    if len(parts) == 1:
+        return parts[0]
+    return namespace(*parts).concatenate(parts) if parts else np.zeros(0)

@@ -1,0 +1,55 @@
+"""Which sites each site depends on."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pymc_bnp.backend.arrays import Array
+from pymc_bnp.backend.codec import Storable
+from pymc_bnp.domains.inputs import distinct_rows
+from pymc_bnp.solvers.radial.memo import Memo
+from pymc_bnp.solvers.vecchia.ordering import maximin_order, nearest_earlier, norming_sets
+
+_last = Memo()
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """The sites are the distinct coordinates. Parents come before their children."""
+
+    rows: Array  # one at each site
+    site_of_row: Array
+    members: Array
+
+    def renumbered(self, order: Array) -> "Graph":
+        """List the sites in another order, which solves cannot use."""
+        ranks = np.argsort(order).astype(self.members.dtype)
+        return Graph(self.rows[order], ranks[self.site_of_row], ranks[self.members[order]])
+
+
+@dataclass(frozen=True, eq=False)
+class Rule(Storable):
+    """How parents are chosen. It is fixed with the model, or the density would jump."""
+
+    neighbors: int
+    metric: Array  # a weight for each coordinate
+    degree: int | None  # of norming sets
+
+    @property
+    def for_prediction(self) -> int:
+        """A new point is drawn once, and noisy neighbours each say little, so it takes more."""
+        return 5 * self.neighbors // 2
+
+    def graph(self, coordinates: Array) -> Graph:
+        points = coordinates * self.metric
+        return _last.get((points, self.neighbors, self.degree), lambda: self._build(points))
+
+    def _build(self, points: Array) -> Graph:
+        sites, index = distinct_rows(points)
+        if self.degree is None:
+            order = maximin_order(sites)
+            members = nearest_earlier(sites[order], self.neighbors)
+        else:
+            order, members = norming_sets(sites, self.degree)
+        site_of_row = np.argsort(order)[index]
+        return Graph(np.unique(site_of_row, return_index=True)[1], site_of_row, members)

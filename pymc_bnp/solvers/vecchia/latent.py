@@ -1,0 +1,156 @@
+"""f at the sites as U⁻¹ times standard normal coefficients, for any likelihood."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_bnp.backend.arrays import Array, Tensor
+from pymc_bnp.backend.linking import Held, kernel
+from pymc_bnp.backend.resources import with_progress
+from pymc_bnp.backend.stepped import Stepped
+from pymc_bnp.domains.inputs import distinct_rows
+from pymc_bnp.processes.base import Orders, Process
+from pymc_bnp.solvers.base import Expansion, Marginal, Readout, Target
+from pymc_bnp.solvers.markov.solver import SiteDesign
+from pymc_bnp.solvers.radial.limits import check_memory
+from pymc_bnp.solvers.radial.terms import Layout, Terms, obstacle
+from pymc_bnp.solvers.vecchia import triangular
+from pymc_bnp.solvers.vecchia.conditionals import conditionals, pull_conditionals
+from pymc_bnp.solvers.vecchia.graph import Rule
+from pymc_bnp.solvers.vecchia.marginal import VecchiaMarginal
+from pymc_bnp.solvers.vecchia.paths import Continuation
+
+_USUAL_DRAWS = 2_000
+
+
+class Factor(Stepped):
+    """U from the kernel's parameters."""
+
+    ranks = (2,)
+
+    def __init__(self, layout: Layout, coordinates: Array, members: Array) -> None:
+        self.layout, self.given = layout, (coordinates, np.zeros(len(members)), members)
+
+    def forward(self, *inputs: Array) -> list[Array]:
+        return [conditionals(self.layout.kernel(*inputs), *self.given)]
+
+    def reverse(self, *arguments: Array) -> list[Array]:
+        *parameters, _, d_factor = arguments
+        return pull_conditionals(self.layout.kernel(*parameters), *self.given, d_factor.copy())[0]
+
+
+class Sites(NamedTuple):
+    members: Array
+    of_row: Array
+
+
+@kernel
+def _unroll(sites: Sites, u: Array, factor: Array) -> tuple[Array, Array]:
+    at_sites = triangular.solve(sites.members, factor, u, np.empty(len(u)))
+    f = np.empty(len(sites.of_row))
+    for row in range(len(f)):
+        f[row] = at_sites[sites.of_row[row]]
+    return f, at_sites
+
+
+@kernel
+def _unroll_reverse(
+    sites: Sites, u: Array, factor: Array, f: Array, at_sites: Array, d_f: Array
+) -> tuple[Array, Array]:
+    pulls, d_factor = np.zeros(len(u)), np.zeros(factor.shape)
+    for row in range(len(f)):
+        pulls[sites.of_row[row]] -= d_f[row]
+    pulls = triangular.transposed_solve(sites.members, factor, pulls)
+    triangular.add_outer(sites.members, d_factor, pulls, at_sites)
+    for i in range(len(u)):
+        pulls[i] = -pulls[i]
+    return pulls, d_factor
+
+
+class Unroll(Readout):
+    forward, reverse = staticmethod(_unroll), staticmethod(_unroll_reverse)
+    saved = (1,)
+    default_output = 0
+
+
+@dataclass(frozen=True, eq=False)
+class VecchiaExpansion(Expansion):
+    """The members are saved, since another version of SciPy might break ties otherwise."""
+
+    rule: Rule
+    sites: Array
+    members: Array
+
+    @property
+    def size(self) -> int:
+        return len(self.sites)
+
+    @cached_property
+    def marginal(self) -> Marginal:
+        return VecchiaMarginal(self.rule)
+
+    def factor(self, process: Process) -> Tensor:
+        if reason := obstacle(process, "vecchia", has_features=False):
+            raise ValueError(reason)
+        check_memory(
+            self.size * (8 * _USUAL_DRAWS + 4 * self.members.shape[1] ** 2),
+            f"{_USUAL_DRAWS:,} draws of a coefficient at each of {self.size:,} inputs",
+            "Use solver='basis'. Or, with Gaussian noise, use a Regression whose mean and sigma "
+            "are not random vectors, which has no coefficients.",
+        )
+        terms = Terms(process, has_features=False)
+        op = Factor(terms.layout(self.sites), terms.coordinates(self.sites), self.members)
+        return op(*terms.parameters)
+
+    def weights(self, u: Array, factor: Array) -> Array:
+        arrays = (np.require(one, float, "CW") for one in (factor, u))
+        return triangular.solve(self.members, *arrays, np.empty(self.size))
+
+    def find(self, terms: Terms, points: Array) -> Array:
+        """Return each point's site, or -1."""
+        index = distinct_rows(terms.coordinates(np.concatenate([self.sites, points])))[1]
+        site_of = np.full(index.max() + 1, -1)
+        site_of[index[: self.size]] = np.arange(self.size)
+        return site_of[index[self.size :]]
+
+    def readout(self, process: Process, points: Array, derivative: Orders = None) -> Readout:
+        index = self.find(_terms_of_record(process), points)
+        if derivative is not None or (index < 0).any():
+            raise ValueError(
+                "Under solver='vecchia' a likelihood can use f only at the x that it was built "
+                "on. Build the model on the new x, or use solver='basis'."
+            )
+        return Unroll(SiteDesign(index, self.size, Held(partial(Sites, self.members, index))))
+
+    def paths(
+        self,
+        draws: Sequence[Process],
+        coefficients: Array,
+        points: Array,
+        derivative: Orders,
+        joint: bool,
+        rng: np.random.Generator,
+        terms: Sequence[int] | None = None,
+    ) -> Array:
+        first = Terms(draws[0], has_features=False)
+        index, exact = self.find(first, points), np.zeros(self.size)
+        is_new = (index < 0) | (derivative is not None or terms is not None)
+        continuation = Continuation(self.rule, first, self.sites)
+        target = Target(points[is_new], derivative, joint, terms)
+        found = np.empty((len(draws), len(points)))
+        for i in with_progress(range(len(draws))):
+            own = Terms(draws[i], has_features=False)
+            numbers = own.kernel(self.sites)
+            factor = conditionals(numbers, continuation.coordinates, exact, self.members)
+            values = self.weights(coefficients[i], factor)
+            found[i] = values[index]
+            found[i, is_new] = continuation.draw(own, numbers, values, exact, target, rng)
+        return found
+
+
+def _terms_of_record(process: Process) -> Terms:
+    """Coordinates read no hyperparameter, so any values serve for those that are `Stored`."""
+    return Terms(process.fill([1.0] * len(process.values())), has_features=False)

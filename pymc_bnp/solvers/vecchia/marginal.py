@@ -1,0 +1,127 @@
+"""Regression: the approximation is to the law of the radial terms plus the noise."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from pymc_bnp.backend.arrays import Array, Tensor
+from pymc_bnp.backend.stepped import Objective
+from pymc_bnp.processes.base import Process
+from pymc_bnp.solvers.base import Marginal, Observations, Target
+from pymc_bnp.solvers.radial.memo import Memo
+from pymc_bnp.solvers.radial.pairs import Kernel
+from pymc_bnp.solvers.radial.terms import Terms
+from pymc_bnp.solvers.radial.weights import Weights
+from pymc_bnp.solvers.vecchia import triangular
+from pymc_bnp.solvers.vecchia.conditionals import by_point, conditionals, pull_conditionals
+from pymc_bnp.solvers.vecchia.graph import Rule
+from pymc_bnp.solvers.vecchia.ordering import nearby_order
+from pymc_bnp.solvers.vecchia.paths import Continuation
+
+
+class Evidence(Objective):
+    """The log marginal likelihood, from `(*the kernel's parameters, log_scales, mean, noise)`.
+
+    The rows at a site act as one observation of their weighted mean, and as contrasts that are
+    pure noise.
+    """
+
+    ranks, default_output = (0, 1, 1, 1, 1, 0, 0), 0
+
+    def __init__(self, rule: Rule, terms: Terms, data: Observations) -> None:
+        coordinates = terms.coordinates(data.points)
+        graph = rule.graph(coordinates)
+        graph = graph.renumbered(nearby_order(coordinates[graph.rows] * rule.metric))
+        self.members, self.index, self.rows = graph.members, graph.site_of_row, graph.rows
+        self.coordinates, self.layout = coordinates[graph.rows], terms.layout(data.points)
+        self.spreads = 1 / np.bincount(self.index, 1 / data.spreads)
+        self.shares, self.centre = self.spreads[self.index] / data.spreads, data.y.mean()
+        ones = np.ones(len(data.y))
+        by_row = np.vstack([terms.features(data.points), ones, data.y - self.centre])
+        self.columns = np.array([np.bincount(self.index, self.shares * one) for one in by_row])
+        self.contrasts = (by_row - self.columns[:, self.index]) / data.spreads
+        self.within = (self.contrasts * data.spreads) @ self.contrasts.T
+        self.constant = len(ones) * np.log(2 * np.pi) + np.log(data.spreads).sum()
+        self.constant -= np.log(self.spreads).sum()
+
+    def whiten(self, kernel: Kernel, noise: float) -> tuple[Array, Array, Array]:
+        """Return U, the whitened columns, and their Gram matrix."""
+        factor = conditionals(kernel, self.coordinates, noise * self.spreads, self.members)
+        white = np.array([triangular.times(self.members, factor, one) for one in self.columns])
+        return factor, white, white @ white.T + self.within / noise
+
+    def forward(self, *inputs: Array) -> list:
+        *parameters, log_scales, mean, noise = inputs
+        kernel, ties = self.layout.kernel(*parameters), len(self.index) - len(self.spreads)
+        factor, white, gram = self.whiten(kernel, float(noise))
+        weights = Weights(gram, np.exp(log_scales), float(mean) - self.centre)
+        total, d_gram, d_log_scales, d_mean = weights.evidence()
+        pivots = factor[:, -1].copy()
+        total += np.log(pivots).sum() - (self.constant + ties * np.log(noise)) / 2
+
+        d_factor = factor
+        d_factor[:], d_factor[:, -1] = 0, 1 / pivots
+        for d_white, column in zip(2 * d_gram @ white, self.columns, strict=True):
+            triangular.add_outer(self.members, d_factor, d_white, column)
+        given = self.coordinates, noise * self.spreads, self.members
+        d_parameters, d_nugget = pull_conditionals(kernel, *given, d_factor)
+        d_noise = (
+            d_nugget @ self.spreads - (np.sum(d_gram * self.within) / noise + ties / 2) / noise
+        )
+        return [total, *d_parameters, d_log_scales, d_mean, d_noise]
+
+
+@dataclass(frozen=True, eq=False)
+class VecchiaMarginal(Marginal):
+    rule: Rule
+
+    @cached_property
+    def _memos(self) -> tuple[Memo, Memo, Memo]:
+        return Memo(2), Memo(2), Memo()
+
+    def _op(self, terms: Terms, data: Observations) -> Evidence:
+        return self._memos[0].get((data,), lambda: Evidence(self.rule, terms, data))
+
+    def evidence(self, process: Process, data: Observations, mean: Tensor, noise: Tensor) -> Tensor:
+        terms = Terms(process)
+        # The Op of a model's graph must know which shapes are learnt, so it is not shared.
+        return Evidence(self.rule, terms, data)(*terms.parameters, terms.log_scales, mean, noise)
+
+    def leave_one_out(
+        self, process: Process, data: Observations, mean: float, noise: float
+    ) -> tuple[Array, Array]:
+        op = self._op(terms := Terms(process), data)
+        factor, white, gram = op.whiten(terms.kernel(data.points), noise)
+        weights, variances = Weights(gram, terms.scales, mean - op.centre), noise * data.spreads
+        solved = np.array([triangular.transposed_times(op.members, factor, one) for one in white])
+        solved = op.shares * solved[:, op.index] + op.contrasts / noise
+        diagonal = op.shares**2 * by_point(op.members, factor**2, len(factor))[op.index]
+        diagonal += (1 - op.shares) / variances - weights.variances(solved[:-2])
+        gaps = weights.residual @ solved / diagonal
+        return data.y - mean - gaps, (1 / diagonal - variances).clip(0)
+
+    def path(
+        self,
+        process: Process,
+        data: Observations,
+        mean: float,
+        noise: float | None,
+        rngs: tuple[np.random.Generator, np.random.Generator],
+        target: Target,
+    ) -> Array:
+        terms, rows = Terms(process), np.zeros(0, dtype=int)
+        kernel, values, nugget = terms.kernel(data.points), np.zeros(0), np.zeros(0)
+        if noise is None:
+            slopes = terms.scales * rngs[0].standard_normal(len(terms.scales))
+        else:
+            op = self._op(terms, data)
+            gram = self._memos[2].get((data, *kernel, noise), lambda: op.whiten(kernel, noise)[2])
+            slopes = Weights(gram, terms.scales, mean - op.centre).draw(rngs[0])
+            values = np.r_[-slopes, op.centre - mean, 1] @ op.columns
+            rows, nugget = op.rows, noise * op.spreads
+        continuation = self._memos[1].get(
+            (data, noise is None), lambda: Continuation(self.rule, terms, data.points[rows])
+        )
+        rest = continuation.draw(terms, kernel, values, nugget, target, rngs[1])
+        return rest + slopes @ terms.features(target.points, target.derivative, target.terms)

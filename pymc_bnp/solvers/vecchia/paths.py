@@ -1,0 +1,112 @@
+"""Continue the radial terms from noisy or exact values at the sites."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import cholesky, solve_triangular
+from scipy.spatial import KDTree
+
+from pymc_bnp.backend.arrays import Array
+from pymc_bnp.domains.inputs import distinct_rows
+from pymc_bnp.processes.sum import Sum
+from pymc_bnp.solvers.base import Target
+from pymc_bnp.solvers.conditioning import continue_path, jittered
+from pymc_bnp.solvers.radial.limits import check_memory
+from pymc_bnp.solvers.radial.memo import Memo
+from pymc_bnp.solvers.radial.pairs import JITTER, Kernel
+from pymc_bnp.solvers.radial.terms import Terms
+from pymc_bnp.solvers.vecchia import triangular
+from pymc_bnp.solvers.vecchia.conditionals import conditionals
+from pymc_bnp.solvers.vecchia.graph import Rule
+from pymc_bnp.solvers.vecchia.ordering import maximin_order, nearby_order, nearest, nearest_earlier
+
+_TILE = 16  # points that share one dense solve
+_MAX_DENSE = 3_000
+
+
+class Continuation:
+    """Joint paths take the new points in maximin order, each given its nearest sites and earlier
+    points. Pointwise draws use the sites alone. Successive draws share what they can.
+    """
+
+    def __init__(self, rule: Rule, terms: Terms, sites: Array) -> None:
+        self.rule, self.sites, self.coordinates = rule, sites, terms.coordinates(sites)
+        self._plans, self._factors = Memo(), Memo()
+
+    @cached_property
+    def _tree(self) -> KDTree:
+        return KDTree(self.coordinates * self.rule.metric)
+
+    def _neighbours(self, coordinates: Array) -> Array:
+        if not len(self.sites):
+            return np.zeros((len(coordinates), 0), dtype=int)
+        return nearest(self._tree, coordinates * self.rule.metric, self.rule.for_prediction)
+
+    def draw(
+        self,
+        terms: Terms,
+        kernel: Kernel,
+        values: Array,
+        nugget: Array,
+        target: Target,
+        rng: np.random.Generator,
+    ) -> Array:
+        chosen = [i for i in terms.radial if target.terms is None or i in target.terms]
+        if not (chosen and len(target.points)):
+            return np.zeros(len(target.points))
+        if target.derivative or chosen != terms.radial:
+            return self._densely(terms, chosen, values, nugget, target, rng)
+        key = target.points, target.joint
+        coordinates, members, index = self._plans.get(key, lambda: self._plan(terms, *key))
+        open_ = np.zeros(len(members))
+        factor = self._factors.get(
+            (*key, *kernel, nugget),
+            lambda: conditionals(kernel, coordinates, np.r_[nugget, open_], members),
+        )
+        normals = rng.standard_normal(len(members))
+        return triangular.solve(members, factor, normals, np.r_[values, open_])[index]
+
+    def _plan(self, terms: Terms, points: Array, joint: bool) -> tuple[Array, Array, Array]:
+        """Return the sites' and then the points' coordinates, the members, and each row's place."""
+        known, count, metric = len(self.sites), self.rule.for_prediction, self.rule.metric
+        check_memory(
+            24 * count * len(points),
+            f"Joint paths at {len(points):,} points",
+            "Pass joint=False, which works in chunks.",
+        )
+        new, index = distinct_rows(terms.coordinates(points))
+        order = (maximin_order if joint else nearby_order)(new * metric)
+        coordinates = np.concatenate([self.coordinates, new[order]])
+        if joint:
+            members = nearest_earlier(coordinates * metric, count, known)
+        else:
+            members = np.c_[self._neighbours(new[order]), known + np.arange(len(new))]
+        return coordinates, members.astype(np.uint32), known + np.argsort(order)[index]
+
+    def _densely(
+        self,
+        terms: Terms,
+        chosen: Sequence[int],
+        values: Array,
+        nugget: Array,
+        target: Target,
+        rng: np.random.Generator,
+    ) -> Array:
+        """The tables hold neither derivatives nor single terms, so those use the process."""
+        whole, part = (Sum({str(i): terms.all[i] for i in own}) for own in (terms.radial, chosen))
+        coordinates = terms.coordinates(target.points)
+        neighbours, found = self._neighbours(coordinates), np.empty(len(coordinates))
+        tiles = 1 if target.joint else -(-len(found) // _TILE)
+        for rows in np.array_split(nearby_order(coordinates), tiles):
+            if len(known := np.unique(neighbours[rows])) > _MAX_DENSE and target.joint:
+                raise ValueError(
+                    "Under solver='vecchia', joint paths of a derivative or of one term can "
+                    f"depend on {_MAX_DENSE:,} inputs at most. Use fewer points, or joint=False."
+                )
+            sites = self.sites[known]
+            root = cholesky(jittered(whole, sites, JITTER) + np.diag(nugget[known]), lower=True)
+            given = sites, root, solve_triangular(root, values[known], lower=True)
+            wanted = target.points[rows], target.derivative, target.joint
+            found[rows] = continue_path(whole, *given, *wanted, rng, part)
+        return found

@@ -1,0 +1,69 @@
+"""The Vecchia solver."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from pytensor.graph.basic import Variable
+
+from pymc_bnp.backend.arrays import Array
+from pymc_bnp.processes.base import Process
+from pymc_bnp.solvers.base import Expansion, Response, Solver
+from pymc_bnp.solvers.radial.limits import check_memory, read_count
+from pymc_bnp.solvers.radial.terms import Terms, obstacle
+from pymc_bnp.solvers.vecchia.graph import Rule
+from pymc_bnp.solvers.vecchia.latent import VecchiaExpansion
+
+_MAX_NEIGHBORS, _MAX_DEGREE = 200, 6
+_BYTES = 40  # for each parent: its number, thrice, and its weight in each of a few chains
+
+
+@dataclass(frozen=True)
+class Vecchia(Solver):
+    """Each input is conditioned on a few earlier ones. A gradient costs n · neighbors³.
+
+    It serves `Matern`, `SqExp` and their sums, and in a `Regression` also `Linear` terms.
+
+    Parameters
+    ----------
+    neighbors : int
+        How many of the nearest, in maximin order. A prediction takes 2.5 times as many.
+    parents : "nearest" or "norming"
+        On a full grid, "norming" takes the fewest parents from coarser grids that determine a
+        polynomial. That keeps the contraction rate, but is further from the process named.
+    degree : int, optional
+        Of that polynomial. Left out, it is ⌈ν⌉ − 1.
+    """
+
+    neighbors: int = 20
+    parents: str = "nearest"
+    degree: int | None = None
+
+    def __post_init__(self) -> None:
+        read_count("neighbors", self.neighbors, 1, _MAX_NEIGHBORS)
+        if self.parents not in ("nearest", "norming"):
+            raise ValueError(f"parents must be 'nearest' or 'norming'; got {self.parents!r}.")
+        if self.degree is not None:
+            read_count("degree", self.degree, 0, _MAX_DEGREE)
+            if self.parents != "norming":
+                raise ValueError("degree= needs parents='norming'.")
+
+    def expand(self, process: Process, points: Array, response: Response | None) -> Expansion:
+        if reason := obstacle(process, "vecchia"):
+            raise ValueError(reason)
+        check_memory(
+            _BYTES * len(points) * (self.neighbors + 1),
+            f"{self.neighbors} neighbours for each of {len(points):,} rows",
+            "Pass solver=bnp.solvers.Vecchia(neighbors=) with fewer, or solver='inducing'.",
+        )
+        terms = Terms(process)
+        rule = Rule(int(self.neighbors), terms.metric(points), self._degree(terms))
+        graph = rule.graph(terms.coordinates(points))
+        return VecchiaExpansion(rule, points[graph.rows], graph.members)
+
+    def _degree(self, terms: Terms) -> int | None:
+        if self.parents == "nearest" or self.degree is not None:
+            return self.degree
+        nus = [form.smoothness for form in terms.forms]
+        if any(isinstance(nu, Variable) or nu > _MAX_DEGREE + 1 for nu in nus):
+            raise ValueError("parents='norming' needs degree=, or Matern terms with a fixed nu.")
+        return int(np.ceil(max(nus))) - 1
