@@ -13,14 +13,16 @@ _SWAPS = 10  # for each point
 
 def greedy(kernel: Kernel, points: Array, size: int, tolerance: float) -> tuple[Array, float]:
     """Pivoted Cholesky: return the rows taken, and the mean variance that they leave."""
-    left = np.full(len(points), variance := kernel.variances.sum())
+    jitter = JITTER * kernel.variances.sum()
+    left = np.full(len(points), kernel.variances.sum() + jitter)
     factor, taken = np.empty((min(size, len(points)), len(points))), []
     for rank in range(len(factor)):
         taken.append(best := int(np.argmax(left)))
         column = cross(kernel, points, points[[best]])[0] - factor[:rank, best] @ factor[:rank]
         factor[rank] = column / np.sqrt(left[best])
-        left -= factor[rank] ** 2
-        if left.mean() <= tolerance or left.max() <= JITTER * variance:
+        left = (left - factor[rank] ** 2).clip(jitter)
+        left[taken] = 0
+        if left.mean() <= tolerance:
             break
     return np.array(taken), left.mean()
 
