@@ -23,9 +23,12 @@ from pymc_bnp.backend.markers import drop_marker
 _PYTHON = Mode(VMLinker(use_cloop=False, c_thunks=False), "merge")
 
 
-@node_rewriter([pt.softplus, pt.log1mexp])
+@node_rewriter([pt.softplus, pt.log1mexp, pt.second])
 def _use_ufuncs(fgraph: Any, node: Any) -> list[Tensor]:
-    # These two have no ufunc, so Python would loop over their elements.
+    # These have no ufunc, so Python would loop over their elements.
+    if node.op == pt.second:
+        like, value = node.inputs
+        return [pt.switch(pt.eq(like, like), value, value)]
     [x] = node.inputs
     if node.op == pt.softplus:
         return [pt.maximum(x, 0) + pt.log1p(pt.exp(-pt.abs(x)))]
