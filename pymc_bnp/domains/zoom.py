@@ -9,7 +9,8 @@ from pymc_bnp.backend.arrays import Array
 from pymc_bnp.backend.codec import Storable
 from pymc_bnp.domains.sphere import to_degrees, to_vectors
 
-_KEPT = 1.0
+# The likeliest law would crowd half the sample into the far hemisphere, and shrink its details.
+_WIDENING = 3.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +35,7 @@ class Zoom(Storable):
         bounds = [(-1e4, 1e4)] * 3  # a majority of ties would have no best
         options = {"ftol": 1e-15, "gtol": 1e-12}
         free = minimize(loss, np.zeros(3), jac=True, bounds=bounds, options=options).x
-        free *= _KEPT
+        free /= _WIDENING
         return cls(free / (1 + np.sqrt(1 + free @ free)))
 
     def _stretch(self, vectors: Array) -> Array:
