@@ -81,7 +81,7 @@ def Regression(
         The power of the likelihood: see `temper`.
     by : labels, or a column of x, optional
         One function for each group, with shared hyperparameters.
-    solver : "auto", "basis", "exact", "markov" or a `bnp.solvers` object
+    solver : "auto", "basis", "exact", "markov", "vecchia", "inducing" or a `bnp.solvers` object
     dims : str, optional
     """
     model, solver, rho = pm.modelcontext(None), read_solver(solver), read_rho(rho)
@@ -113,7 +113,8 @@ def Regression(
 
     used = replace(inputs, points=inputs.points[present])
     known_sigma = sigma if isinstance(sigma, float) else None
-    response = Response(residuals, partial(log_prior, model), known_sigma, final, rho)
+    prior, integrable = partial(log_prior, model), can_integrate(mean) and can_integrate(sigma)
+    response = Response(residuals, prior, known_sigma, final, rho, inputs.schema, integrable)
     expansion = solver.expand(process, used.points, response)
     if not present.all():
         used = replace(used, given=None)
@@ -122,7 +123,7 @@ def Regression(
     data = pt.flatten(observed) if isinstance(observed, Variable) else y[present]
     constants = [None if np.ndim(value) else stored(value) for value in (mean, sigma)]
 
-    if expansion.marginal and can_integrate(mean) and can_integrate(sigma):
+    if expansion.marginal and integrable:
         seeded = Seeded(expansion.marginal, rho)
         rv = add_integrated(model, name, process, seeded, x, used, mean, sigma, y[present])
         return model.register_rv(rv, name, observed=data, dims=dims)

@@ -30,11 +30,15 @@ from pymc_bnp.processes.base import BasisRequest
 from pymc_bnp.processes.composite import Composite, leaves
 from pymc_bnp.processes.covariance import as_process
 from pymc_bnp.sampling.gaussian import RegressionRV
+from pymc_bnp.sampling.inducing import InducedRV
+from pymc_bnp.solvers import Auto, Inducing, Solver
+from pymc_bnp.solvers.auto import read_solver
 from pymc_bnp.solvers.base import Readout
 from pymc_bnp.solvers.basis.design import Features
 from pymc_bnp.solvers.basis.functionals import Amplify, DiagonalDesign, MatrixDesign
 from pymc_bnp.solvers.basis.ops import Combine
 from pymc_bnp.solvers.basis.solver import BasisExpansion
+from pymc_bnp.solvers.inducing.sequence import InducedSeries
 
 _FEWEST_TERMS = 256
 _MAX_DIAGONAL, _MAX_DENSE = 100_000, 3_000
@@ -53,6 +57,7 @@ def SequenceModel(
     n: float,
     operator: Any = None,
     rho: float = 1.0,
+    solver: Solver | str = "auto",
     dims: Any = None,
 ) -> Tensor:
     """Add `observed[k] = (operator θ)[k] + Z[k] / √n`, and return that variable.
@@ -74,6 +79,9 @@ def SequenceModel(
         row for each observation and a column for each coefficient.
     rho : float
         The power of the likelihood: see `temper`.
+    solver : "auto", "inducing" or `bnp.solvers.Inducing(size=)`
+        The last two give the variational posterior that learns only the leading coefficients.
+        They need a `Series`, and singular values as the operator.
     dims : str, optional
     """
     model, rho, process = pm.modelcontext(None), read_rho(rho), as_process(process)
@@ -84,6 +92,12 @@ def SequenceModel(
     operator = _read_operator(operator, len(y))
     is_series = process.is_series or isinstance(process.domain, Manifold)
     is_diagonal = operator.ndim == 1 and is_series
+    solver = read_solver(solver)
+    can_induce = is_diagonal and len(process.terms) == 1 and not getattr(process, "tails", None)
+    if not (isinstance(solver, Auto) or (isinstance(solver, Inducing) and can_induce)):
+        raise ValueError(
+            "solver must be 'auto', or 'inducing' for a Gaussian Series whose operator is a vector."
+        )
     limit = _MAX_DIAGONAL if is_diagonal else _MAX_DENSE
     if (count := operator.shape[-1]) > limit:
         raise ValueError(f"observed involves {count:,} coefficients, and the limit is {limit:,}.")
@@ -99,6 +113,9 @@ def SequenceModel(
     expansion = BasisExpansion(bases, count)
     if is_series and expansion.size < count:
         raise ValueError(f"observed needs {count} coefficients; the domain has {expansion.size}.")
+    if isinstance(solver, Inducing):
+        scores, gains = (np.sqrt(n) * np.where(present, one, 0) for one in (y, operator))
+        expansion = InducedSeries.choose(solver, expansion, process, scores, gains)
     field, coefficients = add_coefficients(model, name, process, inputs.schema, expansion)
     store_record(model, name, SequenceRecord(field, coefficients.name, *inputs.store(model, name)))
 
@@ -112,7 +129,10 @@ def SequenceModel(
         matrix = operator[:, None] * theta if operator.ndim == 1 else operator @ theta
         readout = Combine(MatrixDesign(matrix[present]))
     f = readout(coefficients, coefficients.owner.inputs[1])
-    rv = RegressionRV.build(model.name_for(name), f, double(0), double(float(n) ** -0.5))
+    kind = InducedRV if isinstance(solver, Inducing) else RegressionRV
+    rv = kind.build(model.name_for(name), f, double(0), double(float(n) ** -0.5))
+    if isinstance(solver, Inducing):
+        rv.owner.op.expansion = expansion
     dims = dims if present.all() else dims and subset_dim(model, name, dims[0], present)
     data = observed.flatten() if mutable_data([observed]) else y[present]
     rv = model.register_rv(rv, name, observed=data, dims=dims)

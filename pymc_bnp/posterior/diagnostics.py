@@ -9,6 +9,7 @@ from arviz_stats import ess, rhat
 
 from pymc_bnp.backend.codec import decode
 from pymc_bnp.models.density.piece import DensityRecord
+from pymc_bnp.posterior.approximation import approximation_findings
 from pymc_bnp.posterior.densities import density_at, log_normalisers
 from pymc_bnp.posterior.draws import Draws, piece_names
 from pymc_bnp.posterior.selection import indicators, selecting_terms
@@ -38,6 +39,7 @@ def diagnose(idata: xr.DataTree, *, show: bool = True, model: Any = None) -> lis
     findings = [*_divergences(idata), *_mixing(idata, pieces)]
     for draws in pieces:
         findings += [*_coarse_quadrature(draws), *_disputed_inputs(draws)]
+        findings += approximation_findings(draws, show)
         if len(stored := draws.constants.get(f"{draws.name}_pilot", np.zeros(0))):
             report = decode(stored)
             findings += [*_missed_modes(draws, report), *_unresolved(draws, report)]

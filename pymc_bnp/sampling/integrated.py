@@ -130,7 +130,7 @@ def _response(piece: str) -> tuple[BaseModel, Tensor | None]:
     """Return the calling model and the piece's variable, unless an intervention replaced it."""
     model = calling_model(lambda model: f"{piece}_coef" in model.named_vars)
     if f"{piece}_tempering" in model.named_vars:
-        raise ValueError(f"Under solver='markov', temper {piece!r} by passing rho= to Regression.")
+        raise ValueError(f"With f integrated out, temper {piece!r} by passing rho= to Regression.")
     response = model.named_vars.get(piece)
     return model, response if response in model.observed_RVs else None
 

@@ -10,7 +10,7 @@ from pymc.pytensorf import rewrite_pregrad
 from pytensor.graph.replace import clone_replace
 
 from pymc_bnp.backend.arrays import Array, Tensor
-from pymc_bnp.sampling import kronecker, markov  # noqa: F401  # they register their maps
+from pymc_bnp.sampling import kronecker, markov, vecchia  # noqa: F401  # they register their maps
 from pymc_bnp.sampling.blocks import Block, FittedBlock, find_blocks
 from pymc_bnp.sampling.curvature import Taylor, differentiate
 from pymc_bnp.sampling.maps import fitted_map

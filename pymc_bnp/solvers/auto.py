@@ -9,15 +9,21 @@ from pymc_bnp.solvers.base import Expansion, Response, Solver, TooLargeError
 from pymc_bnp.solvers.basis import Basis
 from pymc_bnp.solvers.basis.sizing import MAX_FEATURES
 from pymc_bnp.solvers.exact import MAX_SITES, Exact
+from pymc_bnp.solvers.inducing import Inducing
 from pymc_bnp.solvers.markov import Markov
 from pymc_bnp.solvers.markov.system import obstacle
+from pymc_bnp.solvers.radial import terms
+from pymc_bnp.solvers.vecchia import Vecchia
+
+_FEW_INDUCING = 300  # with more, a gradient costs ten times the Vecchia solver's
 
 
 @dataclass(frozen=True)
 class Auto(Solver):
     """The Markov solver where it serves, else a basis if one is lean, else the exact solver.
 
-    A rough process never gets a basis, which would smooth it.
+    A rough process never gets a basis, which would smooth it. Past the limits of those solvers,
+    a smooth regression gets inducing points if a few are enough, and the rest get Vecchia's.
     """
 
     def expand(self, process: Process, points: Array, response: Response | None) -> Expansion:
@@ -26,23 +32,32 @@ class Auto(Solver):
         sites = len(distinct_rows(points)[0])
         if sites <= MAX_SITES and not all(term.has_lean_basis for term in process.terms):
             return Exact().expand(process, points, response)
+        is_integrated = response is not None and response.can_integrate
+        is_radial = terms.obstacle(process, "vecchia", is_integrated) is None
         if any(term.is_rough for term in process.terms):
+            if is_radial:
+                return Vecchia().expand(process, points, response)
             raise TooLargeError(
-                f"x has {sites:,} distinct rows, and a rough process is computed exactly on at most "
-                f"{MAX_SITES:,}. With one input, Brownian and Matern(0.5, 1.5 or 2.5) have no "
-                "limit. Or pass solver='basis', which leaves out the finest detail."
+                f"x has {sites:,} distinct rows, and a rough process is computed exactly on at "
+                f"most {MAX_SITES:,}. Matern has no limit, nor has Brownian with one input. "
+                "Or pass solver='basis', which leaves out the finest detail."
             )
         try:
             return Basis().expand(process, points, response)
         except TooLargeError:
             # With this many sites the exact solver would be slower than the refused basis.
-            if sites > MAX_FEATURES:
+            if sites <= MAX_FEATURES:
+                return Exact().expand(process, points, response)
+            if not is_radial:
                 raise
-            return Exact().expand(process, points, response)
+        if response and is_integrated:
+            if few := Inducing.if_enough(process, points, response, _FEW_INDUCING):
+                return few
+        return Vecchia().expand(process, points, response)
 
 
 def read_solver(solver: Solver | str) -> Solver:
-    named = {"auto": Auto, "basis": Basis, "exact": Exact, "markov": Markov}
+    named = {one.__name__.lower(): one for one in (Auto, Basis, Exact, Markov, Vecchia, Inducing)}
     if isinstance(solver, Solver):
         return solver
     if isinstance(solver, str) and solver in named:

@@ -9,6 +9,7 @@ import numpy as np
 from pymc_bnp.backend.arrays import Array, Tensor
 from pymc_bnp.backend.codec import Storable
 from pymc_bnp.backend.fused import Fused
+from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.processes.base import Orders, Process
 
 
@@ -29,6 +30,8 @@ class Response:
     sigma: float | None
     final: bool
     rho: float
+    schema: Schema
+    can_integrate: bool  # whether a `Marginal` would be used
 
 
 class Readout(Fused):

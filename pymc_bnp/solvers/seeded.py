@@ -9,14 +9,17 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 
 from pymc_bnp.backend.arrays import Array, Numeric
+from pymc_bnp.backend.resources import with_progress
 from pymc_bnp.processes.base import Orders, Process
 from pymc_bnp.solvers.base import Expansion, Marginal, Observations, Target
 
 _STRIDE, _KEYS = 32, 2**16
+_CHUNK = 50_000  # points, where each is drawn on its own
 
 
 def observations(points: Array, y: Array, means: Numeric, sigmas: Numeric) -> Observations:
@@ -61,7 +64,7 @@ class Seeded(Expansion):
         if (data := self._known.get(key_in(seed))) is None:
             raise ValueError(
                 "These draws were fitted to another x, observed, mean or sigma than is at hand. "
-                "Under solver='markov' f is drawn from the data, so keep idata's observed_data "
+                "This solver's f is drawn from the data, so keep idata's observed_data "
                 "and constant_data, and build the model on the data that it was fitted to."
             )
         return data
@@ -83,12 +86,13 @@ class Seeded(Expansion):
         rng: np.random.Generator,
         terms: Sequence[int] | None = None,
     ) -> Array:
-        found, target = (
-            np.empty((len(draws), len(points))),
-            Target(points, derivative, joint, terms),
-        )
-        for row, process, (seed, mean, sigma) in zip(found, draws, coefficients, strict=True):
+        found, step = np.empty((len(draws), len(points))), max(len(points), 1) if joint else _CHUNK
+        for start, i in with_progress([*product(range(0, len(points), step), range(len(draws)))]):
+            (seed, mean, sigma), rows = coefficients[i], slice(start, start + step)
             rngs = np.random.default_rng(np.float64(seed).view(np.uint64)), rng
             noise = sigma**2 / self.rho if key_in(seed) else None
-            row[:] = self.method.path(process, self.data_of(seed), mean, noise, rngs, target)
+            target = Target(points[rows], derivative, joint, terms)
+            found[i, rows] = self.method.path(
+                draws[i], self.data_of(seed), mean, noise, rngs, target
+            )
         return found
