@@ -17,7 +17,7 @@ from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.selection import Sparse
 from pymc_bnp.sampling.snapshot import coefficients_of
 
-_FEWEST_MOVES, _MOST_MOVES = 4, 24
+_FEWEST_MOVES, _MOST_MOVES = 4, 16
 _SWAP_SHARE = 0.25
 # The least share of moves that goes to inputs which look settled.
 _EXPLORATION = 0.2
@@ -84,7 +84,7 @@ class PatternStep(BlockedStep):
             changed, log_ratio = self._swap(pattern) if is_swap else self._flip(pattern, urges)
             proposal = pattern.copy()
             proposal[changed] = 1 - pattern[changed]
-            reached = np.nan_to_num(self.density(point | {name: proposal}), nan=-np.inf)
+            reached = np.fmax(self.density(point | {name: proposal}), -np.inf)  # NaN is refused
             if self.tune and not is_swap:
                 self.totals[changed] += expit((reached - height) * (2 * proposal[changed] - 1))
                 self.visits[changed] += 1
@@ -93,7 +93,8 @@ class PatternStep(BlockedStep):
         return point | {name: pattern}, [{"pattern_moves": accepted}]
 
     def _choose(self, weights: Array) -> int:
-        return int(self.rng.choice(self.size, p=weights / weights.sum()))
+        totals = weights.cumsum()  # several times as fast as `Generator.choice`
+        return int(totals.searchsorted(self.rng.random() * totals[-1], side="right"))
 
     def _flip(self, pattern: Array, urges: Array) -> tuple[list[int], float]:
         """Return the inputs to change, and the log ratio of the way back to the way there."""
