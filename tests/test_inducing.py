@@ -38,14 +38,20 @@ def titsias(process, method, x, y, noise, new):
     uu, uf, ux = mixing.T @ kernel(z, z) @ mixing, *(mixing.T @ kernel(z, one) for one in (x, new))
     q, b = uf.T @ np.linalg.solve(uu, uf), uu + uf @ uf.T / noise
     trace = np.trace(kernel(x, x) - q)
-    elbo = stats.multivariate_normal(0 * y, q + noise * np.eye(len(y))).logpdf(y) - trace / noise / 2
+    elbo = (
+        stats.multivariate_normal(0 * y, q + noise * np.eye(len(y))).logpdf(y) - trace / noise / 2
+    )
     covariance = kernel(new, new) - ux.T @ (np.linalg.inv(uu) - np.linalg.inv(b)) @ ux
     return elbo, trace, ux.T @ np.linalg.solve(b, uf @ y) / noise, covariance
 
 
 @pytest.mark.parametrize(
     ("kind", "solver"),
-    [("sum", Inducing(34)), ("learnt-nu", Inducing(34, "sample")), ("by-input", Inducing(points=X))],
+    [
+        ("sum", Inducing(34)),
+        ("learnt-nu", Inducing(34, "sample")),
+        ("by-input", Inducing(points=X)),
+    ],
 )
 def test_with_as_many_variables_as_rows_it_is_exact(kind, solver):
     found, expected = (marginal(learnt(kind, one), AT) for one in (solver, "exact"))
@@ -82,7 +88,9 @@ def test_bound_and_predictions_are_the_variational_ones(kind, tmp_path):
 def test_divergence_falls_with_the_size_and_is_small_by_default(kind):
     x = (rng := np.random.default_rng(0)).uniform(0, 10, 300)
     y, process = np.sin(x) + 0.3 * rng.normal(size=300), bnp.Matern(2.5, ls=2, scale=1)
-    evidence = stats.multivariate_normal(0 * y, process.covariance(x) + 0.09 * np.eye(300)).logpdf(y)
+    evidence = stats.multivariate_normal(0 * y, process.covariance(x) + 0.09 * np.eye(300)).logpdf(
+        y
+    )
     sizes = (6, 12, 24, 48, None)
     models = [regression(process, Inducing(m, kind), x, y, sigma=0.3, mean=0) for m in sizes]
     *divergences, default = [evidence - marginal(model)[0] for model in models]
@@ -189,7 +197,9 @@ def test_inverse_problem_learns_the_leading_coefficients_and_keeps_the_prior_on_
 def coefficient_root(process, count):
     """Return a root of the covariance of a series' cosine coefficients."""
     nodes = (np.arange(600) + 0.5) / 600
-    cosines = np.cos(np.pi * np.outer(nodes, np.arange(count))) * np.sqrt(2 - (np.arange(count) == 0))
+    cosines = np.cos(np.pi * np.outer(nodes, np.arange(count))) * np.sqrt(
+        2 - (np.arange(count) == 0)
+    )
     covariance = process.evolve(domain=(0, 1)).covariance(nodes)
     return np.linalg.cholesky(cosines.T @ covariance @ cosines / 600**2).T
 
@@ -209,3 +219,23 @@ def test_what_it_cannot_do_is_refused():
             build()
     with pm.Model(), pytest.raises(ValueError, match="solver='vecchia'"):
         bnp.Latent("f", MATERN, X, solver="inducing")
+
+
+@pytest.mark.slow
+def test_contraction_rate_survives_with_enough_variables():
+    """For α = β = 3/2 the squared risk falls as n^(−3/4), if m grows as n^(1/4)."""
+    ranks, grid, rng = np.arange(1, 200), np.linspace(0, 1, 500), np.random.default_rng(0)
+    truth = np.cos(np.pi * np.outer(grid, ranks)) @ (np.sin(ranks) / ranks**2)
+    sizes, risks = np.array([256, 4096, 65_536]), []
+    for n in sizes:
+        x = rng.uniform(size=n)
+        y = np.interp(x, grid, truth) + 0.5 * rng.normal(size=n)
+        for solver in ("markov", Inducing(int(4 * n**0.25)), Inducing(int(4 * n ** (1 / 12)))):
+            model = regression(bnp.Matern(1.5, ls=0.5, scale=1), solver, x, y, sigma=0.5, mean=0)
+            found = bnp.predict(transported_draws(model, 30), "y", grid, joint=False)
+            risks.append(float(((found - truth) ** 2).mean()))
+    exact, enough, few = np.polyfit(np.log(sizes), np.log(risks).reshape(3, 3), 1)[0]
+    print(exact, enough, few, np.reshape(risks, (3, 3)))
+    assert exact == pytest.approx(-0.75, abs=0.15)
+    assert enough == pytest.approx(exact, abs=0.1)
+    assert few > exact + 0.2

@@ -96,7 +96,7 @@ def poisson():
         pm.Poisson("y", np.exp(log_rate), observed=np.random.default_rng(1).poisson(np.exp(1 + f)))
     with timed("pilot"):
         model.logp()
-    _sample(model, ["f_ls", "f_scale", "intercept"], draws=200, tune=200)
+    _sample(model, ["f_ls", "f_scale", "intercept"], draws=150, tune=100)
 
 
 if __name__ == "__main__":
