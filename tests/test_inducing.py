@@ -235,7 +235,6 @@ def test_contraction_rate_survives_with_enough_variables():
             found = bnp.predict(transported_draws(model, 30), "y", grid, joint=False)
             risks.append(float(((found - truth) ** 2).mean()))
     exact, enough, few = np.polyfit(np.log(sizes), np.log(risks).reshape(3, 3), 1)[0]
-    print(exact, enough, few, np.reshape(risks, (3, 3)))
     assert exact == pytest.approx(-0.75, abs=0.15)
     assert enough == pytest.approx(exact, abs=0.1)
     assert few > exact + 0.2

@@ -148,6 +148,40 @@ def test_predictions_are_the_conjugate_posterior(kind, joint):
         assert_mean(found, kernel_of(term)(NEW, X) @ solved)
 
 
+@pytest.mark.parametrize("joint", [True, False])
+def test_default_neighbours_predict_nearly_as_the_process_does(joint):
+    x, new = np.split((rng := np.random.default_rng(0)).uniform(size=(1200, 2)), [800])
+    process, y = bnp.Matern(1.5, ls=0.15, scale=1), np.sin(9 * x[:, 0]) + 0.2 * rng.normal(size=800)
+    idata = transported_draws(regression(process, "vecchia", x, y, sigma=0.2, mean=0), 300)
+    mean, covariance = condition(kernel_of(process, x), x, y, 0.04, new)
+    scores = (
+        bnp.predict(idata, "y", new, joint=joint).values[0] - mean
+    ) / covariance.diagonal() ** 0.5
+    assert scores.mean(axis=0).std() < 0.2
+    assert scores.var(axis=0).mean() == pytest.approx(1, abs=0.1)
+
+
+@pytest.mark.parametrize("solver", ["vecchia", "inducing"])
+def test_prior_draws_and_new_groups_have_the_prior_variance(solver):
+    model = regression(PROCESSES["sum"](2.0, 1.5), solver, sigma=0.2, mean=0)
+    prior = pm.sample_prior_predictive(200, model, ["y_coef"], 0, compile_kwargs=PYTHON)
+    assert_mean(bnp.predict(prior, "y", NEW, joint=False, term="matern") ** 2, 0.25)
+    assert_mean(bnp.predict(prior, "y", NEW, joint=False, term=["matern", "sqexp"]) ** 2, 4.25)
+    process = PROCESSES["matern-3/2"](2.0, 1.5)
+    model = regression(process, solver, sigma=0.2, mean=0, by=list("ab" * 17))
+    assert_mean(bnp.predict(transported_draws(model, 200), "y", NEW, by="c") ** 2, 4)
+
+
+@pytest.mark.parametrize("solver", ["vecchia", "inducing"])
+@pytest.mark.parametrize("rows", [1, 30])
+def test_one_site_and_a_constant_response(solver, rows):
+    process = bnp.Matern(1.5, ls=1, scale=1)
+    model = regression(process, solver, np.ones((rows, 2)), np.full(rows, 3.0), sigma=0.1, mean=0)
+    law = stats.multivariate_normal(np.zeros(rows), 1 + 0.01 * np.eye(rows))
+    assert marginal(model)[0] == pytest.approx(law.logpdf(np.full(rows, 3.0)), abs=1e-5)
+    assert_mean(bnp.predict(transported_draws(model), "y", [[1, 1]]), 3 / (1 + 0.01 / rows))
+
+
 def test_log_likelihood_terms_are_conditionals_of_the_approximate_law():
     """Not the ordered ones. The density is quadratic in y, which gives each from three values."""
     process, options = PROCESSES["sum"](1.0, 1.5), {"sigma": np.linspace(0.1, 0.3, 34), "mean": 0}

@@ -38,7 +38,7 @@ class Whitening:
 
 
 class Bound(Objective):
-    """From `(*the kernel's parameters, log_scales, mean, noise)`. Rows have unit spread here."""
+    """From `(*the kernel's parameters, log_scales, mean, noise)`."""
 
     ranks, default_output = (0, 1, 1, 1, 1, 0, 0), 0
 
@@ -48,8 +48,7 @@ class Bound(Objective):
         self.anchors, self.mixing = terms.coordinates(anchors), mixing
         self.coordinates, self.layout = terms.coordinates(data.points), terms.layout(data.points)
         self.gains, self.centre = data.spreads**-0.5, data.y.mean()
-        ones = np.ones(len(data.y))
-        self.columns = np.vstack([terms.features(data.points), ones, data.y - self.centre])
+        self.columns = terms.columns(data)
         self.constant = np.log(2 * np.pi * data.spreads).sum()
         self.size = len(anchors) if mixing is None else mixing.shape[1]
 

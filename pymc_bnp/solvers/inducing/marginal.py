@@ -8,7 +8,6 @@ import numpy as np
 from pymc_bnp.backend.arrays import Array, Tensor
 from pymc_bnp.backend.gaussian import correlated_noise
 from pymc_bnp.processes.base import Process
-from pymc_bnp.processes.sum import Sum
 from pymc_bnp.solvers.base import Marginal, Observations, Target
 from pymc_bnp.solvers.inducing.bound import Bound, Whitening
 from pymc_bnp.solvers.radial.memo import Memo
@@ -78,12 +77,12 @@ class InducingMarginal(Marginal):
         op, whitening, gram = self._fit(terms := Terms(process), data)
         drawn = op.weights(gram, terms.scales, mean, noise or np.inf).draw(rngs[0])
         found = drawn[op.size :] @ terms.features(target.points, target.derivative, target.terms)
-        if not (chosen := [i for i in terms.radial if target.terms is None or i in target.terms]):
+        if (part := terms.part(target.terms)) is None:
             return found
-        part, order = Sum({str(i): terms.all[i] for i in chosen}), target.derivative
+        order = target.derivative
 
         def loadings_at(points: Array) -> Array:
-            if order or chosen != terms.radial:
+            if not terms.is_tabulated(target):
                 return whitening.matrix @ part.kernel(self.anchors, points, None, order)
             key = points, whitening
             return self._memos[2].get(key, lambda: whitening.loadings(terms.coordinates(points)))

@@ -10,6 +10,8 @@ from pytensor.graph.basic import Variable
 from pymc_bnp.backend.arrays import Array, Numeric, namespace
 from pymc_bnp.backend.octaves import from_powers, tabulate, to_powers
 from pymc_bnp.processes.base import BasisRequest, Orders, Process
+from pymc_bnp.processes.sum import Sum
+from pymc_bnp.solvers.base import Observations, Target
 from pymc_bnp.solvers.radial.pairs import Kernel, Sums
 
 type Parameters = tuple[Numeric, Numeric, Numeric]  # rates, variances and tabulated correlations
@@ -61,6 +63,20 @@ class Terms:
 
     def coordinates(self, points: Array) -> Array:
         return np.ascontiguousarray(np.hstack([form.coordinates(points) for form in self.forms]))
+
+    def part(self, chosen: Sequence[int] | None = None) -> Process | None:
+        """Return the sum of the radial terms among those `chosen`, if there are any."""
+        parts = {str(i): self.all[i] for i in self.radial if chosen is None or i in chosen}
+        return Sum(parts) if parts else None
+
+    def is_tabulated(self, target: Target) -> bool:
+        """The tables give neither a derivative nor one radial term of several."""
+        is_whole = target.terms is None or set(self.radial) <= set(target.terms)
+        return is_whole and not target.derivative
+
+    def columns(self, data: Observations) -> Array:
+        """Return the rows that `Weights` takes. y is centred, against cancellation."""
+        return np.vstack([self.features(data.points), np.ones(len(data.y)), data.y - data.y.mean()])
 
     def layout(self, points: Array) -> Layout:
         widths = [form.coordinates(points[:1]).shape[1] for form in self.forms]

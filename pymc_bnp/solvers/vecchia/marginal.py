@@ -37,13 +37,11 @@ class Evidence(Objective):
         self.coordinates, self.layout = coordinates[graph.rows], terms.layout(data.points)
         self.spreads = 1 / np.bincount(self.index, 1 / data.spreads)
         self.shares, self.centre = self.spreads[self.index] / data.spreads, data.y.mean()
-        ones = np.ones(len(data.y))
-        by_row = np.vstack([terms.features(data.points), ones, data.y - self.centre])
+        by_row = terms.columns(data)
         self.columns = np.array([np.bincount(self.index, self.shares * one) for one in by_row])
         self.contrasts = (by_row - self.columns[:, self.index]) / data.spreads
         self.within = (self.contrasts * data.spreads) @ self.contrasts.T
-        self.constant = len(ones) * np.log(2 * np.pi) + np.log(data.spreads).sum()
-        self.constant -= np.log(self.spreads).sum()
+        self.constant = np.log(2 * np.pi * data.spreads).sum() - np.log(self.spreads).sum()
 
     def whiten(self, kernel: Kernel, noise: float) -> tuple[Array, Array, Array]:
         """Return U, the whitened columns, and their Gram matrix."""

@@ -1,6 +1,5 @@
 """Continue the radial terms from noisy or exact values at the sites."""
 
-from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -9,7 +8,6 @@ from scipy.spatial import KDTree
 
 from pymc_bnp.backend.arrays import Array
 from pymc_bnp.domains.inputs import distinct_rows
-from pymc_bnp.processes.sum import Sum
 from pymc_bnp.solvers.base import Target
 from pymc_bnp.solvers.conditioning import continue_path, jittered
 from pymc_bnp.solvers.radial.limits import check_memory
@@ -52,11 +50,10 @@ class Continuation:
         target: Target,
         rng: np.random.Generator,
     ) -> Array:
-        chosen = [i for i in terms.radial if target.terms is None or i in target.terms]
-        if not (chosen and len(target.points)):
+        if not (terms.part(target.terms) and len(target.points)):
             return np.zeros(len(target.points))
-        if target.derivative or chosen != terms.radial:
-            return self._densely(terms, chosen, values, nugget, target, rng)
+        if not terms.is_tabulated(target):
+            return self._densely(terms, values, nugget, target, rng)
         key = target.points, target.joint
         coordinates, members, index = self._plans.get(key, lambda: self._plan(terms, *key))
         open_ = np.zeros(len(members))
@@ -87,14 +84,13 @@ class Continuation:
     def _densely(
         self,
         terms: Terms,
-        chosen: Sequence[int],
         values: Array,
         nugget: Array,
         target: Target,
         rng: np.random.Generator,
     ) -> Array:
-        """The tables hold neither derivatives nor single terms, so those use the process."""
-        whole, part = (Sum({str(i): terms.all[i] for i in own}) for own in (terms.radial, chosen))
+        whole, part = terms.part(), terms.part(target.terms)
+        assert whole
         coordinates = terms.coordinates(target.points)
         neighbours, found = self._neighbours(coordinates), np.empty(len(coordinates))
         tiles = 1 if target.joint else -(-len(found) // _TILE)
