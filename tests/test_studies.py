@@ -161,6 +161,14 @@ def test_fitted_exponents_match_the_predicted(process, method, predicted):
     assert abs(found["exponent"] - predicted) < 0.01 + 4.5 * found["exponent_se"]
 
 
+def test_no_rate_is_predicted_beyond_the_priors_range_of_smoothness():
+    process = bnp.Series(pm.Uniform.dist(1, 2), 1)
+    found = [study(process, [1], 10, replicates=1, beta=beta) for beta in (0.5, 1.5, 3)]
+    np.testing.assert_allclose(
+        [one["predicted_exponent"] for one in found], [np.nan, 3 / 8, np.nan]
+    )
+
+
 def test_the_exponents_standard_error_is_its_spread_between_seeds():
     options = {"replicates": 15, "draws": 50}
     runs = [study(bnp.Series(1, 1), [1], [1e2, 1e4], random_seed=i, **options) for i in range(60)]

@@ -81,6 +81,12 @@ def test_brownian_small_balls_in_the_sup_norm():
     np.testing.assert_allclose(theory.small_ball(PINNED, eps, "sup"), expected, 0.025, 0.05)
 
 
+def test_an_ornstein_uhlenbeck_process_has_the_brownian_constant():
+    """Locally it is Brownian motion with variance 2 / ls."""
+    found = 1e-8 * theory.small_ball(bnp.Matern(0.5, ls=0.1, scale=1), 1e-4)
+    assert found == pytest.approx(20 / 8, rel=2e-3)
+
+
 @pytest.mark.parametrize("alpha", [0.25, 1, 3])
 def test_series_small_ball_constant(alpha):
     angle, eps = np.pi / (2 * alpha + 1), 1e-6**alpha

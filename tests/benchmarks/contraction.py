@@ -1,6 +1,6 @@
 """The figures in docs/theory.md and docs/uncertainty.md. Name the parts to run, or run them all.
 
-python tests/benchmarks/contraction.py [exponents] [large_n] [settings] [oracles] [timings]
+python tests/benchmarks/contraction.py [exponents] [large_n] [settings] [oracles] [sets] [timings]
 """
 
 import sys
@@ -89,8 +89,27 @@ def oracles():
         error = found.std() / np.sqrt(replicates)
         print(f"{setting} {process}: coverage {found.mean():.3f} ± {error:.3f}", flush=True)
 
+
+def sets():
+    # With a fixed prior the posterior's shape does not depend on the data, so one fit serves all.
+    rng, n, x, k = np.random.default_rng(0), 300, np.linspace(0, 1, 200), np.arange(256)
+    with pm.Model() as model:
+        bnp.SequenceModel("f", bnp.Series(1, 1), observed=np.zeros(256), n=n)
+    curves = bnp.predict(bnp.empirical_bayes(model, 10_000, random_seed=0), "f", x)
+    band, ball = bnp.credible_band(curves, 0.95), bnp.credible_ball(curves, 0.95)
+    truths = (k + 1) ** -1.5 * rng.normal(size=(4000, 256))
+    means = (truths + rng.normal(size=truths.shape) / np.sqrt(n)) * n / (n + (k + 1) ** 3)
+    cosines = np.where(k, np.sqrt(2), 1) * np.cos(np.pi * np.outer(x, k))
+    errors = xr.DataArray((truths - means) @ cosines.T, dims=("replicate", "point"))
+    low, high = curves.quantile([0.025, 0.975], ("chain", "draw"))
+    for label, hits in {
+        "band": ((band[0] <= errors) & (errors <= band[1])).all("point"),
+        "ball": (ball["weight"] * errors**2).sum("point") <= ball["radius"] ** 2,
+        "pointwise": ((low <= errors) & (errors <= high)).all("point"),
+    }.items():
+        print(f"{label}: coverage {hits.mean():.3f} ± {hits.std() / np.sqrt(4000):.3f}")
+
     # ψ = ∫ exp(x) f(x) dx, whose efficient estimate is b · y, with variance ‖b‖² / n.
-    k = np.arange(256)
     b = np.where(k, np.sqrt(2), 1) * ((-1.0) ** k * np.e - 1) / (1 + (np.pi * k) ** 2)
     for n in (1e2, 1e4, 1e6):
         noise = np.random.default_rng(0).normal(size=256) / np.sqrt(n)
@@ -126,6 +145,6 @@ def timings():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (exponents, large_n, settings, oracles, timings)}
+    parts = {part.__name__: part for part in (exponents, large_n, settings, oracles, sets, timings)}
     for name in sys.argv[1:] or parts:
         parts[name]()

@@ -23,7 +23,7 @@ def predicted_exponent(prior: Prior, beta: float) -> float:
     """Return it up to logarithms, or NaN where no power of n is known."""
     d, shape = prior.placed.ndim, prior.shape
     # The smoothness α is read from eigenvalues that fall as k**-(1 + 2α/d).
-    nodes = {shape.mode, max(shape.mode - len(shape.values) // 20, 0)}
+    nodes = list({shape.mode, abs(shape.mode - len(shape.values) // 20)})
     decays = [Spectrum.of(prior.at(node)).decay for node in nodes]
     is_heavy, best = bool(prior.placed.tails), minimax_exponent(beta, d)
     if None in decays:
@@ -31,7 +31,9 @@ def predicted_exponent(prior: Prior, beta: float) -> float:
         return best if is_known and (is_heavy or shape.name) else np.nan
     alphas = [(decay - 1) * d / 2 for decay in decays if decay]
     if np.ptp(alphas) > 0.02 * max(alphas):
-        return best
+        # The smoothness itself is learnt, and its prior must reach the truth's.
+        ends = np.polyval(np.polyfit(shape.values[nodes], alphas, 1), shape.values[[0, -1]])
+        return best if 0.98 * ends.min() <= beta <= 1.02 * ends.max() else np.nan
     alpha = round(alphas[0], 2)
     if is_heavy:
         return minimax_exponent(min(alpha, beta), d)
