@@ -96,13 +96,13 @@ def test_small_samples_match_weighted_draws_from_the_prior(setting, monkeypatch)
     monkeypatch.setitem(run.SETTINGS, setting, lambda *args: made.append(build(*args)) or made[-1])
     process = bnp.Series(pm.Uniform.dist(0.5, 3), pm.Uniform.dist(1, 4))
     options = {"setting": setting, "cells": 12, "replicates": 1, "draws": 40_000}
-    found = study(process, lambda t: 4 * t - 1, 25, **options).squeeze()
+    found = study(process, lambda t: 1 - 2 * np.cos(np.pi * t), 25, **options).squeeze()
 
     rng, t, [data] = np.random.default_rng(1), (np.arange(12) + 0.5) / 12, made
     alpha, scale = rng.uniform(0.5, 3, (300_000, 1)), rng.uniform(1, 4, (300_000, 1))
     cosines = np.where(K[:40] > 1, np.sqrt(2), 1) * np.cos(np.pi * np.outer(t, K[:40] - 1))
     f = scale * (K[:40] ** (-0.5 - alpha) * rng.normal(size=(300_000, 40))) @ cosines.T
-    f = np.r_[f, [4 * t - 1]]
+    f = np.r_[f, [1 - 2 * np.cos(np.pi * t)]]
     if setting == "regression":
         logs = f @ data.quadratic.slope - f**2 @ data.quadratic.precisions / 2
     elif setting == "classification":
@@ -181,6 +181,15 @@ def test_a_bandwidth_must_be_learnt_to_reach_a_power_of_n():
     fixed, learnt = study(bnp.SqExp(5, 1), **options), study(bnp.SqExp(scale=1), **options)
     assert fixed["exponent"] < 0.1 and np.isnan(fixed["predicted_exponent"])
     assert learnt["exponent"] > 0.27 and learnt["predicted_exponent"] == pytest.approx(1 / 3)
+
+
+@pytest.mark.parametrize("setting", ["regression", "classification", "density"])
+def test_the_error_does_not_depend_on_the_cells(setting):
+    """Most of this rough truth's error lies in detail that 16 cells cannot hold."""
+    options = {"setting": setting, "replicates": 10, "draws": 100}
+    truth = 0.03 * np.sin(K[:200] ** 2)
+    few, many = (study(bnp.SqExp(1, 0.3), truth, 1e5, cells=c, **options) for c in (16, 256))
+    assert few["rmse"].item() == pytest.approx(many["rmse"].item(), rel=0.05)
 
 
 def test_a_truth_may_be_a_function_or_its_coefficients_in_any_units():

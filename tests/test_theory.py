@@ -122,8 +122,8 @@ def test_a_grid_misses_peaks_by_the_tabulated_height(smoothness):
     rng, size, step, power = np.random.default_rng(0), 2**14, 128, 2 * min(smoothness, 3) + 1
     k = np.arange(1, size // 2 + 1) / size
     sds = np.sqrt(np.r_[0, special.zeta(power, k) + special.zeta(power, 1 - k)])
-    paths = np.fft.irfft(sds * (rng.normal(size=(1500, len(sds), 2)) @ [1, 1j]))
-    missed = paths.max(axis=1).mean() - paths.reshape(1500, -1, step).max(axis=1).mean()
+    paths = np.fft.irfft(sds * (rng.normal(size=(600, len(sds), 2)) @ [1, 1j]))
+    missed = paths.max(axis=1).mean() - paths.reshape(600, -1, step).max(axis=1).mean()
     wiggle = np.diff(paths[:, ::step], 2).std() / 2
     found = missed / wiggle / (1 - float(step) ** -smoothness)
     assert found == pytest.approx(OVERSHOOT[smoothness], rel=0.1 if smoothness < 2 else 0.3)

@@ -92,7 +92,10 @@ class L2Approximation:
         variances, vectors = np.linalg.eigh(placed.kernel(unit) / len(unit))
         floor = ROUNDING * variances[-1]
         doubtful = (np.arange(len(unit)) < len(unit) // 2) | (variances < 10 * floor)
-        squares = (f0.values(unit) @ vectors) ** 2 / len(unit)
+        # A function may be far smoother than its cosine series, so it is taken as it is.
+        values, rest = (f0.values(unit), 0.0) if callable(f0.given) else f0.on_cells(len(unit))
+        squares = (values @ vectors) ** 2 / len(unit)
+        squares[0] += rest
         return cls(squares, np.log(variances.clip(floor)), doubtful)
 
     def cost(self, eps: float) -> tuple[float, float]:

@@ -1,11 +1,12 @@
 """A fixed function, as a user gives it and as the tools need it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
 import numpy as np
+from scipy.fft import dctn, idctn
 from scipy.special import roots_sh_legendre
 
 from pymc_bnp.backend.arrays import Array
@@ -80,6 +81,26 @@ class Truth:
         basis = self.placed.basis(len(coefficients))
         chunks = np.array_split(unit, 1 + len(unit) * basis.size // _CHUNK)
         return np.concatenate([coefficients @ basis(chunk) for chunk in chunks])
+
+    def on_cells(self, count: int, response: Callable = np.asarray) -> tuple[Array, float]:
+        """Return values at `midpoints(count)`, and the squared norm of the detail that they omit.
+
+        Plain values would fold that detail into lower frequencies. The norm is of `response(f)`.
+        """
+        ndim, truth, beyond = self.placed.ndim, self, 0.0
+        side, parts = round(count ** (1 / ndim)), max(round(8 ** (1 / ndim)), 2)
+        if not callable(self.given):
+            coefficients, beyond = self.coefficients()
+            leading, later = np.split(coefficients, [4 * count])
+            truth, beyond = replace(self, given=leading), beyond + later @ later
+        fine = truth.values(self.placed.midpoints((parts * side) ** ndim))
+        waves = dctn(fine.reshape([parts * side] * ndim), norm="ortho") / np.sqrt(fine.size)
+        low = (slice(side),) * ndim
+        values = idctn(waves[low], norm="ortho").ravel() * side ** (ndim / 2)
+        waves[low] = 0
+        detail = idctn(waves, norm="ortho").ravel() * np.sqrt(fine.size)
+        lost, size = np.mean((response(fine) - response(fine - detail)) ** 2), np.mean(detail**2)
+        return values, float(lost + beyond * (lost / size if lost else 1.0))
 
     def coefficients(self) -> tuple[Array, float]:
         """Return the leading coefficients, and the squared norm of what they leave."""

@@ -52,7 +52,7 @@ def exponents():
         for beta in (0.5, 1, 2):
             # The roughest truth outgrows the cells sooner.
             sizes = np.geomspace(1e3, 1e6, 6) if beta < 1 else SIZES
-            row(label, process, beta, sizes, cells=1024, draws=200)
+            row(label, process, beta, sizes, 30, cells=1024, draws=200)
 
 
 def large_n():
@@ -62,13 +62,13 @@ def large_n():
             sizes = np.geomspace(top / 1e3, top, 4)
             row(f"heavy tails, {alpha}, to {top:g}", bnp.Series(alpha, 1, tails=3), beta, sizes, 50)
     for label, process in [("Gamma bandwidth", bnp.SqExp(scale=1)), ("fixed", bnp.SqExp(5, 1))]:
-        row(label, process, 2, np.geomspace(1e10, 1e13, 4), 50, cells=1024, draws=200)
+        row(label, process, 2, np.geomspace(1e10, 1e13, 4), 20, cells=1024, draws=200)
 
 
 def settings():
     for setting in ("regression", "classification", "density"):
         for label, process in [("Series(1, 1)", bnp.Series(1, 1)), ("Series()", bnp.Series())]:
-            row(f"{setting}, {label}", process, 1, SIZES[:4], 10, setting=setting, draws=400)
+            row(f"{setting}, {label}", process, 1, SIZES[:4] / 10, 10, setting=setting, draws=400)
 
 
 def oracles():

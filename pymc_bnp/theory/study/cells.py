@@ -35,7 +35,7 @@ class Cells:
         return np.ascontiguousarray((vectors[:, kept] * np.sqrt(variances[kept])).T)
 
     def replicate(self, n: float, rng: np.random.Generator) -> Outcome:
-        design, truth = self.design, self.design.truth
+        design, (truth, detail) = self.design, self.design.truth or (None, 0.0)
         if truth is None:
             node, scale = design.prior.draw(rng)
             truth = scale * rng.standard_normal(len(self.root(node))) @ self.root(node)
@@ -56,7 +56,7 @@ class Cells:
             shares = np.bincount(drawn, minlength=len(mixture.weights)) / len(drawn)
             mixture, f = mixture._replace(weights=shares), data.response(f)
             center = f.mean(axis=0)
-        error = np.sqrt(np.mean((center - data.response(truth)) ** 2))
+        error = np.sqrt(np.mean((center - data.response(truth)) ** 2) + detail)
         distances = np.sqrt(np.mean((f - center) ** 2, axis=1))
         return Outcome(error, distances, design.prior.means(mixture))
 

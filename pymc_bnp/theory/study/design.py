@@ -116,7 +116,7 @@ class Design:
     """Copies are equal, so a worker that has seen one can reuse its tables."""
 
     prior: Prior = field(compare=False)
-    # `None` draws it from the prior. Otherwise values on the cells, or what gives coefficients.
+    # `None` draws it from the prior. Otherwise a `Truth`, or its `on_cells` or `coefficients`.
     truth: Any = field(compare=False)
     setting: str
     maximise: bool

@@ -213,6 +213,6 @@ def _read_truth(truth: Any, prior: Prior, setting: str, cells: int) -> Any:
         return None
     read = Truth.read(truth, prior.placed, "truth")
     if not in_coefficients(prior.placed, setting):
-        return read.values(prior.placed.midpoints(cells))
+        return read.on_cells(cells, SETTINGS[setting].response)
     # A power law is far smaller to send than its coefficients.
     return read if isinstance(truth, PowerLaw) else read.coefficients()
