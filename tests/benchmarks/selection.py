@@ -74,7 +74,7 @@ def single_index(draws):
     posterior = fit(
         "subspace", x, np.sin(2 * x @ direction) + 0.2 * rng.normal(size=200), draws
     ).posterior
-    found = np.linalg.eigh(posterior["y_projection"].mean(OVER))[1][:, -1]
+    found = np.linalg.eigh(posterior["y_projection"].mean(OVER).to_numpy())[1][:, -1]
     angle = np.degrees(np.arccos(abs(found @ direction)))
     print(f"  {angle:.1f}° off, mean dimension {posterior['y_dimension'].mean():.2f}")
 
