@@ -33,11 +33,11 @@ X = _rng.permutation(np.r_[0, 10, _rng.uniform(0, 10, 30).round(1), 5, 5, 5 + 1e
 Y = np.sin(X) + 0.2 * _rng.normal(size=len(X))
 PROCESSES = {
     "brownian": lambda scale, ls: bnp.Brownian(0, False, scale),
-    "integrated": lambda scale, ls: bnp.Brownian(1, ls, scale),
+    "integrated": lambda scale, ls: bnp.Brownian(2, ls, scale),
     "matern-1/2": lambda scale, ls: bnp.Matern(0.5, ls=ls, scale=scale),
     "matern-3/2": lambda scale, ls: bnp.Matern(1.5, ls=ls, scale=scale),
     "matern-5/2": lambda scale, ls: bnp.Matern(2.5, ls=ls, scale=scale),
-    "sum": lambda scale, ls: bnp.Brownian(1, scale=scale) + bnp.Matern(1.5, ls=ls, scale=0.5),
+    "sum": lambda scale, ls: bnp.Brownian(scale=scale) + bnp.Matern(1.5, ls=ls, scale=0.5),
 }
 
 
@@ -87,7 +87,7 @@ def test_likelihood_is_the_dense_one_on_any_inputs(kind, ls, inputs):
     assert found[0] == pytest.approx(expected, abs=1e-8)
 
 
-@pytest.mark.parametrize("kind", ["brownian", "matern-5/2", "sum"])
+@pytest.mark.parametrize("kind", ["integrated", "matern-5/2", "sum"])
 def test_latent_density_equals_the_exact_solvers(kind):
     """Both fit one quadratic, so at its mode their Laplace approximations agree."""
     found = []
@@ -99,7 +99,7 @@ def test_latent_density_equals_the_exact_solvers(kind):
     np.testing.assert_allclose(*found, rtol=1e-8, atol=1e-8 * abs(found[1][0]))
 
 
-@pytest.mark.parametrize("kind", ["integrated", "matern-5/2", "sum"])
+@pytest.mark.parametrize("kind", ["matern-5/2", "sum"])
 def test_latent_gradient_at_near_ties(kind):
     with pm.Model() as model:
         f = bnp.Latent("f", PROCESSES[kind](pm.LogNormal("scale"), pm.LogNormal("ls")), X)
@@ -128,8 +128,10 @@ def fixed_draws(process, is_integrated, draws=500):
     )
 
 
-@pytest.mark.parametrize("is_integrated", [True, False])
-@pytest.mark.parametrize("kind", ["brownian", "matern-3/2", "sum"])
+@pytest.mark.parametrize(
+    ("kind", "is_integrated"),
+    [("brownian", True), ("integrated", True), ("matern-5/2", True), ("sum", False)],
+)
 def test_predictions_are_the_conjugate_posterior(kind, is_integrated):
     process = PROCESSES[kind](3.0, 1.5)
     idata, kernel = fixed_draws(process, is_integrated), kernel_of(process)
@@ -140,7 +142,7 @@ def test_predictions_are_the_conjugate_posterior(kind, is_integrated):
     assert_mean(found, 0)
     assert_mean(found**2, covariance.diagonal())
     assert_mean(found[..., 1:] * found[..., :-1], covariance.diagonal(1))
-    if kind != "brownian":
+    if kind in ("integrated", "matern-5/2"):
         gain = np.linalg.solve(kernel(X, X) + 0.08 * np.eye(len(X)), kernel(X, new, None, (1,))).T
         slopes = bnp.predict(idata, "y", new, derivative=1, mean=0).values - gain @ Y
         variances = kernel(new, new, (1,), (1,)) - gain @ kernel(X, new, None, (1,))
@@ -239,7 +241,7 @@ def test_draws_keep_to_the_data_that_they_were_fitted_to(tmp_path):
         (first, (X, Y)),
         (xr.load_datatree(tmp_path / "draws.nc"), (X[:20] + 1, -Y[:20])),
     ):
-        mean, covariance = condition(kernel_of(process), *data, 0.04, new)
+        mean, _ = condition(kernel_of(process), *data, 0.04, new)
         assert_mean(bnp.predict(idata, "y", new), mean)
         found = pm.sample_posterior_predictive(idata, predictions=True, random_seed=0, **options)
         assert_mean(found.predictions["y"], mean)

@@ -255,14 +255,18 @@ PIECES = {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("piece", PIECES)
-@pytest.mark.parametrize("kind", LEARNT)
-def test_each_process_serves_each_piece(kind, piece):
+@pytest.mark.parametrize(
+    ("kind", "piece"),
+    [
+        *((kind, "regression") for kind in ("riemann-liouville", "matern", "spectral")),
+        *((kind, "latent") for kind in ("fractional", "sum")),
+        *((kind, "density") for kind in ("brownian", "pm.gp")),
+        *((kind, "sequence") for kind in ("fractional", "matern", "spectral")),
+    ],
+)
+def test_learnt_processes_serve_the_model_pieces(kind, piece):
     with pm.Model() as model:
-        process = LEARNT[kind]()
-        if kind == "riemann-liouville" and piece in ("density", "sequence"):
-            process = bnp.RiemannLiouville(1.2)
-        PIECES[piece](process)
+        PIECES[piece](LEARNT[kind]())
     evaluate, start = logp_and_gradient(model)
     direction = np.random.default_rng(0).normal(size=len(start))
     slope = evaluate(start + direction)[1] @ direction

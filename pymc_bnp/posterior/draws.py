@@ -38,17 +38,21 @@ def piece_names(idata: xr.DataTree, model: Any = None) -> list[str]:
     return [name.removesuffix(_SUFFIX) for name in records]
 
 
+def record_of(constants: dict[str, Array], name: str) -> Any:
+    return decode(constants[name + _SUFFIX]) if name + _SUFFIX in constants else None
+
+
 class Draws:
     """One piece's record, and its variables with the chains laid end to end."""
 
     def __init__(self, idata: xr.DataTree, name: str, model: Any = None) -> None:
         self.name, self.constants = name, constants_of(idata, model)
-        if name + _SUFFIX not in self.constants:
+        self.record = record_of(self.constants, name)
+        if self.record is None:
             raise ValueError(
                 f"name must be one of {piece_names(idata, model)}, the pymc_bnp pieces that "
                 f"idata.constant_data describes; got {name!r}."
             )
-        self.record = decode(self.constants[name + _SUFFIX])
         self.field = self.record.field
         if any(leaf.needs_model for leaf in leaves(self.field.process).values()):
             model = model or pm.Model.get_context(error_if_none=False)

@@ -10,7 +10,7 @@ from scipy.stats import norm
 
 from pymc_bnp.backend.arrays import Array
 from pymc_bnp.models.record import IntegratedRecord
-from pymc_bnp.posterior.draws import Draws, constants_of, piece_names
+from pymc_bnp.posterior.draws import Draws, constants_of, record_of
 
 
 def loo(
@@ -41,14 +41,15 @@ def loo(
     if var_name not in names and (var_name is not None or len(names) > 1):
         raise ValueError(f"var_name must be one of {names}; got {var_name!r}.")
     var_name = var_name or str(names[0])
-    rho = constants_of(idata, model).get(f"{var_name}_rho")
+    constants = constants_of(idata, model)
+    rho = constants.get(f"{var_name}_rho")
     # The chains' efficiency for these terms: the coefficients' own would say little about it.
     terms = idata["log_likelihood"].to_dataset()[var_name]
     efficiency = float(arviz_stats.ess(terms.sum(terms.dims[2:]), method="mean", relative=True))
     tempered = terms if rho is None else rho.item() * terms
-    if rho is not None and var_name in piece_names(idata, model):
-        if isinstance((draws := Draws(idata, var_name, model)).record, IntegratedRecord):
-            tempered = terms.copy(data=_integrated_powers(draws, rho.item()).reshape(terms.shape))
+    if rho is not None and isinstance(record_of(constants, var_name), IntegratedRecord):
+        powers = _integrated_powers(Draws(idata, var_name, model), rho.item())
+        tempered = terms.copy(data=powers.reshape(terms.shape))
     log_weights, pareto_k = tempered.azstats.psislw(r_eff=efficiency, dim=["chain", "draw"])
     return arviz_stats.loo(
         idata, pointwise, var_name, efficiency, log_weights=log_weights, pareto_k=pareto_k

@@ -45,7 +45,8 @@ def as_process(value: Any) -> Process:
         return value
     if not isinstance(value, cov.BaseCovariance):
         raise TypeError(
-            f"process must be a process such as bnp.SqExp(), or a pm.gp.cov covariance; got {value!r}."
+            "process must be a process such as bnp.SqExp(), or a pm.gp.cov covariance; got "
+            f"{value!r}."
         )
     if type(value) is cov.Add and all(isinstance(t, cov.BaseCovariance) for t in _parts(value)):
         return Sum.of(*map(as_process, _parts(value)))

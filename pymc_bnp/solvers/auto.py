@@ -28,9 +28,9 @@ class Auto(Solver):
             return Exact().expand(process, points, response)
         if any(term.is_rough for term in process.terms):
             raise TooLargeError(
-                f"x has {sites:,} distinct rows, and a rough process is computed exactly on at most "
-                f"{MAX_SITES:,}. With one input, Brownian and Matern(0.5, 1.5 or 2.5) have no "
-                "limit. Or pass solver='basis', which leaves out the finest detail."
+                f"x has {sites:,} distinct rows, and a rough process is computed exactly on at "
+                f"most {MAX_SITES:,}. With one input, Brownian and Matern(0.5, 1.5 or 2.5) have "
+                "no limit. Or pass solver='basis', which leaves out the finest detail."
             )
         try:
             return Basis().expand(process, points, response)
