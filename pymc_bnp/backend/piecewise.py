@@ -61,7 +61,8 @@ class Piecewise(Storable):
         tolerance: Callable[[Array, Array], Array | float],
     ) -> Self:
         """Halve each panel until its error is under `tolerance(its nodes, their values)`."""
-        low, high, starts, rows = edges[:-1], edges[1:], [], []
+        low, high, rows = edges[:-1], edges[1:], []
+        starts: list[Array] = []
         for halvings in range(_MAX_HALVINGS + 1):
             if len(low) + sum(map(len, starts)) > _MAX_PANELS:
                 raise IrregularError

@@ -54,8 +54,8 @@ def add_integrated(
 
     constants = [None if np.ndim(one) else stored(one) for one in (mean, sigma)]
     by_row = _store_rows(model, f"{name}_means", mean), _store_rows(model, f"{name}_sigmas", sigma)
-    record = IntegratedRecord(field, seed.name, *inputs.store(model, name), *constants, *by_row)
-    store_record(model, name, record)
+    entries: list[Any] = [*inputs.store(model, name), *constants, *by_row]
+    store_record(model, name, IntegratedRecord(field, seed.name, *entries))
     is_encoded = not mutable_data([x])
     f = Replay(field, is_encoded)(double(inputs.points) if is_encoded else x, seed, *parameters)
     return IntegratedRV.build(piece, f, double(mean), double(sigma))

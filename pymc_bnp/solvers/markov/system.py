@@ -140,4 +140,4 @@ def _token(loadings: Array) -> Array:
 
 def _hold(kind: type, arrays: Sequence[Array]) -> Held:
     # One layout and one flag give one compiled kernel.
-    return Held(partial(kind, *(np.require(array, requirements="CW") for array in arrays)))
+    return Held(partial(kind, *(np.require(array, requirements=["C", "W"]) for array in arrays)))
