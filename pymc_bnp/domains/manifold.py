@@ -18,7 +18,7 @@ type Keys = Sequence[int | str] | None
 type Orders = Sequence[int] | None
 type Spectrum = Callable[[Array], Numeric]  # log variances, up to a constant, at eigenvalues
 
-TIE = 1e-12  # between two coordinates of one point, in `to_unit`
+_TIE = 1e-12  # between two coordinates of one point, in `to_unit`
 _SUMMED = {1: 128}  # eigenvalues that a trace takes one by one, by dimension
 _SUMMED_OTHERWISE = 1024
 _COVARIANCE_TERMS = 2048  # for each dimension
@@ -169,7 +169,11 @@ class Space(Box):
         found = (shares * self.functions(size, a, da).T) @ self.functions(size, b, db)
         if da or db or np.isfinite(self.capacity):
             return found
-        return found + rest * (cdist(self.to_unit(a), self.to_unit(b)) < TIE)
+        return found + rest * (cdist(self.to_unit(a), self.to_unit(b)) < _TIE)
+
+    def radial(self, spectrum: Spectrum) -> Callable[[Array], Numeric] | None:
+        """Return `correlation` as a function of the squared distance in `to_unit`, if it is one."""
+        return None
 
     def variance(self, spectrum: Spectrum, points: Array, derivative: Orders = None) -> Array:
         """Return the diagonal of `correlation`. Here, every point is like every other."""

@@ -72,13 +72,16 @@ class PointCloud(Manifold):
         tree = KDTree(sites)
         radii = tree.query(sites, [1 + neighbours])[0]
         epsilon = float(self.epsilon or np.quantile(radii, 0.9) ** 2 / 8)
-        values = tied(solved_once(_eigenpairs, sites, epsilon)[0], 1 / epsilon)
-        values = values[values < min(-np.log(_LEAST_LEFT) / epsilon, values[-1])]
-        if not values.any():
+        decays = tied(solved_once(_eigenpairs, sites, epsilon)[0], 1.0)
+        decays = decays[decays < min(-np.log(_LEAST_LEFT), decays[-1])]
+        if not decays.any():
             raise ValueError(f"epsilon={epsilon:g} joins all the points or none. Leave it out.")
-        span = wavelengths(values, self.dimension or intrinsic_dimension(sites))
+        ndim, weights = self.dimension or intrinsic_dimension(sites), _walk(sites, epsilon)[0]
+        # Among few neighbours the walk often stays put, so a step is worth less time than ε.
+        time = np.average(cdist(sites, sites, "sqeuclidean"), weights=weights) / (2 * ndim)
+        values, span = decays / time, wavelengths(decays / time, ndim)
         reach = max(8 * np.sqrt(epsilon), tree.query(whole)[0].max() * 1.001)
-        cloud = Cloud(axes, np.zeros(len(axes)), span, values, sites, epsilon, float(reach))
+        cloud = Cloud(axes, np.zeros(len(axes)), span, values, sites, epsilon, time, float(reach))
         cloud.check(points)
         return cloud
 
@@ -92,6 +95,7 @@ class PointCloud(Manifold):
 class Cloud(Finite):
     sites: Array
     epsilon: float
+    time: float  # of one step of the walk
     reach: float  # from the nearest site, beyond which a point is off the manifold
 
     label = "PointCloud"
@@ -130,7 +134,7 @@ class Cloud(Finite):
 
     def functions(self, size: int, points: Array, derivative: Orders = None) -> Array:
         """One step of the walk from each point, which at a site gives the eigenvector back."""
-        restored = self.vectors[:size] * np.exp(self.epsilon * self.values[:size, None])
+        restored = self.vectors[:size] * np.exp(self.time * self.values[:size, None])
         values, step = np.zeros((size, len(points))), 1 + _CHUNK // len(self.sites)
         for start in range(0, len(points) if derivative is None else 0, step):
             squares = cdist(self.ambient(points[start : start + step]), self.sites, "sqeuclidean")
@@ -151,7 +155,8 @@ def _walk(sites: Array, epsilon: float) -> tuple[Array, Array, Array]:
 
 
 def _eigenpairs(sites: Array, epsilon: float) -> tuple[Array, Array]:
+    """Return the logs of what a step divides each function by, and the functions."""
     weights, _, sums = _walk(sites, epsilon)
     left, vectors = linalg.eigh(weights / np.sqrt(np.outer(sums, sums)), driver="evd")
     left, vectors = left[::-1][:_MAX_PAIRS], vectors[:, ::-1][:, :_MAX_PAIRS]
-    return -np.log(left.clip(1e-12)) / epsilon, vectors * np.sqrt(sums.sum() / sums)[:, None]
+    return -np.log(left.clip(1e-12)), vectors * np.sqrt(sums.sum() / sums)[:, None]

@@ -1,7 +1,9 @@
 """The sphere, in degrees of longitude and latitude."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from math import isqrt
 from numbers import Real
 from typing import Any
@@ -14,7 +16,7 @@ from pymc_bnp.backend.arrays import Array, Numeric
 from pymc_bnp.domains.bases import Waves
 from pymc_bnp.domains.inputs import Column, Schema, column_names, read_columns
 from pymc_bnp.domains.manifold import Keys, Manifold, Orders, Space, Spectrum, numeric_columns
-from pymc_bnp.domains.zonal import zonal_correlation
+from pymc_bnp.domains.zonal import by_chord, zonal_correlation
 
 _NAMES = [{"lon", "long", "lng", "longitude"}, {"lat", "latitude"}]
 _CHUNK = 4_000_000
@@ -145,8 +147,13 @@ class Globe(Space):
     ) -> Numeric:
         if da or db:  # along another input
             return np.zeros((len(a), len(b)))
-        first, second = self.to_unit(a), self.to_unit(b)
-        return zonal_correlation(lambda values: spectrum(values / self.radius**2), first, second)
+        return zonal_correlation(self._at_unit_radius(spectrum), self.to_unit(a), self.to_unit(b))
+
+    def radial(self, spectrum: Spectrum) -> Callable[[Array], Numeric]:
+        return partial(by_chord, self._at_unit_radius(spectrum))
+
+    def _at_unit_radius(self, spectrum: Spectrum) -> Spectrum:
+        return lambda values: spectrum(values / self.radius**2)
 
 
 def _degrees(count: int) -> Array:

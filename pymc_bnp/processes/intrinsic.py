@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from pytensor.graph.basic import Variable
 
-from pymc_bnp.backend.arrays import Array, Numeric, namespace
+from pymc_bnp.backend.arrays import Array, Numeric, Tensor, namespace
 from pymc_bnp.domains.manifold import Eigenbasis, Space, Spectrum
-from pymc_bnp.processes.base import BasisRequest, Orders, Process, rough_size
+from pymc_bnp.processes.base import BasisRequest, Orders, Process, RadialForm, rough_size
 from pymc_bnp.processes.composite import Wrapper
 
 _RUNG = 1.25
@@ -57,10 +57,8 @@ class Intrinsic(Wrapper):
         return self.inner.evolve(scale=1.0).log_spectrum
 
     @property
-    def _is_known(self) -> bool:
-        """Whether the spectrum's shape is fixed."""
-        shapes = [value for name, value in self.hyperparameters.items() if name != "scale"]
-        return not any(isinstance(value, Variable) for value in shapes)
+    def _learnt_shapes(self) -> list[Tensor]:
+        return self.inner.evolve(scale=1.0).values(Variable)
 
     @property
     def is_rough(self) -> bool:
@@ -79,6 +77,15 @@ class Intrinsic(Wrapper):
 
     def variance(self, points: Array, derivative: Orders = None) -> Array:
         return self._scale**2 * self.domain.variance(self._spectrum, points, derivative)
+
+    @property
+    def radial_form(self) -> RadialForm | None:
+        if (correlation := self.domain.radial(self._spectrum)) is None:
+            return None
+        # The lengthscale shapes the correlation here, so a learnt one counts as a smoothness.
+        shape, *_ = [*self._learnt_shapes, self.hyperparameters.get("nu", np.inf)]
+        rates = np.ones(self.domain.ndim + 1)
+        return RadialForm(self.domain.to_unit, rates, self._scale**2, correlation, shape)
 
     def features(self, basis: Any, points: Array, derivative: Orders = None) -> Array:
         return self.domain.functions(basis.size, points, derivative)
@@ -115,7 +122,7 @@ class Intrinsic(Wrapper):
             top = (_REACH * (request.max_bandwidth or 0) / space.span.max()) ** 2
             reached = np.searchsorted(space.eigenvalues(_MOST), top) + 1 if top else 0
             return space.first(max(request.size or 0, reached))
-        if self._is_known and not self.inner.is_rough:
+        if not (self._learnt_shapes or self.inner.is_rough):
             return space.first(self._needed(_UNSEEN), _MOST)
         size = rough_size(BasisRequest(self._sites(request.sites)), space.ndim)
         # The default priors reach this far in two dimensions, however few the data.
@@ -123,7 +130,7 @@ class Intrinsic(Wrapper):
         return space.first(max(size, usual))
 
     def trials(self, request: BasisRequest) -> Iterator[tuple[Any, Any]]:
-        if self._is_known:
+        if not self._learnt_shapes:
             yield self.around(self.inner.evolve(scale=1.0)), self.generous_basis(request)
             return
         space, longest = self.domain, self.domain.span.max()
@@ -138,7 +145,7 @@ class Intrinsic(Wrapper):
     def basis_for(
         self, request: BasisRequest, plausible: Sequence[Any], information: float, tight: bool
     ) -> Any:
-        if self._is_known:
+        if not self._learnt_shapes:
             return self.generous_basis(request)
         needed = max(one._needed(_TOLERATED / 10, 0.01 / information) for one in plausible)
         needed *= (_RUNG if tight else _RUNG**2) ** min(self.domain.ndim, 2)
