@@ -159,7 +159,7 @@ def test_density_is_normalised_and_is_what_the_model_scores_and_draws(name):
     domain, sample = SAMPLES[name]
     with pm.Model() as model:
         solver = bnp.solvers.Basis(size=144 if name == "sphere" else 60)
-        bnp.LogisticGP("y", bnp.SqExp(1.5, 2), observed=sample, domain=domain, solver=solver)
+        bnp.LogisticGP("y", bnp.SqExp(3, 3), observed=sample, domain=domain, solver=solver)
     idata = transported_draws(model, 10)
     nodes, volumes = space_of(domain, sample).quadrature(4000 if name == "sphere" else 900)
     density = bnp.predict(idata, "y", nodes).values[0]

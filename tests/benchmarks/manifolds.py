@@ -10,6 +10,7 @@ import nutpie
 import pandas as pd
 import pymc as pm
 from scipy import special, stats
+from scipy.spatial import KDTree
 from timing import run_nutpie
 
 import pymc_bnp as bnp
@@ -24,7 +25,9 @@ def fit(label, build, draws=500, chains=2):
     start = time.process_time()
     with pm.Model():
         build()
-        idata = pm.sample(draws, tune=min(draws, 300), chains=chains, cores=1, random_seed=1, quiet=True)
+        idata = pm.sample(
+            draws, tune=min(draws, 300), chains=chains, cores=1, random_seed=1, quiet=True
+        )
     seconds, posterior = time.process_time() - start, idata.posterior.to_dataset()
     scalars = posterior[[name for name in posterior if posterior[name].ndim == 2]]
     medians = ", ".join(f"{name} {scalars[name].median():.3g}" for name in scalars)
@@ -102,15 +105,19 @@ def airports():
 
 def argo():
     frame = pd.read_csv(DATA / "argo2016.csv")
-    held = np.random.default_rng(0).random(len(frame)) < 0.05
+    held = np.random.default_rng(0).random(len(frame)) < 0.03
     train, test = frame[~held], frame[held]
-    for process in (bnp.Matern(domain=bnp.Sphere()),):
-        idata = fit(
-            "argo", lambda p=process: bnp.Regression("y", p, train, observed=train["temp100"]), 200
-        )
-        print(
-            f"held-out RMSE {np.sqrt(np.mean((mean_at(idata, test, 20) - test['temp100']) ** 2)):.3f}"
-        )
+    process, y = bnp.Matern(domain=bnp.Sphere()), train["temp100"]
+    idata = fit("argo", lambda: bnp.Regression("y", process, train, observed=y), 100, chains=1)
+    first, second = (to_vectors(part[["lon", "lat"]].values) for part in (train, test))
+    nearest = y.to_numpy()[KDTree(first).query(second, 30)[1]]
+    means = nearest.cumsum(axis=1).T / np.arange(1, 31)[:, None]
+    errors = np.sqrt(
+        np.mean((np.vstack([mean_at(idata, test, 40), means]) - test["temp100"].values) ** 2, 1)
+    )
+    print(
+        f"held-out RMSE {errors[0]:.3f}; the best mean of nearest neighbours {errors[1:].min():.3f}"
+    )
 
 
 def compare(processes, truth, fitted, noise):

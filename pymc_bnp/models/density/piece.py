@@ -182,7 +182,7 @@ def _in_box(
     ndim: int,
 ) -> tuple[Process, Any, DensitySpace]:
     """Return the process with its hyperparameters registered, its expansion, and the grid."""
-    domain = _support(process, domain, given, ndim)
+    domain = _support(process, domain, given, ndim, schema.width)
     options = [
         _per_column(*pair, ndim)
         for pair in (("domain", domain), ("base", base), ("resolution", resolution))
@@ -252,11 +252,11 @@ def _table(name: str, observed: Any, given: Any) -> tuple[pd.DataFrame, int]:
     return as_frame(frame, "given with observed"), ndim
 
 
-def _support(process: Process, domain: Any, given: Any, ndim: int) -> Any:
+def _support(process: Process, domain: Any, given: Any, ndim: int, width: int) -> Any:
     simple = leaves(process).values()
     if any(isinstance(term, Product) for term in process.terms) and (given is not None or ndim > 1):
         raise ValueError("A product of processes serves a density of one column, without given=.")
-    if any(one.active_dims is not None for one in simple):
+    if any(one.active_dims not in (None, list(range(width))) for one in simple):
         raise ValueError("A density uses every column of observed and given: drop active_dims.")
     return process.domain if domain is None and given is None else domain
 
