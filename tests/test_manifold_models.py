@@ -104,6 +104,14 @@ def test_the_basis_grows_with_the_detail_and_a_small_one_is_refused():
         at_centre(regression(process, places, truth + noise, solver=bnp.solvers.Basis(size=40)))
 
 
+def test_a_graph_of_one_edge_and_lone_nodes_gives_each_node_its_mean():
+    nodes, adjacency = np.arange(40) % 4, np.pad([[0, 1], [1, 0]], (0, 2))
+    y = np.array([1, 1.5, -2, 4])[nodes] + 0.05 * NOISE
+    idata = at_centre(regression(bnp.Heat(domain=bnp.Graph(adjacency)), nodes, y))
+    expected = np.bincount(nodes, y) / 10
+    np.testing.assert_allclose(bnp.predict(idata, "y", np.arange(4))[0, 0], expected, atol=0.01)
+
+
 def test_latent_follows_new_nodes_and_adds_to_other_terms():
     labels, process = (
         100 + 3 * np.arange(22),

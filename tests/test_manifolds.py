@@ -255,6 +255,7 @@ def heat(domain, *x):
         (lambda: heat(bnp.PointCloud(), CLOUD, CLOUD[:1] * 3), "from the point cloud"),
         (lambda: heat(bnp.PointCloud(), CLOUD[:5]), "needs 10 distinct points"),
         (lambda: heat(bnp.Torus([1, 2]), np.eye(3)), "period has 2 values, and x has 3"),
+        (lambda: bnp.Linear(1, domain=bnp.Sphere()).draw(PLACES), "On a Sphere, use Heat"),
         (lambda: heat(None, [1, 2]), "Heat needs domain="),
         (lambda: bnp.SqExp([1, 2], 1, domain=bnp.Torus()).covariance(ANGLES), "single value"),
         (lambda: bnp.Series(1, 1, "haar", domain=bnp.Sphere()).covariance(PLACES), "Drop basis="),

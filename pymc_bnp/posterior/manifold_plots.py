@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from scipy import sparse
 from scipy.sparse.csgraph import dijkstra
@@ -100,10 +101,7 @@ class Scene:
             ax = plt.figure(figsize=(6.5, 6), layout="constrained").add_subplot(projection="polar")
         column, period = self.draws.field.schema.columns[self.space.axes[0]], self.space.span[0]
         ticks = self._starts[0] + period * np.arange(4) / 4
-        labels = [
-            f"{t:.3g}" if column.kind == "numbers" else str(t) for t in _decoded(column, ticks)
-        ]
-        ax.set_xticks(_Angle(period).decode(ticks % period), labels)
+        ax.set_xticks(_Angle(period).decode(ticks % period), _tick_labels(column, ticks, period))
         ax.set_rlabel_position(135)
         ax.yaxis.labelpad = 32
         return ax
@@ -189,9 +187,12 @@ class _Angle:
         return 2 * np.pi / self.period * values
 
 
-def _decoded(column: Column, values: Array) -> Array:
-    found = column.decode(values)
-    return found.astype(f"{found.dtype.kind}8[m]") if column.kind != "numbers" else found
+def _tick_labels(column: Column, ticks: Array, period: float) -> list[str]:
+    if column.kind == "dates":
+        return list(
+            pd.to_datetime(column.decode(ticks)).strftime("%d %b" if period > 7 else "%a %H:%M")
+        )
+    return [f"{tick:.3g}" + " days" * (column.kind == "durations") for tick in ticks]
 
 
 def _layout(lengths: Any) -> Array:

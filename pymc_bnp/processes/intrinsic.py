@@ -133,13 +133,14 @@ class Intrinsic(Wrapper):
         if not self._learnt_shapes:
             yield self.around(self.inner.evolve(scale=1.0)), self.generous_basis(request)
             return
-        space, longest = self.domain, self.domain.span.max()
+        space, longest = self.domain, np.sqrt(self.domain.mixing_time)
         # Past this, neighbouring inputs are independent and the process is white noise.
         enough = max(4 * self._sites(request.sites), _FEWEST)
+        highest = space.levels()[0][-1]
         for length in longest * _RUNG ** -np.arange(60.0):
             version = self.around(self.inner.at_length(length))
             yield version, space.first(max(version._needed(_SLIGHT), 3), _MOST)
-            if version._needed(0.5) > min(enough, space.capacity / 2.5):
+            if version._needed(0.5) > enough or length**2 * highest < 0.25:
                 return
 
     def basis_for(
