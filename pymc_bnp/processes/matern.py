@@ -14,7 +14,14 @@ from scipy.spatial.distance import cdist
 
 from pymc_bnp.backend.arrays import Array, Numeric, Tensor, namespace
 from pymc_bnp.backend.piecewise import TERMS, Piecewise, nodes
-from pymc_bnp.processes.base import Orders, StateBlock, check_derivative, check_single, log_gamma
+from pymc_bnp.processes.base import (
+    Orders,
+    RadialForm,
+    StateBlock,
+    check_derivative,
+    check_single,
+    log_gamma,
+)
 from pymc_bnp.processes.radial import Radial
 
 _MAX_NU = 500.0  # where the mixture's quadrature ends
@@ -41,7 +48,7 @@ class Matern(Radial, _Smoothness):
         process tends to `SqExp` of the same bandwidth. Left out, it is `GammaBandwidth(d)`.
     ls : optional
         In place of `bandwidth`, the lengthscale of `pm.gp.cov.Matern32` and its kin.
-    scale, isotropic, domain, active_dims : optional
+    scale, isotropic, extrinsic, domain, active_dims : optional
         As for `SqExp`.
     """
 
@@ -59,6 +66,7 @@ class Matern(Radial, _Smoothness):
         return super().default_priors() | {"nu": lambda: pm.LogNormal.dist(np.log(1.5), 0.75)}
 
     def check_points(self, points: Array, derivative: Orders = None) -> None:
+        super().check_points(points, derivative)
         check_derivative(self, derivative, self.nu)
 
     @property
@@ -76,6 +84,10 @@ class Matern(Radial, _Smoothness):
             term = 2**k * special.comb(degree, k) / special.perm(2 * degree, k)
             polynomial = polynomial * u + term
         return polynomial * xp.exp(-u)
+
+    @property
+    def radial_form(self) -> RadialForm:
+        return self._in_lengthscales(self._correlation, self.nu)
 
     def _differentiated(self, s: Array, t: Array, left: Array, right: Array) -> Array:
         """Differentiate a function of u² along each axis, by Faà di Bruno's formula."""

@@ -74,7 +74,7 @@ def single_index(draws):
     posterior = fit(
         "subspace", x, np.sin(2 * x @ direction) + 0.2 * rng.normal(size=200), draws
     ).posterior
-    found = np.linalg.eigh(posterior["y_projection"].mean(OVER))[1][:, -1]
+    found = np.linalg.eigh(posterior["y_projection"].mean(OVER).to_numpy())[1][:, -1]
     angle = np.degrees(np.arccos(abs(found @ direction)))
     print(f"  {angle:.1f}° off, mean dimension {posterior['y_dimension'].mean():.2f}")
 
@@ -131,9 +131,7 @@ def indicators(draws):
         posterior = sample(model, draws, tune=draws, **options).posterior
         size = least_ess([posterior[prefix + name] for name in ("bandwidth", "scale", "sigma")])
         found = posterior[prefix + "pattern"].mean("draw").sum(axis=1).to_numpy()
-        print(
-            f"{label}: ESS {size:.0f} in {np.ptp(times):.0f} s, {size / np.ptp(times):.2f}/s; sizes {found}"
-        )
+        print(f"{label}: ESS {size:.0f} in {np.ptp(times):.0f} s; patterns of mean size {found}")
 
 
 def real_data(name, draws):
