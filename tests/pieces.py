@@ -60,6 +60,19 @@ class Regression(Piece):
         return stats.norm(bnp.predict(idata, "y", x), idata.posterior["y_sigma"].values[..., None])
 
 
+class Seasonal(Regression):
+    hyperparameter = "y_season_scale"
+
+    def process(self, fixed):
+        season = super().process(fixed).evolve(domain=bnp.Circle(2 * np.pi))
+        return bnp.Sum(trend=bnp.Linear(1.0), season=season)
+
+
+class Selecting(Counts):
+    def process(self, fixed):
+        return bnp.SqExp([4.0], 1.0, select="horseshoe") if fixed else bnp.SqExp(select="horseshoe")
+
+
 class Integrated(Regression):
     """With f integrated out, each term of the log-likelihood is given the other rows."""
 
@@ -158,11 +171,18 @@ PIECES = {
     "regression-sqexp-exact": Regression("sqexp", "exact"),
     "regression-series-tempered": Regression("series", "basis", rho=0.5),
     "regression-matern-markov": Integrated("matern", "markov"),
+    "regression-matern-vecchia": Integrated("matern", bnp.solvers.Vecchia(neighbors=40)),
+    "regression-matern-inducing": Integrated("matern", bnp.solvers.Inducing(points=X)),
+    "latent-matern-vecchia": Counts("matern", bnp.solvers.Vecchia(neighbors=8)),
     "latent-brownian-markov": Counts("brownian", "markov"),
     "latent-sqexp-basis": Counts("sqexp", "basis"),
     "latent-sqexp-exact": Counts("sqexp", "exact"),
     "latent-series-basis": Counts("series", "basis"),
+    "regression-sum": Seasonal("sqexp"),
+    "latent-horseshoe": Selecting("sqexp"),
     "sequence": Sequence("series"),
     "density": Density("sqexp"),
     "conditional-density": ConditionalDensity("series"),
 }
+# These share most of their code with a piece that stays in the quick suite.
+SLOW = {key for key in PIECES if key.endswith(("vecchia", "inducing", "sum", "horseshoe"))}

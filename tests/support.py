@@ -38,17 +38,22 @@ def sample(model, draws=1000, **options):
     return pm.sample(draws, model=model, **options)
 
 
-def converged(model, draws=1000, **options):
-    """Return draws in which `diagnose` finds nothing, after following its advice at most once.
+def settled(model, idata):
+    """Return draws and what `diagnose` finds in them, after following its advice at most once.
 
     The worst R-hat over many quantities, from two chains, passes 1.01 by chance in a few fits of a
     hundred. A longer run settles that, and does not help chains that really disagree.
     """
-    idata = sample(model, draws, **options)
     findings = bnp.diagnose(idata)
-    if findings and all("R-hat is" in one or "effective sample" in one for one in findings):
-        idata = sample(model, 3 * draws, **options)
-        findings = bnp.diagnose(idata)
+    if any("R-hat is" in one or "effective sample" in one for one in findings):
+        idata = sample(model, 3 * idata.posterior.sizes["draw"])
+        kept = [one for one in findings if "diverged" in one]
+        findings = kept + bnp.diagnose(idata)
+    return idata, findings
+
+
+def converged(model, draws=1000):
+    idata, findings = settled(model, sample(model, draws))
     assert findings == []
     return idata
 

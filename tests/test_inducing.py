@@ -9,7 +9,7 @@ import pytest
 import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
-from large_support import NEW, PROCESSES, X, Y, kernel_of, learnt, marginal, method_of, regression
+from large_support import NEW, X, Y, kernel_of, learnt, marginal, method_of, regression
 from scipy import stats
 from support import PYTHON, assert_mean, central_differences, logp_and_gradient, transported_draws
 

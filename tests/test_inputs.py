@@ -212,7 +212,12 @@ def replaced(values, value):
         (X, Y, {"sigma": 2 * pm.HalfNormal.dist()}, r"sigma is computed from a \.dist"),
         (pm.Normal.dist(size=40), Y, {}, "x must be data"),
         (np.arange(6000), np.zeros(6000), {"solver": "exact"}, "at most 5,000"),
-        (np.random.default_rng(0).uniform(size=(6000, 8)), np.zeros(6000), {}, "basis functions"),
+        (
+            np.sin(np.arange(48_000.0)).reshape(-1, 8),
+            np.zeros(6000),
+            {"solver": "basis"},
+            "basis functions",
+        ),
     ],
 )
 def test_bad_input_is_refused_before_sampling(x, y, options, message):

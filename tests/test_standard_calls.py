@@ -6,7 +6,7 @@ import numpy as np
 import pymc as pm
 import pytensor
 import pytest
-from pieces import PIECES
+from pieces import PIECES, SLOW
 from pymc.model.transform.conditioning import remove_value_transforms
 from pymc.model.transform.optimization import freeze_dims_and_data, freeze_model
 from pymc.model.transform_values import _build_transform_graph
@@ -19,16 +19,18 @@ from support import (
     logp_and_gradient,
     on_flat_values,
     sample,
+    settled,
 )
-
-import pymc_bnp as bnp
 
 pytestmark = pytest.mark.filterwarnings("ignore:The effect of Potentials")
 
 
 @pytest.fixture(
     scope="module",
-    params=[pytest.param(key, marks=pytest.mark.xdist_group(key)) for key in PIECES],
+    params=[
+        pytest.param(key, marks=[pytest.mark.xdist_group(key)] + [pytest.mark.slow] * (key in SLOW))
+        for key in PIECES
+    ],
 )
 def piece(request):
     return PIECES[request.param]
@@ -67,11 +69,11 @@ def assert_transported(model):
     assert np.linalg.norm(misfit) < 3
 
 
-def test_nutpie_samples_cleanly_in_few_steps(idata):
+def test_nutpie_samples_cleanly_in_few_steps(model, idata):
     assert idata.posterior.attrs["inference_library"] == "nutpie"
     assert idata.sample_stats["n_steps"].mean() < 20
     assert idata.sample_stats["diverging"].mean() < 0.005
-    assert not [finding for finding in bnp.diagnose(idata, show=False) if "diverged" not in finding]
+    assert not [finding for finding in settled(model, idata)[1] if "diverged" not in finding]
 
 
 @pytest.mark.slow
