@@ -68,11 +68,6 @@ class Seasonal(Regression):
         return bnp.Sum(trend=bnp.Linear(1.0), season=season)
 
 
-class Selecting(Counts):
-    def process(self, fixed):
-        return bnp.SqExp([4.0], 1.0, select="horseshoe") if fixed else bnp.SqExp(select="horseshoe")
-
-
 class Integrated(Regression):
     """With f integrated out, each term of the log-likelihood is given the other rows."""
 
@@ -99,6 +94,11 @@ class Counts(Piece):
 
     def law(self, idata, x):
         return stats.poisson(np.exp(bnp.predict(idata, "f", x) + idata.posterior["intercept"]))
+
+
+class Selecting(Counts):
+    def process(self, fixed):
+        return bnp.SqExp([4.0], 1.0, select="horseshoe") if fixed else bnp.SqExp(select="horseshoe")
 
 
 class Sequence(Piece):

@@ -10,6 +10,7 @@ from pymc_bnp.backend.arrays import Array
 from pymc_bnp.sampling.quadratic import Quadratic
 
 _STEP = 1e-4
+_MAX_DENSE = 10_000
 
 type Gradient = Callable[[Array, Array], Array]  # (f, drivers) to the gradient in f
 
@@ -158,6 +159,11 @@ def _row_curvatures(
 
 
 def _dense_hessian(curvature: Callable[[Array], Array], design: StackedDesign) -> Array:
+    if design.size > _MAX_DENSE:
+        raise ValueError(
+            f"The likelihood couples the rows of a function with {design.size:,} coefficients, and "
+            f"the limit for that is {_MAX_DENSE:,}. Use solver='basis', or fewer rows."
+        )
     batches = np.array_split(np.eye(design.size), 1 + design.size // 128)
     products = (np.array([curvature(f) for f in design.apply(batch.T).T]) for batch in batches)
     hessian = np.hstack([design.adjoint(product.T) for product in products])
