@@ -92,8 +92,14 @@ def test_the_lattice_integrates_and_maximises_like_scipy():
 @pytest.mark.parametrize("setting", ["regression", "classification", "density"])
 def test_small_samples_match_weighted_draws_from_the_prior(setting, monkeypatch):
     """With 25 observations the likelihood is far from quadratic."""
-    made, build = [], run.SETTINGS[setting]
-    monkeypatch.setitem(run.SETTINGS, setting, lambda *args: made.append(build(*args)) or made[-1])
+    made = []
+
+    class Recorded(run.SETTINGS[setting]):
+        def __init__(self, *arguments):
+            super().__init__(*arguments)
+            made.append(self)
+
+    monkeypatch.setitem(run.SETTINGS, setting, Recorded)
     process = bnp.Series(pm.Uniform.dist(0.5, 3), pm.Uniform.dist(1, 4))
     options = {"setting": setting, "cells": 12, "replicates": 1, "draws": 40_000}
     found = study(process, lambda t: 1 - 2 * np.cos(np.pi * t), 25, **options).squeeze()
