@@ -258,7 +258,7 @@ def test_a_swiss_roll_is_better_unrolled():
     rng = np.random.default_rng(0)
     turn, height = np.pi * np.sqrt(rng.uniform(1.5**2, 4.5**2, 1500)), rng.uniform(0, 21, 1500)
     x = np.column_stack([turn * np.cos(turn), height, turn * np.sin(turn)])
-    truth, errors = np.sin(turn**2 / 25) + 0.5 * np.cos(height / 7), []
+    truth, errors = np.sin(turn**2 / 8) + 0.5 * np.cos(height / 7), []
     y = truth[:150] + 0.2 * rng.normal(size=150)
     for process in (bnp.Heat(domain=bnp.PointCloud(x)), bnp.SqExp(extrinsic=True)):
         draws = transported_draws(regression(process, x[:150], y), 100)
