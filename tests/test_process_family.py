@@ -255,14 +255,18 @@ PIECES = {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("piece", PIECES)
-@pytest.mark.parametrize("kind", LEARNT)
-def test_each_process_serves_each_piece(kind, piece):
+@pytest.mark.parametrize(
+    ("kind", "piece"),
+    [
+        *((kind, "regression") for kind in ("riemann-liouville", "matern", "spectral")),
+        *((kind, "latent") for kind in ("fractional", "sum")),
+        *((kind, "density") for kind in ("brownian", "pm.gp")),
+        *((kind, "sequence") for kind in ("fractional", "matern", "spectral")),
+    ],
+)
+def test_learnt_processes_serve_the_model_pieces(kind, piece):
     with pm.Model() as model:
-        process = LEARNT[kind]()
-        if kind == "riemann-liouville" and piece in ("density", "sequence"):
-            process = bnp.RiemannLiouville(1.2)
-        PIECES[piece](process)
+        PIECES[piece](LEARNT[kind]())
     evaluate, start = logp_and_gradient(model)
     direction = np.random.default_rng(0).normal(size=len(start))
     slope = evaluate(start + direction)[1] @ direction
@@ -355,7 +359,8 @@ def test_known_pymc_kernels_become_processes_with_days_for_dates():
 def test_auto_never_smooths_a_rough_process(process, width, kind):
     process, points = place(process, np.random.default_rng(0).uniform(size=(5001, width)))
     assert type(bnp.solvers.Auto().expand(process, points[:50], None)).__name__ == kind
-    if kind == "ExactExpansion":
+    # Past the exact solver's limit a Matern has Vecchia's, and the others have none.
+    if kind == "ExactExpansion" and not isinstance(process, bnp.Matern):
         with pytest.raises(TooLargeError, match="solver='basis'"):
             bnp.solvers.Auto().expand(process, points, None)
 

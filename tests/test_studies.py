@@ -92,17 +92,23 @@ def test_the_lattice_integrates_and_maximises_like_scipy():
 @pytest.mark.parametrize("setting", ["regression", "classification", "density"])
 def test_small_samples_match_weighted_draws_from_the_prior(setting, monkeypatch):
     """With 25 observations the likelihood is far from quadratic."""
-    made, build = [], run.SETTINGS[setting]
-    monkeypatch.setitem(run.SETTINGS, setting, lambda *args: made.append(build(*args)) or made[-1])
+    made = []
+
+    class Recorded(run.SETTINGS[setting]):
+        def __init__(self, *arguments):
+            super().__init__(*arguments)
+            made.append(self)
+
+    monkeypatch.setitem(run.SETTINGS, setting, Recorded)
     process = bnp.Series(pm.Uniform.dist(0.5, 3), pm.Uniform.dist(1, 4))
     options = {"setting": setting, "cells": 12, "replicates": 1, "draws": 40_000}
-    found = study(process, lambda t: 4 * t - 1, 25, **options).squeeze()
+    found = study(process, lambda t: 1 - 2 * np.cos(np.pi * t), 25, **options).squeeze()
 
     rng, t, [data] = np.random.default_rng(1), (np.arange(12) + 0.5) / 12, made
     alpha, scale = rng.uniform(0.5, 3, (300_000, 1)), rng.uniform(1, 4, (300_000, 1))
     cosines = np.where(K[:40] > 1, np.sqrt(2), 1) * np.cos(np.pi * np.outer(t, K[:40] - 1))
     f = scale * (K[:40] ** (-0.5 - alpha) * rng.normal(size=(300_000, 40))) @ cosines.T
-    f = np.r_[f, [4 * t - 1]]
+    f = np.r_[f, [1 - 2 * np.cos(np.pi * t)]]
     if setting == "regression":
         logs = f @ data.quadratic.slope - f**2 @ data.quadratic.precisions / 2
     elif setting == "classification":
@@ -161,6 +167,14 @@ def test_fitted_exponents_match_the_predicted(process, method, predicted):
     assert abs(found["exponent"] - predicted) < 0.01 + 4.5 * found["exponent_se"]
 
 
+def test_no_rate_is_predicted_beyond_the_priors_range_of_smoothness():
+    process = bnp.Series(pm.Uniform.dist(1, 2), 1)
+    found = [study(process, [1], 10, replicates=1, beta=beta) for beta in (0.5, 1.5, 3)]
+    np.testing.assert_allclose(
+        [one["predicted_exponent"] for one in found], [np.nan, 3 / 8, np.nan]
+    )
+
+
 def test_the_exponents_standard_error_is_its_spread_between_seeds():
     options = {"replicates": 15, "draws": 50}
     runs = [study(bnp.Series(1, 1), [1], [1e2, 1e4], random_seed=i, **options) for i in range(60)]
@@ -173,6 +187,15 @@ def test_a_bandwidth_must_be_learnt_to_reach_a_power_of_n():
     fixed, learnt = study(bnp.SqExp(5, 1), **options), study(bnp.SqExp(scale=1), **options)
     assert fixed["exponent"] < 0.1 and np.isnan(fixed["predicted_exponent"])
     assert learnt["exponent"] > 0.27 and learnt["predicted_exponent"] == pytest.approx(1 / 3)
+
+
+@pytest.mark.parametrize("setting", ["regression", "classification", "density"])
+def test_the_error_does_not_depend_on_the_cells(setting):
+    """Most of this rough truth's error lies in detail that 16 cells cannot hold."""
+    options = {"setting": setting, "replicates": 10, "draws": 100}
+    truth = 0.03 * np.sin(K[:200] ** 2)
+    few, many = (study(bnp.SqExp(1, 0.3), truth, 1e5, cells=c, **options) for c in (16, 256))
+    assert few["rmse"].item() == pytest.approx(many["rmse"].item(), rel=0.05)
 
 
 def test_a_truth_may_be_a_function_or_its_coefficients_in_any_units():

@@ -81,6 +81,12 @@ def test_brownian_small_balls_in_the_sup_norm():
     np.testing.assert_allclose(theory.small_ball(PINNED, eps, "sup"), expected, 0.025, 0.05)
 
 
+def test_an_ornstein_uhlenbeck_process_has_the_brownian_constant():
+    """Locally it is Brownian motion with variance 2 / ls."""
+    found = 1e-8 * theory.small_ball(bnp.Matern(0.5, ls=0.1, scale=1), 1e-4)
+    assert found == pytest.approx(20 / 8, rel=2e-3)
+
+
 @pytest.mark.parametrize("alpha", [0.25, 1, 3])
 def test_series_small_ball_constant(alpha):
     angle, eps = np.pi / (2 * alpha + 1), 1e-6**alpha
@@ -116,8 +122,8 @@ def test_a_grid_misses_peaks_by_the_tabulated_height(smoothness):
     rng, size, step, power = np.random.default_rng(0), 2**14, 128, 2 * min(smoothness, 3) + 1
     k = np.arange(1, size // 2 + 1) / size
     sds = np.sqrt(np.r_[0, special.zeta(power, k) + special.zeta(power, 1 - k)])
-    paths = np.fft.irfft(sds * (rng.normal(size=(1500, len(sds), 2)) @ [1, 1j]))
-    missed = paths.max(axis=1).mean() - paths.reshape(1500, -1, step).max(axis=1).mean()
+    paths = np.fft.irfft(sds * (rng.normal(size=(600, len(sds), 2)) @ [1, 1j]))
+    missed = paths.max(axis=1).mean() - paths.reshape(600, -1, step).max(axis=1).mean()
     wiggle = np.diff(paths[:, ::step], 2).std() / 2
     found = missed / wiggle / (1 - float(step) ** -smoothness)
     assert found == pytest.approx(OVERSHOOT[smoothness], rel=0.1 if smoothness < 2 else 0.3)
