@@ -139,8 +139,8 @@ class VecchiaMap(FittedMap):
 
         centre = mean(np.r_[1, drivers] @ linear)
         felt = np.r_[1, drivers] @ linear - diagonal * centre
-        slopes = [mean(row + log * felt) for row, log in zip(linear[1:], logs[1:], strict=True)]
-        slopes = np.reshape(slopes, (len(drivers), len(centre)))
+        rows = [mean(row + log * felt) for row, log in zip(linear[1:], logs[1:], strict=True)]
+        slopes = np.reshape(rows, (len(drivers), len(centre)))
         guesses = np.vstack([centre - drivers @ slopes, slopes])
         return VecchiaMap(self.expansion, self.quadratic, guesses)
 
@@ -148,9 +148,9 @@ class VecchiaMap(FittedMap):
         return self.expansion.weights(u, factor)
 
     def _inputs(self, factor: Tensor, drivers: list[Tensor]) -> list[Tensor]:
-        diagonal, *affine = self._parts
-        multiple, linear = driven(*affine, drivers)
-        inputs = [factor, multiple * diagonal, linear]
+        diagonal, linear, log_precision = self._parts
+        multiple, pull = driven(linear, log_precision, drivers)
+        inputs = [factor, multiple * diagonal, pull]
         if self.guesses is None:
             return [*inputs, disconnected_grad(self.mode(*inputs))]
         return [*inputs, self.guesses[0] + drivers[0] @ pt.constant(self.guesses[1:])]

@@ -19,7 +19,7 @@ from pymc_bnp.processes.base import Orders, Process
 from pymc_bnp.solvers.base import Expansion, Marginal, Observations, Target
 
 _STRIDE, _KEYS = 32, 2**16
-_CHUNK = 50_000  # points, where each is drawn on its own
+_CHUNK = 20_000  # points, where each is drawn on its own
 
 
 def observations(points: Array, y: Array, means: Numeric, sigmas: Numeric) -> Observations:

@@ -1,6 +1,7 @@
 """The evidence lower bound, with the optimal variational posterior put in, and its gradient."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import reduce
 
 import numpy as np
 from scipy.linalg.blas import dtrmm
@@ -62,8 +63,8 @@ class Bound(Objective):
             stacked *= self.gains[rows, None]
             yield rows, stacked.T
 
-    def gram(self, whitening: Whitening) -> Array:
-        return sum((chunk @ chunk.T for _, chunk in self.chunks(whitening)), np.zeros(()))
+    def gram(self, chunks: Iterable[tuple[slice, Array]]) -> Array:
+        return reduce(np.add, (chunk @ chunk.T for _, chunk in chunks))
 
     def weights(self, gram: Array, scales: Array, mean: float, noise: float) -> Weights:
         return Weights(gram / noise, np.r_[np.ones(self.size), scales], mean - self.centre)
@@ -77,7 +78,7 @@ class Bound(Objective):
         kernel, size, count = self.layout.kernel(*parameters), self.size, len(self.gains)
         whitening = Whitening(kernel, self.anchors, self.mixing)
         kept = list(self.chunks(whitening)) if size * count <= _KEPT else []
-        gram = sum(chunk @ chunk.T for _, chunk in kept) if kept else self.gram(whitening)
+        gram = self.gram(kept or self.chunks(whitening))
         weights = self.weights(gram, np.exp(log_scales), float(mean), float(noise))
         total, d_gram, d_log_scales, d_mean = weights.evidence()
         trace = self.trace(whitening, gram)

@@ -39,7 +39,7 @@ class InducingMarginal(Marginal):
 
         def fit() -> tuple[Bound, Whitening, Array]:
             whitening = Whitening(kernel, op.anchors, self.mixing)
-            return op, whitening, op.gram(whitening)
+            return op, whitening, op.gram(op.chunks(whitening))
 
         return self._memos[1].get((data, *kernel), fit)
 

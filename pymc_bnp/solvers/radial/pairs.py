@@ -43,8 +43,8 @@ class Sums(NamedTuple):
 
     @classmethod
     def like(cls, kernel: Kernel) -> "Sums":
-        by_lane = [np.zeros((len(one), LANES)) for one in (kernel.rates, kernel.variances)]
-        return cls(*by_lane, np.zeros(kernel.powers.shape))
+        rates, variances = (np.zeros((len(one), LANES)) for one in (kernel.rates, kernel.variances))
+        return cls(rates, variances, np.zeros(kernel.powers.shape))
 
 
 @helper

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 from pytensor.graph.basic import Variable
@@ -47,7 +47,7 @@ class Layout:
 
 def gradients(kernel: Kernel, parts: Sequence[Sums]) -> list[Array]:
     """Return the cotangents of the `Parameters`."""
-    log_rates, variances, powers = (sum(column) for column in zip(*parts, strict=True))
+    log_rates, variances, powers = (reduce(np.add, column) for column in zip(*parts, strict=True))
     return [log_rates.sum(axis=1) / kernel.rates, variances.sum(axis=1), from_powers(powers)]
 
 

@@ -106,7 +106,7 @@ class VecchiaExpansion(Expansion):
         return op(*terms.parameters)
 
     def weights(self, u: Array, factor: Array) -> Array:
-        arrays = (np.require(one, float, "CW") for one in (factor, u))
+        arrays = (np.require(one, float, ["C", "W"]) for one in (factor, u))
         return triangular.solve(self.members, *arrays, np.empty(self.size))
 
     def find(self, terms: Terms, points: Array) -> Array:
