@@ -45,7 +45,7 @@ def assert_probability(exponent, hits, simulated=0.0):
         (bnp.Series(1, 1), [1, 0, 2], 1 + 4 * 27),
         (bnp.Series(1, 1, domain=(0, 3)), lambda t: np.cos(np.pi * t), 64 / 2),
         (bnp.Series(1, 1), lambda t: t, np.inf),
-        (bnp.Series(1, 1, domain=bnp.Circle(2)), lambda t: np.sin(np.pi * t), 27 / 2),
+        (bnp.Series(1, 1, domain=bnp.Circle(2)), lambda t: np.sin(np.pi * t), 8 / 2),
         (bnp.Series(1, 1, "legendre"), lambda t: t, 1 / 4 + 8 / 12),
         (bnp.Series(0.25, 1, "haar"), lambda t: t, 1 / 4 + 1 / 16 / (1 - 2**-0.5)),
         (bnp.Linear(2), lambda t: t - 0.5, 1 / 4),

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from pymc_bnp.backend.arrays import Array
-from pymc_bnp.domains.bases import ProductBasis
 from pymc_bnp.domains.box import Box
 from pymc_bnp.domains.circle import Circle
 from pymc_bnp.domains.inputs import Schema
@@ -64,10 +63,18 @@ class Placed:
         found = [getattr(leaf, "tails", None) for leaf in leaves(self.process).values()]
         return min(filter(None, found), default=None)
 
-    def basis(self, size: int) -> ProductBasis:
-        """Return up to `size` functions of a series' own basis, or else of the cosine basis."""
+    def basis(self, size: int) -> Any:
+        """Return about `size` functions of a series' own basis, or else of the cosine basis."""
         series = self.process if self.is_series else Series().evolve(domain=self.box)
         return series.generous_basis(BasisRequest(size, size))
+
+    def features(self, basis: Any, unit: Array) -> Array:
+        points = self.box.low + self.box.span * unit
+        return self.process.features(basis, points) if self.is_series else basis(unit)
+
+    def log_sds(self, size: int) -> Array:
+        """Return those of a series' first `size` coefficients."""
+        return self.process.log_weights(self.basis(size))[:size]
 
     def kernel(self, unit: Array) -> Array:
         points = self.box.low + self.box.span * unit

@@ -56,7 +56,7 @@ def _series_norm(placed: Placed, h: Truth) -> float:
         # Quadrature is least accurate for the last ones.
         end = min(kept[-1] + 1, len(coefficients) // 4 if is_endless else len(coefficients))
         coefficients = np.where(np.abs(coefficients) > noise, coefficients, 0)[:end]
-    log_sds = placed.process.log_weights(placed.basis(len(coefficients)))
+    log_sds = placed.log_sds(len(coefficients))
     with np.errstate(divide="ignore", over="ignore"):
         terms = np.exp(2 * (np.log(np.abs(coefficients)) - log_sds))
     return _limit(terms) if is_endless else float(terms.sum())
@@ -86,7 +86,7 @@ class L2Approximation:
         if placed.is_series:
             coefficients, rest = f0.coefficients()
             squares = np.r_[coefficients**2, rest]
-            logs = 2 * placed.process.log_weights(placed.basis(len(coefficients)))
+            logs = 2 * placed.log_sds(len(coefficients))
             return cls(squares, np.r_[logs, logs[-1]], np.arange(len(squares)) == len(coefficients))
         unit = grid_for(placed)
         variances, vectors = np.linalg.eigh(placed.kernel(unit) / len(unit))

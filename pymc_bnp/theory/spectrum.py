@@ -31,7 +31,7 @@ class Spectrum:
     @classmethod
     def of(cls, placed: Placed) -> "Spectrum":
         if placed.is_series:
-            variances = np.exp(2 * placed.process.log_weights(placed.basis(_SERIES_TERMS)))
+            variances = np.exp(2 * placed.log_sds(_SERIES_TERMS))
             known = variances[variances > 1e-200 * variances.max()]
             continued = _by_levels(known) or _continued(known, None)
             return continued or cls(known, np.ones(len(known)), known[-1])

@@ -80,7 +80,8 @@ class Truth:
         coefficients = self.coefficients()[0]
         basis = self.placed.basis(len(coefficients))
         chunks = np.array_split(unit, 1 + len(unit) * basis.size // _CHUNK)
-        return np.concatenate([coefficients @ basis(chunk) for chunk in chunks])
+        tables = (self.placed.features(basis, chunk)[: len(coefficients)] for chunk in chunks)
+        return np.concatenate([coefficients @ table for table in tables])
 
     def on_cells(self, count: int, response: Callable = np.asarray) -> tuple[Array, float]:
         """Return values at `midpoints(count)`, and the squared norm of the detail that they omit.
@@ -113,15 +114,16 @@ class Truth:
         basis = self.placed.basis(_PROJECTED_TERMS[self.placed.ndim])
         nodes, weights = _rule(basis)
         unit, weights = self.placed.product(nodes), self.placed.product(weights).prod(axis=1)
-        values, features = self.values(unit), basis(unit)
+        values, features = self.values(unit), self.placed.features(basis, unit)
         coefficients = features @ (weights * values)
         return coefficients, float(weights @ (values - coefficients @ features) ** 2)
 
 
-def _rule(basis: ProductBasis) -> tuple[Array, Array]:
+def _rule(basis: Any) -> tuple[Array, Array]:
     """Return nodes and weights along one axis. Wavelets need dyadic cells, which suit waves too."""
-    count = int(basis.index.max()) + 1
-    if isinstance(basis.families[0], Legendre):
+    is_product = isinstance(basis, ProductBasis)
+    count = int(basis.index.max()) + 1 if is_product else basis.size
+    if is_product and isinstance(basis.families[0], Legendre):
         return roots_sh_legendre(2 * count + 16)
     cells, (nodes, weights) = 2 ** int(np.ceil(np.log2(count))), roots_sh_legendre(2)
     nodes = np.add.outer(np.arange(2 * cells), nodes).ravel()
