@@ -93,7 +93,7 @@ class Matern(Radial, _Smoothness):
         """Differentiate a function of u² along each axis, by Faà di Bruno's formula."""
         box, nu = self.domain, self.nu
         rates, orders = 2 * np.sqrt(nu) * self._rate * np.ones(box.ndim), left + right
-        u, total = cdist(rates * s, rates * t), 0.0
+        u, total = cdist(rates * s, rates * t), np.zeros((len(s), len(t)))
         for pairs in product(*(range(order // 2 + 1) for order in orders)):
             term = _in_square(nu, orders.sum() - sum(pairs), u)
             for axis in np.flatnonzero(orders):
