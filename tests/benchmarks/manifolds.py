@@ -1,4 +1,4 @@
-"""Fits on manifolds: `manifolds.py speed|wind|airports|argo|roll|wavy_roll|curve ...`."""
+"""Fits on manifolds: `manifolds.py speed|wind|airports|argo|roll|curve ...`."""
 
 import sys
 import time
@@ -130,7 +130,7 @@ def compare(processes, truth, fitted, noise):
         print(f"RMSE {np.sqrt(np.mean((mean_at(idata, x[fitted:]) - truth[fitted:]) ** 2)):.4f}")
 
 
-def roll(stretch=25):
+def roll():
     rng = np.random.default_rng(0)
     turn = np.pi * np.sqrt(rng.uniform(1.5**2, 4.5**2, 1500))
     height = rng.uniform(0, 21, 1500)
@@ -139,12 +139,7 @@ def roll(stretch=25):
         "intrinsic, from all 1,500 inputs": (bnp.Heat(domain=bnp.PointCloud(x)), x),
         "extrinsic": (bnp.SqExp(extrinsic=True), x),
     }
-    print(f"{np.ptp(turn**2) / stretch / (2 * np.pi):.1f} waves along the roll")
-    compare(processes, np.sin(turn**2 / stretch) + 0.5 * np.cos(height / 7), 150, 0.2)
-
-
-def wavy_roll():
-    roll(stretch=8)
+    compare(processes, np.sin(turn**2 / 25) + 0.5 * np.cos(height / 7), 150, 0.2)
 
 
 def curve():
