@@ -1,6 +1,7 @@
 """The evidence lower bound, with the optimal variational posterior put in, and its gradient."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import reduce
 
 import numpy as np
 from scipy.linalg.blas import dtrmm
@@ -38,7 +39,7 @@ class Whitening:
 
 
 class Bound(Objective):
-    """From `(*the kernel's parameters, log_scales, mean, noise)`. Rows have unit spread here."""
+    """From `(*the kernel's parameters, log_scales, mean, noise)`."""
 
     ranks, default_output = (0, 1, 1, 1, 1, 0, 0), 0
 
@@ -48,8 +49,7 @@ class Bound(Objective):
         self.anchors, self.mixing = terms.coordinates(anchors), mixing
         self.coordinates, self.layout = terms.coordinates(data.points), terms.layout(data.points)
         self.gains, self.centre = data.spreads**-0.5, data.y.mean()
-        ones = np.ones(len(data.y))
-        self.columns = np.vstack([terms.features(data.points), ones, data.y - self.centre])
+        self.columns = terms.columns(data)
         self.constant = np.log(2 * np.pi * data.spreads).sum()
         self.size = len(anchors) if mixing is None else mixing.shape[1]
 
@@ -63,8 +63,8 @@ class Bound(Objective):
             stacked *= self.gains[rows, None]
             yield rows, stacked.T
 
-    def gram(self, whitening: Whitening) -> Array:
-        return sum((chunk @ chunk.T for _, chunk in self.chunks(whitening)), np.zeros(()))
+    def gram(self, chunks: Iterable[tuple[slice, Array]]) -> Array:
+        return reduce(np.add, (chunk @ chunk.T for _, chunk in chunks))
 
     def weights(self, gram: Array, scales: Array, mean: float, noise: float) -> Weights:
         return Weights(gram / noise, np.r_[np.ones(self.size), scales], mean - self.centre)
@@ -78,7 +78,7 @@ class Bound(Objective):
         kernel, size, count = self.layout.kernel(*parameters), self.size, len(self.gains)
         whitening = Whitening(kernel, self.anchors, self.mixing)
         kept = list(self.chunks(whitening)) if size * count <= _KEPT else []
-        gram = sum(chunk @ chunk.T for _, chunk in kept) if kept else self.gram(whitening)
+        gram = self.gram(kept or self.chunks(whitening))
         weights = self.weights(gram, np.exp(log_scales), float(mean), float(noise))
         total, d_gram, d_log_scales, d_mean = weights.evidence()
         trace = self.trace(whitening, gram)
