@@ -27,8 +27,8 @@ from pymc_bnp.solvers.exact.ops import Evidence, Selection
 from pymc_bnp.solvers.exact.solver import ExactExpansion
 
 # The data's precision on a feature, over the prior's, from which the dense part of the transport
-# takes it. Past `_LARGE_HEAD` features, it takes only those that the data dominate.
-_INFORMED, _DOMINATED, _LARGE_HEAD = 0.3, 10.0, 400
+# takes it. Past `_LARGE_HEAD` features it takes the most coupled, and any that the data dominate.
+_INFORMED, _DOMINATED, _COUPLED, _LARGE_HEAD = 0.3, 10.0, 0.02, 400
 _DEVIATIONS = 12
 _ROUNDING = 1e-10  # in a correlation between features
 
@@ -123,10 +123,13 @@ class BasisMap(FittedMap):
     def final(self, states: Sequence[State]) -> Map:
         """Keep the dense part to the features that the data inform at any of the states."""
         information = np.nan_to_num([self.quadratic.information(*at) for at in states]).max(0)
-        threshold = _INFORMED
-        if len(information) > _LARGE_HEAD:
-            threshold = np.clip(np.sort(information)[-_LARGE_HEAD], _INFORMED, _DOMINATED)
-        head = np.flatnonzero(information >= min(threshold, information.max()))
+        head = np.flatnonzero(information >= min(_INFORMED, information.max()))
+        if len(head) > _LARGE_HEAD:
+            # What a diagonal map would leave in each feature's row of the precision.
+            shares = information / (1 + information)
+            left = shares * (self.quadratic.correlations**2 @ shares - shares)
+            is_needed = (information >= _DOMINATED) & (left > _COUPLED)
+            head = np.flatnonzero(is_needed | (left >= np.sort(left)[-_LARGE_HEAD]))
         head = self.quadratic.coupled(head)
         return BasisMap(self.quadratic, self.quadratic.restricted(head, *states[0]))
 

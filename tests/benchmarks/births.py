@@ -69,9 +69,14 @@ if __name__ == "__main__":
         start = time.process_time()
         options = {"adaptation": adaptation, "progress_bar": False, "blocking": False}
         sampler = nutpie.sample(compiled, chains=1, seed=1, **options)
-        while not sampler.is_finished and time.process_time() < start + float(sys.argv[1]):
-            time.sleep(1)
-        trace, seconds = sampler.abort(), time.process_time() - start
+        trace = None
+        while trace is None:
+            try:
+                trace = sampler.wait(timeout=2)
+            except TimeoutError:
+                if time.process_time() > start + float(sys.argv[1]):
+                    trace = sampler.abort()
+        seconds = time.process_time() - start
         counts = [trace[group].sizes.get("draw", 0) for group in ("warmup_posterior", "posterior")]
         size = (
             least_ess([trace["posterior"][name] for name in HYPERPARAMETERS])
