@@ -166,6 +166,21 @@ class ConditionalDensity(Density):
         return np.log(bnp.predict(idata, "y", np.c_[X, self.observed]))
 
 
+class OnSphere(Regression):
+    x, new_x = np.c_[36 * X, 25 * COVARIATE], np.array([[-35.0, 10], [90, -20], [180, 0]])
+
+    def process(self, fixed):
+        return bnp.Heat(*[0.3, 1.0] * fixed, domain=bnp.Sphere())
+
+    def function(self, idata):
+        return bnp.predict(idata, "y", self.x[::8])
+
+
+class OnCircle(Density):
+    def add(self, x, fixed):
+        bnp.LogisticGP("y", bnp.Heat(*[0.3, 1.0] * fixed), observed=x, domain=bnp.Circle(6))
+
+
 PIECES = {
     "regression-sqexp-basis": Regression("sqexp", "basis"),
     "regression-sqexp-exact": Regression("sqexp", "exact"),
@@ -180,9 +195,15 @@ PIECES = {
     "latent-series-basis": Counts("series", "basis"),
     "regression-sum": Seasonal("sqexp"),
     "latent-horseshoe": Selecting("sqexp"),
+    "regression-heat-sphere": OnSphere("heat"),
+    "density-circle": OnCircle("heat"),
     "sequence": Sequence("series"),
     "density": Density("sqexp"),
     "conditional-density": ConditionalDensity("series"),
 }
 # These share most of their code with a piece that stays in the quick suite.
-SLOW = {key for key in PIECES if key.endswith(("vecchia", "inducing", "sum", "horseshoe"))}
+SLOW = {
+    key
+    for key in PIECES
+    if key.endswith(("vecchia", "inducing", "sum", "horseshoe", "sphere", "circle"))
+}

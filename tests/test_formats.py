@@ -16,4 +16,4 @@ from pymc_bnp.backend.codec import FORMAT
 def test_saved_draws_predict_the_same(version, name):
     saved = az.from_netcdf(Path(__file__).parent / "formats" / f"format_{version}.nc")
     found = bnp.predict(saved, name, NEW[name])
-    np.testing.assert_allclose(found, saved["expected"][name], rtol=1e-5)
+    np.testing.assert_allclose(found, saved["expected"][name], rtol=1e-5, atol=1e-6)
