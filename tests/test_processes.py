@@ -140,7 +140,7 @@ def test_amplitude_is_a_shifted_half_cauchy():
         (lambda: bnp.SqExp(scale=np.nan), "scale must be positive"),
         (lambda: bnp.SqExp(scale=[1, 2]), "scale must be a single"),
         (lambda: bnp.SqExp(ls=pm.Gamma), "ls must be a number"),
-        (lambda: bnp.Series(basis="haar"), "basis must be one of"),
+        (lambda: bnp.Series(basis="spline"), "basis must be one of"),
         (lambda: bnp.Series(active_dims=[0, 0]), "active_dims"),
         (lambda: bnp.SqExp(ls=1).covariance(X), "value for scale"),
         (lambda: bnp.SqExp([1, 2], 1).covariance(X), "one for each of the 1"),

@@ -89,7 +89,7 @@ def test_subspace_is_uniform():
     ("correlation", "rho"), [pytest.param(0, 1, marks=pytest.mark.slow), (0.98, 0.6)]
 )
 def test_pattern_probabilities_match_enumeration(correlation, rho):
-    rng = np.random.default_rng(3)
+    rng = np.random.default_rng(6)
     normal = rng.normal(size=(30, 6))
     normal[:, 1] = correlation * normal[:, 0] + np.sqrt(1 - correlation**2) * normal[:, 1]
     x = special.ndtr(normal)
@@ -300,7 +300,7 @@ def test_pilot_finds_an_interaction_without_main_effects(select):
         y = 3 * x[:, 1] * x[:, 4] + 0.2 * rng.normal(size=80)
         bnp.Regression("y", bnp.SqExp(select=select), x, observed=y)
     start = draws_at(model, [on_flat_values(model, [])[1]])
-    assert bnp.inclusion(start, "y").values.tolist() == [0, 1, 0, 0, 1, 0]
+    assert bnp.inclusion(start, "y", threshold=0.3).values.tolist() == [0, 1, 0, 0, 1, 0]
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,10 @@
 """The step method for a `SparsityPattern`."""
 
-from dataclasses import field
 from typing import Any, ClassVar
 
 import numpy as np
-import pymc as pm
-from pymc.step_methods import STEP_METHODS
-from pymc.step_methods.compound import BlockedStep, Competence, StepMethodState
+from pymc.step_methods.compound import StepMethodState
 from pymc.step_methods.state import dataclass_state
-from pymc.util import get_random_generator, get_value_vars_from_user_vars
 from scipy.special import expit
 
 from pymc_bnp.backend.arrays import Array, Tensor
@@ -16,6 +12,7 @@ from pymc_bnp.hyperpriors.sparsity_pattern import SparsityPatternRV
 from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.selection import Sparse
 from pymc_bnp.sampling.snapshot import coefficients_of
+from pymc_bnp.sampling.step import OwnStep
 
 _FEWEST_MOVES, _MOST_MOVES = 4, 16
 _SWAP_SHARE = 0.25
@@ -26,11 +23,11 @@ _EXPLORATION = 0.2
 @dataclass_state
 class PatternStepState(StepMethodState):
     tune: bool
-    totals: Array = field(default_factory=lambda: np.zeros(0))
-    visits: Array = field(default_factory=lambda: np.zeros(0))
+    totals: Array
+    visits: Array
 
 
-class PatternStep(BlockedStep):
+class PatternStep(OwnStep):
     """Metropolis moves that add, delete or swap inputs.
 
     They hold the transported coefficients still, so f follows the pattern as if it were integrated
@@ -39,36 +36,17 @@ class PatternStep(BlockedStep):
     """
 
     name = "pattern"
-    default_blocked = False
+    serves = SparsityPatternRV
     stats_dtypes_shapes: ClassVar[dict] = {"pattern_moves": (int, [])}
     _state_class = PatternStepState
 
-    def __init__(
-        self,
-        vars: Any,
-        *,
-        model: Any = None,
-        initial_point: dict | None = None,
-        compile_kwargs: dict | None = None,
-        blocked: bool = False,
-        rng: Any = None,
-    ) -> None:
-        model = pm.modelcontext(model)
-        [value] = self.vars = get_value_vars_from_user_vars(vars, model)
-        self.var_names, self.blocked = [value.name], blocked
-        self.density = model.compile_logp(**(compile_kwargs or {}))
-        self.size = (initial_point or model.initial_point())[value.name].size
+    def prepare(self, model: Any, value: Tensor, compile_kwargs: dict) -> None:
+        self.density = model.compile_logp(**compile_kwargs)
         self.inputs = _standardised_inputs(model, value.name, self.size)
-        self.setup_chain(get_random_generator(rng), 0, 0)
 
     def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
         super().setup_chain(rng, tune, draws)
         self.tune, self.totals, self.visits = True, np.zeros(self.size), np.zeros(self.size)
-
-    @staticmethod
-    def competence(var: Tensor, has_grad: bool = False) -> Competence:
-        is_ours = var.owner and isinstance(var.owner.op, SparsityPatternRV) and var.ndim == 1
-        return Competence.IDEAL if is_ours else Competence.INCOMPATIBLE
 
     def step(self, point: dict) -> tuple[dict, list[dict]]:
         [name], accepted = self.var_names, 0
@@ -124,7 +102,3 @@ def _standardised_inputs(model: Any, name: str, size: int) -> Array:
                 values = values - values.mean(axis=1, keepdims=True)
                 return values / np.linalg.norm(values, axis=1, keepdims=True).clip(1e-300)
     return np.zeros((size, 0))
-
-
-# PyMC's step for binary variables would win a tie.
-STEP_METHODS.insert(0, PatternStep)

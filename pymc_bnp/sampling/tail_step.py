@@ -10,17 +10,15 @@ from typing import Any, ClassVar
 
 import numba
 import numpy as np
-import pymc as pm
 import pytensor.tensor as pt
-from pymc.step_methods import STEP_METHODS
-from pymc.step_methods.compound import BlockedStep, Competence, StepMethodState
+from pymc.step_methods.compound import StepMethodState
 from pymc.step_methods.state import dataclass_state
-from pymc.util import get_random_generator, get_value_vars_from_user_vars
 
 from pymc_bnp.backend.arrays import Array, Tensor
 from pymc_bnp.backend.graphs import interpret
 from pymc_bnp.hyperpriors.mixing import MixingRV
 from pymc_bnp.sampling.mixtures import mixtures_of
+from pymc_bnp.sampling.step import OwnStep
 from pymc_bnp.sampling.transforms import transport_of
 
 _ROUNDS = 6  # of the corrected move, each on a random share of the weights
@@ -61,27 +59,15 @@ class TailStepState(StepMethodState):
     share: float
 
 
-class TailStep(BlockedStep):
+class TailStep(OwnStep):
     """Gibbs and Metropolis moves on a heavy-tailed series' weights and variances."""
 
     name = "tails"
-    default_blocked = False
+    serves = MixingRV
     stats_dtypes_shapes: ClassVar[dict] = {"tail_share": (float, [])}
     _state_class = TailStepState
 
-    def __init__(
-        self,
-        vars: Any,
-        *,
-        model: Any = None,
-        initial_point: dict | None = None,
-        compile_kwargs: dict | None = None,
-        blocked: bool = False,
-        rng: Any = None,
-    ) -> None:
-        model = pm.modelcontext(model)
-        [value] = self.vars = get_value_vars_from_user_vars(vars, model)
-        self.var_names, self.blocked = [value.name], blocked
+    def prepare(self, model: Any, value: Tensor, compile_kwargs: dict) -> None:
         mixture = next(m for m in mixtures_of(model) if model.rvs_to_values[m.variances] is value)
         block, parts, factor, drivers = transport_of(model, mixture.coefficients)
         self.nu, self.names = mixture.nu, [one.name for one in model.value_vars]
@@ -92,17 +78,11 @@ class TailStep(BlockedStep):
         self._read = interpret(model.value_vars, [u, factor, log_det, precision, linear])
         given = pt.dvector(), pt.dvector()
         self._whiten = interpret([*given, *model.value_vars], [block.map.whiten(*given, drivers)])
-        self.density = None if block.is_exact else model.compile_logp(**(compile_kwargs or {}))
-        self.setup_chain(get_random_generator(rng), 0, 0)
+        self.density = None if block.is_exact else model.compile_logp(**compile_kwargs)
 
     def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
         super().setup_chain(rng, tune, draws)
         self.tune, self.share = True, 1.0
-
-    @staticmethod
-    def competence(var: Tensor, has_grad: bool = False) -> Competence:
-        is_ours = var.owner and isinstance(var.owner.op, MixingRV)
-        return Competence.IDEAL if is_ours else Competence.INCOMPATIBLE
 
     def step(self, point: dict) -> tuple[dict, list[dict]]:
         if self.density is None:
@@ -146,7 +126,3 @@ class TailStep(BlockedStep):
         priors = -(u @ u + self.nu * (logs + np.exp(-logs)).sum()) / 2
         quadratic = w @ (linear - precision / 2 * (self.hessian @ w))
         return float(self.density(point) - log_det - priors - quadratic)
-
-
-# NUTS would win a tie.
-STEP_METHODS.insert(0, TailStep)
