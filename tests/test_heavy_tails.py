@@ -94,3 +94,11 @@ def test_correlated_features_match_importance_sampling(likelihood):
 def test_bad_tails_are_refused(process, options, message):
     with pm.Model(), pytest.raises(ValueError, match=message):
         bnp.Latent("f", process(), np.arange(10), **options)
+
+
+@pytest.mark.parametrize(
+    "process", [bnp.Series(basis="haar"), bnp.Linear() + bnp.Series(basis="db4")]
+)
+def test_a_density_refuses_wavelets(process):
+    with pm.Model(), pytest.raises(ValueError, match="wavelets do not allow"):
+        bnp.LogisticGP("y", process, observed=np.linspace(0.1, 0.9, 20) ** 2, domain=(0, 1))

@@ -105,7 +105,7 @@ def test_mcycle_with_varying_noise():
         log_sd = pm.Normal("log_sd", 0, 5) + bnp.RescaledSqExp("g", times)
         pm.Normal("accel", mean, pm.math.exp(log_sd), observed=accel)
     idata = sample(model)
-    # The last few rows form a funnel, whose neck a chain meets about once in 10,000 draws.
+    # The last few rows form a funnel, whose neck a chain can meet by chance.
     assert idata.sample_stats["diverging"].sum() <= 2
     assert (
         az.ess(idata, var_names=["level", "log_sd", "g_bandwidth"]).dataset.to_array().min() > 400

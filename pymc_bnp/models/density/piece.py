@@ -15,6 +15,7 @@ from pymc_bnp.backend.graphs import mutable_data
 from pymc_bnp.domains.inputs import Schema, as_frame, check_same_rows
 from pymc_bnp.domains.margins import Margin
 from pymc_bnp.domains.panels import Panels
+from pymc_bnp.domains.wavelets import Wavelets
 from pymc_bnp.models.density.likelihood import DensityRV
 from pymc_bnp.models.density.manifolds import find_manifold, on_manifold, process_on, read_sample
 from pymc_bnp.models.density.space import DensitySpace, cell_points, telling_sites
@@ -286,6 +287,11 @@ def _top_frequency(term: Process, basis: Any, axis: int) -> tuple[float, bool]:
         ]
         return sum(frequency for frequency, _ in found), any(graded for _, graded in found)
     family = basis.families[axis]
+    if isinstance(family, Wavelets):  # the likelihood would reward the overshoot at each step
+        raise ValueError(
+            "A density interpolates f between nodes, which wavelets do not allow. For jumps, use "
+            "Series(tails=3) on its default basis, or Matern(0.5)."
+        )
     graded = not np.isfinite(family.bandlimit)
     # A series keeps weight on its top frequency, and polynomials crowd theirs at the ends.
     return (1 + term.is_series + graded) * family.frequency.max() / term.domain.span[axis], graded
