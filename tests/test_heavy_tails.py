@@ -99,6 +99,7 @@ def test_bad_tails_are_refused(process, options, message):
 @pytest.mark.parametrize(
     "process", [bnp.Series(basis="haar"), bnp.Linear() + bnp.Series(basis="db4")]
 )
-def test_a_density_refuses_wavelets(process):
+@pytest.mark.parametrize("domain", [(0, 1), bnp.Circle(1)])
+def test_a_density_refuses_wavelets(process, domain):
     with pm.Model(), pytest.raises(ValueError, match="wavelets do not allow"):
-        bnp.LogisticGP("y", process, observed=np.linspace(0.1, 0.9, 20) ** 2, domain=(0, 1))
+        bnp.LogisticGP("y", process, observed=np.linspace(0.1, 0.9, 20) ** 2, domain=domain)

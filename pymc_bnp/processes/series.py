@@ -119,12 +119,12 @@ class Series(Process):
     def place(self, schema: Schema, points: Array) -> Any:
         from pymc_bnp.processes.eigenseries import Eigenseries
 
-        if isinstance(self.domain, Circle) and _is_wavelet(self.basis):
+        if isinstance(self.domain, Circle) and is_wavelet(self.basis):
             return self.evolve(domain=self.domain.fit(schema, points, self.active_dims))
         if isinstance(self.domain, Manifold):
             return Eigenseries.of(self, schema, points)
         padding = _FAMILIES[self.basis][1]
-        if _is_wavelet(self.basis):  # evenly spaced inputs then lie at the centres of cells
+        if is_wavelet(self.basis):  # evenly spaced inputs then lie at the centres of cells
             distinct = max(len(np.unique(points[:, i])) for i in schema.locate(self.active_dims))
             padding = 0.5 / max(distinct - 1, 10)
         placed = self.evolve(domain=Box.fit(schema, points, self.active_dims, self.domain, padding))
@@ -156,8 +156,8 @@ class Series(Process):
         return np.exp(2 * self.log_weights(basis)) @ self.features(basis, points, derivative) ** 2
 
     def log_weights(self, basis: ProductBasis) -> Numeric:
-        logs, base = np.log1p(np.arange(basis.size)), np.log(2) if _is_wavelet(self.basis) else 1.0
-        if _is_wavelet(self.basis):
+        logs, base = np.log1p(np.arange(basis.size)), np.log(2) if is_wavelet(self.basis) else 1.0
+        if is_wavelet(self.basis):
             lengths = np.linalg.norm(basis.frequencies, axis=1).round(6)
             logs = np.log(np.searchsorted(lengths, lengths).clip(1))
         decay = logs / base if self._is_oversmoothed else 0.5 + self.alpha / self.domain.ndim
@@ -166,7 +166,7 @@ class Series(Process):
 
     def generous_basis(self, request: BasisRequest) -> ProductBasis:
         cap = _LATENT_TERMS.get(self.domain.ndim, _LATENT_TERMS_OTHERWISE)
-        if self.tails and _is_wavelet(self.basis):  # a jump needs every level
+        if self.tails and is_wavelet(self.basis):  # a jump needs every level
             cap = MAX_TERMS
         return self._first(request.size or min(self._enough(request.sites), cap))
 
@@ -187,7 +187,7 @@ class Series(Process):
 
     def shortfall(self, basis: ProductBasis, information: float, sites: int) -> str | None:
         needed = 0 if self._is_oversmoothed else min(self._rank_at(1 / information), sites)
-        if needed <= basis.size or (_is_wavelet(self.basis) and basis.size >= CELLS):
+        if needed <= basis.size or (is_wavelet(self.basis) and basis.size >= CELLS):
             return None
         return (
             f"The data inform about {needed:.0f} terms of the series, and the basis has "
@@ -200,15 +200,15 @@ class Series(Process):
     def _enough(self, sites: int) -> int:
         """As many terms as the design can tell apart, allowing for the padding."""
         count = max(int(sites * (1 + 2 * _FAMILIES[self.basis][1])), _FEWEST_TERMS)
-        return 2 ** (count - 1).bit_length() if _is_wavelet(self.basis) else count
+        return 2 ** (count - 1).bit_length() if is_wavelet(self.basis) else count
 
     def _first(self, size: int) -> ProductBasis:
-        if _is_wavelet(self.basis):  # whole levels, or part of the domain would be smoother
+        if is_wavelet(self.basis):  # whole levels, or part of the domain would be smoother
             size = min(2 ** (size - 1).bit_length(), CELLS)
         return _first_terms(self.basis, self.domain.ndim, size)
 
 
-def _is_wavelet(basis: str) -> bool:
+def is_wavelet(basis: str) -> bool:
     return basis == "wavelet" or basis in NAMES
 
 

@@ -15,7 +15,6 @@ from pymc_bnp.backend.graphs import mutable_data
 from pymc_bnp.domains.inputs import Schema, as_frame, check_same_rows
 from pymc_bnp.domains.margins import Margin
 from pymc_bnp.domains.panels import Panels
-from pymc_bnp.domains.wavelets import Wavelets
 from pymc_bnp.models.density.likelihood import DensityRV
 from pymc_bnp.models.density.manifolds import find_manifold, on_manifold, process_on, read_sample
 from pymc_bnp.models.density.space import DensitySpace, cell_points, telling_sites
@@ -35,6 +34,7 @@ from pymc_bnp.processes.base import Orders
 from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.covariance import as_process
 from pymc_bnp.processes.product import Product
+from pymc_bnp.processes.series import is_wavelet
 from pymc_bnp.solvers import Basis, Solver
 from pymc_bnp.solvers.base import Readout
 from pymc_bnp.solvers.basis.grid import OnGrid
@@ -121,7 +121,7 @@ def LogisticGP(
         The dimension of the rows.
     """
     model, rho, solver = pm.modelcontext(None), read_rho(rho), _read_solver(solver)
-    process = None if process is None else as_process(process)
+    process = None if process is None else _read_process(process)
     check_same_rows(given, observed)
     if manifold := find_manifold(process, domain):
         frame = read_sample(manifold, read_data(observed, "observed"), given)
@@ -226,6 +226,17 @@ def _with_response(process: Process, schema: Schema, given: Any) -> Product:
     return Product({"": covariates, "response": SqExp(scale=1.0, active_dims=[-1])})
 
 
+def _read_process(value: Any) -> Process:
+    process = as_process(value)
+    # The likelihood would reward the interpolant's overshoot at each of a wavelet's steps.
+    if any(is_wavelet(getattr(leaf, "basis", "")) for leaf in leaves(process).values()):
+        raise ValueError(
+            "A density interpolates f between nodes, which wavelets do not allow. For jumps, use "
+            "Series(tails=3) on its default basis, or Matern(0.5)."
+        )
+    return process
+
+
 def _read_solver(solver: Solver | str) -> Basis:
     if not isinstance(solver, Basis) and solver not in ("auto", "basis"):
         raise ValueError(f"solver must be 'auto', 'basis' or a bnp.solvers.Basis; got {solver!r}.")
@@ -287,11 +298,6 @@ def _top_frequency(term: Process, basis: Any, axis: int) -> tuple[float, bool]:
         ]
         return sum(frequency for frequency, _ in found), any(graded for _, graded in found)
     family = basis.families[axis]
-    if isinstance(family, Wavelets):  # the likelihood would reward the overshoot at each step
-        raise ValueError(
-            "A density interpolates f between nodes, which wavelets do not allow. For jumps, use "
-            "Series(tails=3) on its default basis, or Matern(0.5)."
-        )
     graded = not np.isfinite(family.bandlimit)
     # A series keeps weight on its top frequency, and polynomials crowd theirs at the ends.
     return (1 + term.is_series + graded) * family.frequency.max() / term.domain.span[axis], graded
