@@ -10,7 +10,7 @@ from pymc_bnp.domains.inputs import distinct_rows
 from pymc_bnp.models.density.space import DensitySpace
 from pymc_bnp.posterior.draws import Draws
 from pymc_bnp.processes.base import Stored
-from pymc_bnp.solvers.separable import SeparableExpansion
+from pymc_bnp.solvers.separable import SeparableExpansion, as_sites
 
 _CHUNK = 10_000_000  # values of f held at once
 
@@ -93,7 +93,7 @@ def _response_features(draws: Draws, levels: Array) -> Array:
 
 def _row_weights(draws: Draws, given: Array) -> Iterator[Array]:
     """Yield each draw's weights on the response's features, a row for each row of `given`."""
-    draws.field.process.check_points(np.column_stack([given, 0 * given[:, 0]]))
+    draws.field.process.check_points(as_sites(given))
     for process, u in zip(draws.processes, draws[Stored(draws.record.coefficients)], strict=True):
         rng = np.random.default_rng([zlib.crc32(np.ascontiguousarray(one)) for one in (u, given)])
         yield draws.field.expansion.row_weights([process], u[None], given, rng)[0]

@@ -52,15 +52,12 @@ class Product(Composite):
         def at_unit_scale(label: str, value: Any) -> Any:
             return 1.0 if value is None and label.endswith("scale") else value
 
-        bearer = max(self.parts.values(), key=claim)
+        bearer = max(self.parts, key=lambda label: claim(self.parts[label]))
         parts = {
-            label: part if label == self._label(bearer) else part.map(at_unit_scale)
+            label: part if label == bearer else part.map(at_unit_scale)
             for label, part in self.parts.items()
         }
         return self.evolve(parts=parts).each(lambda part: part.with_default_priors(amplitude))
-
-    def _label(self, part: Process) -> str:
-        return next(label for label, one in self.parts.items() if one is part)
 
     def _leibniz(self, derivative: Orders) -> Iterator[tuple[int, list[Orders]]]:
         """Yield each way to share a derivative among the factors, and how often it arises."""

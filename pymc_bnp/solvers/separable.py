@@ -38,7 +38,9 @@ class SeparableExpansion(Expansion):
                 f"given has {count:,} distinct rows, and select= takes at most {MAX_SITES:,} in a "
                 "density. Fit a random subset of the rows."
             )
-        return cls(Exact().expand(first, _flat(points), None), last.generous_basis(request))
+        return cls(
+            Exact().expand(first, as_sites(points[:, :-1]), None), last.generous_basis(request)
+        )
 
     @property
     def sites(self) -> Array:
@@ -70,7 +72,7 @@ class SeparableExpansion(Expansion):
     ) -> "_OnSeparableGrid":
         """Return the Op for f at each row of `given` and each node."""
         first, last = process.parts.values()
-        index = self.rows.readout(first, np.column_stack([given, 0 * given[:, 0]])).design.index
+        index = self.rows.readout(first, as_sites(given)).design.index
         leading = np.equal.outer(np.arange(self.rows.size), index).astype(float)
         places = np.divmod(np.arange(self.size), self.basis.size)
         design = _SeparableDesign(Factors(leading, self.features(last, nodes), *places), masses)
@@ -86,7 +88,7 @@ class SeparableExpansion(Expansion):
         self, draws: Sequence[Any], coefficients: Array, given: Array, rng: np.random.Generator
     ) -> Array:
         """Return the features' weights at rows of covariates, as (draws, rows, features)."""
-        points = np.column_stack([given, 0 * given[:, 0]])
+        points = as_sites(given)
         index, jitter = self.rows.find(points, None), self.rows.jitter
         weights = np.empty((len(draws), len(given), self.basis.size))
         for out, draw, u in zip(weights, draws, coefficients.reshape(-1, *self.shape), strict=True):
@@ -123,8 +125,9 @@ class SeparableExpansion(Expansion):
         return last.shortfall(self.basis, information * shared, self.size)
 
 
-def _flat(points: Array) -> Array:
-    return np.column_stack([points[:, :-1], np.zeros(len(points))])
+def as_sites(given: Array) -> Array:
+    """Give rows of covariates a last input of 0."""
+    return np.column_stack([given, np.zeros(len(given))])
 
 
 class _SeparableDesign(GridDesign):
