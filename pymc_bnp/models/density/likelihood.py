@@ -136,7 +136,8 @@ def _summarise(space: DensitySpace, y: Array) -> Summary:
     )
     cell_parts = counts[: len(log_weights)], log_weights, columns.astype(np.uint32), entries
     parts = constant, linear, *cell_parts, group_counts, space.log_weights
-    return Summary(*map(np.ascontiguousarray, parts))
+    contiguous: list[Any] = [np.ascontiguousarray(part) for part in parts]
+    return Summary(*contiguous)
 
 
 class _Sample:
