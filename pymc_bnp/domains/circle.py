@@ -6,11 +6,11 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from pymc_bnp.backend.arrays import Array
 from pymc_bnp.domains.bases import ProductBasis, Waves, lowest_indices
-from pymc_bnp.domains.inputs import DAY, Schema, is_duration
+from pymc_bnp.domains.columns import in_days, is_duration
+from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.domains.manifold import Eigenbasis, Keys, Manifold, Orders, Space
 
 
@@ -81,9 +81,8 @@ class Circle(Torus):
 
 
 def _length(period: Any) -> float:
-    if is_duration(period):
-        return pd.Timedelta(period) / DAY
-    return float(period) if isinstance(period, int | float | np.number) else np.nan
+    length = in_days(period)
+    return float(length) if isinstance(length, int | float | np.number) else np.nan
 
 
 class Ring(Space):

@@ -11,8 +11,10 @@ from scipy.sparse.csgraph import connected_components, laplacian
 from scipy.sparse.linalg import eigsh
 
 from pymc_bnp.backend.arrays import Array
+from pymc_bnp.domains.columns import Column
 from pymc_bnp.domains.finite import Finite, solved_once, tied, wavelengths
-from pymc_bnp.domains.inputs import Column, Schema, column_names, positions_of
+from pymc_bnp.domains.frames import column_names, positions_of
+from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.domains.manifold import Keys, Manifold, Orders, read_dimension
 
 _DENSE = 3_000  # nodes

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from pymc_bnp.backend.arrays import Array
-from pymc_bnp.domains.inputs import Schema, as_frame, check_same_rows, column_names, positions_of
+from pymc_bnp.domains.frames import as_frame, column_names, positions_of
+from pymc_bnp.domains.inputs import Schema, check_same_rows
 
 
 @dataclass(frozen=True)

@@ -5,14 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from pytensor.graph.basic import Variable
 from scipy import stats
 
 from pymc_bnp.backend.arrays import Array
 from pymc_bnp.backend.codec import Storable
 from pymc_bnp.backend.graphs import current, is_data
-from pymc_bnp.domains.inputs import DAY, Column, is_duration
+from pymc_bnp.domains.columns import Column, in_days
 
 # The default base: a Student t, with the sample's 1% and 99% points this many scales either side.
 _DEGREES, _SCALES = 3.0, 1.25
@@ -180,7 +179,7 @@ def _read_base(base: Any) -> Any:
 
 
 def _read_resolution(resolution: Any) -> float:
-    width = pd.Timedelta(resolution) / DAY if is_duration(resolution) else float(resolution)
+    width = float(in_days(resolution))
     if not 0 <= width < np.inf:
         raise ValueError(f"resolution must be finite and not negative; got {resolution!r}.")
     return width

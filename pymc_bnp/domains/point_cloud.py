@@ -14,7 +14,8 @@ from scipy.special import softmax
 from pymc_bnp.backend.arrays import Array
 from pymc_bnp.domains.ambient import intrinsic_dimension, spread_sample
 from pymc_bnp.domains.finite import Finite, solved_once, tied, wavelengths
-from pymc_bnp.domains.inputs import Schema, as_frame
+from pymc_bnp.domains.frames import as_frame
+from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.domains.manifold import Keys, Manifold, Orders, numeric_columns, read_dimension
 
 _FEWEST_POINTS = 10

@@ -14,7 +14,9 @@ from scipy.special import cosdg, roots_legendre, sindg, sph_legendre_p_all
 
 from pymc_bnp.backend.arrays import Array, Numeric
 from pymc_bnp.domains.bases import Waves
-from pymc_bnp.domains.inputs import Column, Schema, column_names, read_columns
+from pymc_bnp.domains.columns import Column, read_columns
+from pymc_bnp.domains.frames import column_names
+from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.domains.manifold import Keys, Manifold, Orders, Space, Spectrum, numeric_columns
 from pymc_bnp.domains.zonal import by_chord, zonal_correlation
 

@@ -8,10 +8,11 @@ import xarray as xr
 from scipy.stats import qmc
 
 from pymc_bnp.backend.arrays import Array
-from pymc_bnp.domains.inputs import Column, Schema
+from pymc_bnp.domains.columns import Column
+from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.domains.margins import Margin
 from pymc_bnp.domains.panels import Panels
-from pymc_bnp.models.density.piece import DensityRecord
+from pymc_bnp.models.density.record import DensityRecord
 from pymc_bnp.models.density.space import DensitySpace
 from pymc_bnp.models.tempering import read_rho
 from pymc_bnp.posterior.densities import node_masses

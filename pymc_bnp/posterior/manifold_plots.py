@@ -13,12 +13,12 @@ from scipy.spatial import KDTree
 
 from pymc_bnp.backend.arrays import Array
 from pymc_bnp.domains.circle import Ring
+from pymc_bnp.domains.columns import Column
 from pymc_bnp.domains.finite import Finite
 from pymc_bnp.domains.graph import Network
-from pymc_bnp.domains.inputs import Column
 from pymc_bnp.domains.manifold import Space
 from pymc_bnp.domains.sphere import Globe
-from pymc_bnp.models.density.piece import DensityRecord
+from pymc_bnp.models.density.record import DensityRecord
 from pymc_bnp.posterior.draws import Draws
 from pymc_bnp.posterior.figures import PLAIN, new_collection
 from pymc_bnp.posterior.manifolds import manifold_of, on_axes

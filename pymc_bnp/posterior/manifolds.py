@@ -10,7 +10,7 @@ from pymc_bnp.backend.arrays import Array
 from pymc_bnp.domains.circle import Ring
 from pymc_bnp.domains.manifold import Space
 from pymc_bnp.domains.sphere import Globe
-from pymc_bnp.models.density.piece import DensityRecord
+from pymc_bnp.models.density.record import DensityRecord
 from pymc_bnp.posterior.densities import node_masses
 from pymc_bnp.posterior.draws import Draws
 from pymc_bnp.posterior.prediction import predict_at

@@ -1,31 +1,25 @@
 """Plots of an unknown function or density."""
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
-from arviz_base import rcParams
 
 from pymc_bnp.backend.arrays import Array
-from pymc_bnp.domains.circle import Ring
 from pymc_bnp.domains.groups import GroupedSchema
-from pymc_bnp.domains.inputs import Column
-from pymc_bnp.models.density.piece import DensityRecord
+from pymc_bnp.models.density.record import DensityRecord
 from pymc_bnp.models.record import RegressionRecord
 from pymc_bnp.models.sequence import SequenceRecord
+from pymc_bnp.posterior.drawing import draw_legend, draw_line, draw_maps
 from pymc_bnp.posterior.draws import Draws
-from pymc_bnp.posterior.figures import PLAIN, new_collection
-from pymc_bnp.posterior.manifold_plots import Scene
-from pymc_bnp.posterior.prediction import chosen_terms, predict_at, read_points
-from pymc_bnp.posterior.sets import credible_band
-from pymc_bnp.processes.composite import leaves
+from pymc_bnp.posterior.prediction import predict_at, read_points
+from pymc_bnp.posterior.views import View, grid_over, sample_rows, view_of
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection
 
-_PLOTTED_DRAWS, _PLOTTED_ROWS = 1_000, 5_000
-_LINE_POINTS, _MAP_SIDE = 800, 60
+
+_PLOTTED_DRAWS = 1_000
 
 
 def plot_function(
@@ -71,7 +65,7 @@ def plot_function(
     schema, is_regression = draws.field.schema, isinstance(draws.record, RegressionRecord)
     if isinstance(draws.record, DensityRecord):
         raise ValueError(f"{name!r} is a density: use plot_density.")
-    view, grid = _view(draws, term, ax)
+    view, grid = view_of(draws, term, ax)
     widening = _read_band(view, band, blowup)
     points = grid if x is None else read_points(draws, x, by)[:, : len(schema.columns)]
     if mean is None and np.ndim(noise) == 0:
@@ -116,47 +110,8 @@ def plot_function(
                 else {"color": "0.25", "label": "observed"}
             )
             ax.scatter(*observed, s=8, alpha=0.6, linewidths=0, zorder=1, **style)
-    _legend(ax)
+    draw_legend(ax)
     return collection
-
-
-@dataclass(frozen=True)
-class View:
-    """The inputs that a plot shows, and where they stand in an encoded array."""
-
-    axes: list[int]
-    columns: list[Column]
-    labels: list[str]
-    scene: Scene | None = None  # on a manifold
-
-
-def _view(draws: Draws, term: Any, ax: Any) -> tuple[View, Array]:
-    """Return the inputs that the terms vary along, and a grid over them."""
-    if scene := Scene.of(draws, term, ax):
-        return View(*scene.shown, scene), scene.grid
-    schema, terms = draws.field.schema, draws.field.process.terms
-    inputs, positions = draws.inputs[:, : len(schema.columns)], chosen_terms(draws, term)
-    axes = list(range(len(schema.columns)))
-    if chosen := [terms[i] for i in positions or []]:
-        simple = [leaf for one in chosen for leaf in leaves(one).values()]
-        axes = sorted({axis for leaf in simple for axis in leaf.domain.axes}) or axes
-    if len(axes) > 2 or any(schema.columns[axis].kind == "text" for axis in axes):
-        raise ValueError(
-            f"{draws.name!r} has {len(axes)} inputs, and a plot shows one or two, neither of them "
-            "text. Use term=, or bnp.predict along a line of your choice."
-        )
-    ends = np.array([inputs.min(axis=0), inputs.max(axis=0)])[:, axes]
-    if len(chosen) == 1 and isinstance(chosen[0].domain, Ring):
-        ends[1] = ends[0] + chosen[0].domain.span
-    grid = np.tile(inputs[0], (len(grid_over(ends)), 1))
-    grid[:, axes] = grid_over(ends)
-    labels = list(schema.coordinates(inputs[:1]))
-    return View(axes, [schema.columns[i] for i in axes], [labels[i] for i in axes]), grid
-
-
-def _legend(ax: Any) -> None:
-    for text in ax.legend(fontsize="small").get_texts():
-        text.set(**PLAIN)
 
 
 def plot_density(
@@ -179,7 +134,7 @@ def plot_density(
     draws = Draws(idata, name, model).thinned(_PLOTTED_DRAWS)
     if not isinstance(draws.record, DensityRecord):
         raise ValueError(f"{name!r} is not a density: use plot_function.")
-    view, grid = _view(draws, None, ax)
+    view, grid = view_of(draws, None, ax)
     widening = _read_band(view, band, blowup)
     space, columns = draws.record.space, view.columns
     if not view.scene:
@@ -207,7 +162,7 @@ def plot_density(
     bars = {"step": "post", "color": "0.85", "linewidth": 0, "zorder": 1}
     ax.fill_between(columns[0].decode(edges), np.r_[heights, 0], label="sample", **bars)
     ax.set_ylim(bottom=0)
-    _legend(ax)
+    draw_legend(ax)
     return collection
 
 
@@ -230,81 +185,3 @@ def _read_band(view: View, band: bool, blowup: float) -> float | None:
     if band and len(view.columns) > 1:
         raise ValueError("band=True needs one input. For more, use bnp.credible_band.")
     return blowup if band else None
-
-
-def grid_over(inputs: Array) -> Array:
-    side = _LINE_POINTS if inputs.shape[1] == 1 else _MAP_SIDE
-    axes = np.linspace(inputs.min(axis=0), inputs.max(axis=0), side).T
-    return np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, inputs.shape[1])
-
-
-def sample_rows(count: int) -> Array:
-    return np.random.default_rng(0).permutation(count)[:_PLOTTED_ROWS]
-
-
-def draw_line(
-    view: View,
-    values: xr.DataArray,
-    points: Array,
-    title: str,
-    ci_prob: float | None,
-    ci_kind: str | None,
-    blowup: float | None,
-    ax: Any,
-    group: str | None = None,
-) -> tuple[Any, Any]:
-    from arviz_stats import eti, hdi
-
-    prob = rcParams["stats.ci_prob"] if ci_prob is None else ci_prob
-    kind = ci_kind or rcParams["stats.ci_kind"]
-    if kind not in ("eti", "hdi") or not 0 < prob < 1:
-        raise ValueError("ci_kind must be 'eti' or 'hdi', and ci_prob between 0 and 1.")
-    order = np.argsort(points[:, view.axes[0]])
-    values = values.isel(point=order)
-    bounds = (eti if kind == "eti" else hdi)(values, prob=prob).transpose("ci_bound", "point")
-    band = None if blowup is None else credible_band(values, prob, blowup)
-    ax = view.scene.line_axes(ax) if view.scene else ax
-    collection, [ax] = new_collection(["function"], (8, 4), ax)
-    along = view.columns[0].decode(points[order, view.axes[0]])
-    [line] = ax.plot(
-        along, values.mean(("chain", "draw")), label=group or "posterior mean", zorder=3
-    )
-    shade = {"color": line.get_color(), "linewidth": 0, "zorder": 2}
-    # With several groups, the legend names only the groups.
-    ax.fill_between(
-        along, *bounds, label=None if group else f"{100 * prob:g}% interval", alpha=0.3, **shade
-    )
-    if band is not None:
-        label = f"{100 * prob:g}% simultaneous band" + (f" × {blowup:g}" if blowup != 1 else "")
-        ax.fill_between(along, *band, label=None if group else label, alpha=0.15, **shade)
-    ax.set_xlabel(view.labels[0], **PLAIN)
-    ax.set_ylabel(title, **PLAIN)
-    return collection, ax
-
-
-def draw_maps(view: View, values: xr.DataArray, points: Array, fitted: Array, title: str) -> Any:
-    from matplotlib.dates import date2num
-
-    if view.scene and not view.scene.is_flat:
-        return view.scene.draw(values, points, fitted, title)
-    fitted = view.scene.wrapped(fitted) if view.scene else fitted
-    summaries = {"mean": values.mean(("chain", "draw")), "sd": values.std(("chain", "draw"))}
-    collection, axes = new_collection(list(summaries), (11, 4.2))
-    columns, labels = view.columns, view.labels
-
-    def on_axes(rows: Array) -> list[Array]:
-        pairs = zip(columns, rows.T[view.axes], strict=True)
-        return [date2num(c.decode(v)) if c.kind == "dates" else v for c, v in pairs]
-
-    for ax, (statistic, summary) in zip(axes, summaries.items(), strict=True):
-        colours = "viridis" if statistic == "mean" else "magma"
-        ax.figure.colorbar(
-            ax.tricontourf(*on_axes(points), summary, levels=20, cmap=colours), ax=ax
-        )
-        ax.scatter(*on_axes(fitted), s=3, color="white", alpha=0.5, linewidths=0)
-        ax.set_title(f"{title}: posterior {statistic}", **PLAIN)
-        for axis, column, label in zip((ax.xaxis, ax.yaxis), columns, labels, strict=True):
-            axis.set_label_text(label, **PLAIN)
-            if column.kind == "dates":
-                axis.axis_date()
-    return collection

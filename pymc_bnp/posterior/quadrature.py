@@ -15,7 +15,7 @@ from scipy import sparse
 from scipy.optimize.elementwise import find_root
 
 from pymc_bnp.backend.arrays import Array
-from pymc_bnp.domains.inputs import Column
+from pymc_bnp.domains.columns import Column
 from pymc_bnp.domains.margins import Margin
 from pymc_bnp.domains.panels import ORDER, Panels
 

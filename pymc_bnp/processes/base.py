@@ -19,6 +19,7 @@ from pymc_bnp.domains.box import Box
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.domains.manifold import Manifold
 from pymc_bnp.hyperpriors.amplitude import Amplitude
+from pymc_bnp.processes.forms import BasisRequest, RadialForm, StateBlock
 
 type Orders = Sequence[int] | None  # of a derivative, one for each encoded column
 
@@ -28,44 +29,6 @@ class Stored(Storable):
     """A hyperparameter whose values are found in the draws, under `name`."""
 
     name: str
-
-
-@dataclass(frozen=True)
-class BasisRequest:
-    """What a basis must serve: a number of distinct inputs, and the user's own limits."""
-
-    sites: int
-    size: int | None = None
-    min_bandwidth: float | None = None
-    max_bandwidth: float | None = None
-
-
-@dataclass(frozen=True)
-class StateBlock:
-    """A term as the first of `size` states along one input, each the integral of the next.
-
-    White noise drives the last. With an `origin`, the states start there as independent normals.
-    Without one they also decay at the common rate, and are stationary.
-    """
-
-    size: int
-    axis: int | None = None  # of the encoded input; a constant has none
-    origin: float | None = 0.0
-    free: int | None = None  # how many of the last states start random, if not all
-
-
-@dataclass(frozen=True, eq=False)
-class RadialForm:
-    """A term as variance · correlation(‖rates ∘ (coordinates(s) − coordinates(t))‖²).
-
-    The correlation must be smooth in the logarithm of its argument, and nothing beyond 256².
-    """
-
-    coordinates: Callable[[Array], Array]  # of encoded inputs; they read no hyperparameter
-    rates: Numeric  # one for each coordinate
-    variance: Numeric
-    correlation: Callable[[Array], Numeric]
-    smoothness: Numeric = np.inf
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 from pytensor.graph.basic import Variable
 from scipy.spatial.distance import cdist
 
@@ -14,8 +13,9 @@ from pymc_bnp.backend.arrays import Array, Numeric, Tensor
 from pymc_bnp.backend.graphs import length
 from pymc_bnp.domains.ambient import Ambient
 from pymc_bnp.domains.box import Box
+from pymc_bnp.domains.columns import in_days, is_duration
 from pymc_bnp.domains.frequencies import MARGIN, SpectralBasis
-from pymc_bnp.domains.inputs import DAY, Schema, is_duration
+from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.domains.manifold import Manifold, Space
 from pymc_bnp.hyperpriors import GammaBandwidth
 from pymc_bnp.processes.base import BasisRequest, Orders, Process, RadialForm, check_single
@@ -54,7 +54,7 @@ class Rescaled(Process):
             raise ValueError("Give bandwidth (an inverse lengthscale) or ls, not both.")
         if self.ls is not None and not isinstance(self.ls, Variable):
             lengths = list(self.ls) if np.ndim(self.ls) else [self.ls]
-            days = [pd.Timedelta(one) / DAY if is_duration(one) else one for one in lengths]
+            days = [in_days(one) for one in lengths]
             object.__setattr__(self, "timed", any(map(is_duration, lengths)))
             object.__setattr__(self, "ls", days if np.ndim(self.ls) else days[0])
         super().__post_init__()

@@ -9,7 +9,8 @@ import pandas as pd
 from pymc_bnp.backend.arrays import Array
 from pymc_bnp.domains.circle import Circle
 from pymc_bnp.domains.finite import Finite
-from pymc_bnp.domains.inputs import Schema, as_frame
+from pymc_bnp.domains.frames import as_frame
+from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.domains.manifold import Manifold
 from pymc_bnp.domains.margins import Arc, Margin
 from pymc_bnp.domains.panels import Panels

@@ -1,0 +1,63 @@
+"""The checks on `LogisticGP`'s arguments."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pymc_bnp.domains.frames import as_frame
+from pymc_bnp.models.function import (
+    read_data,
+)
+from pymc_bnp.processes import Process
+from pymc_bnp.processes.composite import leaves
+from pymc_bnp.processes.covariance import as_process
+from pymc_bnp.processes.series import is_wavelet
+from pymc_bnp.solvers import Basis, Solver
+
+
+def read_process(value: Any) -> Process:
+    process = as_process(value)
+    # The likelihood would reward the interpolant's overshoot at each of a wavelet's steps.
+    if any(is_wavelet(getattr(leaf, "basis", "")) for leaf in leaves(process).values()):
+        raise ValueError(
+            "A density interpolates f between nodes, which wavelets do not allow. For jumps, use "
+            "Series(tails=3) on its default basis, or Matern(0.5)."
+        )
+    return process
+
+
+def read_basis(solver: Solver | str) -> Basis:
+    if not isinstance(solver, Basis) and solver not in ("auto", "basis"):
+        raise ValueError(f"solver must be 'auto', 'basis' or a bnp.solvers.Basis; got {solver!r}.")
+    return solver if isinstance(solver, Basis) else Basis()
+
+
+def read_table(name: str, observed: Any, given: Any) -> tuple[pd.DataFrame, int]:
+    """Return the covariates and then the observations, and how many columns the latter have."""
+    response = as_frame(read_data(observed, "observed"), "observed").reset_index(drop=True)
+    ndim = response.shape[1]
+    if ndim > (2 if given is None else 1):
+        raise ValueError(f"observed has {ndim} columns. It may have two, or one with given=.")
+    if given is None:
+        return response, ndim
+    covariates = as_frame(read_data(given, "given"), "given").reset_index(drop=True)
+    if len(covariates) != len(response):
+        raise ValueError(f"observed has {len(response)} rows, and given has {len(covariates)}.")
+    labels = [*covariates.columns, *response.columns]
+    frame = pd.concat([covariates, response], axis=1, ignore_index=True)
+    if any(isinstance(label, str) for label in labels):
+        defaults = [*(f"x{i}" for i in range(covariates.shape[1])), name]
+        frame.columns = [
+            a if isinstance(a, str) else b for a, b in zip(labels, defaults, strict=True)
+        ]
+    return as_frame(frame, "given with observed"), ndim
+
+
+def per_column(argument: str, value: Any, ndim: int) -> list[Any]:
+    is_list = isinstance(value, list | tuple | np.ndarray)
+    if argument == "domain" and is_list:
+        is_list = any(isinstance(pair, list | tuple | np.ndarray) for pair in value)
+    if is_list and len(value) != ndim:
+        raise ValueError(f"{argument} must be one for all, or one for each of the {ndim} columns.")
+    return list(value) if is_list else [value] * ndim
