@@ -18,7 +18,7 @@ from pymc_bnp.domains.manifold import Eigenbasis, Keys, Manifold, Orders, Space
 class Torus(Manifold):
     """The domain of a function of several inputs that each repeat exactly.
 
-    Distances are in the inputs' own units. If those differ, multiply processes on `Circle`s.
+    Distances are in the inputs' own units. If those differ, multiply processes on circles.
 
     Parameters
     ----------
@@ -72,6 +72,12 @@ class Circle(Torus):
     ----------
     period : number or Timedelta, default 2π
         In the units of x. With dates, a `Timedelta`, such as `pd.Timedelta(days=365.25)`.
+
+    Examples
+    --------
+    >>> season = bnp.SqExp(ls=2, scale=1, domain=bnp.Circle(12))
+    >>> season.covariance([0], [6, 12, 24]).round(2).tolist()
+    [[0.02, 1.0, 1.0]]
     """
 
     def _one_each(self, inputs: int) -> list[Any]:

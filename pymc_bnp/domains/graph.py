@@ -39,6 +39,12 @@ class Graph(Manifold):
         The d in the priors' exponents. By default it is estimated from the eigenvalues.
     eigenpairs : int, optional
         How many define the process. By default all, up to 3,000 nodes, and beyond that 500.
+
+    Examples
+    --------
+    >>> path = bnp.Graph([[0, 1, 0], [1, 0, 1], [0, 1, 0]], nodes=["a", "b", "c"])
+    >>> bnp.Heat(time=1, scale=1, domain=path).covariance(["a", "c"]).shape
+    (2, 2)
     """
 
     adjacency: Any

@@ -35,6 +35,12 @@ class Sphere(Manifold):
     ----------
     radius : float, default 1
         Sets the unit of lengths and areas: radians by default, and kilometres with 6371.
+
+    Examples
+    --------
+    >>> field = bnp.Matern(1.5, ls=2000, scale=1, domain=bnp.Sphere(radius=6371))
+    >>> field.draw({"lon": [-3.7, 2.4], "lat": [40.4, 48.9]}, draws=10).shape
+    (10, 2)
     """
 
     radius: float = 1.0

@@ -36,7 +36,7 @@ class HalfHorseshoeRV(SymbolicRandomVariable):
 
 
 class HalfHorseshoe(PositiveContinuous):
-    """The law of tau · |Cauchy · Normal|, for a bandwidth (an *inverse* lengthscale).
+    """The law of tau · abs(Cauchy · Normal), for a bandwidth (an *inverse* lengthscale).
 
     Its pole at 0 freezes an input, and its tail leaves another as rough as the data ask.
 

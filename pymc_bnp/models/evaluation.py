@@ -25,6 +25,12 @@ def evaluate(f: Tensor, x: Any, derivative: Any = 0) -> Tensor:
         Within the piece's domain. Build it with a wider `domain=` to reach further.
     derivative : int, sequence or mapping
         As for `predict`.
+
+    Examples
+    --------
+    >>> with pm.Model():
+    ...     f = bnp.Regression("y", bnp.SqExp(), x, observed=y)
+    ...     slope = pm.Normal("slope", bnp.evaluate(f, [0.0], derivative=1), 0.1, observed=[1.0])
     """
     model, mean = pm.modelcontext(None), None
     if isinstance(f, Variable) and f.owner and isinstance(f.owner.op, RegressionRV):

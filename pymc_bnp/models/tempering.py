@@ -23,6 +23,13 @@ def temper(observed_rv: Tensor, rho: float) -> Tensor:
     It adds the Potential `{name}_tempering` and returns it; `rho=1` adds nothing. The stored
     log-likelihood and both predictives stay untempered, so PyMC's warning that predictive sampling
     ignores Potentials does not apply. Use `bnp.loo` in place of `az.loo`.
+
+    Examples
+    --------
+    >>> with pm.Model():
+    ...     counts = pm.Poisson("count", pm.Exponential("rate", 0.1), observed=count)
+    ...     bnp.temper(counts, 0.5)
+    count_tempering
     """
     model, rho = pm.modelcontext(None), read_rho(rho)
     if observed_rv not in model.observed_RVs:

@@ -27,6 +27,14 @@ def empirical_bayes(
     roughness finds. Hyperpriors set only the range. With noise that is not Gaussian the
     likelihood is a Laplace approximation. Given the estimates, f is drawn exactly where the noise
     is Gaussian and nothing else is unknown; otherwise `pm.sample` draws it, with `options`.
+
+    Examples
+    --------
+    >>> with pm.Model():
+    ...     observed = bnp.Regression("y", bnp.SqExp(), x, observed=y)
+    ...     quick = bnp.empirical_bayes(draws=100)
+    >>> bnp.predict(quick, "y", [1.0, 2.0, 3.0]).shape
+    (2, 100, 3)
     """
     model = pm.modelcontext(model)
     estimates = estimate_hyperparameters(model)

@@ -56,6 +56,13 @@ def integral(
         The covariates of a conditional density. The result has a `point` for each row.
     **options
         For `predict`, such as `derivative`, `center` or `random_seed`.
+
+    Examples
+    --------
+    >>> area = bnp.integral(idata, "y", domain=(0, np.pi))
+    >>> round(float(area.mean()))
+    2
+    >>> tail = bnp.integral(idata, "wait", lambda wait: wait > 5)
     """
     draws = Draws(idata, name, model)
     weights = weight if isinstance(weight, Mapping) else {f"{name}_integral": weight}
@@ -97,6 +104,11 @@ def quantile(
         Probabilities. A vector becomes the dimension `q`.
     column : position or name, optional
         Which margin of a density of two columns.
+
+    Examples
+    --------
+    >>> bnp.quantile(idata, "wait", [0.1, 0.5, 0.9]).dims
+    ('chain', 'draw', 'q')
     """
     draws, levels = Draws(idata, name, model), np.asarray(q, dtype=float)
     if not isinstance(draws.record, DensityRecord):

@@ -60,6 +60,10 @@ def plot_function(
         By default a `Latent` is centred, since an intercept leaves its level unidentified.
     ax : matplotlib Axes, optional
         Where to draw a function of one input.
+
+    Examples
+    --------
+    >>> bnp.plot_function(idata, "y", band=True).savefig("y.png")
     """
     draws = Draws(idata, name, model)
     schema, is_regression = draws.field.schema, isinstance(draws.record, RegressionRecord)
@@ -130,6 +134,10 @@ def plot_density(
 
     A density of two columns, or of one given another, is shown as maps of its mean and sd. The
     arguments are those of `plot_function`.
+
+    Examples
+    --------
+    >>> bnp.plot_density(idata, "wait").savefig("wait.png")
     """
     draws = Draws(idata, name, model).thinned(_PLOTTED_DRAWS)
     if not isinstance(draws.record, DensityRecord):

@@ -17,7 +17,7 @@ def credible_band(draws: Any, prob: float | None = None, blowup: float = 1.0) ->
     """Return a band that holds the whole function, at all its points at once.
 
     It is mean ± blowup · c · sd, where c is the `prob` quantile of a draw's largest
-    |f − mean| / sd. The result has `ci_bound` in place of `chain` and `draw`, and c in
+    abs(f − mean) / sd. The result has `ci_bound` in place of `chain` and `draw`, and c in
     `attrs["multiplier"]`.
 
     Parameters
@@ -28,6 +28,11 @@ def credible_band(draws: Any, prob: float | None = None, blowup: float = 1.0) ->
         By default ArviZ's `rcParams["stats.ci_prob"]`.
     blowup : float
         Widens the band. Adaptive priors need more than 1 to cover a fixed truth.
+
+    Examples
+    --------
+    >>> bnp.credible_band(bnp.predict(idata, "y", x), 0.95).dims
+    ('ci_bound', 'point')
     """
     prob, blowup = read_level(prob, blowup)
     values, layout = _read_paths(draws)
@@ -62,6 +67,11 @@ def credible_ball(
         As for `credible_band`.
     weights : vector, optional
         Of the points. By default the trapezoid rule's, for one input or a grid; otherwise equal.
+
+    Examples
+    --------
+    >>> list(bnp.credible_ball(bnp.predict(idata, "y", x), 0.95))
+    ['center', 'radius', 'weight']
     """
     prob, blowup = read_level(prob, blowup)
     values, layout = _read_paths(draws)

@@ -65,14 +65,26 @@ class Process(Storable):
             object.__setattr__(self, name, read_positive(name, value))
 
     def covariance(self, x1: Any, x2: Any = None) -> Numeric:
-        """Return the covariance matrix. Without `domain=`, the box is that of `x1`."""
+        """Return the covariance matrix. Without `domain=`, the box is that of `x1`.
+
+        Examples
+        --------
+        >>> bnp.SqExp(ls=1, scale=1).covariance([0, 1]).round(3).tolist()
+        [[1.0, 0.607], [0.607, 1.0]]
+        """
         schema = Schema.read(x1, self.selections)
         first = schema.encode(x1, "x1")
         placed = self.place(schema, first).map(_require_value)
         return placed.kernel(first, first if x2 is None else schema.encode(x2, "x2"))
 
     def draw(self, x: Any, draws: int = 1, random_seed: Seed = None) -> xr.DataArray:
-        """Draw paths from the prior, hyperparameters included, with dimensions (draw, point)."""
+        """Draw paths from the prior, hyperparameters included, with dimensions (draw, point).
+
+        Examples
+        --------
+        >>> bnp.Series().draw(x, draws=5, random_seed=0).shape
+        (5, 50)
+        """
         rng = np.random.default_rng(random_seed)
         schema = Schema.read(x, self.selections)
         points = schema.encode(x)

@@ -19,7 +19,7 @@ _TAIL_WAVES = 16  # those with a quadrature of their own
 
 @dataclass(frozen=True, eq=False)
 class FractionalBrownian(SelfSimilar):
-    """The process on the unit interval whose increments have sd scale · |s − t|**hurst.
+    """The process on the unit interval whose increments have sd scale · abs(s − t)**hurst.
 
     Parameters
     ----------

@@ -20,6 +20,11 @@ def minimax_exponent(beta: Any, d: Any = 1, *, ill_posedness: float = 0.0) -> fl
         of an earlier layer.
     ill_posedness : float
         p, for an inverse problem whose operator smooths by p derivatives.
+
+    Examples
+    --------
+    >>> bnp.theory.minimax_exponent(beta=2, d=1)
+    0.4
     """
     betas, dims = np.atleast_1d(read_numbers("beta", beta)), read_numbers("d", d)
     if betas.ndim > 1 or dims.shape not in ((), betas.shape):

@@ -47,6 +47,12 @@ def small_ball(process: Process, eps: Any, norm: str = "l2", *, random_seed: See
         "l2" is the root mean square over the domain. "sup" takes one input, and is simulated.
     random_seed : int or Generator
         For "sup".
+
+    Examples
+    --------
+    >>> motion = bnp.Brownian(released=False, scale=1)
+    >>> round(0.01**2 * bnp.theory.small_ball(motion, 0.01), 3)  # the limit is 1/8
+    0.125
     """
     return _each(_Concentration(process, norm, random_seed).small_ball, "eps", eps)
 

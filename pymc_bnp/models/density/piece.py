@@ -83,8 +83,8 @@ def LogisticGP(
         The support. `None` leaves an end open, and by default both are. On a `Circle`, `Torus`,
         `Sphere`, `Graph` or `PointCloud`, the density is per unit of length or area, or per node.
     base : frozen `scipy.stats` distribution or `.dist()`, or one for each column, optional
-        g. By default it is flat on a bounded support. Otherwise it is a Student t with 3 degrees
-        of freedom, which has the sample's 1% and 99% points 1.25 scales either side of its centre.
+        The density g. By default it is flat on a bounded support. Otherwise it is a Student t with
+        3 degrees of freedom, whose centre is 1.25 scales from the sample's 1% and 99% points.
         On a `Sphere` it is a spherical Cauchy law about the sample, unless it is "uniform" or the
         process has an `ls` or a `time`. On other manifolds it is uniform.
     resolution : number or Timedelta, or one for each column, optional
@@ -96,6 +96,15 @@ def LogisticGP(
     solver : "auto", "basis" or a `bnp.solvers.Basis`
     dims : str, optional
         The dimension of the rows.
+
+    Examples
+    --------
+    >>> with pm.Model():
+    ...     wait = bnp.LogisticGP("wait", observed=waits, domain=(0, None))
+    ...     idata = pm.sample()
+    >>> density = bnp.predict(idata, "wait", [-1.0, 2.0]).mean(("chain", "draw"))
+    >>> (density > 0).values
+    array([False,  True])
     """
     model, rho, solver = pm.modelcontext(None), read_rho(rho), read_basis(solver)
     process = None if process is None else read_process(process)

@@ -92,6 +92,13 @@ def contraction_study(
         hyperparameter, and a `failure` message, which is empty unless the rest are NaN. By `n`:
         `rmse` and `coverage`. And, for rmse ∝ n**-r: `exponent`, its standard error
         `exponent_se`, `predicted_exponent` and `minimax_exponent`.
+
+    Examples
+    --------
+    >>> process, truth = bnp.Series(alpha=1, scale=1), bnp.theory.PowerLaw(beta=1)
+    >>> study = bnp.theory.contraction_study(process, truth, [1e3, 1e6], progressbar=False)
+    >>> round(float(study["predicted_exponent"]), 3)
+    0.333
     """
     prior, sizes = Prior.read(process), _read_sizes(n, setting)
     prob, blowup = read_level(prob, blowup)

@@ -1,0 +1,72 @@
+"""The data that the manual's snippets name and do not make."""
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+rng = np.random.default_rng(1)
+
+
+def noisy(values, sd=0.2):
+    return values + rng.normal(0, sd, np.shape(values))
+
+
+_months, _dates = np.arange(48), pd.date_range("2020", periods=48, freq="MS")
+_seasonal = noisy(_months / 20 + np.sin(np.pi * _months / 6))
+_columns = pd.DataFrame(rng.uniform(size=(50, 3)), columns=["a", "b", "c"])
+_ages, _t, _nodes = rng.uniform(1, 9, 40), np.linspace(0, 1, 30), np.linspace(-0.2, 1.2, 40)
+_blur = stats.norm(_t[:, None], 0.05).pdf(_nodes) * 1.4 / 39
+_places, _ranks = rng.uniform(-60, 60, (30, 2)), np.arange(1.0, 41)
+
+# Each page starts from the names of the reference's own example, and adds these.
+PAGES = {
+    "architecture": {},
+    "choosing": {},
+    "composition": {
+        "dates": _dates,
+        "new_dates": _dates[-3:] + pd.Timedelta(days=90),
+        "sales": _seasonal,
+        "co2": 400 + _seasonal,
+        "times": _t,
+        "accel": noisy(np.sin(5 * _t), 0.1 + 0.2 * _t),
+    },
+    "densities": {"frame": pd.DataFrame({"age": _ages, "size": noisy(_ages, 2.0)})},
+    "diagnostics": {},
+    "from-pm-gp": {},
+    "inverse-problems": {
+        "Y": noisy(np.sin(_ranks) / _ranks**3, 0.01),
+        "t": _t,
+        "nodes": _nodes,
+        "blur": _blur,
+        "weights": np.full(40, 1.4 / 40),
+        "y": noisy(_blur @ np.sin(5 * _nodes), 0.01),
+        "slopes": noisy(5 * np.cos(5 * _t), 0.1),
+        "area": 1.4 * np.sin(5 * _nodes).mean(),
+    },
+    "large-data": {
+        "places": _places,
+        "measured": noisy(np.sin(_places / 40).sum(axis=1)),
+        "grid": _places[:4] + 1,
+    },
+    "manifolds": {
+        "floats": pd.DataFrame(
+            {"lon": _places[:, 0], "lat": _places[:, 1], "temp": noisy(_places[:, 1] / 30)}
+        ),
+        "direction": rng.normal(90, 40, 50) % 360,
+        "adjacency": np.eye(8, k=1) + np.eye(8, k=-1),
+        "county": np.arange(8),
+    },
+    "models": {},
+    "priors": {},
+    "processes": {},
+    "results": {"new_x": np.linspace(0, 10, 7)},
+    "sampling": {},
+    "selection": {"frame": _columns, "y": noisy(np.sin(5 * _columns["a"]))},
+    "tempering": {
+        "grid": np.linspace(0.01, 20, 200),
+        "true_density": stats.gamma(3).pdf,
+        "true_function": np.sin,
+    },
+    "theory": {},
+    "uncertainty": {"grid": np.linspace(0, 10, 20)},
+}

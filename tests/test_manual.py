@@ -1,0 +1,99 @@
+"""The code in the README, the docstrings and the manual's pages runs, and says what is true."""
+
+import doctest
+import re
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pymc as pm
+import pytensor
+import pytest
+from manual_data import PAGES
+from support import PYTHON, X, draws_at
+
+import pymc_bnp as bnp
+
+ROOT = Path(__file__).resolve().parents[1]
+# On one worker, which then fits the shared example once.
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("manual")]
+
+PUBLIC = [getattr(m, name) for m in (bnp, bnp.solvers, bnp.theory) for name in m.__all__]
+EXAMPLES = [
+    example
+    for value in [*filter(callable, PUBLIC), bnp.processes.Process]
+    for example in doctest.DocTestFinder().find(value, module=False)
+    if example.examples
+]
+
+
+def run(path, names):
+    """Run a page's Python blocks in order, under their own line numbers."""
+    text = path.read_text(encoding="utf-8")
+    blocks = list(re.finditer(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL))
+    assert blocks
+    for block in blocks:
+        exec(compile("\n" * text.count("\n", 0, block.start(1)) + block[1], path, "exec"), names)
+    return names
+
+
+def pilot_draws(*_, model=None, **__):
+    """Stand in for `pm.sample` with normal draws through the transforms, which compiles nothing."""
+    model, rng = pm.modelcontext(model), np.random.default_rng(0)
+    point = model.initial_point(0)
+    values = [point[value.name].ravel() for value in model.value_vars]
+    spread = np.concatenate([np.full(one.size, one.dtype.kind == "f") for one in values])
+    return draws_at(model, np.concatenate(values) + spread * rng.normal(size=(60, len(spread))))
+
+
+@pytest.fixture(scope="module")
+def shared_names():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(pm, "sample", pilot_draws)
+        return run(ROOT / "docs" / "api.md", {"__name__": "__main__"})
+
+
+@pytest.fixture
+def names(shared_names, monkeypatch, tmp_path):
+    monkeypatch.setattr(pm, "sample", pilot_draws)
+    monkeypatch.chdir(tmp_path)
+    with pytensor.config.change_flags(**PYTHON):
+        yield dict(shared_names)
+    plt.close("all")
+
+
+def test_readme_recovers_its_rate_with_the_real_sampler():
+    found = run(ROOT / "README.md", {})
+    rate, truth = found["rate"], np.exp(2 + np.sin(found["year"] / 12))
+    errors = (rate.mean(("chain", "draw")) - truth) / rate.std(("chain", "draw"))
+    assert np.abs(errors).max() < 4.5
+    assert np.sqrt(np.mean((rate.mean(("chain", "draw")) / truth - 1) ** 2)) < 0.2
+
+
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.name)
+def test_docstring_example(example, names):
+    example.globs = names
+    assert not doctest.DocTestRunner(verbose=False).run(example).failed
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_page_runs(page, names):
+    run(ROOT / "docs" / f"{page}.md", names | PAGES[page])
+
+
+@pytest.mark.parametrize(
+    ("theirs", "ours", "error"),
+    [
+        (4 * pm.gp.cov.ExpQuad(1, ls=2), bnp.SqExp(ls=2, scale=2), 1e-9),
+        (pm.gp.cov.Matern52(1, ls=2), bnp.Matern(2.5, ls=2, scale=1), 1e-9),
+        (pm.gp.cov.Exponential(1, ls=2), bnp.Matern(0.5, ls=4, scale=1), 1e-5),
+        (pm.gp.cov.Linear(1, c=5) * 0.01, bnp.Linear(1), 1e-9),
+        (
+            pm.gp.cov.Periodic(1, 7, ls=0.3),
+            bnp.SqExp(ls=0.3 * 7 / np.pi, scale=1, domain=bnp.Circle(7)),
+            0.04,
+        ),
+    ],
+)
+def test_table_of_pymc_covariances(theirs, ours, error):
+    np.testing.assert_allclose(ours.covariance(X), theirs(X[:, None]).eval(**PYTHON), atol=error)
