@@ -116,3 +116,12 @@ def test_plot_of_a_density_draws_a_band_that_holds_whole_draws():
     curves = bnp.predict(draws, "y", grid[1:-1]).to_numpy()[0]
     held = [outline.contains_points(np.column_stack([grid[1:-1], one])).all() for one in curves]
     assert 0.8 <= np.mean(held) <= 0.88
+
+
+def test_plot_of_a_path_graph_has_room_for_its_nodes():
+    path = bnp.Graph(np.eye(8, k=1) + np.eye(8, k=-1))
+    with pm.Model() as model:
+        bnp.Regression("y", bnp.Heat(1, 1, domain=path), np.arange(8), observed=Y[:8], sigma=0.3)
+    figure = bnp.plot_function(transported_draws(model, 5), "y").viz["figure"].item()
+    figure.draw_without_rendering()
+    assert figure.axes[0].get_position().height > 0.5

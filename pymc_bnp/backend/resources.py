@@ -40,7 +40,8 @@ def with_progress[T](items: Sequence[T], label: str = "Predicting") -> Iterator[
         yield items[done]
         done += 1
     if done < len(items):
-        with create_simple_progress(_wanted.get()) as bar:
+        bar = create_simple_progress(_wanted.get())
+        with bar:
             task = bar.add_task(label, total=len(items), completed=done)
             for item in items[done:]:
                 yield item

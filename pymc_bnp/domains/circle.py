@@ -10,6 +10,7 @@ import numpy as np
 from pymc_bnp.backend.arrays import Array
 from pymc_bnp.domains.bases import ProductBasis, Waves, lowest_indices
 from pymc_bnp.domains.columns import in_days, is_duration
+from pymc_bnp.domains.grids import grid_of
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.domains.manifold import Eigenbasis, Keys, Manifold, Orders, Space
 
@@ -132,7 +133,7 @@ class Ring(Space):
     def quadrature(self, size: int) -> tuple[Array, Array]:
         counts = 2 + self.waves(size).index.max(axis=0)
         axes = [(np.arange(n) + 0.5) * side / n for n, side in zip(counts, self.span, strict=True)]
-        nodes = np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, self.ndim)
+        nodes = grid_of(axes)
         return nodes, np.full(len(nodes), self.span.prod() / len(nodes))
 
     def ambient(self, points: Array) -> Array:

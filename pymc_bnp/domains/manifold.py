@@ -15,7 +15,7 @@ from pymc_bnp.domains.box import Box
 from pymc_bnp.domains.inputs import Column, Schema
 
 type Keys = Sequence[int | str] | None
-type Orders = Sequence[int] | None
+type Orders = Sequence[int] | None  # of a derivative, one for each encoded column
 type Spectrum = Callable[[Array], Numeric]  # log variances, up to a constant, at eigenvalues
 
 _TIE = 1e-12  # between two coordinates of one point, in `to_unit`

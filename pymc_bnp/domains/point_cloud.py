@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from scipy.spatial.distance import cdist
 from scipy.special import softmax
 
 from pymc_bnp.backend.arrays import Array
+from pymc_bnp.backend.numbers import read_number
 from pymc_bnp.domains.ambient import intrinsic_dimension, spread_sample
 from pymc_bnp.domains.finite import Finite, solved_once, tied, wavelengths
 from pymc_bnp.domains.frames import as_frame
@@ -48,10 +48,8 @@ class PointCloud(Manifold):
 
     def __post_init__(self) -> None:
         read_dimension(self.dimension)
-        if self.epsilon is not None and not (
-            isinstance(self.epsilon, Real) and 0 < float(self.epsilon) < np.inf
-        ):
-            raise ValueError(f"epsilon must be a positive number; got {self.epsilon!r}.")
+        if self.epsilon is not None:
+            read_number("epsilon", self.epsilon)
 
     def fit(self, schema: Schema, points: Array, keys: Keys) -> "Cloud":
         axes = schema.locate(keys)

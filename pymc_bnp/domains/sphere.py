@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from math import isqrt
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -13,9 +12,11 @@ import pandas as pd
 from scipy.special import cosdg, roots_legendre, sindg, sph_legendre_p_all
 
 from pymc_bnp.backend.arrays import Array, Numeric
+from pymc_bnp.backend.numbers import read_number
 from pymc_bnp.domains.bases import Waves
 from pymc_bnp.domains.columns import Column, read_columns
 from pymc_bnp.domains.frames import column_names
+from pymc_bnp.domains.grids import grid_of
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.domains.manifold import Keys, Manifold, Orders, Space, Spectrum, numeric_columns
 from pymc_bnp.domains.zonal import by_chord, zonal_correlation
@@ -46,8 +47,7 @@ class Sphere(Manifold):
     radius: float = 1.0
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.radius, Real) and 0 < float(self.radius) < np.inf):
-            raise ValueError(f"radius must be a positive number; got {self.radius!r}.")
+        read_number("radius", self.radius)
 
     def selection(self, keys: Keys) -> Any:
         return _read_named if keys is None else keys
@@ -146,8 +146,7 @@ class Globe(Space):
         count = isqrt(size - 1) + 1
         heights, weights = roots_legendre(count)
         longitudes = (np.arange(2 * count) + 0.5) * 180 / count - 180
-        grids = np.meshgrid(longitudes, np.degrees(np.arcsin(heights)))
-        nodes = np.stack(grids, axis=-1).reshape(-1, 2)
+        nodes = grid_of([longitudes, np.degrees(np.arcsin(heights))])
         return nodes, weights.repeat(2 * count) * np.pi / count * self.radius**2
 
     def correlation(

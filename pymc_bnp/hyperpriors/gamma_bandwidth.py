@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 from pymc.distributions.continuous import PositiveContinuous
-from pymc.distributions.dist_math import check_parameters
 from pymc.distributions.distribution import SymbolicRandomVariable
 from pymc.distributions.shape_utils import implicit_size_from_params, rv_size_is_none
 from pymc.pytensorf import normalize_rng_param
 from pytensor.tensor.random.utils import normalize_size_param
 
 from pymc_bnp.backend.arrays import Numeric, Tensor, double
+from pymc_bnp.hyperpriors.checks import if_positive
 
 
 class GammaBandwidthRV(SymbolicRandomVariable):
@@ -64,13 +64,8 @@ class GammaBandwidth(PositiveContinuous):
     def logp(value: Tensor, d: Tensor, alpha: Tensor, beta: Tensor) -> Tensor:
         constant = pt.log(d) + alpha * pt.log(beta) - pt.gammaln(alpha)
         density = constant + (d * alpha - 1) * pt.log(value) - beta * value**d
-        return _checked(pt.switch(value > 0, density, -np.inf), d, alpha, beta)
+        return if_positive(pt.switch(value > 0, density, -np.inf), d=d, alpha=alpha, beta=beta)
 
     def logcdf(value: Tensor, d: Tensor, alpha: Tensor, beta: Tensor) -> Tensor:
         below = pt.gammainc(alpha, beta * pt.maximum(value, 0) ** d)
-        return _checked(pt.log(below), d, alpha, beta)
-
-
-def _checked(result: Tensor, *parameters: Tensor) -> Tensor:
-    positive = [parameter > 0 for parameter in parameters]
-    return check_parameters(result, *positive, msg="d > 0, alpha > 0, beta > 0")
+        return if_positive(pt.log(below), d=d, alpha=alpha, beta=beta)

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 from pymc.distributions.continuous import PositiveContinuous
-from pymc.distributions.dist_math import check_parameters
 from pymc.distributions.distribution import SymbolicRandomVariable
 from pymc.distributions.shape_utils import implicit_size_from_params, rv_size_is_none
 from pymc.pytensorf import normalize_rng_param
 from pytensor.tensor.random.utils import normalize_size_param
 
 from pymc_bnp.backend.arrays import Numeric, Tensor, double
+from pymc_bnp.hyperpriors.checks import if_positive
 
 # exp(z) E₁(z) is a series up to this z, and a Gauss–Laguerre sum beyond. Both are within 1e-10.
 _SWITCH = 3.0
@@ -66,7 +66,7 @@ class HalfHorseshoe(PositiveContinuous):
     def logp(value: Tensor, tau: Tensor) -> Tensor:
         log_z = 2 * (pt.log(value) - pt.log(tau)) - np.log(2)
         density = np.log(2 / np.pi**3) / 2 - pt.log(tau) + _log_scaled_integral(log_z)
-        return check_parameters(pt.switch(value > 0, density, -np.inf), tau > 0, msg="tau > 0")
+        return if_positive(pt.switch(value > 0, density, -np.inf), tau=tau)
 
 
 def _log_scaled_integral(log_z: Tensor) -> Tensor:

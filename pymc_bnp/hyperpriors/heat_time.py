@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from pymc.distributions.dist_math import check_parameters
 from pymc.distributions.distribution import Continuous, SymbolicRandomVariable
 from pymc.distributions.shape_utils import rv_size_is_none
 from pymc.distributions.transforms import Interval, _default_transform
@@ -12,6 +11,7 @@ from pymc.pytensorf import normalize_rng_param
 from pytensor.tensor.random.utils import normalize_size_param
 
 from pymc_bnp.backend.arrays import Numeric, Tensor, double
+from pymc_bnp.hyperpriors.checks import if_positive
 
 # Cells in log(1/T), finest near T = 1, where the paper's prior has all its mass.
 _EDGES = 60 * np.linspace(0, 1, 4001) ** 2
@@ -87,17 +87,13 @@ class HeatTime(Continuous):
     def logp(value: Tensor, d: Tensor, a: Tensor, c: Tensor, scale: Tensor) -> Tensor:
         density = _log_density(pt.log(scale / value), d, a, c) - pt.log(value)
         density -= pt.logsumexp(_log_masses(d, a, c))
-        return _checked(pt.switch((value > 0) & (value <= scale), density, -np.inf), d, c, scale)
+        density = pt.switch((value > 0) & (value <= scale), density, -np.inf)
+        return if_positive(density, d=d, c=c, scale=scale)
 
     def logcdf(value: Tensor, d: Tensor, a: Tensor, c: Tensor, scale: Tensor) -> Tensor:
         depth = pt.log(scale / pt.maximum(value, 1e-300))
         above = pt.interp(depth, _EDGES, _levels(d, a, c))
-        return _checked(pt.log1p(-pt.minimum(above, 1)), d, c, scale)
-
-
-def _checked(result: Tensor, *parameters: Tensor) -> Tensor:
-    positive = [parameter > 0 for parameter in parameters]
-    return check_parameters(result, *positive, msg="d > 0, c > 0, scale > 0")
+        return if_positive(pt.log1p(-pt.minimum(above, 1)), d=d, c=c, scale=scale)
 
 
 _default_transform.register(

@@ -1,5 +1,7 @@
 """Draws of a function, shown as a line with intervals or as maps."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -53,31 +55,39 @@ def draw_line(
 
 
 def draw_maps(view: View, values: xr.DataArray, points: Array, fitted: Array, title: str) -> Any:
+    """Show the posterior mean and sd side by side."""
+    paint: Callable
+    if view.scene and not view.scene.is_flat:
+        paint, width, shrink = view.scene.paint, 12, 0.7
+    else:
+        paint, width, shrink = partial(_paint_flat, view), 11, 1.0
+    summaries = {"mean": values.mean(("chain", "draw")), "sd": values.std(("chain", "draw"))}
+    collection, axes = new_collection(list(summaries), (width, 4.2))
+    for ax, (statistic, summary) in zip(axes, summaries.items(), strict=True):
+        style = {"cmap": "viridis" if statistic == "mean" else "magma"}
+        shown = paint(ax, summary.to_numpy(), points, fitted, style)
+        ax.figure.colorbar(shown, ax=ax, shrink=shrink)
+        ax.set_title(f"{title}: posterior {statistic}", **PLAIN)
+    return collection
+
+
+def _paint_flat(
+    view: View, ax: Any, values: Array, points: Array, fitted: Array, style: dict
+) -> Any:
     from matplotlib.dates import date2num
 
-    if view.scene and not view.scene.is_flat:
-        return view.scene.draw(values, points, fitted, title)
-    fitted = view.scene.wrapped(fitted) if view.scene else fitted
-    summaries = {"mean": values.mean(("chain", "draw")), "sd": values.std(("chain", "draw"))}
-    collection, axes = new_collection(list(summaries), (11, 4.2))
-    columns, labels = view.columns, view.labels
-
     def on_axes(rows: Array) -> list[Array]:
-        pairs = zip(columns, rows.T[view.axes], strict=True)
+        pairs = zip(view.columns, rows.T[view.axes], strict=True)
         return [date2num(c.decode(v)) if c.kind == "dates" else v for c, v in pairs]
 
-    for ax, (statistic, summary) in zip(axes, summaries.items(), strict=True):
-        colours = "viridis" if statistic == "mean" else "magma"
-        ax.figure.colorbar(
-            ax.tricontourf(*on_axes(points), summary, levels=20, cmap=colours), ax=ax
-        )
-        ax.scatter(*on_axes(fitted), s=3, color="white", alpha=0.5, linewidths=0)
-        ax.set_title(f"{title}: posterior {statistic}", **PLAIN)
-        for axis, column, label in zip((ax.xaxis, ax.yaxis), columns, labels, strict=True):
-            axis.set_label_text(label, **PLAIN)
-            if column.kind == "dates":
-                axis.axis_date()
-    return collection
+    shown = ax.tricontourf(*on_axes(points), values, levels=20, **style)
+    fitted = view.scene.wrapped(fitted) if view.scene else fitted
+    ax.scatter(*on_axes(fitted), s=3, color="white", alpha=0.5, linewidths=0)
+    for axis, column, label in zip((ax.xaxis, ax.yaxis), view.columns, view.labels, strict=True):
+        axis.set_label_text(label, **PLAIN)
+        if column.kind == "dates":
+            axis.axis_date()
+    return shown
 
 
 def draw_legend(ax: Any) -> None:

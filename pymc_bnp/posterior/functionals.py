@@ -8,7 +8,9 @@ import xarray as xr
 from scipy.stats import qmc
 
 from pymc_bnp.backend.arrays import Array
+from pymc_bnp.backend.resources import progress_bars
 from pymc_bnp.domains.columns import Column
+from pymc_bnp.domains.grids import grid_of
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.domains.margins import Margin
 from pymc_bnp.domains.panels import Panels
@@ -34,6 +36,7 @@ def integral(
     *,
     domain: Any = None,
     given: Any = None,
+    progressbar: bool = True,
     model: Any = None,
     **options: Any,
 ) -> Any:
@@ -44,7 +47,7 @@ def integral(
 
     Parameters
     ----------
-    idata, name, model
+    idata, name, progressbar, model
         As for `predict`.
     weight : function, or a mapping of names to functions, optional
         It gets an array for each input, in the user's types, and may jump. A mapping gives a
@@ -68,16 +71,20 @@ def integral(
     weights = weight if isinstance(weight, Mapping) else {f"{name}_integral": weight}
     if not weights or not all(one is None or callable(one) for one in weights.values()):
         raise TypeError("weight must be a function of the inputs, or a mapping of names to such.")
-    if is_curved(draws):
-        results = manifold_integrals(draws, list(weights.values()), domain, given, options)
-    elif isinstance(draws.record, DensityRecord):
-        if options:
-            raise ValueError(f"{sorted(options)} do not apply to the density {name!r}.")
-        results = _expectations(draws, list(weights.values()), domain, given)
-    elif given is not None:
-        raise ValueError(f"given= needs a conditional density, and {name!r} is not one.")
-    else:
-        results = _integrals(draws, list(weights.values()), domain, options)
+    is_density, functions = isinstance(draws.record, DensityRecord), list(weights.values())
+    if is_density and options:
+        raise ValueError(f"{sorted(options)} do not apply to the density {name!r}.")
+    if options.get("noise", False) is not False or not options.get("joint", True):
+        raise ValueError("An integral is of whole paths without noise: drop noise= and joint=.")
+    with progress_bars(progressbar):
+        if is_curved(draws):
+            results = manifold_integrals(draws, functions, domain, given, options)
+        elif is_density:
+            results = _expectations(draws, functions, domain, given)
+        elif given is not None:
+            raise ValueError(f"given= needs a conditional density, and {name!r} is not one.")
+        else:
+            results = _integrals(draws, functions, domain, options)
     named = xr.Dataset({label: results.isel(entry=i) for i, label in enumerate(weights)})
     return named if isinstance(weight, Mapping) else named[f"{name}_integral"]
 
@@ -166,8 +173,6 @@ def shift_and_rescale(draws: Any, rho: float, *, center: str = "mean") -> Any:
 
 
 def _integrals(draws: Draws, weights: list, domain: Any, options: dict[str, Any]) -> xr.DataArray:
-    if options.get("noise", False) is not False or not options.get("joint", True):
-        raise ValueError("An integral is of whole paths without noise: drop noise= and joint=.")
     columns = draws.field.schema.columns
     inputs = draws.inputs[:, : len(columns)]  # without the groups
     bounds = _read_bounds(domain, columns, np.transpose([inputs.min(axis=0), inputs.max(axis=0)]))
@@ -202,8 +207,7 @@ def _resolving_axes(draws: Draws, bounds: Array, options: dict[str, Any]) -> lis
 
 
 def _nodes(axes: Sequence[Axis]) -> Array:
-    grids = np.meshgrid(*(axis.panels.nodes for axis in axes), indexing="ij")
-    return np.column_stack([grid.ravel() for grid in grids])
+    return grid_of((axis.panels.nodes for axis in axes), "ij")
 
 
 def _expectations(draws: Draws, weights: list, domain: Any, given: Any) -> xr.DataArray:

@@ -1,12 +1,10 @@
 """Plots that suit a manifold: polar for an angle, an equal-area map for the sphere, and nodes."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 from scipy import sparse
 from scipy.sparse.csgraph import dijkstra
 from scipy.spatial import KDTree
@@ -16,11 +14,12 @@ from pymc_bnp.domains.circle import Ring
 from pymc_bnp.domains.columns import Column
 from pymc_bnp.domains.finite import Finite
 from pymc_bnp.domains.graph import Network
+from pymc_bnp.domains.grids import grid_of
 from pymc_bnp.domains.manifold import Space
 from pymc_bnp.domains.sphere import Globe
 from pymc_bnp.models.density.record import DensityRecord
 from pymc_bnp.posterior.draws import Draws
-from pymc_bnp.posterior.figures import PLAIN, new_collection
+from pymc_bnp.posterior.figures import PLAIN
 from pymc_bnp.posterior.manifolds import manifold_of, on_axes
 from pymc_bnp.posterior.prediction import chosen_terms
 
@@ -75,8 +74,7 @@ class Scene:
         else:
             count = _PERIOD_POINTS if space.ndim == 1 else _TORUS_SIDE
             sides = list(np.linspace(self._starts, self._starts + space.span, count).T)
-        nodes = np.stack(np.meshgrid(*sides), axis=-1).reshape(-1, len(sides))
-        return on_axes(self.draws, space, nodes)
+        return on_axes(self.draws, space, grid_of(sides))
 
     @property
     def _starts(self) -> Array:
@@ -106,18 +104,10 @@ class Scene:
         ax.yaxis.labelpad = 32
         return ax
 
-    def draw(self, values: xr.DataArray, points: Array, fitted: Array, title: str) -> Any:
-        """Show the posterior mean and sd on a map of the sphere, or at nodes."""
-        summaries = {"mean": values.mean(("chain", "draw")), "sd": values.std(("chain", "draw"))}
-        collection, axes = new_collection(list(summaries), (12, 4.2))
-        show: Callable = self._on_map if isinstance(self.space, Globe) else self._at_nodes
-        for ax, (statistic, summary) in zip(axes, summaries.items(), strict=True):
-            style = {"cmap": "viridis" if statistic == "mean" else "magma"}
-            ax.set_title(f"{title}: posterior {statistic}", **PLAIN)
-            ax.figure.colorbar(
-                show(ax, summary.to_numpy(), points, fitted, style), ax=ax, shrink=0.7
-            )
-        return collection
+    def paint(self, ax: Any, values: Array, points: Array, fitted: Array, style: dict) -> Any:
+        """Show values on a map of the sphere or at nodes, and return what a colour bar takes."""
+        show = self._on_map if isinstance(self.space, Globe) else self._at_nodes
+        return show(ax, values, points, fitted, style)
 
     def _on_map(self, ax: Any, values: Array, points: Array, fitted: Array, style: dict) -> Any:
         from matplotlib.colors import LogNorm
@@ -171,7 +161,7 @@ class Scene:
             tree = KDTree(space.sites)
             layout = _layout(tree.sparse_distance_matrix(tree, 4 * space.epsilon**0.5).tocsr())
         places = layout[space.locate(points)]
-        ax.set_aspect("equal")
+        ax.set_aspect("equal", "datalim")  # a path has no height, and its axes must keep theirs
         ax.set_axis_off()
         size = np.clip(6000 / len(values), 6, 80)
         return ax.scatter(*places.T, c=values, s=size, linewidths=0, **style)

@@ -66,15 +66,11 @@ def manifold_integrals(
         return np.array([weight_at(weight, columns) for weight in weights])
 
     if not isinstance(draws.record, DensityRecord):
-        if options.get("noise", False) is not False or not options.get("joint", True):
-            raise ValueError("An integral is of whole paths without noise: drop noise= and joint=.")
         has_basis = hasattr(draws.field.expansion, "bases")
         nodes, volumes = space.quadrature(_FUNCTIONS if has_basis else _FUNCTIONS // 4)
         points = on_axes(draws, space, nodes)
         weighted = xr.DataArray(rules(points) * volumes, dims=("entry", "point"))
         return predict_at(draws, points, **options).dot(weighted)
-    if options:
-        raise ValueError(f"{sorted(options)} do not apply to the density {draws.name!r}.")
     grid: Any = draws.record.space.refined()
     at_nodes = rules(grid.nodes).T
     found = np.concatenate([masses @ at_nodes for masses in node_masses(draws, grid, np.zeros(0))])

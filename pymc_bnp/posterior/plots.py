@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 
 from pymc_bnp.backend.arrays import Array
+from pymc_bnp.backend.resources import progress_bars
 from pymc_bnp.domains.groups import GroupedSchema
 from pymc_bnp.models.density.record import DensityRecord
 from pymc_bnp.models.record import RegressionRecord
@@ -38,13 +39,14 @@ def plot_function(
     by: Any = None,
     mean: Any = None,
     ax: Any = None,
+    progressbar: bool = True,
     model: Any = None,
 ) -> "PlotCollection":
     """Plot the posterior mean and pointwise interval; with two inputs, maps of the mean and sd.
 
     Parameters
     ----------
-    idata, name, noise, derivative, mean, model
+    idata, name, noise, derivative, mean, progressbar, model
         As for `predict`.
     term : str or list of them, optional
         Plot only these terms of a sum, along their own inputs; a season, over one period.
@@ -78,7 +80,7 @@ def plot_function(
         lacks_level = not is_regression or (draws.record.mean is None and mean is None)
         lacks_level |= term is not None and "mean" not in np.ravel(term)
         center = lacks_level and not isinstance(draws.record, SequenceRecord)
-    options = {"noise": noise, "derivative": derivative, "center": center, "mean": mean}
+    options = dict(noise=noise, derivative=derivative, center=center, mean=mean, term=term)
     is_derivative = np.any(
         list(derivative.values()) if isinstance(derivative, dict) else derivative
     )
@@ -97,7 +99,8 @@ def plot_function(
             rows = rows[draws.inputs[rows, -1] == schema.number(group, 1)]
             if x is term is view.scene is None and len(rows) > 1:  # each over its own range
                 own = grid_over(draws.inputs[rows, :-1])
-        values = predict_at(draws, own, joint=band, term=term, by=group, random_seed=0, **options)
+        with progress_bars(progressbar):
+            values = predict_at(draws, own, by=group, joint=band, random_seed=0, **options)
         if len(view.columns) == 2:
             is_observed = not isinstance(draws.record, SequenceRecord)
             return draw_maps(view, values, own, draws.inputs[rows if is_observed else []], title)

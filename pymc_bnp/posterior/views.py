@@ -8,6 +8,7 @@ import numpy as np
 from pymc_bnp.backend.arrays import Array
 from pymc_bnp.domains.circle import Ring
 from pymc_bnp.domains.columns import Column
+from pymc_bnp.domains.grids import grid_of
 from pymc_bnp.posterior.draws import Draws
 from pymc_bnp.posterior.manifold_plots import Scene
 from pymc_bnp.posterior.prediction import chosen_terms
@@ -53,8 +54,7 @@ def view_of(draws: Draws, term: Any, ax: Any) -> tuple[View, Array]:
 
 def grid_over(inputs: Array) -> Array:
     side = _LINE_POINTS if inputs.shape[1] == 1 else _MAP_SIDE
-    axes = np.linspace(inputs.min(axis=0), inputs.max(axis=0), side).T
-    return np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, inputs.shape[1])
+    return grid_of(np.linspace(inputs.min(axis=0), inputs.max(axis=0), side).T)
 
 
 def sample_rows(count: int) -> Array:

@@ -17,11 +17,9 @@ from pymc_bnp.backend.gaussian import check_joint_size, correlated_noise
 from pymc_bnp.domains.bases import ProductBasis
 from pymc_bnp.domains.box import Box
 from pymc_bnp.domains.inputs import Schema
-from pymc_bnp.domains.manifold import Manifold
+from pymc_bnp.domains.manifold import Manifold, Orders
 from pymc_bnp.hyperpriors.amplitude import Amplitude
 from pymc_bnp.processes.forms import BasisRequest, RadialForm, StateBlock
-
-type Orders = Sequence[int] | None  # of a derivative, one for each encoded column
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ import numpy as np
 from pymc_bnp.backend.arrays import Array
 from pymc_bnp.domains.box import Box
 from pymc_bnp.domains.circle import Circle
+from pymc_bnp.domains.grids import grid_of
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.models.function import check_process
 from pymc_bnp.processes import Process, Series
@@ -95,7 +96,7 @@ class Placed:
 
     def product(self, nodes: Array) -> Array:
         """Return every combination of `nodes`, one for each input."""
-        return np.stack(np.meshgrid(*[nodes] * self.ndim), axis=-1).reshape(-1, self.ndim)
+        return grid_of([nodes] * self.ndim)
 
     def midpoints(self, count: int) -> Array:
         """Return the centres of about `count` equal cells."""

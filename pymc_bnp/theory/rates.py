@@ -9,13 +9,14 @@ from pytensor.graph.basic import Variable
 from scipy.optimize import brentq
 
 from pymc_bnp.backend.arrays import Seed
+from pymc_bnp.backend.numbers import read_numbers
 from pymc_bnp.processes import Process
 from pymc_bnp.theory.l2_ball import l2_exponent
 from pymc_bnp.theory.placement import Placed, UnresolvedError
 from pymc_bnp.theory.rkhs import L2Approximation, SupApproximation, squared_norm
 from pymc_bnp.theory.spectrum import Spectrum
 from pymc_bnp.theory.sup_ball import SupBall
-from pymc_bnp.theory.truths import Truth, read_numbers
+from pymc_bnp.theory.truths import Truth
 
 _DOUBT = 0.05  # the share of the concentration function that may rest on unresolved detail
 

@@ -13,6 +13,7 @@ from scipy.special import logsumexp, softmax
 
 from pymc_bnp.backend.arrays import Array
 from pymc_bnp.theory.placement import Placed, UnresolvedError
+from pymc_bnp.theory.resampling import resample
 
 _GRIDS = (65, 129, 257, 513, 1025)
 _VALUES = 4_000_000  # particles times points
@@ -101,7 +102,7 @@ def _log_mean_weight(root: Array, tilt: float, bound: float, rng: np.random.Gene
             raise UnresolvedError("No simulated path stayed within eps. Raise it, or use 'l2'.")
         shares = softmax(logs)
         if shares @ shares > 2 / count:
-            kept = np.searchsorted(shares.cumsum()[:-1], (rng.random() + np.arange(count)) / count)
+            kept = resample(shares, rng)
             total += logsumexp(logs) - np.log(count)
             normals[:, :end], logs = normals[kept, :end], np.zeros(count)
     return total + logsumexp(logs) - np.log(count)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from scipy.fft import dctn, idctn
 from scipy.special import roots_sh_legendre
 
 from pymc_bnp.backend.arrays import Array
+from pymc_bnp.backend.numbers import read_number
 from pymc_bnp.domains.bases import Legendre, ProductBasis
 from pymc_bnp.domains.inputs import read_response
 from pymc_bnp.theory.placement import Placed
@@ -37,20 +37,6 @@ class PowerLaw:
     def coefficients(self, d: int = 1) -> Array:
         k = np.arange(1.0, MAX_TERMS + 1)
         return self.scale * np.sin(k) * k ** (-0.5 - self.beta / d)
-
-
-def read_number(argument: str, value: Any) -> float:
-    if not (isinstance(value, Real) and 0 < float(value) < np.inf):
-        raise ValueError(f"{argument} must be a positive number; got {value!r}.")
-    return float(value)
-
-
-def read_numbers(argument: str, value: Any) -> Array:
-    numbers = np.asarray(value)
-    is_numeric = numbers.dtype.kind in "iuf" and numbers.size
-    if not (is_numeric and ((numbers > 0) & (numbers < np.inf)).all()):
-        raise ValueError(f"{argument} must be one or more positive numbers; got {value!r}.")
-    return numbers.astype(float)
 
 
 @dataclass(frozen=True, eq=False)

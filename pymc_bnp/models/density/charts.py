@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import cosdg, roots_sh_legendre, sindg
 
 from pymc_bnp.backend.arrays import Array
+from pymc_bnp.domains.grids import grid_of
 from pymc_bnp.domains.panels import Panels
 from pymc_bnp.domains.zoom import Zoom
 from pymc_bnp.models.density.space import Cells, DensitySpace
@@ -63,8 +64,7 @@ class SphereSpace(ChartSpace):
     @property
     def nodes(self) -> Array:
         """In the user's longitudes and latitudes."""
-        grids = np.meshgrid(*(panels.nodes for panels in self.panels), indexing="ij")
-        east, north = self.zoom.inverse(np.stack(grids, axis=-1).reshape(-1, 2)).T
+        east, north = self.zoom.inverse(grid_of((one.nodes for one in self.panels), "ij")).T
         return np.column_stack([self.margins[0].level(east), north])
 
     def _log_lengths(self, axis: int, edges: Array) -> Array:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
@@ -17,127 +17,13 @@ from pytensor.tensor.rewriting.basic import register_canonicalize
 from scipy.special import logsumexp, softmax
 
 from pymc_bnp.backend.arrays import Array, Tensor, double
-from pymc_bnp.backend.fused import Fused, Interpreted
+from pymc_bnp.backend.fused import Interpreted
 from pymc_bnp.backend.graphs import current, is_data, while_unchanged
-from pymc_bnp.backend.linking import Held, kernel
-from pymc_bnp.domains.inputs import distinct_rows
+from pymc_bnp.backend.linking import Held
 from pymc_bnp.models.density.space import Cells, DensitySpace
+from pymc_bnp.models.density.total import DensityTotal, summarise
 
 _KEPT_VALUES = 200_000
-
-
-class Summary(NamedTuple):
-    """The total is `constant + linear · f`, plus weighted log-sum-exps over cells and normalisers.
-
-    The cells' points are rows of a sparse matrix whose entries are `columns` and `entries`.
-    """
-
-    constant: Array
-    linear: Array
-    cell_counts: Array
-    cell_log_weights: Array
-    columns: Array
-    entries: Array
-    group_counts: Array
-    node_log_weights: Array
-
-
-@kernel
-def _total(summary: Summary, f: Array) -> tuple[Array, Array]:
-    total, slope = np.empty(()), summary.linear.copy()
-    total[()] = summary.constant[0]
-    for k in range(len(f)):
-        total[()] += slope[k] * f[k]
-    nodes, points = len(summary.node_log_weights), summary.cell_log_weights.shape[1]
-    logs = np.empty(max(nodes, points))
-    for group in range(len(summary.group_counts)):
-        top, mass, count = -np.inf, 0.0, summary.group_counts[group]
-        for k in range(nodes):
-            logs[k] = f[group * nodes + k] + summary.node_log_weights[k]
-            top = max(top, logs[k])
-        for k in range(nodes):
-            logs[k] = np.exp(logs[k] - top)
-            mass += logs[k]
-        total[()] -= count * (top + np.log(mass))
-        for k in range(nodes):
-            slope[group * nodes + k] -= count / mass * logs[k]
-    for cell in range(len(summary.cell_counts)):
-        top, mass, count = -np.inf, 0.0, summary.cell_counts[cell]
-        for k in range(points):
-            value, row = summary.cell_log_weights[cell, k], cell * points + k
-            for i in range(summary.entries.shape[1]):
-                value += summary.entries[row, i] * f[summary.columns[row, i]]
-            logs[k], top = value, max(top, value)
-        for k in range(points):
-            logs[k] = np.exp(logs[k] - top)
-            mass += logs[k]
-        total[()] += count * (top + np.log(mass))
-        for k in range(points):
-            share, row = count / mass * logs[k], cell * points + k
-            for i in range(summary.entries.shape[1]):
-                slope[summary.columns[row, i]] += share * summary.entries[row, i]
-    return total, slope
-
-
-@kernel
-def _total_reverse(summary: Summary, f: Array, total: Array, slope: Array, d_total: Array) -> Array:
-    d_f = np.empty(len(f))
-    for k in range(len(f)):
-        d_f[k] = d_total[()] * slope[k]
-    return d_f
-
-
-class DensityTotal(Fused):
-    """The log-likelihood of a whole sample, from f on the grid."""
-
-    forward, reverse = staticmethod(_total), staticmethod(_total_reverse)
-    saved = (1,)
-    default_output = 0
-
-    def result_shapes(self, *inputs: Tensor) -> list[tuple[()]]:
-        return [()]
-
-    def plain(self, *inputs: Tensor) -> list[Tensor]:
-        [f], summary = inputs, self.held.arrays
-        by_group = f.reshape((len(summary.group_counts), -1)) + summary.node_log_weights
-        total = (
-            summary.constant[0]
-            + f @ summary.linear
-            - pt.logsumexp(by_group, 1) @ summary.group_counts
-        )
-        if len(summary.cell_counts):
-            at_points = (f[summary.columns.astype(int)] * summary.entries).sum(axis=1)
-            by_cell = at_points.reshape(summary.cell_log_weights.shape) + summary.cell_log_weights
-            total += pt.logsumexp(by_cell, 1) @ summary.cell_counts
-        return [total]
-
-
-def _summarise(space: DensitySpace, y: Array) -> Summary:
-    group_counts = np.ones(len(y)) if space.is_conditional else np.array([float(len(y))])
-    linear, constant = np.zeros(len(group_counts) * space.size), np.zeros(1)
-    counts = np.ones(len(y))
-    are_points = max(space.cell_points) == 1
-    if not (are_points or space.is_conditional):
-        y, index = distinct_rows(y)
-        counts = np.bincount(index).astype(float)
-    kept: list[Any] = []
-    for _, cells in space.cells(y):
-        if are_points:
-            linear[: cells.to_points.shape[1]] += cells.to_points.sum(axis=0)
-            constant += cells.log_weights.sum()
-        else:
-            shape = (cells.log_weights.size, -1)
-            matrix = cells.to_points
-            kept.append(
-                (cells.log_weights, matrix.indices.reshape(shape), matrix.data.reshape(shape))
-            )
-    log_weights, columns, entries = map(
-        np.concatenate, zip(*kept or [[np.zeros((0, 1))] * 3], strict=True)
-    )
-    cell_parts = counts[: len(log_weights)], log_weights, columns.astype(np.uint32), entries
-    parts = constant, linear, *cell_parts, group_counts, space.log_weights
-    contiguous: list[Any] = [np.ascontiguousarray(part) for part in parts]
-    return Summary(*contiguous)
 
 
 class _Sample:
@@ -153,7 +39,7 @@ class _Sample:
         y = np.reshape(y, (len(y), -1))
         if not np.array_equal(y, self._y):
             self._y, self._cells = np.array(y, dtype=float), []
-            self._summary = Held(partial(_summarise, self.space, self._y))
+            self._summary = Held(partial(summarise, self.space, self._y))
         return self._y
 
     def summary(self, y: Array) -> Held:

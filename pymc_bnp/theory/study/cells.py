@@ -14,6 +14,7 @@ from scipy.special import softmax
 
 from pymc_bnp.backend.arrays import Array
 from pymc_bnp.theory.placement import UnresolvedError
+from pymc_bnp.theory.resampling import resample
 from pymc_bnp.theory.spectrum import ROUNDING
 from pymc_bnp.theory.study.design import Design, Diagonal, Mixture, Outcome
 from pymc_bnp.theory.study.likelihoods import SETTINGS, Likelihood, Quadratic, Regression
@@ -155,8 +156,7 @@ def _correct(
     for _ in range(_STAGES):
         is_last = excess(1 - power) >= 0
         step = 1 - power if is_last else brentq(excess, 0, 1 - power, xtol=1e-300, rtol=1e-2)
-        levels = (rng.random() + np.arange(count)) / count
-        kept = np.searchsorted(softmax(step * logs).cumsum()[:-1], levels)
+        kept = resample(softmax(step * logs), rng)
         drawn, f, logs, power = drawn[kept], f[kept], logs[kept], power + step
         # One mild reweighting leaves most draws distinct, so it needs few moves.
         for _ in range(1 if step == 1 else _MOVES):

@@ -12,6 +12,7 @@ import xarray as xr
 from pymc.progress_bar import create_simple_progress
 
 from pymc_bnp.backend.arrays import Array, Seed
+from pymc_bnp.backend.numbers import read_number, read_numbers
 from pymc_bnp.models.tempering import read_rho
 from pymc_bnp.posterior.sets import read_level
 from pymc_bnp.processes import Process
@@ -22,7 +23,7 @@ from pymc_bnp.theory.study.execution import run_tasks
 from pymc_bnp.theory.study.exponents import fitted_exponent, predicted_exponent
 from pymc_bnp.theory.study.likelihoods import SETTINGS
 from pymc_bnp.theory.study.sequence import GaussianSequence, StudentSequence
-from pymc_bnp.theory.truths import PowerLaw, Truth, read_number, read_numbers
+from pymc_bnp.theory.truths import PowerLaw, Truth
 
 _METHODS = ("bayes", "empirical_bayes")
 _MAX_CELLS = 1024

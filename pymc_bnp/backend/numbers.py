@@ -1,0 +1,22 @@
+"""Checks on users' plain numbers."""
+
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from pymc_bnp.backend.arrays import Array
+
+
+def read_number(argument: str, value: Any) -> float:
+    if not (isinstance(value, Real) and 0 < float(value) < np.inf):
+        raise ValueError(f"{argument} must be a positive number; got {value!r}.")
+    return float(value)
+
+
+def read_numbers(argument: str, value: Any) -> Array:
+    numbers = np.asarray(value)
+    is_numeric = numbers.dtype.kind in "iuf" and numbers.size
+    if not (is_numeric and ((numbers > 0) & (numbers < np.inf)).all()):
+        raise ValueError(f"{argument} must be one or more positive numbers; got {value!r}.")
+    return numbers.astype(float)

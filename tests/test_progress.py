@@ -1,0 +1,36 @@
+"""A slow prediction shows a bar, unless it is told not to."""
+
+from functools import partial
+
+import pymc as pm
+import pytest
+from pymc.progress_bar import create_simple_progress
+from support import X, Y, transported_draws
+
+import pymc_bnp as bnp
+from pymc_bnp.backend import resources
+
+
+@pytest.fixture(scope="module")
+def idata():
+    with pm.Model() as model:
+        bnp.Regression("y", bnp.Matern(0.5, ls=2, scale=1), X, observed=Y, sigma=0.1)
+    return transported_draws(model, 4)
+
+
+@pytest.mark.parametrize("call", [bnp.integral, bnp.plot_function])
+def test_progressbar_turns_the_bar_off_for_one_call(call, idata, monkeypatch):
+    shown = []
+
+    def recorded(progressbar):
+        shown.append(progressbar)
+        return create_simple_progress(False)
+
+    monkeypatch.setattr(resources, "_PATIENCE", 0.0)
+    monkeypatch.setattr(resources, "create_simple_progress", recorded)
+    call = partial(call, idata, "y")
+    call(progressbar=False)
+    assert set(shown) == {False}
+    shown.clear()
+    call()
+    assert set(shown) == {True}
