@@ -7,7 +7,6 @@ cached on disk, and of its arrays.
 
 import weakref
 from collections.abc import Callable, Sequence
-from functools import cache
 from typing import Any
 
 import numba
@@ -20,6 +19,12 @@ from pytensor.link.numba.dispatch.basic import numba_njit
 from pymc_bnp.backend.linalg import FAST_MATH
 
 kernel = numba.njit(cache=True, fastmath=FAST_MATH, error_model="numpy", no_cfunc_wrapper=True)
+
+# glibc returns freed memory to the system unless it has seen a larger block freed, up to 32 MB.
+# Every gradient would then fault its matrices in again, which takes as long as computing them.
+np.empty(31 * 2**20, dtype=np.uint8)
+
+_specialised: dict[tuple, Any] = {}
 
 
 class Held:
@@ -54,14 +59,14 @@ class Held:
 
 def specialise(function: Any, held: Held, ndims: Sequence[int]) -> Any:
     """Compile `function(held.arrays, *float_arrays)`, or load it from the disk cache."""
-    return _specialise(function, numba.typeof(held.arrays), tuple(ndims))
-
-
-@cache
-def _specialise(function: Any, held_type: Any, ndims: tuple[int, ...]) -> Any:
-    arguments = (held_type, *(numba.types.Array(numba.float64, n, "A", True) for n in ndims))
-    function.compile(arguments)
-    return function.overloads[arguments]
+    # This stands for the numba types, which take longer to find than a small kernel to run.
+    forms = [(array.dtype, array.ndim, array.flags.num) for array in held.arrays]
+    key = function, type(held.arrays), *forms, *ndims
+    if key not in _specialised:
+        inputs = (numba.types.Array(numba.float64, ndim, "A", True) for ndim in ndims)
+        function.compile(arguments := (numba.typeof(held.arrays), *inputs))
+        _specialised[key] = function.overloads[arguments]
+    return _specialised[key]
 
 
 def link(function: Any, held: Held, ndims: Sequence[int]) -> tuple[Any, Any]:
