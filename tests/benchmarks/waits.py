@@ -1,4 +1,4 @@
-"""The whole wait from a new process, imports and compilation included, and its peak memory.
+"""The CPU time and peak memory of a new process, imports and compilation included.
 
 Each case runs twice, so that the timed run has a warm cache. Chains run one after the other.
 """
@@ -11,13 +11,11 @@ import tempfile
 import time
 from pathlib import Path
 
-import numpy as np
-
 TARGET = 1000
 
 
 def fit(side, kind, n):
-    """Run `pm.sample`, and print the seconds more that 1,000 effective draws would take."""
+    """Run `pm.sample`, and print the seconds that 1,000 effective draws take from the start."""
     import pymc as pm
     from problems import Problem
     from timing import least_ess
@@ -29,36 +27,35 @@ def fit(side, kind, n):
     else:
         problem = Problem.simulate(kind, n)
         model, monitored = problem.ours("sqexp") if side == "ours" else problem.peer("sqexp", False)
+    start, on_this_thread = time.process_time(), time.thread_time()
     idata = pm.sample(model=model, chains=2, cores=1, random_seed=1, quiet=True)
-    finished = time.time()
+    finished = time.process_time()
+    sampling = finished - start - (time.thread_time() - on_this_thread)  # nutpie's own threads
     shortfall = max(TARGET / least_ess(monitored(idata)) - 1, 0)
     # The extra draws need no tuning, which is 400 of a chain's 1,400 iterations.
-    print(finished, shortfall * idata.posterior.attrs["sampling_time"] / 1.4)
+    print(finished + shortfall * sampling / 1.4)
 
 
 def run(command, **options):
-    """Return the start time, the output and the peak memory in GB."""
-    start = time.time()
+    """Return the CPU seconds, the output and the peak memory in GB."""
     process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options)
     output = process.stdout.read()
     _, status, usage = os.wait4(process.pid, 0)
     assert status == 0
-    return start, output, usage.ru_maxrss / 1e6
+    return usage.ru_utime + usage.ru_stime, output, usage.ru_maxrss / 1e6
 
 
 def whole_wait(side, kind, n):
     for _ in range(2):
-        start, output, memory = run([sys.executable, __file__, "--fit", side, kind, str(n)])
-    finished, extra = np.array(output.split()[-2:], dtype=float)
-    return f"{side} {finished - start + extra:.1f} s, {memory:.2f} GB"
+        _, output, memory = run([sys.executable, __file__, "--fit", side, kind, str(n)])
+    return f"{side} {float(output.split()[-1]):.1f} s, {memory:.2f} GB"
 
 
 def cold_quickstart():
     script = Path(__file__).resolve().parents[2] / "examples" / "quickstart.py"
     with tempfile.TemporaryDirectory() as empty:
         caches = {"PYTENSOR_FLAGS": f"base_compiledir={empty}", "NUMBA_CACHE_DIR": empty}
-        start, _, _ = run([sys.executable, script], cwd=empty, env=os.environ | caches)
-        return time.time() - start
+        return run([sys.executable, script], cwd=empty, env=os.environ | caches)[0]
 
 
 if __name__ == "__main__":

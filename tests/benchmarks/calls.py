@@ -1,0 +1,133 @@
+"""CPU seconds for every public call, at a small size, a usual one and ten times that.
+
+Each run simulates new data, so that nothing compiled for earlier data can serve.
+
+python tests/benchmarks/calls.py regression counts --sizes usual
+"""
+
+import argparse
+import logging
+import time
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pymc as pm
+
+import pymc_bnp as bnp
+
+SIZES = ("small", "usual", "large")
+NEW_POINTS = 200
+
+
+def truth(x):
+    return np.sin(7 * x[:, 0]) * np.cos(3 * x[:, -1]) + 0.5 * np.cos(5 * x[:, 0])
+
+
+def regression(process):
+    def add(x, rng):
+        bnp.Regression("f", process, x, observed=rng.normal(truth(x), 0.3))
+
+    return add
+
+
+def counts(process, solver="auto"):
+    def add(x, rng):
+        f = bnp.Latent("f", process, x, solver=solver)
+        rate = pm.math.exp(pm.Normal("intercept", 0, 5) + f)
+        pm.Poisson("y", rate, observed=rng.poisson(np.exp(1 + truth(x))))
+
+    return add
+
+
+def density(x, rng):
+    bnp.LogisticGP("f", observed=rng.normal(np.where(x[:, 0] < 0.4, 0.2, 0.7), 0.1))
+
+
+def sequence(x, rng):
+    ranks, n = np.arange(1.0, len(x) + 1), float(len(x)) ** 2
+    bnp.SequenceModel(
+        "f", bnp.Series(), observed=rng.normal(np.sin(ranks) / ranks**2, n**-0.5), n=n
+    )
+
+
+@dataclass(frozen=True)
+class Case:
+    add: Callable
+    rows: tuple[int, int, int] = (100, 1_000, 10_000)
+    inputs: int = 1
+    draws: int = 500  # of each of two chains, after half as many for tuning
+
+
+CASES = {
+    "regression": Case(regression(bnp.SqExp())),
+    "counts": Case(counts(bnp.SqExp())),
+    "markov": Case(regression(bnp.Matern(1.5))),
+    "density": Case(density),
+    "sequence": Case(sequence, (30, 300, 3_000)),
+    "selection": Case(regression(bnp.SqExp(select="horseshoe")), (25, 50, 500), 5, draws=150),
+    "field": Case(counts(bnp.Matern(1.5), "vecchia"), (50, 100, 1_000), 2, draws=150),
+}
+
+
+def time_calls(key, rows, rng):
+    """Return each call's seconds, made in the order that a user would."""
+    case, seconds = CASES[key], {}
+
+    def timed(label, function, *arguments, **options):
+        start = time.process_time()
+        result = function(*arguments, **options)
+        seconds[label] = time.process_time() - start
+        return result
+
+    def plot(function, *arguments, **options):
+        function(*arguments, **options)
+        plt.gcf().canvas.draw()
+        plt.close("all")
+
+    x, new = (rng.random((count, case.inputs)) for count in (rows, NEW_POINTS))
+    options = {"tune": case.draws // 2, "chains": 2, "cores": 1, "random_seed": rng, "quiet": True}
+    with pm.Model() as model:
+        timed("construction", case.add, x, rng)
+        timed("pilot", model.logp)
+        idata = timed("sample", pm.sample, case.draws, **options)
+        timed("prior predictive", pm.sample_prior_predictive, case.draws)
+        timed("posterior predictive", pm.sample_posterior_predictive, idata, progressbar=False)
+        idata = timed("log-likelihood", pm.compute_log_likelihood, idata, progressbar=False)
+        timed("empirical_bayes", bnp.empirical_bayes, model, case.draws, **options)
+    timed("loo", bnp.loo, idata)
+    timed("diagnose", bnp.diagnose, idata, show=False)
+    paths = timed("predict", bnp.predict, idata, "f", new)
+    timed("band and ball", lambda: (bnp.credible_band(paths), bnp.credible_ball(paths)))
+    if key == "selection":
+        timed("inclusion", lambda: (bnp.inclusion(idata, "f"), bnp.top_patterns(idata, "f")))
+        timed("plot", plot, bnp.plot_inclusion, idata, "f")
+        return seconds
+    timed("integral", bnp.integral, idata, "f", lambda *x: x[0])
+    if key == "density":
+        timed("quantile", bnp.quantile, idata, "f", [0.1, 0.5, 0.9])
+    timed("plot", plot, bnp.plot_density if key == "density" else bnp.plot_function, idata, "f")
+    return seconds
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", choices=CASES, default=[])
+    parser.add_argument("--sizes", nargs="+", choices=SIZES, default=SIZES)
+    parser.add_argument("--seed", type=int, help="to repeat a run's data")
+    options = parser.parse_args()
+    plt.switch_backend("Agg")
+    logging.getLogger("pymc").setLevel(logging.ERROR)
+    warnings.filterwarnings("ignore", "Estimated shape parameter")
+    rng = np.random.default_rng(options.seed)
+    for key in options.cases or CASES:
+        rows = [CASES[key].rows[SIZES.index(size)] for size in options.sizes]
+        table = pd.DataFrame({f"n = {n:,}": time_calls(key, n, rng) for n in rows})
+        print(table.rename_axis(columns=key).round(2), end="\n\n", flush=True)
+
+
+if __name__ == "__main__":
+    main()
