@@ -1,0 +1,265 @@
+"""Simulation-based calibration of each model piece under each exact solver.
+
+NumPy draws the hyperparameters, f and the data from the model's definition. The model is then
+built on those data, so that its pilot fits a transport to them. If sampling is right, the rank of
+each true value among the posterior draws is uniform.
+
+python tests/calibration.py --replicates 100 latent-basis
+"""
+
+import argparse
+import gc
+import zlib
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+import nutpie
+import pymc as pm
+from nutpie.compiled_pyfunc import from_pyfunc
+from scipy import special, stats
+from support import draws_at
+
+import pymc_bnp as bnp
+
+DRAWS, THINNING, TUNING = 99, 6, 200
+X = np.array([0.02, 0.1, 0.17, 0.3, 0.3, 0.41, 0.55, 0.6, 0.74, 0.83, 0.9, 0.98])
+CHECKED = np.array([0.3, 0.67])  # a fitted input, and a new one
+TERMS = 10
+# Each prior is log-normal, with this median and this standard deviation of its logarithm.
+PRIORS = {"alpha": (0.8, 0.5), "ls": (0.25, 0.5), "scale": (1.0, 0.5), "sigma": (0.3, 0.5)}
+
+
+def prior(name):
+    return pm.LogNormal.dist(np.log(PRIORS[name][0]), PRIORS[name][1])
+
+
+def draw(name, rng):
+    return rng.lognormal(np.log(PRIORS[name][0]), PRIORS[name][1])
+
+
+def cosines(x, count):
+    ranks = np.arange(count)
+    return np.where(ranks, np.sqrt(2), 1) * np.cos(np.pi * np.outer(x, ranks))
+
+
+def series_coefficients(count, rng):
+    truth = {name: draw(name, rng) for name in ("alpha", "scale")}
+    deviations = truth["scale"] * np.arange(1.0, count + 1) ** (-0.5 - truth["alpha"])
+    return truth, rng.normal(0, deviations)
+
+
+def series():
+    return bnp.Series(prior("alpha"), prior("scale"), domain=(0, 1))
+
+
+@dataclass(frozen=True)
+class AtInputs:
+    """A piece with a value of f for each row. Each solver has a process that it gives exactly."""
+
+    solver: str
+    points = np.r_[CHECKED, X]
+
+    def function(self, rng):
+        if self.solver == "basis":
+            truth, theta = series_coefficients(TERMS, rng)
+            return truth, cosines(self.points, TERMS) @ theta
+        truth = {name: draw(name, rng) for name in ("ls", "scale")}
+        r = np.abs(np.subtract.outer(self.points, self.points)) / truth["ls"]
+        u = np.sqrt(3) * r
+        correlation = np.exp(-(r**2) / 2) if self.solver == "exact" else (1 + u) * np.exp(-u)
+        return truth, truth["scale"] * rng.multivariate_normal(0 * self.points, correlation)
+
+    def arguments(self):
+        if self.solver == "basis":
+            return {"process": series(), "x": X, "solver": bnp.solvers.Basis(size=TERMS)}
+        options = {"ls": prior("ls"), "scale": prior("scale")}
+        process = bnp.SqExp(**options) if self.solver == "exact" else bnp.Matern(1.5, **options)
+        return {"process": process, "x": X, "solver": self.solver}
+
+    def predict(self, idata, y):
+        return bnp.predict(idata, "f", self.points).values[0]
+
+
+class Counts(AtInputs):
+    def simulate(self, rng):
+        truth, f = self.function(rng)
+        truth["intercept"] = rng.normal(1.5, 0.5)
+        return truth, f, rng.poisson(np.exp(truth["intercept"] + f[2:]))
+
+    def add(self, y):
+        f = bnp.Latent("f", **self.arguments())
+        pm.Poisson("y", pm.math.exp(pm.Normal("f_intercept", 1.5, 0.5) + f), observed=y)
+
+    def log_likelihood(self, values, f, y):
+        return stats.poisson.logpmf(y, np.exp(values["intercept"] + f[..., 2:]))
+
+
+class Regression(AtInputs):
+    def simulate(self, rng):
+        truth, f = self.function(rng)
+        truth |= {"sigma": draw("sigma", rng), "mean": rng.normal()}
+        return truth, truth["mean"] + f, rng.normal(truth["mean"] + f[2:], truth["sigma"])
+
+    def add(self, y):
+        options = {"sigma": prior("sigma"), "mean": pm.Normal.dist()}
+        bnp.Regression("f", observed=y, **options, **self.arguments())
+
+    def log_likelihood(self, values, f, y):
+        return stats.norm.logpdf(y, f[..., 2:], values["sigma"])
+
+
+class Density:
+    """Its `f` is the density at `CHECKED` and then at the sample."""
+
+    def simulate(self, rng):
+        truth, theta = series_coefficients(TERMS, rng)
+        cells = (np.arange(5_000) + 0.5) / 5_000
+        heights = np.exp(cosines(cells, TERMS) @ theta)
+        y = rng.choice(cells, 40, p=heights / heights.sum()) + rng.uniform(-1e-4, 1e-4, 40)
+        return truth, np.exp(cosines(np.r_[CHECKED, y], TERMS) @ theta) / heights.mean(), y
+
+    def add(self, y):
+        solver = bnp.solvers.Basis(size=TERMS)
+        bnp.LogisticGP("f", series(), observed=y, resolution=0, solver=solver)
+
+    def predict(self, idata, y):
+        return bnp.predict(idata, "f", np.r_[CHECKED, y]).values[0]
+
+    def log_likelihood(self, values, f, y):
+        return np.log(f[..., 2:])
+
+
+class Sequence:
+    """Its `f` is the function at `CHECKED` and then the operator's image."""
+
+    size, n = 256, 400.0  # the terms that `SequenceModel` keeps, and the precision
+    nodes = (np.arange(size) + 0.5) / size
+
+    def __init__(self, operator):
+        self.operator = operator
+        self.matrix = np.diag(operator) if operator.ndim == 1 else operator
+
+    def simulate(self, rng):
+        truth, theta = series_coefficients(self.size, rng)
+        image = self.matrix @ theta[:TERMS]
+        f = np.r_[cosines(CHECKED, self.size) @ theta, image]
+        return truth, f, rng.normal(image, self.n**-0.5)
+
+    def add(self, y):
+        bnp.SequenceModel("f", series(), observed=y, n=self.n, operator=self.operator)
+
+    def predict(self, idata, y):
+        f = bnp.predict(idata, "f", np.r_[CHECKED, self.nodes]).values[0]
+        theta = f[:, 2:] @ cosines(self.nodes, TERMS) / self.size
+        return np.c_[f[:, :2], theta @ self.matrix.T]
+
+    def log_likelihood(self, values, f, y):
+        return stats.norm.logpdf(y, f[..., 2:], self.n**-0.5)
+
+
+CASES = {
+    **{f"latent-{solver}": Counts(solver) for solver in ("basis", "exact", "markov")},
+    **{f"regression-{solver}": Regression(solver) for solver in ("basis", "exact", "markov")},
+    "density-basis": Density(),
+    "sequence-diagonal": Sequence(np.arange(1.0, TERMS + 1) ** -0.5),
+    "sequence-matrix": Sequence(np.tri(TERMS) / 2),
+}
+
+
+def posterior(model, seed):
+    """Return thinned draws, and the number of divergences.
+
+    nutpie calls the compiled density through Python, which saves it compiling two wrappers.
+    """
+    start = model.initial_point(0)
+    density = model.logp_dlogp_function(ravel_inputs=True, initial_point=start)
+    density.set_extra_values({})
+    centre = np.hstack([start[value.name] for value in model.value_vars])
+
+    def evaluate(point):
+        value, slope = density._pytensor_function(point)
+        return float(value), slope
+
+    compiled = from_pyfunc(
+        len(centre),
+        lambda: evaluate,
+        lambda *_: lambda point: {"point": point},
+        [np.dtype(float)],
+        [centre.shape],
+        ["point"],
+        make_initial_point_fn=lambda _: centre + np.random.default_rng(seed).uniform(-1, 1),
+    )
+    options = {"chains": 1, "seed": seed, "progress_bar": False, "save_warmup": False}
+    trace = nutpie.sample(compiled, draws=DRAWS * THINNING, tune=TUNING, **options)
+    points = trace.posterior["point"].values[0, THINNING - 1 :: THINNING]
+    return draws_at(model, points), int(trace.sample_stats["diverging"].sum())
+
+
+def replicate(case, rng):
+    """Return each quantity's rank, spread evenly over (0, 1), and the number of divergences."""
+    truth, f, y = case.simulate(rng)
+    with pm.Model() as model:
+        case.add(y)
+    idata, divergences = posterior(model, int(rng.integers(2**31)))
+    values = {name: idata.posterior[f"f_{name}"].values.T for name in truth}
+
+    def quantities(values, f):
+        return {name: np.squeeze(value) for name, value in values.items()} | {
+            "f, fitted": f[..., 0],
+            "f, new": f[..., 1],
+            "log-likelihood": case.log_likelihood(values, f, y).sum(axis=-1),
+        }
+
+    true, drawn = quantities(truth, f), quantities(values, case.predict(idata, y))
+    ranks = {name: np.sum(drawn[name] < true[name]) + rng.random() for name in true}
+    return {name: rank / (DRAWS + 1) for name, rank in ranks.items()}, divergences
+
+
+def calibrate(key, replicates, seed=0):
+    """Return each quantity's ranks, and the number of divergences."""
+    ranks, divergences = defaultdict(list), 0
+    for i in range(replicates):
+        found, count = replicate(
+            CASES[key], np.random.default_rng([seed, zlib.crc32(key.encode()), i])
+        )
+        divergences += count
+        for name, rank in found.items():
+            ranks[name].append(rank)
+    return dict(ranks), divergences
+
+
+def p_value(ranks):
+    """Test uniformity: the least of three exact p-values, times three.
+
+    They are Kolmogorov's, and those of the normal scores' mean and of their sum of squares, which
+    are more sensitive to a shifted posterior and to one of the wrong width.
+    """
+    scores = special.ndtri(ranks)
+    below = stats.chi2.cdf(scores @ scores, len(scores))
+    shift = special.ndtr(-abs(scores.sum()) / np.sqrt(len(scores)))
+    least = min(stats.kstest(ranks, "uniform").pvalue, 2 * shift, 2 * min(below, 1 - below))
+    return min(3 * least, 1.0)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", choices=CASES, default=[])
+    parser.add_argument("--replicates", type=int, default=100)
+    parser.add_argument("--seed", type=int, default=0)
+    options, pooled = parser.parse_args(), defaultdict(list)
+    gc.set_threshold(100_000)
+
+    def show(label, ranks):
+        print(f"{label}:", "; ".join(f"{k} {p_value(v):.2g}" for k, v in ranks.items()), flush=True)
+
+    for key in options.cases or CASES:
+        ranks, divergences = calibrate(key, options.replicates, options.seed)
+        show(f"{key}, {divergences} divergences", ranks)
+        for name, found in ranks.items():
+            pooled[name] += found
+    show("pooled", pooled)
+
+
+if __name__ == "__main__":
+    main()

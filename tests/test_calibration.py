@@ -1,0 +1,40 @@
+"""A part of the simulation-based calibration. Its false alarms total under 10⁻⁴ for any seed."""
+
+from collections import defaultdict
+
+import numpy as np
+import pytest
+from calibration import CASES, calibrate, p_value
+from scipy import special
+
+from pymc_bnp.sampling.transforms import Transport
+
+LEVEL = 1e-6  # for each of fewer than 100 p-values
+
+
+@pytest.mark.slow
+def test_ranks_are_uniform():
+    p_values, pooled = {}, defaultdict(list)
+    for key in CASES:
+        for name, ranks in calibrate(key, replicates=6)[0].items():
+            p_values[key, name] = p_value(ranks)
+            pooled[name] += ranks
+    p_values |= {name: p_value(ranks) for name, ranks in pooled.items()}
+    assert len(p_values) * LEVEL < 1e-4
+    assert not {name: p for name, p in p_values.items() if not p > LEVEL}
+
+
+@pytest.mark.slow
+def test_a_transport_without_its_jacobian_is_caught(monkeypatch):
+    right = Transport.log_jac_det
+    monkeypatch.setattr(Transport, "log_jac_det", lambda *arguments: 0 * right(*arguments))
+    ranks, _ = calibrate("sequence-diagonal", replicates=16)
+    assert min(map(p_value, ranks.values())) < LEVEL
+
+
+def test_the_p_value_holds_its_level_and_sees_a_shift_or_a_wrong_width():
+    scores = np.random.default_rng(0).normal(size=(400, 100))
+    alarms = np.mean([p_value(special.ndtr(row)) < 0.1 for row in scores])
+    assert alarms < 0.1 + 4.5 * np.sqrt(0.1 * 0.9 / len(scores))
+    for wrong in (scores + 1, 2 * scores, scores / 3):
+        assert p_value(special.ndtr(wrong[0])) < LEVEL
