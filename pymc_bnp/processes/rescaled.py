@@ -168,7 +168,7 @@ class Rescaled(Process):
             return self._basis(request, np.min(self._rate), 1.5 * _REACH * np.max(self._rate))
         designed = max(_USUAL, 0.6 * request.sites ** (1 / ndim))
         # Short axes need few frequencies, which leaves room for more along the long ones.
-        cap = _FASTEST.get(ndim, 1.0) * max(self._stretch.prod(), 0.1) ** (-0.5 / ndim)
+        cap = _FASTEST.get(ndim, 2.0) * max(self._stretch.prod(), 0.1) ** (-0.5 / ndim)
         return self._basis(request, self._slowest, _REACH * min(designed, cap))
 
     def trials(self, request: BasisRequest) -> Iterator[tuple[Self, SpectralBasis]]:

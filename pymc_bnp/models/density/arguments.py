@@ -24,6 +24,11 @@ def read_process(value: Any) -> Process:
             "A density interpolates f between nodes, which wavelets do not allow. For jumps, use "
             "Series(tails=3) on its default basis, or Matern(0.5)."
         )
+    if any(getattr(leaf, "extrinsic", False) for leaf in leaves(process).values()):
+        raise ValueError(
+            "A density fills its support, so extrinsic=True does not apply. Drop it, and for "
+            "points on a curve or a surface pass domain=bnp.PointCloud()."
+        )
     return process
 
 

@@ -58,7 +58,7 @@ def in_box(
     levels = _to_levels(points, margins)
     corners = np.array([levels.min(axis=0), levels.max(axis=0)])
     corners[:, -ndim:] = np.transpose([margin.levels for margin in margins])
-    if selects := getattr(process, "select", None) is not None:
+    if selects := isinstance(process, SqExp) and process.select is not None:
         process = _with_response(process, schema, given)
     process = register(process, corners)
     expansion: Any

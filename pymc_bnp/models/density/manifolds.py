@@ -26,11 +26,13 @@ from pymc_bnp.processes.product import Product
 from pymc_bnp.solvers import Basis
 
 
-def find_manifold(process: Process | None, domain: Any) -> Manifold | None:
+def find_manifold(process: Process | None, domain: Any, given: Any) -> Manifold | None:
     own = [] if process is None else [leaf.domain for leaf in leaves(process).values()]
     named = [one for one in (domain, *own) if one is not None]
     if not any(isinstance(one, Manifold) for one in named):
         return None
+    if given is not None:
+        raise ValueError("given= is not available on a manifold or a graph. Use a box for both.")
     if not all(isinstance(one, Manifold) and one == named[0] for one in named):
         raise ValueError("A density has one domain. Give it once, as LogisticGP's domain=.")
     return named[0]
@@ -44,15 +46,13 @@ def process_on(manifold: Manifold, process: Process | None) -> Process:
         raise ValueError("A product of processes serves a density on an interval or a Circle.")
     if isinstance(process, Composite):
         return process.each(lambda part: process_on(manifold, part))
-    if process.active_dims is not None or getattr(process, "extrinsic", False):
-        raise ValueError("A density's process takes neither active_dims= nor extrinsic=True.")
+    if process.active_dims is not None:
+        raise ValueError("A density uses every column of observed: drop active_dims.")
     return process.evolve(domain=manifold)
 
 
-def read_sample(manifold: Manifold, observed: Any, given: Any) -> pd.DataFrame:
+def read_sample(manifold: Manifold, observed: Any) -> pd.DataFrame:
     """Return the columns that the manifold reads, in its order."""
-    if given is not None:
-        raise ValueError("given= is not available on a manifold or a graph.")
     frame, read = as_frame(observed, "observed").reset_index(drop=True), manifold.selection(None)
     return frame.iloc[:, [column.position for column in read(frame)]] if read else frame
 

@@ -109,8 +109,8 @@ def LogisticGP(
     model, rho, solver = pm.modelcontext(None), read_rho(rho), read_basis(solver)
     process = None if process is None else read_process(process)
     check_same_rows(given, observed)
-    if manifold := find_manifold(process, domain):
-        frame = read_sample(manifold, read_data(observed, "observed"), given)
+    if manifold := find_manifold(process, domain, given):
+        frame = read_sample(manifold, read_data(observed, "observed"))
         process, ndim = process_on(manifold, process), frame.shape[1]
     else:
         process, (frame, ndim) = process or SqExp(), read_table(name, observed, given)
