@@ -11,6 +11,7 @@ from pymc_bnp.processes import Process, Series, SqExp
 from pymc_bnp.processes.covariance import as_process
 from pymc_bnp.solvers import Solver
 from pymc_bnp.solvers.auto import read_solver
+from pymc_bnp.solvers.deep import expand
 from pymc_bnp.solvers.field import field_at
 
 
@@ -44,7 +45,7 @@ def Latent(
     inputs = Inputs.read(x, process, by)
     dims = check_dims(model, dims, len(inputs.points))
     process = add_process(model, name, process, inputs, amplitude=1.0)
-    expansion = solver.expand(process, inputs.points, None)
+    expansion = expand(solver, process, inputs.points, None)
     field, coefficients = add_coefficients(model, name, process, inputs.schema, expansion)
     store_record(model, name, LatentRecord(field, coefficients.name, *inputs.store(model, name)))
     f = field_at(field, coefficients, x, inputs.points)

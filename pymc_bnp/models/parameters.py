@@ -17,6 +17,7 @@ from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.hyperpriors.mixing import Mixing
 from pymc_bnp.processes.base import Process, Stored
 from pymc_bnp.processes.composite import joined, leaves
+from pymc_bnp.processes.deep import Warped
 from pymc_bnp.processes.sum import without_level
 from pymc_bnp.sampling.transforms import Standardise
 from pymc_bnp.sampling.variables import HyperparameterRV
@@ -64,6 +65,15 @@ def stored(value: Any) -> Any:
     return Stored(value.name) if isinstance(value, Variable) else value
 
 
+def _axes(schema: Schema, leaf: Process, key: str, value: Variable) -> dict[str, Any]:
+    """Return the labels along each axis of a hyperparameter."""
+    if isinstance(leaf, Warped):
+        return leaf.axes(key)
+    inputs = [schema.columns[axis].label for axis in leaf.domain.axes]
+    sizes = zip(_DIMS.get(key, ["input"]), value.type.shape, strict=True)
+    return {axis: inputs if axis.endswith("input") else np.arange(size) for axis, size in sizes}
+
+
 def register_process(
     model: Model, name: str, process: Process, schema: Schema, amplitude: float
 ) -> Process:
@@ -74,11 +84,9 @@ def register_process(
         if key == "mixing":  # its length waits for the basis: see `register_mixing`
             return None
         if isinstance(value, Variable) and value.ndim and not value.name:
-            dims = tuple(model.name_for(joined(name, prefix, d)) for d in _DIMS.get(key, ["input"]))
-            for dim, size in zip(dims, value.type.shape, strict=True):
-                by_input = dim.endswith("input")
-                labels = [schema.columns[axis].label for axis in leaf.domain.axes]
-                model.add_coord(dim, labels if by_input else np.arange(size))
+            axes = _axes(schema, leaf, key, value)
+            dims = tuple(model.name_for(joined(name, prefix, axis)) for axis in axes)
+            model.add_coords(dict(zip(dims, axes.values(), strict=True)))
         return register_parameter(model, joined(name, prefix, key), value, dims)
 
     def register_all(process: Process) -> Process:

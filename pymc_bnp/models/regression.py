@@ -41,6 +41,7 @@ from pymc_bnp.sampling.gaussian import RegressionRV
 from pymc_bnp.solvers import Solver
 from pymc_bnp.solvers.auto import read_solver
 from pymc_bnp.solvers.base import Response
+from pymc_bnp.solvers.deep import expand
 from pymc_bnp.solvers.field import field_at
 from pymc_bnp.solvers.seeded import Seeded
 
@@ -115,7 +116,7 @@ def Regression(
     known_sigma = sigma if isinstance(sigma, float) else None
     prior, integrable = partial(log_prior, model), can_integrate(mean) and can_integrate(sigma)
     response = Response(residuals, prior, known_sigma, final, rho, inputs.schema, integrable)
-    expansion = solver.expand(process, used.points, response)
+    expansion = expand(solver, process, used.points, response)
     if not present.all():
         used = replace(used, given=None)
         x, mean, sigma = _without_missing(x, mean, sigma, present)

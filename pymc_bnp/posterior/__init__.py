@@ -1,5 +1,6 @@
 """What to do with the draws. They describe themselves, so the model is not needed."""
 
+from pymc_bnp.posterior.deep_plots import plot_connections, plot_warping
 from pymc_bnp.posterior.diagnostics import diagnose
 from pymc_bnp.posterior.empirical import empirical_bayes
 from pymc_bnp.posterior.functionals import integral, quantile, shift_and_rescale
@@ -18,9 +19,11 @@ __all__ = [
     "inclusion",
     "integral",
     "loo",
+    "plot_connections",
     "plot_density",
     "plot_function",
     "plot_inclusion",
+    "plot_warping",
     "predict",
     "quantile",
     "shift_and_rescale",

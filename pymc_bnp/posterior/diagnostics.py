@@ -14,8 +14,10 @@ from pymc_bnp.posterior.densities import density_at, log_normalisers
 from pymc_bnp.posterior.draws import Draws, piece_names
 from pymc_bnp.posterior.selection import indicators, selecting_terms
 from pymc_bnp.processes.base import Stored
-from pymc_bnp.processes.composite import leaves
+from pymc_bnp.processes.composite import joined, leaves
+from pymc_bnp.processes.deep import Warped
 from pymc_bnp.processes.selection import Projected, Sparse
+from pymc_bnp.processes.sum import without_level
 from pymc_bnp.sampling.pilot import Report
 
 MAX_RHAT, MIN_ESS = 1.01, 400
@@ -72,6 +74,7 @@ def _mixing(idata: xr.DataTree, pieces: list[Draws]) -> Iterator[str]:
         skipped.append(getattr(leaf.hyperparameters.get("mixing"), "name", ""))
         if isinstance(leaf, Sparse | Projected):
             skipped.append(getattr(leaf.hyperparameters[leaf.selector], "name", ""))
+    skipped += [name for draws in pieces for name in _hidden_layers(draws)]
     checked = {str(name): values for name, values in posterior.items() if name not in skipped}
     for draws in pieces:
         points = draws.typical_inputs(_CHECKED_INPUTS)
@@ -99,6 +102,14 @@ def _mixing(idata: xr.DataTree, pieces: list[Draws]) -> Iterator[str]:
         )
     if posterior.sizes["chain"] < 2:
         yield "R-hat needs two or more chains. Sample again with chains=4."
+
+
+def _hidden_layers(draws: Draws) -> Iterator[str]:
+    """Name a deep term's variables. Many settings of them give the same f."""
+    for label, leaf in leaves(without_level(draws.field.process)).items():
+        if isinstance(leaf, Warped) and leaf.network.hidden:
+            yield from (value.name for value in leaf.values())
+            yield from (joined(draws.name, label, key) for key in ("ls", "depth", "width"))
 
 
 def _disputed_inputs(draws: Draws) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Which inputs matter, under `SqExp(select=)`."""
+"""Which inputs matter, under `SqExp(select=)` or `Deep`."""
 
 from typing import Any
 
@@ -6,12 +6,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_bnp.backend.arrays import Array
+from pymc_bnp.backend.arrays import Array, Numeric
 from pymc_bnp.backend.codec import decode
 from pymc_bnp.posterior.draws import Draws
 from pymc_bnp.processes.composite import leaves
-from pymc_bnp.processes.selection import Selected, Sparse
+from pymc_bnp.processes.selection import Selected
 from pymc_bnp.processes.sum import without_level
+from pymc_bnp.solvers.seeded import Seeded, key_in
 
 # One slope says little about its own prior variance, so an idle input's can reach 3 or 4.
 _STANDARD_ERRORS = 5.0
@@ -75,7 +76,7 @@ def indicators(draws: Draws, threshold: float | None, term: str | None) -> xr.Da
     labels = [one for one in selecting_terms(draws) if term in (None, one)]
     if len(labels) != 1:
         raise ValueError(
-            f"{draws.name!r} must have one SqExp(select=), or term= must name one; it has "
+            f"{draws.name!r} must have one SqExp(select=) or Deep, or term= must name one; it has "
             f"{len(labels)}."
         )
     if threshold is not None and not threshold >= 0:
@@ -83,7 +84,7 @@ def indicators(draws: Draws, threshold: float | None, term: str | None) -> xr.Da
     versions: list[Any] = [leaves(without_level(process))[labels[0]] for process in draws.processes]
     first = versions[0]
     rates = np.array([version.rates for version in versions])
-    if threshold is not None or isinstance(first, Sparse):
+    if threshold is not None or "pattern" in first.hyperparameters:
         included = rates > (threshold or 0)
     else:
         scales = np.array([version.scale for version in versions])[:, None]
@@ -102,7 +103,15 @@ def _own_shares(process: Selected, rates: Array, inputs: Array) -> Array:
     return (1 / kept - 1) * kept.prod(axis=1, keepdims=True)
 
 
-def _information(draws: Draws) -> float:
+def _information(draws: Draws) -> Numeric:
+    if isinstance(expansion := draws.field.expansion, Seeded):
+        seeds, _, sigmas = draws.coefficients.T
+        if key_in(seeds[0]):
+            return (
+                expansion.rho
+                * np.sum(1 / expansion.data_of(seeds[0]).spreads)
+                / sigmas[:, None] ** 2
+            )
     stored = draws.constants.get(f"{draws.name}_pilot", np.zeros(0))
     if not (len(stored) and (information := decode(stored).information)):
         raise ValueError(f"No data informed these draws of {draws.name!r}, so give threshold=.")

@@ -2,6 +2,7 @@
 
 from pymc_bnp.processes.base import Process
 from pymc_bnp.processes.brownian import Brownian, RiemannLiouville
+from pymc_bnp.processes.deep import Deep
 from pymc_bnp.processes.fractional import FractionalBrownian
 from pymc_bnp.processes.heat import Heat
 from pymc_bnp.processes.linear import Linear
@@ -14,6 +15,7 @@ from pymc_bnp.processes.sum import Sum
 
 __all__ = [
     "Brownian",
+    "Deep",
     "FractionalBrownian",
     "Heat",
     "Linear",

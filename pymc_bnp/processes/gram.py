@@ -170,3 +170,28 @@ class GramProjected(_Gram):
 
     def plain(self, *inputs: Tensor) -> list[Tensor]:
         return _plain_gram(inputs[0] @ self.held.arrays.values, inputs[1])
+
+
+@kernel
+def _of_columns(_: Coordinates, w: Array, scale: Array) -> Array:
+    return _gram(np.ascontiguousarray(w), scale[()] ** 2)
+
+
+@kernel
+def _of_columns_reverse(
+    _: Coordinates, w: Array, scale: Array, gram: Array, d_gram: Array
+) -> tuple[Array, Array]:
+    contiguous = np.ascontiguousarray(gram), np.ascontiguousarray(d_gram)
+    return _gram_reverse(np.ascontiguousarray(w), scale[()], *contiguous)
+
+
+class GramOfColumns(_Gram):
+    """From `(w, scale)`, where w has a column for each of `count` points."""
+
+    forward, reverse = staticmethod(_of_columns), staticmethod(_of_columns_reverse)
+
+    def __init__(self, count: int) -> None:
+        super().__init__(np.zeros((count, 0)), np.zeros(0, dtype=int))
+
+    def plain(self, *inputs: Tensor) -> list[Tensor]:
+        return _plain_gram(*inputs)

@@ -55,9 +55,13 @@ class Selected(Process):
     def pace(self) -> float:
         return float(np.max(self.bandwidth))
 
+    @property
+    def lengths(self) -> Array:
+        """The unit of each input's bandwidth, in the user's units."""
+        return self.domain.span / np.where(self.stretch > 0, self.stretch, 1)
+
     def reports(self) -> dict[str, Numeric]:
-        lengths = self.domain.span / np.where(self.stretch > 0, self.stretch, 1)
-        return {"ls": lengths / np.sqrt(2) / self.bandwidth}
+        return {"ls": self.lengths / np.sqrt(2) / self.bandwidth}
 
     def coordinates(self, points: Array, inputs: Array) -> tuple[Array, Array]:
         """Return the columns that the rates multiply, and the input that each comes from."""
@@ -177,18 +181,27 @@ class Projected(Selected):
         return GramProjected(values, owners)(self._directions, self.scale)
 
 
-def place_selected(process: Any, schema: Schema, points: Array) -> Selected:
-    """Return the placed form of a `SqExp` that has `select=`."""
+def fit_columns(
+    process: Process, schema: Schema, points: Array, isotropic: bool = False
+) -> tuple[Box, list[Column], Array]:
+    """Return the box, the columns and the stretch of a `Selected`."""
     box = Box.fit(
         schema, points, process.active_dims, process.domain, allow_constant=True, allow_text=True
     )
-    columns, count = [schema.columns[axis] for axis in box.axes], box.ndim
+    columns = [schema.columns[axis] for axis in box.axes]
     is_ordered = np.array([column.levels is None for column in columns])
     stretch = (np.ptp(points[:, box.axes], axis=0) > 0) | (process.domain is not None)
-    if process.isotropic and is_ordered.any():
+    if isotropic and is_ordered.any():
         stretch = stretch * np.where(is_ordered, box.span / box.span[is_ordered].max(), 1)
+    return box, columns, stretch.astype(float)
+
+
+def place_selected(process: Any, schema: Schema, points: Array) -> Selected:
+    """Return the placed form of a `SqExp` that has `select=`."""
+    box, columns, stretch = fit_columns(process, schema, points, process.isotropic)
+    count = box.ndim
     select, bandwidth = process.select, process.bandwidth
-    shared = process.scale, columns, stretch.astype(float)
+    shared = process.scale, columns, stretch
     options: dict[str, Any] = {"domain": box, "active_dims": process.active_dims}
 
     kind = select if isinstance(select, str) else _kind_of(select)
@@ -207,7 +220,7 @@ def place_selected(process: Any, schema: Schema, points: Array) -> Selected:
     if bandwidth is None:
         named = {"horseshoe": HalfHorseshoe.dist(1 / count), "exponential": pm.Exponential.dist(1)}
         bandwidth = named[select] if isinstance(select, str) else select
-    if _is_unnamed(bandwidth) and not bandwidth.ndim:
+    if is_unnamed(bandwidth) and not bandwidth.ndim:
         bandwidth = change_dist_size(bandwidth, count)
     return Selected(_by_input("bandwidth", bandwidth, count), *shared, **options)
 
@@ -218,7 +231,7 @@ def _kind_of(select: Any) -> str:
     return "bandwidths" if isinstance(select, Variable) and "float" in select.dtype else "pattern"
 
 
-def _is_unnamed(value: Any) -> bool:
+def is_unnamed(value: Any) -> bool:
     is_random = isinstance(value, Variable) and hasattr(value.owner and value.owner.op, "ndim_supp")
     return is_random and not value.name
 

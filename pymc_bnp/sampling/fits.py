@@ -17,6 +17,7 @@ from pytensor.graph.traversal import ancestors
 from pymc_bnp.backend.arrays import Array, Tensor
 from pymc_bnp.backend.codec import encode
 from pymc_bnp.backend.graphs import mutable_data
+from pymc_bnp.processes.composite import leaves
 from pymc_bnp.sampling.gaussian import RegressionRV
 from pymc_bnp.sampling.laplace import NotFiniteError
 from pymc_bnp.sampling.pilot import Fit, Pilot
@@ -93,6 +94,11 @@ def estimate_hyperparameters(model: BaseModel) -> dict[str, Array]:
     coefficients = coefficients_of(model)
     if not coefficients:
         raise ValueError("model has no pymc_bnp function whose hyperparameters could be estimated.")
+    simple = [leaf for rv in coefficients for leaf in leaves(rv.owner.op.field.process).values()]
+    if any("hidden" in leaf.hyperparameters for leaf in simple):
+        raise ValueError(
+            "Empirical Bayes cannot integrate out Deep's hidden layers. Use pm.sample."
+        )
     parameters = [one for rv in coefficients for one in rv.owner.inputs]
     parameters += [
         rv.owner.inputs[-1] for rv in model.observed_RVs if isinstance(rv.owner.op, RegressionRV)

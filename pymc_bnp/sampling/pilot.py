@@ -12,6 +12,7 @@ from pymc_bnp.backend.arrays import Array, Tensor
 from pymc_bnp.backend.codec import Storable
 from pymc_bnp.processes import Process
 from pymc_bnp.processes.composite import leaves
+from pymc_bnp.processes.deep import Warped
 from pymc_bnp.processes.selection import Projected, Selected
 from pymc_bnp.sampling.blocks import Block
 from pymc_bnp.sampling.laplace import Laplace
@@ -22,6 +23,7 @@ from pymc_bnp.sampling.profiles import Profile
 from pymc_bnp.sampling.selection import Frame, search_bandwidths, search_pattern
 from pymc_bnp.sampling.snapshot import Snapshot
 from pymc_bnp.sampling.variables import HyperparameterRV
+from pymc_bnp.sampling.warpings import Warping
 
 _RUNG, _MAX_RUNGS = 0.5, 12
 _MIXTURE_ROUNDS = 4
@@ -76,7 +78,11 @@ class Pilot:
                 values = [term.hyperparameters.get(str(name)) for name in (term.roughness, "scale")]
                 names = [snapshot.read_by(v) if isinstance(v, Variable) else [] for v in values]
                 self.terms.append(_Term(rv.name, label, *names))
-                if isinstance(term, Selected):
+                if isinstance(term, Warped):
+                    stored: Any = leaves(rv.owner.op.field.process)[label]
+                    search = Warping.find(snapshot, stored).search
+                    self._searches[f"{rv.name} {label}"] = partial(search, self)
+                elif isinstance(term, Selected):
                     self._plan_search(self.terms[-1], term)
         self._drivers = {id(b): snapshot.function(b.drivers) for b in self.laplace.blocks}
         self.everything = np.ones(len(snapshot.start), dtype=bool)

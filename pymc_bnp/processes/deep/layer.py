@@ -1,17 +1,21 @@
 """A hidden layer: squared-exponential units, each fixed by its values at a few knots."""
 
+import zlib
 from typing import NamedTuple
 
 import numpy as np
 import pytensor.tensor as pt
+from scipy.linalg import cholesky, solve_triangular
 
 from pymc_bnp.backend import linalg
-from pymc_bnp.backend.arrays import Array, Tensor
+from pymc_bnp.backend.arrays import Array, Numeric, Tensor, namespace
 from pymc_bnp.backend.fused import Fused, Shape
 from pymc_bnp.backend.linalg import add_multiple, decay, dot, helper
-from pymc_bnp.backend.linking import Held, kernel
+from pymc_bnp.backend.linking import Held, kernel, specialise
+from pymc_bnp.processes.gram import correlation
 
 JITTER = 1e-8
+_FREQUENCIES = 128
 
 
 class Options(NamedTuple):
@@ -19,7 +23,8 @@ class Options(NamedTuple):
 
 
 @helper
-def _correlations(inputs: Array, rates: Array, knot: int, row: Array) -> None:
+def correlations(inputs: Array, rates: Array, knot: int, row: Array) -> None:
+    """Write the correlations of every column of `inputs` with one of them to `row`."""
     row[:] = 0.0
     for axis in range(len(rates)):
         square = rates[axis] ** 2
@@ -51,7 +56,7 @@ def _units(_: Options, inputs: Array, rates: Array, u: Array) -> tuple[Array, Ar
     values, cross = np.zeros((width, count)), np.empty((width, knots, count))
     for unit in range(width):
         for i in range(knots):
-            _correlations(inputs, rates[unit], i, cross[unit, i])
+            correlations(inputs, rates[unit], i, cross[unit, i])
         weights = _weights(cross[unit], u[unit])[1]
         for i in range(knots):
             add_multiple(values[unit], weights[i], cross[unit, i], 0, count)
@@ -133,6 +138,13 @@ class Units(Fused):
     def result_shapes(self, *inputs: Tensor) -> list[Shape]:
         return [(inputs[2].type.shape[0], inputs[0].type.shape[1])]
 
+    def apply(self, inputs: Numeric, rates: Numeric, u: Numeric) -> Numeric:
+        """Return a tensor for tensors, and numbers for numbers."""
+        if namespace(inputs, rates, u) is pt:
+            return self(inputs, rates, u)
+        compiled = specialise(self.forward, self.held, [2, 2, 2])
+        return compiled.entry_point(self.held.arrays, inputs, rates, u)[0]
+
     def plain(self, *inputs: Tensor) -> list[Tensor]:
         columns, rates, u = inputs
         knots = u.shape[1]
@@ -152,3 +164,35 @@ def _hidden_inputs() -> Options:
 
 
 _OPTIONS = {False: Held(_fixed_inputs), True: Held(_hidden_inputs)}
+
+
+def left_out(inputs: Array, rates: Array, u: Array) -> Array:
+    """Draw what the knots leave open of each unit: a prior path, less its own interpolant.
+
+    The draw is seeded by `u`, so that it is one function wherever it is evaluated.
+    """
+    rng = np.random.default_rng(zlib.crc32(np.ascontiguousarray(u)))
+    knots, paths, whitened = u.shape[1], [], []
+    for own in rates:
+        frequencies = np.sqrt(2) * own * rng.standard_normal((_FREQUENCIES, len(own)))
+        waves = np.cos(frequencies @ inputs + rng.uniform(0, 2 * np.pi, (_FREQUENCIES, 1)))
+        paths.append(rng.normal(0, np.sqrt(2 / _FREQUENCIES), _FREQUENCIES) @ waves)
+        root = _knot_root(inputs[:, :knots].T * own)
+        whitened.append(solve_triangular(root, paths[-1][:knots], lower=True))
+    return np.array(paths) - Units(False).apply(inputs, rates, np.array(whitened))
+
+
+def variance_left_out(inputs: Array, rates: Array, knots: int) -> Array:
+    """Return each unit's prior variance that the knots miss, on average over the other points."""
+    shares = []
+    for own in rates:
+        at_knots, others = np.split(inputs.T * own, [knots])
+        cross = correlation(at_knots, others, np.diag(own))
+        loadings = solve_triangular(_knot_root(at_knots), cross, lower=True)
+        shares.append(1 - np.sum(loadings**2) / len(others))
+    return np.array(shares)
+
+
+def _knot_root(knots: Array) -> Array:
+    among = correlation(knots, knots, np.eye(knots.shape[1]))
+    return cholesky(among + JITTER * np.eye(len(knots)), lower=True)

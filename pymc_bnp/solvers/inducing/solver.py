@@ -9,7 +9,7 @@ from pymc_bnp.backend.arrays import Array, Seed
 from pymc_bnp.domains.groups import GroupedSchema
 from pymc_bnp.domains.inputs import distinct_rows
 from pymc_bnp.processes.base import Process
-from pymc_bnp.solvers.base import Expansion, Response, Solver, TooLargeError
+from pymc_bnp.solvers.base import Expansion, Marginal, Response, Solver, TooLargeError
 from pymc_bnp.solvers.inducing import choice
 from pymc_bnp.solvers.inducing.bound import Whitening
 from pymc_bnp.solvers.inducing.marginal import InducingMarginal
@@ -28,7 +28,7 @@ class Inducing(Solver):
     """The optimal variational posterior of m inducing variables. A gradient costs n · m².
 
     It serves a `Regression` on `Matern`, `SqExp`, `Linear` and their sums, and a `SequenceModel`
-    on a `Series`.
+    on a `Series`. For `Deep` it chooses greedy points anew in each draw, at most `size` or 300.
 
     Parameters
     ----------
@@ -147,8 +147,8 @@ def _check_anchors(count: int, reason: str) -> None:
 class InducingExpansion(Expansion):
     """It has no coefficients: f is always integrated out."""
 
-    method: InducingMarginal
+    method: Marginal
 
     @property
-    def marginal(self) -> InducingMarginal:
+    def marginal(self) -> Marginal:
         return self.method

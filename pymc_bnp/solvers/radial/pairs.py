@@ -97,3 +97,20 @@ def pull(kernel: Kernel, pairs: Pairs, weights: Array, sums: Sums) -> None:
         for pair in range(count if kernel.learns_shape[term] else 0):
             weight = variance * load(weights, pair)
             add_to_table(d_powers, term * PANELS, load(squares, offset + pair), weight)
+
+
+@helper
+def pull_slots(kernel: Kernel, pairs: Pairs, weights: Array, d_slots: Array) -> None:
+    """Write the gradient of `weights · covariances` in the unscaled coordinates, after `fill`."""
+    left, right, slots, _, _, slopes = pairs
+    width, count = len(kernel.rates), len(left)
+    d_slots[:] = 0.0
+    for term in range(len(kernel.variances)):
+        for axis in range(kernel.edges[term], kernel.edges[term + 1]):
+            multiple = 2 * kernel.variances[term] * kernel.rates[axis]
+            for pair in range(count):
+                i, j = left[pair] * width + axis, right[pair] * width + axis
+                force = multiple * load(weights, pair) * load(slopes, term * count + pair)
+                force = force * (load(slots, i) - load(slots, j))
+                store(d_slots, i, load(d_slots, i) + force)
+                store(d_slots, j, load(d_slots, j) - force)

@@ -11,7 +11,7 @@ from pymc_bnp.backend.lanes import LANES
 from pymc_bnp.backend.linalg import helper
 from pymc_bnp.backend.simd import load, scratch, sqrt, store, zeros
 from pymc_bnp.backend.threads import in_pieces, unlocked
-from pymc_bnp.solvers.radial.pairs import JITTER, Kernel, Sums, fill, new_pairs, pull
+from pymc_bnp.solvers.radial.pairs import JITTER, Kernel, Sums, fill, new_pairs, pull, pull_slots
 from pymc_bnp.solvers.radial.terms import gradients
 
 _PIECE = 4096
@@ -73,11 +73,16 @@ def _sweep(
     rows: Array,
     is_reverse: bool,
     sums: Sums,
+    d_members: Array,
 ) -> None:
-    """Write U to `rows`. In reverse, they hold its cotangent, and get that of `diagonal`."""
+    """Write U to `rows`. In reverse, they hold its cotangent, and get that of `diagonal`.
+
+    `d_members`, unless it is empty, gets the cotangent of each member's coordinates.
+    """
     (count, size), width, rates = members.shape, len(kernel.rates), kernel.rates
     pairs, lower = new_pairs(kernel, left, right, size), scratch(_start(size + 3))
     pivots, u, v, slots = scratch(size), scratch(size), scratch(size), pairs.slots
+    d_slots = scratch(size * width)
     for block in range(0, count, LANES):
         for lane in range(LANES):
             row = min(block + lane, count - 1)
@@ -108,6 +113,11 @@ def _sweep(
                 i, j = left[pair], right[pair]
                 store(lower, pair, zeros() - load(u, i) * load(v, j) - load(u, j) * load(v, i))
             pull(kernel, pairs, lower, sums)
+            if len(d_members):
+                pull_slots(kernel, pairs, lower, d_slots)
+                for lane in range(min(LANES, count - block)):
+                    for entry in range(size * width):
+                        d_members[block + lane, entry] = d_slots[entry * LANES + lane]
             for j in range(size):
                 store(u, j, zeros() - load(u, j) * load(v, j))
         for lane in range(min(LANES, count - block)):
@@ -116,14 +126,21 @@ def _sweep(
 
 
 def _run(
-    kernel: Kernel, coordinates: Array, nugget: Array, members: Array, rows: Array, is_reverse: bool
+    kernel: Kernel,
+    coordinates: Array,
+    nugget: Array,
+    members: Array,
+    rows: Array,
+    is_reverse: bool,
+    d_members: Array,
 ) -> list[Sums]:
     diagonal = nugget + (1 + JITTER) * kernel.variances.sum()
     left, right = np.array(np.tril_indices(members.shape[1], -1), dtype=np.uint32)
 
     def work(start: int, stop: int) -> Sums:
         sums, own = Sums.like(kernel), members[start:stop]
-        _sweep(kernel, coordinates, diagonal, own, left, right, rows[start:stop], is_reverse, sums)
+        results = rows[start:stop], is_reverse, sums, d_members[start:stop]
+        _sweep(kernel, coordinates, diagonal, own, left, right, *results)
         return sums
 
     return in_pieces(work, len(members), _PIECE)
@@ -132,17 +149,30 @@ def _run(
 def conditionals(kernel: Kernel, coordinates: Array, nugget: Array, members: Array) -> Array:
     """Return U, for the kernel with `nugget` added to each point's variance."""
     factor = np.empty(members.shape)
-    _run(kernel, coordinates, nugget, members, factor, False)
+    _run(kernel, coordinates, nugget, members, factor, False, np.zeros((0, 0)))
     return factor
 
 
 def pull_conditionals(
-    kernel: Kernel, coordinates: Array, nugget: Array, members: Array, d_factor: Array
+    kernel: Kernel,
+    coordinates: Array,
+    nugget: Array,
+    members: Array,
+    d_factor: Array,
+    is_warped: bool = False,
 ) -> tuple[list[Array], Array]:
-    """Return the cotangents of the kernel's parameters and of `nugget`. It spoils `d_factor`."""
-    found = gradients(kernel, _run(kernel, coordinates, nugget, members, d_factor, True))
-    d_nugget = by_point(members, d_factor, len(nugget))
+    """Return the cotangents of the kernel's parameters and of `nugget`. It spoils `d_factor`.
+
+    If `is_warped`, that of the coordinates ends the first list.
+    """
+    (count, width), size = coordinates.shape, members.shape[1]
+    d_members = np.empty((len(members) * is_warped, size * width))
+    found = gradients(kernel, _run(kernel, coordinates, nugget, members, d_factor, True, d_members))
+    d_nugget = by_point(members, d_factor, count)
     found[1] += (1 + JITTER) * d_nugget.sum()
+    if is_warped:
+        by_axis = np.ascontiguousarray(d_members.reshape(-1, size, width).transpose(2, 0, 1))
+        found.append(np.column_stack([by_point(members, one, count) for one in by_axis]))
     return found, d_nugget
 
 

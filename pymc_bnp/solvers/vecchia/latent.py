@@ -16,6 +16,7 @@ from pymc_bnp.processes.base import Orders, Process
 from pymc_bnp.solvers.base import Expansion, Marginal, Readout, Target
 from pymc_bnp.solvers.markov.solver import SiteDesign
 from pymc_bnp.solvers.radial.limits import check_memory
+from pymc_bnp.solvers.radial.pairs import Kernel
 from pymc_bnp.solvers.radial.terms import Layout, Terms, obstacle
 from pymc_bnp.solvers.vecchia import triangular
 from pymc_bnp.solvers.vecchia.conditionals import conditionals, pull_conditionals
@@ -27,19 +28,23 @@ _USUAL_DRAWS = 2_000
 
 
 class Factor(Stepped):
-    """U from the kernel's parameters."""
+    """U from the kernel's parameters, and under a deep term from the sites' positions too."""
 
     ranks = (2,)
 
     def __init__(self, layout: Layout, coordinates: Array, members: Array) -> None:
-        self.layout, self.given = layout, (coordinates, np.zeros(len(members)), members)
+        self.layout, self.coordinates, self.members = layout, coordinates, members
+
+    def _given(self, inputs: Sequence[Array]) -> tuple[Kernel, Array, Array, Array]:
+        positions = inputs[3] if len(inputs) > 3 else self.coordinates
+        return self.layout.kernel(*inputs[:3]), positions, np.zeros(len(positions)), self.members
 
     def forward(self, *inputs: Array) -> list[Array]:
-        return [conditionals(self.layout.kernel(*inputs), *self.given)]
+        return [conditionals(*self._given(inputs))]
 
     def reverse(self, *arguments: Array) -> list[Array]:
-        *parameters, _, d_factor = arguments
-        return pull_conditionals(self.layout.kernel(*parameters), *self.given, d_factor.copy())[0]
+        *inputs, _, d_factor = arguments
+        return pull_conditionals(*self._given(inputs), d_factor.copy(), len(inputs) > 3)[0]
 
 
 class Sites(NamedTuple):
@@ -103,7 +108,7 @@ class VecchiaExpansion(Expansion):
         )
         terms = Terms(process, has_features=False)
         op = Factor(terms.layout(self.sites), terms.coordinates(self.sites), self.members)
-        return op(*terms.parameters)
+        return op(*terms.parameters, *terms.moving(self.sites))
 
     def weights(self, u: Array, factor: Array) -> Array:
         arrays = (np.require(one, float, ["C", "W"]) for one in (factor, u))
@@ -144,7 +149,7 @@ class VecchiaExpansion(Expansion):
         for i in with_progress(range(len(draws))):
             own = Terms(draws[i], has_features=False)
             numbers = own.kernel(self.sites)
-            factor = conditionals(numbers, continuation.coordinates, exact, self.members)
+            factor = conditionals(numbers, own.positions(self.sites), exact, self.members)
             values = self.weights(coefficients[i], factor)
             found[i] = values[index]
             found[i, is_new] = continuation.draw(own, numbers, values, exact, target, rng)

@@ -23,13 +23,15 @@ from pymc_bnp.solvers.vecchia.paths import Continuation
 class Evidence(Objective):
     """The log marginal likelihood, from `(*the kernel's parameters, log_scales, mean, noise)`.
 
+    Under a deep term, the sites' positions end the kernel's parameters.
     The rows at a site act as one observation of their weighted mean, and as contrasts that are
     pure noise.
     """
 
-    ranks, default_output = (0, 1, 1, 1, 1, 0, 0), 0
+    default_output = 0
 
     def __init__(self, rule: Rule, terms: Terms, data: Observations) -> None:
+        self.ranks = (0, 1, 1, 1, *[2] * terms.is_warped, 1, 0, 0)
         coordinates = terms.coordinates(data.points)
         graph = rule.graph(coordinates)
         graph = graph.renumbered(nearby_order(coordinates[graph.rows] * rule.metric))
@@ -43,16 +45,17 @@ class Evidence(Objective):
         self.within = (self.contrasts * data.spreads) @ self.contrasts.T
         self.constant = np.log(2 * np.pi * data.spreads).sum() - np.log(self.spreads).sum()
 
-    def whiten(self, kernel: Kernel, noise: float) -> tuple[Array, Array, Array]:
+    def whiten(self, kernel: Kernel, noise: float, *moving: Array) -> tuple[Array, Array, Array]:
         """Return U, the whitened columns, and their Gram matrix."""
-        factor = conditionals(kernel, self.coordinates, noise * self.spreads, self.members)
+        positions = moving[0] if moving else self.coordinates
+        factor = conditionals(kernel, positions, noise * self.spreads, self.members)
         white = np.array([triangular.times(self.members, factor, one) for one in self.columns])
         return factor, white, white @ white.T + self.within / noise
 
     def forward(self, *inputs: Array) -> list:
-        *parameters, log_scales, mean, noise = inputs
+        parameters, moving, (log_scales, mean, noise) = inputs[:3], inputs[3:-3], inputs[-3:]
         kernel, ties = self.layout.kernel(*parameters), len(self.index) - len(self.spreads)
-        factor, white, gram = self.whiten(kernel, float(noise))
+        factor, white, gram = self.whiten(kernel, float(noise), *moving)
         weights = Weights(gram, np.exp(log_scales), float(mean) - self.centre)
         total, d_gram, d_log_scales, d_mean = weights.evidence()
         pivots = factor[:, -1].copy()
@@ -62,8 +65,8 @@ class Evidence(Objective):
         d_factor[:], d_factor[:, -1] = 0, 1 / pivots
         for d_white, column in zip(2 * d_gram @ white, self.columns, strict=True):
             triangular.add_outer(self.members, d_factor, d_white, column)
-        given = self.coordinates, noise * self.spreads, self.members
-        d_parameters, d_nugget = pull_conditionals(kernel, *given, d_factor)
+        given = moving[0] if moving else self.coordinates, noise * self.spreads, self.members
+        d_parameters, d_nugget = pull_conditionals(kernel, *given, d_factor, bool(moving))
         d_noise = (
             d_nugget @ self.spreads - (np.sum(d_gram * self.within) / noise + ties / 2) / noise
         )
@@ -84,13 +87,18 @@ class VecchiaMarginal(Marginal):
     def evidence(self, process: Process, data: Observations, mean: Tensor, noise: Tensor) -> Tensor:
         terms = Terms(process)
         # The Op of a model's graph must know which shapes are learnt, so it is not shared.
-        return Evidence(self.rule, terms, data)(*terms.parameters, terms.log_scales, mean, noise)
+        op = Evidence(self.rule, terms, data)
+        return op(
+            *terms.parameters, *terms.moving(data.points[op.rows]), terms.log_scales, mean, noise
+        )
 
     def leave_one_out(
         self, process: Process, data: Observations, mean: float, noise: float
     ) -> tuple[Array, Array]:
         op = self._op(terms := Terms(process), data)
-        factor, white, gram = op.whiten(terms.kernel(data.points), noise)
+        factor, white, gram = op.whiten(
+            terms.kernel(data.points), noise, *terms.moving(data.points[op.rows])
+        )
         weights, variances = Weights(gram, terms.scales, mean - op.centre), noise * data.spreads
         solved = np.array([triangular.transposed_times(op.members, factor, one) for one in white])
         solved = op.shares * solved[:, op.index] + op.contrasts / noise
@@ -114,7 +122,8 @@ class VecchiaMarginal(Marginal):
             slopes = terms.scales * rngs[0].standard_normal(len(terms.scales))
         else:
             op = self._op(terms, data)
-            gram = self._memos[2].get((data, *kernel, noise), lambda: op.whiten(kernel, noise)[2])
+            given = noise, *terms.moving(data.points[op.rows])
+            gram = self._memos[2].get((data, *kernel, *given), lambda: op.whiten(kernel, *given)[2])
             slopes = Weights(gram, terms.scales, mean - op.centre).draw(rngs[0])
             values = np.r_[-slopes, op.centre - mean, 1] @ op.columns
             rows, nugget = op.rows, noise * op.spreads

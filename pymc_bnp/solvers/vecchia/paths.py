@@ -56,9 +56,12 @@ class Continuation:
             return self._densely(terms, values, nugget, target, rng)
         key = target.points, target.joint
         coordinates, members, index = self._plans.get(key, lambda: self._plan(terms, *key))
+        if terms.is_warped:
+            first_rows = np.unique(index, return_index=True)[1]
+            coordinates = terms.positions(np.concatenate([self.sites, target.points[first_rows]]))
         open_ = np.zeros(len(members))
         factor = self._factors.get(
-            (*key, *kernel, nugget),
+            (*key, *kernel, nugget, *[coordinates] * terms.is_warped),
             lambda: conditionals(kernel, coordinates, np.r_[nugget, open_], members),
         )
         normals = rng.standard_normal(len(members))

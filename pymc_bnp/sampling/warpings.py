@@ -1,0 +1,100 @@
+"""The pilot's search for a deep process's hidden layers.
+
+Their posterior has many modes, and a chain seldom leaves the one that it starts in. So the search
+climbs from many random layers, and gives the more promising ones ever longer.
+"""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from pymc_bnp.backend.arrays import Array
+from pymc_bnp.processes.deep import Warped
+from pymc_bnp.sampling.selection import search_bandwidths
+from pymc_bnp.sampling.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from pymc_bnp.sampling.pilot import Pilot
+
+_ROUNDS = ((12, 40), (4, 80), (2, 160))  # starts, and evaluations for each
+_STEP = 0.3
+
+
+@dataclass(frozen=True)
+class Warping:
+    """Where a deep process's free variables lie in a point. One that is not free has no place."""
+
+    process: Warped
+    bandwidth: Array  # logarithms
+    coupling: Array  # logarithms
+    hidden: Array
+    pattern: Array
+
+    @classmethod
+    def find(cls, snapshot: Snapshot, process: Warped) -> "Warping":
+        def place(name: str) -> Array:
+            variable = getattr(getattr(process, name), "name", "")
+            where = (snapshot.positions | snapshot.held).get(variable, np.zeros(0, int))
+            is_usable = name in ("hidden", "pattern") or snapshot.is_logarithmic[where].all()
+            return (
+                where if is_usable and len(where) and snapshot.initial[variable].ndim else where[:0]
+            )
+
+        return cls(process, *map(place, ("bandwidth", "coupling", "hidden", "pattern")))
+
+    def search(self, pilot: "Pilot", point: Array) -> Array:
+        network, point, rng = self.process.network, point.copy(), np.random.default_rng(0)
+        point[self.pattern] = 1
+        if not np.isfinite(pilot.landscape.objective(point)[0]):  # the prior caps the connections
+            point[self.pattern] = 0
+        rates = np.full(network.inputs, np.log(3 / np.sqrt(network.inputs)))
+        if len(self.bandwidth) and network.readers[-1] not in network.hidden:
+            # With the hidden units at zero, f is a single layer, which shows each input's pace.
+            point = search_bandwidths(pilot, point, direct := self.bandwidth[-network.inputs :])
+            rates = point[direct]
+        if len(self.hidden):
+            starts = [self._random(point, rates, rng) for _ in range(_ROUNDS[0][0])]
+            point = self._best_of(pilot, starts)
+        return self._pruned(pilot, point) if len(self.pattern) else point
+
+    def _random(self, point: Array, rates: Array, rng: np.random.Generator) -> Array:
+        """Give each unit a share of the inputs that matter, and let it vary less than f does."""
+        network, start = self.process.network, point.copy()
+        start[self.hidden], start[self.coupling] = rng.normal(size=len(self.hidden)), np.log(1.5)
+        if len(self.bandwidth):
+            shape = len(network.readers), network.inputs
+            is_left_out = rng.random(shape) < (1 - 1 / network.width) * 0.7
+            falls = rng.uniform(0.3, 2.0, (shape[0], 1)) + 3 * is_left_out
+            if network.skip:
+                falls[-1] = rng.choice([0.5, 3.0])
+            start[self.bandwidth] = (rates - falls).ravel()
+        return start
+
+    def _sizes(self, pilot: "Pilot") -> Array:
+        sizes = pilot.sizes.copy()
+        sizes[np.concatenate([self.bandwidth, self.coupling, self.hidden])] = _STEP
+        return sizes
+
+    def _best_of(self, pilot: "Pilot", points: list[Array]) -> Array:
+        for count, budget in _ROUNDS:
+            modes = [
+                pilot.landscape.climb(start, self._sizes(pilot), pilot.everything, budget, 0.01)
+                for start in points[:count]
+            ]
+            points = [point for point, _ in sorted(modes, key=lambda mode: -mode[1])]
+        return points[0]
+
+    def _pruned(self, pilot: "Pilot", point: Array) -> Array:
+        """Flip each connection in turn, and keep the flips that raise the density."""
+        landscape = pilot.landscape
+        for budget in (0, 0, 20):
+            point, height = landscape.climb(point, self._sizes(pilot), pilot.everything, 60, 0.01)
+            for at in self.pattern[(point[self.pattern] > 0) | (budget == 0)]:
+                trial = point.copy()
+                trial[at] = 1 - point[at]
+                free = pilot.everything & (budget > 0)
+                trial, reached = landscape.climb(trial, self._sizes(pilot), free, budget)
+                if reached > height:
+                    point, height = trial, reached
+        return point

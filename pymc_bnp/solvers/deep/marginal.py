@@ -1,0 +1,79 @@
+"""Regression on a deep process, with its last layer integrated out."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.linalg import cho_solve, cholesky, solve_triangular
+
+from pymc_bnp.backend.arrays import Array, Tensor
+from pymc_bnp.backend.linking import Held
+from pymc_bnp.processes.base import Process
+from pymc_bnp.processes.sum import Sum
+from pymc_bnp.solvers.base import Marginal, Observations, Target
+from pymc_bnp.solvers.conditioning import continue_path
+from pymc_bnp.solvers.deep.bound import Bound, Rows, factorise
+
+_PRIOR_NOISE = 1e-4  # as a share of the variance: it decides where a prior path is pinned
+
+
+def _parts(process: Process) -> tuple[float, Any]:
+    """Return the level's variance and the deep term."""
+    *level, deep = process.terms
+    return float(sum(getattr(one, "sd", 0.0) ** 2 for one in level)), deep
+
+
+@dataclass(frozen=True, eq=False)
+class PivotedMarginal(Marginal):
+    size: int  # the most inducing points
+
+    def evidence(self, process: Process, data: Observations, mean: Tensor, noise: Tensor) -> Tensor:
+        level, deep = _parts(process)
+        most = np.array([min(self.size, len(data.y))])
+        rows = partial(Rows, data.y.copy(), data.spreads.copy(), np.array([level]), most)
+        return Bound(Held(rows))(deep.warp(data.points), deep.scale, mean, noise)
+
+    def _factorise(self, process: Process, data: Observations, noise: float) -> tuple:
+        level, deep = _parts(process)
+        w, precisions = np.ascontiguousarray(deep.warp(data.points)), 1 / (noise * data.spreads)
+        return factorise(w, float(deep.scale) ** 2, level, precisions, min(self.size, len(data.y)))
+
+    def gap(self, process: Process, data: Observations, noise: float) -> float:
+        return self._factorise(process, data, noise)[2]
+
+    def leave_one_out(
+        self, process: Process, data: Observations, mean: float, noise: float
+    ) -> tuple[Array, Array]:
+        factor, noises = self._factorise(process, data, noise)[0], noise * data.spreads
+        centre, root = _condition(factor, data.y - mean, noises)
+        variances = np.sum(solve_triangular(root, factor, lower=True) ** 2, axis=0)
+        kept = 1 - variances / noises
+        return data.y - mean - (data.y - mean - centre @ factor) / kept, variances / kept
+
+    def path(
+        self,
+        process: Process,
+        data: Observations,
+        mean: float,
+        noise: float | None,
+        rngs: tuple[np.random.Generator, np.random.Generator],
+        target: Target,
+    ) -> Array:
+        pinning = noise or _PRIOR_NOISE * _parts(process)[1].scale ** 2 / data.spreads.mean()
+        factor, pivots, _ = self._factorise(process, data, pinning)
+        whitened = rngs[0].standard_normal(len(pivots))
+        if noise is not None:
+            centre, root = _condition(factor, data.y - mean, noise * data.spreads)
+            whitened = centre + solve_triangular(root, whitened, trans="T", lower=True)
+        terms = target.terms
+        part = None if terms is None else Sum({str(i): process.terms[i] for i in terms})
+        given = data.points[pivots], factor[:, pivots].T, whitened
+        return continue_path(process, *given, target.points, None, target.joint, rngs[1], part)
+
+
+def _condition(factor: Array, residuals: Array, noises: Array) -> tuple[Array, Array]:
+    """Return the whitened inducing values' mean, and the Cholesky factor of their precision."""
+    weighted = factor / noises
+    root = cholesky(np.eye(len(factor)) + weighted @ factor.T, lower=True, check_finite=False)
+    return cho_solve((root, True), weighted @ residuals, check_finite=False), root
