@@ -1,6 +1,6 @@
 """Deep against single-layer regression. `deep_peer.py` gives dgpsi's figures on the same data.
 
-python deep.py pieces step --seeds 0 1 2 3 4 --models deep sqexp matern --draws 300
+python deep.py pieces step --seeds 0 1 2 3 4 --models deep sqexp matern --draws 300 --depth 6
 """
 
 import argparse
@@ -24,12 +24,12 @@ MODELS = {
 }
 
 
-def measure(name, seed, label, draws, tune):
+def measure(name, seed, label, draws, **options):
     case, start = problem(name, seed), time.process_time()
     process, solver = MODELS[label](case.x.shape[1])
     with pm.Model():
         bnp.Regression("y", process, case.x, observed=case.y, solver=solver)
-        idata = pm.sample(draws, tune=tune, chains=2, cores=1, random_seed=seed, quiet=True)
+        idata = pm.sample(draws, chains=2, cores=1, random_seed=seed, quiet=True, **options)
     seconds, stats = time.process_time() - start, idata.sample_stats
     kept = idata.isel(draw=slice(None, None, max(draws // 150, 1)))
     f = bnp.predict(kept, "y", case.new, joint=False)
@@ -51,10 +51,14 @@ if __name__ == "__main__":
     parser.add_argument("--models", nargs="+", default=["deep"], choices=MODELS)
     parser.add_argument("--draws", type=int, default=1000)
     parser.add_argument("--tune", type=int, default=400)
+    parser.add_argument("--depth", type=int, default=10)
     options = parser.parse_args()
+    sampler = {
+        "draws": options.draws,
+        "tune": options.tune,
+        "nuts": {"max_treedepth": options.depth},
+    }
     for name in options.cases:
         for label in options.models:
             for seed in options.seeds:
-                print(
-                    json.dumps(measure(name, seed, label, options.draws, options.tune)), flush=True
-                )
+                print(json.dumps(measure(name, seed, label, **sampler)), flush=True)

@@ -1,7 +1,7 @@
 """The collapsed variational bound, on inducing points that are chosen anew at each evaluation.
 
 Hidden layers leave the last one smooth, so its covariance has a low rank. Points are added until
-the bound is within about `GAP` of the marginal likelihood, which keeps the jumps that small.
+the bound is within about `GAP` nats of the marginal likelihood, and its jumps are smaller still.
 """
 
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from pymc_bnp.backend.linalg import add_multiple, dot, helper
 from pymc_bnp.backend.linking import kernel
 from pymc_bnp.processes.deep.layer import correlations
 
-GAP = 1e-3  # in tr(K − Q) / σ²
+GAP = 0.1  # in tr(K − Q) / σ²
 _ROUNDING = 1e-11  # as a share of the variance
 
 
@@ -27,7 +27,9 @@ class Rows(NamedTuple):
 
 
 @kernel
-def factorise(w: Array, variance: float, level: float, precisions: Array, most: int) -> tuple:
+def factorise(
+    w: Array, variance: float, level: float, precisions: Array, most: int, enough: float
+) -> tuple:
     """Return the rows L of a pivoted Cholesky factor, its pivots, and tr(K − LᵀL) / σ²."""
     count, rates = w.shape[1], np.ones(len(w))
     factor, pivots = np.empty((min(64, most), count)), np.empty(most, np.int64)
@@ -49,7 +51,7 @@ def factorise(w: Array, variance: float, level: float, precisions: Array, most: 
         for j in range(count):
             if left[j] * precisions[j] > top:
                 top, pivot = left[j] * precisions[j], j
-        if not (gap > GAP and left[pivot] > _ROUNDING * (variance + level)):
+        if not (gap > enough and left[pivot] > _ROUNDING * (variance + level)):
             break
     return factor[:rank], pivots[:rank], max(gap, 0.0)
 
@@ -68,7 +70,7 @@ def _bound(rows: Rows, w: Array, scale: Array, mean: Array, noise: Array) -> tup
         roots[j] = np.sqrt(precisions[j])
         gaps[j] = (rows.y[j] - mean[()]) * roots[j]
         total[()] += np.log(roots[j]) - np.log(2 * np.pi) / 2
-    scaled, pivots, gap = factorise(w, variance, rows.level[0], precisions, rows.most[0])
+    scaled, pivots, gap = factorise(w, variance, rows.level[0], precisions, rows.most[0], GAP)
     rank = len(pivots)
     among, root = linalg.workspace(rank), linalg.workspace(rank)
     for i in range(rank):

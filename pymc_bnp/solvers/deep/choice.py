@@ -14,7 +14,7 @@ from pymc_bnp.solvers.radial.limits import check_memory
 from pymc_bnp.solvers.radial.terms import obstacle
 from pymc_bnp.solvers.vecchia import Vecchia
 
-_MOST_INDUCING = 300
+_MOST_INDUCING, _DENSE_PER_INPUT = 300, 100
 _MAX_PIVOTED_ROWS, _MAX_DENSE_ROWS = 20_000, 1_000
 
 
@@ -32,6 +32,9 @@ def expand(solver: Solver, process: Process, points: Array, response: Response |
     )
     can_pivot = bool(response and response.can_integrate) and without_level(process) is deep[0]
     if isinstance(solver, Auto):
+        # The rank grows with the inputs, and near the number of rows a dense factor is cheaper.
+        if can_pivot and len(points) <= _DENSE_PER_INPUT * min(deep[0].network.inputs, 5):
+            return InducingExpansion(PivotedMarginal(len(points), is_dense=True))
         if can_pivot and len(points) <= _MAX_PIVOTED_ROWS:
             solver = Inducing()
         else:
@@ -44,7 +47,7 @@ def expand(solver: Solver, process: Process, points: Array, response: Response |
                 "Deep alone whose mean and sigma are not random vectors. Use solver='exact' or "
                 "'vecchia'."
             )
-        return InducingExpansion(PivotedMarginal(solver.size or _MOST_INDUCING))
+        return InducingExpansion(PivotedMarginal(solver.size or _MOST_INDUCING, is_dense=False))
     if not isinstance(solver, Exact | Vecchia):
         raise ValueError("Deep needs solver='auto', 'exact', 'inducing' or 'vecchia'.")
     return solver.expand(process, points, response)

@@ -14,8 +14,14 @@ from pymc_bnp.processes.sum import Sum
 from pymc_bnp.solvers.base import Marginal, Observations, Target
 from pymc_bnp.solvers.conditioning import continue_path
 from pymc_bnp.solvers.deep.bound import Bound, Rows, factorise
+from pymc_bnp.solvers.exact.ops import Evidence, Sites
 
+_GAP = 1e-3  # a draw is factorised once, so it can afford more points than a gradient
 _PRIOR_NOISE = 1e-4  # as a share of the variance: it decides where a prior path is pinned
+
+
+def _no_sites() -> Sites:
+    return Sites(np.zeros(0, dtype=int))
 
 
 def _parts(process: Process) -> tuple[float, Any]:
@@ -27,9 +33,13 @@ def _parts(process: Process) -> tuple[float, Any]:
 @dataclass(frozen=True, eq=False)
 class PivotedMarginal(Marginal):
     size: int  # the most inducing points
+    is_dense: bool  # whether the sampler takes the marginal likelihood itself
 
     def evidence(self, process: Process, data: Observations, mean: Tensor, noise: Tensor) -> Tensor:
         level, deep = _parts(process)
+        if self.is_dense:
+            covariance = deep.kernel(data.points, data.points) + level
+            return Evidence(Held(_no_sites))(covariance, noise * data.spreads, data.y - mean)
         most = np.array([min(self.size, len(data.y))])
         rows = partial(Rows, data.y.copy(), data.spreads.copy(), np.array([level]), most)
         return Bound(Held(rows))(deep.warp(data.points), deep.scale, mean, noise)
@@ -37,7 +47,8 @@ class PivotedMarginal(Marginal):
     def _factorise(self, process: Process, data: Observations, noise: float) -> tuple:
         level, deep = _parts(process)
         w, precisions = np.ascontiguousarray(deep.warp(data.points)), 1 / (noise * data.spreads)
-        return factorise(w, float(deep.scale) ** 2, level, precisions, min(self.size, len(data.y)))
+        most = min(self.size, len(data.y))
+        return factorise(w, float(deep.scale) ** 2, level, precisions, most, _GAP)
 
     def gap(self, process: Process, data: Observations, noise: float) -> float:
         return self._factorise(process, data, noise)[2]
