@@ -5,6 +5,7 @@ import pymc as pm
 from scipy import special, stats
 
 import pymc_bnp as bnp
+from pymc_bnp.posterior.draws import Draws
 
 _rng = np.random.default_rng(5)
 X = np.sort(_rng.uniform(0, 10, 40)).round(1)  # with ties
@@ -22,6 +23,7 @@ class Piece:
     name, hyperparameter = "y", "y_scale"
     x, new_x, observed = X, np.array([9.03, 2.52, 5.01]), MEASURED
     has_inputs = True
+    most_steps = 20  # leapfrogs for each draw, on average
 
     def __init__(self, kind, solver="auto", rho=1.0):
         self.kind, self.solver, self.rho = kind, solver, rho
@@ -68,6 +70,12 @@ class Seasonal(Regression):
         return bnp.Sum(trend=bnp.Linear(1.0), season=season)
 
 
+def leave_one_out(covariance):
+    precision = np.linalg.inv(covariance)
+    gaps = precision @ (MEASURED - MEASURED.mean()) / precision.diagonal()
+    return stats.norm(0, precision.diagonal() ** -0.5).logpdf(gaps)
+
+
 class Integrated(Regression):
     """With f integrated out, each term of the log-likelihood is given the other rows."""
 
@@ -77,10 +85,25 @@ class Integrated(Regression):
         for ls, scale, sigma in zip(*(column.ravel() for column in columns), strict=True):
             u = np.sqrt(3) * np.abs(np.subtract.outer(X, X)) / ls
             covariance = scale**2 * (1 + u) * np.exp(-u) + 4 * MEASURED.var()
-            precision = np.linalg.inv(covariance + sigma**2 * np.eye(len(X)))
-            gaps = precision @ (MEASURED - MEASURED.mean()) / precision.diagonal()
-            terms.append(stats.norm(0, precision.diagonal() ** -0.5).logpdf(gaps))
+            terms.append(leave_one_out(covariance + sigma**2 * np.eye(len(X))))
         return np.reshape(terms, (*columns[0].shape, -1))
+
+
+class Deep(Regression):
+    """No transport straightens the hidden layer, so it takes more steps."""
+
+    most_steps = 64
+
+    def process(self, fixed):
+        options = {"coupling": 0.3, "scale": 1.0 if fixed else None, "clip": None, "knots": 5}
+        return bnp.Deep(bandwidth=2.0 if fixed else pm.LogNormal.dist(0.7, 0.2), **options)
+
+    def log_likelihood(self, idata):
+        draws, terms = Draws(idata, "y"), []
+        for process, sigma in zip(draws.processes, draws.coefficients[:, 2], strict=True):
+            covariance = process.kernel(draws.inputs, draws.inputs)
+            terms.append(leave_one_out(covariance + sigma**2 * np.eye(len(X))))
+        return np.reshape(terms, (*draws.shape, -1))
 
 
 class Counts(Piece):
@@ -194,6 +217,7 @@ PIECES = {
     "latent-sqexp-exact": Counts("sqexp", "exact"),
     "latent-series-basis": Counts("series", "basis"),
     "regression-sum": Seasonal("sqexp"),
+    "regression-deep": Deep("deep"),
     "latent-horseshoe": Selecting("sqexp"),
     "regression-heat-sphere": OnSphere("heat"),
     "density-circle": OnCircle("heat"),
@@ -205,5 +229,5 @@ PIECES = {
 SLOW = {
     key
     for key in PIECES
-    if key.endswith(("vecchia", "inducing", "sum", "horseshoe", "sphere", "circle"))
+    if key.endswith(("vecchia", "inducing", "sum", "horseshoe", "sphere", "circle", "deep"))
 }

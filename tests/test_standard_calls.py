@@ -69,9 +69,9 @@ def assert_transported(model):
     assert np.linalg.norm(misfit) < 3
 
 
-def test_nutpie_samples_cleanly_in_few_steps(model, idata):
+def test_nutpie_samples_cleanly_in_few_steps(piece, model, idata):
     assert idata.posterior.attrs["inference_library"] == "nutpie"
-    assert idata.sample_stats["n_steps"].mean() < 20
+    assert idata.sample_stats["n_steps"].mean() < piece.most_steps
     assert idata.sample_stats["diverging"].mean() < 0.005
     assert not [finding for finding in settled(model, idata)[1] if "diverged" not in finding]
 
@@ -79,7 +79,7 @@ def test_nutpie_samples_cleanly_in_few_steps(model, idata):
 @pytest.mark.slow
 def test_pymc_nuts_finds_the_same_posterior(piece, model, idata):
     other = sample(model, 400, tune=400, nuts_sampler="pymc")
-    assert other.sample_stats["n_steps"].mean() < 25
+    assert other.sample_stats["n_steps"].mean() < piece.most_steps + 5
     assert_same_mean(*(np.log(one.posterior[piece.hyperparameter]) for one in (other, idata)))
     assert_same_mean(*(piece.function(one) for one in (other, idata)))
 
@@ -204,7 +204,7 @@ def test_intervening_on_the_response_leaves_the_prior(piece):
 def test_samples_with_every_hyperparameter_fixed(piece):
     idata = sample(piece.build(fixed=True), 300)
     assert piece.hyperparameter not in idata.posterior
-    assert idata.sample_stats["n_steps"].mean() < 20
+    assert idata.sample_stats["n_steps"].mean() < piece.most_steps
     assert az.ess(piece.function(idata)).min() > 200
 
 

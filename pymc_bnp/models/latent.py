@@ -39,6 +39,13 @@ def Latent(
     dims : str, optional
         Also store f itself in every draw, as `name`, on this dimension. Without it only the
         coefficients are stored, and `bnp.predict` gives f.
+
+    Examples
+    --------
+    >>> with pm.Model():
+    ...     f = bnp.Latent("f", bnp.SqExp(), x)
+    ...     high = pm.Bernoulli("high", logit_p=pm.Normal("intercept", 0, 2) + f, observed=y > 0)
+    ...     idata = pm.sample()
     """
     model, solver = pm.modelcontext(None), read_solver(solver)
     process = as_process(process)

@@ -84,6 +84,13 @@ def Regression(
         One function for each group, with shared hyperparameters.
     solver : "auto", "basis", "exact", "markov", "vecchia", "inducing" or a `bnp.solvers` object
     dims : str, optional
+
+    Examples
+    --------
+    >>> with pm.Model() as model:
+    ...     observed = bnp.Regression("y", bnp.SqExp(), x, observed=y)
+    >>> sorted(rv.name for rv in model.free_RVs)
+    ['y_bandwidth', 'y_coef', 'y_scale', 'y_sigma']
     """
     model, solver, rho = pm.modelcontext(None), read_solver(solver), read_rho(rho)
     check_same_rows(x, observed)

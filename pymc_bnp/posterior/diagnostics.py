@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from arviz_stats import ess, rhat
+from arviz_stats import ess
 
 from pymc_bnp.backend.codec import decode
-from pymc_bnp.models.density.piece import DensityRecord
+from pymc_bnp.backend.resources import progress_bars
+from pymc_bnp.models.density.record import DensityRecord
 from pymc_bnp.posterior.approximation import approximation_findings
+from pymc_bnp.posterior.convergence import MAX_RHAT, MIN_ESS, alarming_rhat
 from pymc_bnp.posterior.densities import density_at, log_normalisers
 from pymc_bnp.posterior.draws import Draws, piece_names
 from pymc_bnp.posterior.selection import indicators, selecting_terms
@@ -20,7 +22,6 @@ from pymc_bnp.processes.selection import Projected, Sparse
 from pymc_bnp.processes.sum import without_level
 from pymc_bnp.sampling.pilot import Report
 
-MAX_RHAT, MIN_ESS = 1.01, 400
 _CHECKED_INPUTS = 12
 _UNRESOLVED_SHARE = 0.02
 _BETTER_NATS = 5.0
@@ -34,11 +35,16 @@ def diagnose(idata: xr.DataTree, *, show: bool = True, model: Any = None) -> lis
     It checks divergences, R-hat and effective sample size, that each basis resolves the
     posterior, and that every chain reached the best mode that the pilot found. A function is
     judged by its values, not by its coefficients.
+
+    Examples
+    --------
+    >>> findings = bnp.diagnose(idata, show=False)
     """
     pieces = [Draws(idata, name, model) for name in piece_names(idata, model)]
     if "posterior" not in idata.children:
         raise ValueError("idata has no posterior draws.")
-    findings = [*_divergences(idata), *_mixing(idata, pieces)]
+    with progress_bars(show):
+        findings = [*_divergences(idata), *_mixing(idata, pieces)]
     for draws in pieces:
         findings += [*_coarse_quadrature(draws), *_disputed_inputs(draws)]
         findings += approximation_findings(draws, show)
@@ -47,7 +53,7 @@ def diagnose(idata: xr.DataTree, *, show: bool = True, model: Any = None) -> lis
             findings += [*_missed_modes(draws, report), *_unresolved(draws, report)]
     if show:
         passed = (
-            f"No problems found: no divergences, R-hat < {MAX_RHAT} and effective sample size > "
+            "No problems found: no divergences, chains that agree, effective sample size > "
             f"{MIN_ESS} throughout, and no sign of an unresolved basis or of a better mode."
         )
         print("\n".join(f"- {finding}" for finding in findings) or passed)
@@ -89,8 +95,8 @@ def _mixing(idata: xr.DataTree, pieces: list[Draws]) -> Iterator[str]:
         if moving.size:
             array = xr.DataArray(moving, dims=("chain", "draw", "entry"))
             sizes[name] = float(ess(array).min())
-            rhats[name] = float(rhat(array).max()) if len(moving) > 1 else 1.0
-    if high := {name: value for name, value in rhats.items() if not value < MAX_RHAT}:
+            rhats[name] = alarming_rhat(array) if len(moving) > 1 else None
+    if high := {name: value for name, value in rhats.items() if value is not None}:
         yield (
             f"The chains disagree: R-hat is {_listed(high, '.3f')}, and should be under "
             f"{MAX_RHAT}. Sample longer. If it stays high, the posterior has several modes."

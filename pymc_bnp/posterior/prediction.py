@@ -8,8 +8,9 @@ import pandas as pd
 import xarray as xr
 
 from pymc_bnp.backend.arrays import Array, Seed
+from pymc_bnp.backend.resources import progress_bars
 from pymc_bnp.domains.groups import GroupedSchema
-from pymc_bnp.models.density.piece import DensityRecord
+from pymc_bnp.models.density.record import DensityRecord
 from pymc_bnp.models.record import RegressionRecord
 from pymc_bnp.posterior.densities import density_at
 from pymc_bnp.posterior.draws import Draws
@@ -31,6 +32,7 @@ def predict(
     by: Any = None,
     mean: Any = None,
     random_seed: Seed = None,
+    progressbar: bool = True,
     model: Any = None,
 ) -> xr.DataArray:
     """Return draws of the function that `name` introduced, with dimensions (chain, draw, point).
@@ -64,15 +66,27 @@ def predict(
         A `Regression`'s mean at `x`. Needed where it was given for each row.
     random_seed : int or Generator, optional
         Without it, paths depend only on the draws and on x, and noise is fresh.
+    progressbar : bool
+        Show a bar if drawing the paths proves slow.
     model : Model, optional
         Read only if `idata` has lost its `constant_data`.
+
+    Examples
+    --------
+    >>> curve = bnp.predict(idata, "f", [2.5, 11.0])
+    >>> np.exp(curve + idata.posterior["intercept"]).dims
+    ('chain', 'draw', 'point')
+    >>> slope = bnp.predict(idata, "y", np.pi, derivative=1)
+    >>> round(float(slope.mean()))
+    -1
     """
     draws = Draws(idata, name, model)
     options = {"noise": noise, "derivative": derivative, "joint": joint, "center": center}
     points = read_points(draws, x, by)
-    return predict_at(
-        draws, points, term=term, by=by, mean=mean, random_seed=random_seed, **options
-    )
+    with progress_bars(progressbar):
+        return predict_at(
+            draws, points, term=term, by=by, mean=mean, random_seed=random_seed, **options
+        )
 
 
 def read_points(draws: Draws, x: Any, by: Any = None) -> Array:

@@ -29,6 +29,14 @@ def loo(
     pointwise : bool
     model : Model, optional
         Needed, here or as the context, only if `idata` has no `log_likelihood` group.
+
+    Examples
+    --------
+    >>> with pm.Model():
+    ...     observed = bnp.Regression("y", bnp.SqExp(), x, observed=y, rho=0.5)
+    ...     score = bnp.loo(pm.sample())
+    >>> int(score.n_data_points)
+    50
     """
     if "log_likelihood" not in idata.children:
         model = model or pm.Model.get_context(error_if_none=False)

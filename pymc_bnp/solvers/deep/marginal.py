@@ -16,7 +16,7 @@ from pymc_bnp.solvers.conditioning import continue_path
 from pymc_bnp.solvers.deep.bound import Bound, Rows, factorise
 from pymc_bnp.solvers.exact.ops import Evidence, Sites
 
-_GAP = 1e-3  # a draw is factorised once, so it can afford more points than a gradient
+_GAP = 1e-5  # a draw is factorised once, so it can afford more points than a gradient
 _PRIOR_NOISE = 1e-4  # as a share of the variance: it decides where a prior path is pinned
 
 

@@ -26,8 +26,8 @@ def obstacle(process: Process, solver: str, has_features: bool = True) -> str | 
     """Say why a solver for large data cannot serve the process."""
     if not all(_form(term) or term.is_finite for term in process.terms):
         return (
-            f"solver={solver!r} serves Matern, SqExp, Linear and their sums, and process has "
-            "another kind of term. Use solver='basis' or 'exact'."
+            f"solver={solver!r} serves Matern, SqExp, Linear and their sums, in a box or on a "
+            "Sphere, and process has another term or domain. Use solver='basis' or 'exact'."
         )
     if all(term.is_finite for term in process.terms):
         return f"solver={solver!r} needs a Matern or SqExp term in process. Use solver='basis'."

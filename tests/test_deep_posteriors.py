@@ -1,0 +1,93 @@
+"""Deep posteriors under `pm.sample`, against importance sampling from the prior."""
+
+import numpy as np
+import pymc as pm
+import pytest
+from scipy import stats
+from support import assert_mean, sample
+
+import pymc_bnp as bnp
+
+pytestmark = pytest.mark.slow
+
+X = np.array([0, 0.3, 0.45, 0.55, 1])
+Y, COUNTS = np.array([-1.1, -0.9, -1, 1, 1.1]), np.array([0, 0, 1, 4, 3])
+DRAWS = 200_000
+
+
+def gram(values, bandwidth):
+    return np.exp(-np.square(bandwidth[:, None, None] * (values[..., None] - values[..., None, :])))
+
+
+def gaussian(covariance, rng):
+    root = np.linalg.cholesky(covariance + 1e-8 * np.eye(len(X)))
+    return (root @ rng.normal(size=(DRAWS, len(X), 1)))[..., 0]
+
+
+def prior_paths(inner, direct, coupling, rng):
+    """Two layers at `X`, in plain NumPy."""
+    hidden = gaussian(gram(X, inner), rng).clip(-1, 1)
+    return gaussian(gram(X, direct) * gram(hidden, coupling), rng)
+
+
+def assert_weighted(found, values, log_weights):
+    weights = np.exp(log_weights - log_weights.max())
+    weights /= weights.sum()
+    mean = weights @ values
+    assert_mean(found, mean, np.sqrt(weights**2 @ (values - mean) ** 2))
+
+
+def summaries(idata, name, *others):
+    f = bnp.predict(idata, name, X).to_numpy()
+    return np.dstack([f, f**2, *(np.asarray(one, dtype=float) for one in others)])
+
+
+def test_tempered_regression():
+    rng = np.random.default_rng(0)
+    inner, direct = np.abs(rng.standard_cauchy((2, DRAWS)) * rng.normal(size=(2, DRAWS)))
+    f = prior_paths(inner, direct, coupling := rng.gamma(2, 0.5, DRAWS), rng)
+    with pm.Model() as model:
+        bnp.Regression("y", bnp.Deep(scale=1), X, observed=Y, mean=0, sigma=0.3, rho=0.5)
+    idata = sample(model, 3000, target_accept=0.9)
+    bandwidths = idata.posterior["y_bandwidth"].squeeze("y_input")
+    found = summaries(idata, "y", bandwidths > 1, idata.posterior["y_coupling"])
+    values = np.c_[f, f**2, inner > 1, direct > 1, coupling]
+    assert_weighted(found, values, 0.5 * stats.norm.logpdf(Y, f, 0.3).sum(1))
+
+
+def test_latent_with_counts():
+    rng = np.random.default_rng(0)
+    f = prior_paths(*np.full((3, DRAWS), 2.0), rng)
+    with pm.Model() as model:
+        latent = bnp.Latent("f", bnp.Deep(bandwidth=2, coupling=2, scale=1), X)
+        pm.Poisson("y", pm.math.exp(latent), observed=COUNTS)
+    found = summaries(sample(model, 2000, target_accept=0.9), "f")
+    assert_weighted(found, np.c_[f, f**2], stats.poisson.logpmf(COUNTS, np.exp(f)).sum(1))
+
+
+def test_pattern_probabilities():
+    rng = np.random.default_rng(0)
+    pattern = rng.random((3, DRAWS)) < 1 / 4
+    f = prior_paths(*(pattern * [[3], [3], [2]]), rng)
+    with pm.Model() as model:
+        process = bnp.Deep(bandwidth=3, coupling=2, scale=1, select="pattern")
+        bnp.Regression("y", process, X, observed=Y, mean=0, sigma=0.4)
+    idata = sample(model, 2000, tune=300)
+    posterior = idata.posterior
+    found = summaries(idata, "y", posterior["y_pattern"], posterior["y_depth"])
+    values = np.c_[f, f**2, pattern.T, 1 + (pattern[0] & pattern[2])]
+    assert_weighted(found, values, stats.norm.logpdf(Y, f, 0.4).sum(1))
+
+
+def test_a_composition_is_learnt_and_its_idle_inputs_freeze():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(size=(300, 5))
+    f = np.tanh(8 * (np.sin(np.pi * x[:, 0] * x[:, 1]) - 0.5))
+    y, errors = f[:100] + 0.05 * rng.normal(size=100), []
+    for process in (bnp.SqExp(select="horseshoe"), bnp.Deep()):
+        with pm.Model() as model:
+            bnp.Regression("y", process, x[:100], observed=y)
+        idata = sample(model, 100, tune=100, nuts={"max_treedepth": 5})
+        errors.append(np.std(bnp.predict(idata, "y", x[100:]).mean(("chain", "draw")) - f[100:]))
+    assert errors[1] < errors[0]
+    np.testing.assert_allclose(bnp.inclusion(idata, "y"), [1, 1, 0, 0, 0], atol=0.45)
