@@ -105,7 +105,11 @@ def plot_connections(
     collection, [ax] = new_collection(["connections"], (2 + 2 * network.layers, height), ax)
     for (source, target), share in zip(edges, sizes / max(sizes.max(), 1e-300), strict=True):
         bend = 0.25 * (place[target][0] - place[source][0] > 1)
-        style = {"arrowstyle": "-", "connectionstyle": f"arc3,rad={bend}", "color": "C0"}
+        style: dict[str, Any] = {
+            "arrowstyle": "-",
+            "connectionstyle": f"arc3,rad={bend}",
+            "color": "C0",
+        }
         style |= {"linewidth": 5 * np.sqrt(share), "alpha": min(1.0, 4 * share)}
         ax.annotate("", place[target], place[source], arrowprops=style, zorder=1)
     shares = indicators(draws, None, label).mean(("chain", "draw")).to_numpy()

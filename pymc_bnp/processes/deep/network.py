@@ -60,9 +60,11 @@ class Wiring(Storable):
         found, width = [], self.width
         for i, units in enumerate(map(len, self.by_layer)):
             first = (i - 1) * width**2
-            on_units = from_units[first : first + units * width] if i else None
+            on_units = (
+                from_units[first : first + units * width].reshape((units, width)) if i else None
+            )
             on_inputs = from_inputs[i * width : i * width + units] if self.skip or not i else None
-            found.append(Layer(on_units.reshape((units, width)) if i else None, on_inputs))
+            found.append(Layer(on_units, on_inputs))
         return found
 
 
@@ -80,7 +82,8 @@ def input_bandwidths(layers: list[Layer]) -> Numeric:
 
 def live_units(layers: list[Layer]) -> list[Numeric]:
     """Return, for each hidden layer, 1 for the units on a path from an input to f, or else 0."""
-    xp, fed = namespace(*(one for layer in layers for one in vars(layer).values())), []
+    xp = namespace(*(one for layer in layers for one in vars(layer).values()))
+    fed: list[Numeric] = []
     for layer in layers[:-1]:
         through = layer.on_units @ fed[-1] if fed else 0.0
         fed.append(xp.sign(through + (0.0 if layer.on_inputs is None else layer.on_inputs.sum(1))))

@@ -149,7 +149,8 @@ class Deep(Process):
 
 def _spread_out(values: Array, count: int) -> tuple[list[int], float]:
     """Return rows that are each the furthest from those before, and the gap that they leave."""
-    chosen, squares = [], np.full(len(values), np.inf)
+    chosen: list[int] = []
+    squares = np.full(len(values), np.inf)
     # Rounding settles ties the same way in any units.
     row = np.argmin(np.sum(values**2, axis=1).round(9))
     while len(chosen) < count and squares.max() > 0:

@@ -101,7 +101,8 @@ class Warped(Selected):
         values, owners = self.columns_of(np.concatenate([self.knots, points]))
         xp = namespace(*self.hyperparameters.values())
         openness = self._openness(values) if xp is np else np.zeros(0)
-        found, units, width = [], None, self.network.width
+        found, width = [], self.network.width
+        units: Numeric = None
         for i, layer in enumerate(self._layers):
             parts = [(units, layer.on_units)] if i else []
             if layer.on_inputs is not None:

@@ -122,8 +122,9 @@ class VecchiaMarginal(Marginal):
             slopes = terms.scales * rngs[0].standard_normal(len(terms.scales))
         else:
             op = self._op(terms, data)
-            given = noise, *terms.moving(data.points[op.rows])
-            gram = self._memos[2].get((data, *kernel, *given), lambda: op.whiten(kernel, *given)[2])
+            moving = terms.moving(data.points[op.rows])
+            key = data, *kernel, noise, *moving
+            gram = self._memos[2].get(key, lambda: op.whiten(kernel, noise, *moving)[2])
             slopes = Weights(gram, terms.scales, mean - op.centre).draw(rngs[0])
             values = np.r_[-slopes, op.centre - mean, 1] @ op.columns
             rows, nugget = op.rows, noise * op.spreads
