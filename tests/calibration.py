@@ -244,7 +244,7 @@ def p_value(ranks):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", choices=CASES, default=[])
+    parser.add_argument("cases", nargs="*", default=CASES, help=", ".join(CASES))
     parser.add_argument("--replicates", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
     options, pooled = parser.parse_args(), defaultdict(list)
@@ -253,7 +253,7 @@ def main():
     def show(label, ranks):
         print(f"{label}:", "; ".join(f"{k} {p_value(v):.2g}" for k, v in ranks.items()), flush=True)
 
-    for key in options.cases or CASES:
+    for key in options.cases:
         ranks, divergences = calibrate(key, options.replicates, options.seed)
         show(f"{key}, {divergences} divergences", ranks)
         for name, found in ranks.items():

@@ -115,7 +115,7 @@ def time_calls(key, rows, rng):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", choices=CASES, default=[])
+    parser.add_argument("cases", nargs="*", default=CASES, help=", ".join(CASES))
     parser.add_argument("--sizes", nargs="+", choices=SIZES, default=SIZES)
     parser.add_argument("--seed", type=int, help="to repeat a run's data")
     options = parser.parse_args()
@@ -123,7 +123,7 @@ def main():
     logging.getLogger("pymc").setLevel(logging.ERROR)
     warnings.filterwarnings("ignore", "Estimated shape parameter")
     rng = np.random.default_rng(options.seed)
-    for key in options.cases or CASES:
+    for key in options.cases:
         rows = [CASES[key].rows[SIZES.index(size)] for size in options.sizes]
         table = pd.DataFrame({f"n = {n:,}": time_calls(key, n, rng) for n in rows})
         print(table.rename_axis(columns=key).round(2), end="\n\n", flush=True)
