@@ -310,3 +310,9 @@ def test_no_two_saved_classes_share_a_name():
 
     ours = {one for one in descendants(Storable) if one.__module__.startswith("pymc_bnp")}
     assert len({one.__name__ for one in ours}) == len(ours)
+
+
+def test_rates_among_the_data_see_a_flat_unit():
+    process = placed(PLANE, width=1, bandwidth=[[0.5, 0.5], [2.0, 0.1]], knots=1)
+    flat = process.evolve(hidden=np.array([[9.0]]))
+    np.testing.assert_allclose(flat.rates_among(PLANE), [2.0, 0.1])

@@ -48,6 +48,7 @@ def plot_warping(
         raise ValueError(f"{name!r} has no input with an order, along which to plot.")
     panels = [f"input {i}" for i in shown]
     collection, axes = new_collection(panels, (3 + 2.4 * len(shown), 3.4))
+    labels = list(draws.field.schema.coordinates(inputs[:1]))
     rows = draws.typical_inputs(_ROWS if len(by_pace) > 1 else 1)
     for i, ax in zip(shown, axes, strict=True):
         axis, column = first.domain.axes[i], first.columns[i]
@@ -57,7 +58,7 @@ def plot_warping(
         curves = np.array([_travelled(one.warp(points)) for one in versions])
         ax.plot(column.decode(along), curves.T, color="C0", alpha=0.12, linewidth=0.8)
         ax.plot(column.decode(along), curves.mean(axis=0), color="0.1", label="posterior mean")
-        ax.set_xlabel(str(column.label), **PLAIN)
+        ax.set_xlabel(labels[axis], **PLAIN)
         ax.sharey(axes[0])
     axes[0].set_ylabel(f"distance in the last layer of {name}", **PLAIN)
     axes[0].legend(fontsize="small")
@@ -95,7 +96,8 @@ def plot_connections(
     # Inputs are keyed by position, since a column may have a unit's name.
     layers: list[list[Any]] = [list(range(len(columns))), *network.by_layer]
     edges = network.connections(layers[0])
-    sizes = np.median([_effective(edges, one) for one in versions], axis=0)
+    points = draws.typical_inputs(_STEPS)
+    sizes = np.median([_effective(edges, one, points) for one in versions], axis=0)
     place = {
         node: np.array([i, (j + 0.5) / len(layer)])
         for i, layer in enumerate(layers)
@@ -124,13 +126,16 @@ def plot_connections(
     return collection
 
 
-def _effective(edges: list[tuple[Any, str]], process: Warped) -> Array:
+def _effective(edges: list[tuple[Any, str]], process: Warped, points: Array) -> Array:
     """Return each connection's bandwidth, times how much its ends vary and are read, up to 1."""
     from_inputs, from_units = process.strengths
     sizes = np.r_[from_inputs.ravel(), from_units]
     sources, targets = (np.array(ends, dtype=object) for ends in zip(*edges, strict=True))
-    for unit in process.network.hidden:
-        sizes[sources == unit] *= min(np.linalg.norm(sizes[targets == unit]), 1)
+    for units, (values, _) in zip(
+        process.network.by_layer, process.propagate(points)[1:], strict=False
+    ):
+        for unit, own in zip(units, values, strict=False):
+            sizes[sources == unit] *= min(own.std() * np.sqrt(12), 1)  # 1 for a uniform input
     for unit in process.network.hidden[::-1]:
         sizes[targets == unit] *= min(np.linalg.norm(sizes[sources == unit]), 1)
     return sizes

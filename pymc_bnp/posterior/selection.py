@@ -10,12 +10,14 @@ from pymc_bnp.backend.arrays import Array, Numeric
 from pymc_bnp.backend.codec import decode
 from pymc_bnp.posterior.draws import Draws
 from pymc_bnp.processes.composite import leaves
+from pymc_bnp.processes.deep import Warped
 from pymc_bnp.processes.selection import Selected
 from pymc_bnp.processes.sum import without_level
 from pymc_bnp.solvers.seeded import Seeded, key_in
 
 # One slope says little about its own prior variance, so an idle input's can reach 3 or 4.
 _STANDARD_ERRORS = 5.0
+_SHUFFLED_ROWS = 40
 
 
 def inclusion(
@@ -87,6 +89,9 @@ def indicators(draws: Draws, threshold: float | None, term: str | None) -> xr.Da
     if threshold is not None or "pattern" in first.hyperparameters:
         included = rates > (threshold or 0)
     else:
+        if isinstance(first, Warped):
+            points = draws.typical_inputs(_SHUFFLED_ROWS)
+            rates = np.array([version.rates_among(points) for version in versions])
         scales = np.array([version.scale for version in versions])[:, None]
         effects = scales**2 * _own_shares(first, rates, draws.inputs) * _information(draws)
         included = effects > _STANDARD_ERRORS**2

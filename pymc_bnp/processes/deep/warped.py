@@ -127,6 +127,21 @@ class Warped(Selected):
         inputs, rates = self.propagate(points)[-1]
         return rates.T * inputs[:, len(self.knots) :]
 
+    def rates_among(self, points: Array) -> Array:
+        """Return the bandwidth at which one layer would move as far when each input is shuffled.
+
+        Unlike `rates`, it sees that a unit is clipped flat, or happens to vary little.
+        """
+        order, axes = np.random.default_rng(0).permutation(len(points)), self.domain.axes
+        shuffled = np.tile(points, (len(axes), 1, 1))
+        shuffled[np.arange(len(axes)), :, axes] = points[order].T[axes]
+        moved = self.warp(np.concatenate([points, *shuffled])).reshape(
+            -1, len(axes) + 1, len(order)
+        )
+        values, owners = self.columns_of(points)
+        travelled = np.bincount(owners, np.sum((values - values[order]) ** 2, axis=0))
+        return np.sqrt(np.sum((moved[:, 1:] - moved[:, :1]) ** 2, (0, 2)) / travelled.clip(1e-300))
+
     def unresolved(self, points: Array) -> float:
         """Return the squared distance, in the next layer's lengthscales, that the knots miss."""
         layers, knots, total = self.propagate(points), len(self.knots), 0.0
