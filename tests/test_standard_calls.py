@@ -123,7 +123,7 @@ def test_transform_round_trip(model):
         for direction in (True, False)
     )
     unconstrained = forward(*(posterior[rv.name].values[0, 0] for rv in model.free_RVs))
-    np.testing.assert_allclose(np.hstack(unconstrained), point, atol=1e-5)
+    np.testing.assert_allclose(np.concatenate(unconstrained, axis=None), point, atol=1e-5)
     with pytest.raises(NotImplementedError, match="one at a time"):
         backward(*unconstrained)
 
@@ -202,7 +202,7 @@ def test_intervening_on_the_response_leaves_the_prior(piece):
 
 
 def test_samples_with_every_hyperparameter_fixed(piece):
-    idata = sample(piece.build(fixed=True), 300)
+    idata = sample(piece.build(fixed=True), 15 * piece.most_steps)
     assert piece.hyperparameter not in idata.posterior
     assert idata.sample_stats["n_steps"].mean() < piece.most_steps
     assert az.ess(piece.function(idata)).min() > 200

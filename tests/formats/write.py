@@ -18,6 +18,7 @@ NEW = {
     "sequence": [0.1, 0.9],
     "seasons": ["2020-01-09T12", "2020-01-30"],
     "wavelets": [0.1, 0.9],
+    "deep": [[0.5, 0.4], [1.5, 0.1]],
     "sphere": [[10, 20], [-170, -80]],
     # At the fitted inputs, where nothing is drawn afresh.
     **dict.fromkeys(["pattern", "subspace", "groups", "markov", "integrated", "vecchia"]),
@@ -44,6 +45,7 @@ if __name__ == "__main__":
         bnp.Latent("markov", bnp.Brownian(1), days)
         bnp.Regression("integrated", bnp.Matern(1.5), days, observed=y)
         bnp.Latent("vecchia", bnp.Matern(1.2), table[:, :2], solver="vecchia")
+        bnp.Regression("deep", bnp.Deep(3, knots=8, bandwidth=1), table[:, :2], observed=y)
         prior = pm.sample_prior_predictive(2, random_seed=0)
     saved = xr.DataTree.from_dict(
         {group: prior[group] for group in ("prior", "constant_data", "observed_data")}
