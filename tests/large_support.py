@@ -1,4 +1,4 @@
-"""What the tests of the two solvers for large data share."""
+"""What the tests of the solvers for large data share."""
 
 import numpy as np
 import pymc as pm

@@ -1,5 +1,6 @@
 """The Markov solver against dense algebra and the exact solver."""
 
+import large_support
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -7,6 +8,7 @@ import pytest
 import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
+from large_support import marginal
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import applys_between
@@ -25,7 +27,6 @@ from support import (
 )
 
 import pymc_bnp as bnp
-from pymc_bnp.domains.inputs import Schema
 
 _rng = np.random.default_rng(3)
 # Unsorted, with ties and a run of near ties.
@@ -42,24 +43,11 @@ PROCESSES = {
 
 
 def kernel_of(process):
-    schema = Schema.read(X)
-    placed = process.place(schema, schema.encode(X))
-    return lambda a, b, *orders: placed.kernel(a[:, None], b[:, None], *orders)
+    return large_support.kernel_of(process, X)
 
 
 def regression(process, solver="markov", x=X, y=Y, **options):
-    with pm.Model() as model:
-        bnp.Regression("y", process, x, observed=y, solver=solver, **options)
-    return model
-
-
-def marginal(model, hyperparameters=()):
-    """The density and its gradient with the coefficients, standard normal, integrated out."""
-    evaluate, start = logp_and_gradient(model)
-    count, point = len(hyperparameters), 0 * start
-    point[:count] = hyperparameters
-    height, slope = evaluate(point)
-    return np.r_[height - (len(start) - count) * stats.norm.logpdf(0), slope[:count]]
+    return large_support.regression(process, solver, x, y, **options)
 
 
 @pytest.mark.parametrize("kind", PROCESSES)

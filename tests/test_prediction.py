@@ -200,3 +200,15 @@ def test_requests_that_make_no_sense_are_refused(idata):
     newer["constant_data"]["y_record"].values[0] = 99
     with pytest.raises(ValueError, match="Upgrade pymc_bnp"):
         bnp.predict(newer, "y", X)
+
+
+@pytest.mark.parametrize("basis", ["cosine", "haar"])
+def test_a_rough_series_allows_a_derivative_along_another_terms_input(basis):
+    x, step = np.c_[X, np.random.default_rng(0).permutation(X)], np.array([0, 1e-3])
+    process = bnp.Series(0.5, 1, basis, active_dims=0) + bnp.SqExp(ls=2, scale=1, active_dims=1)
+    idata, new = at_centre(fixed_model("basis", x, process)), np.array([[4.0, 5.0]])
+    ends = bnp.predict(idata, "y", np.r_[new - step, new + step])
+    slope = bnp.predict(idata, "y", new, derivative=[0, 1])
+    np.testing.assert_allclose(slope, ends.diff("point") / 2e-3, atol=1e-4)
+    with pytest.raises(ValueError, match="needs alpha > 1"):
+        bnp.predict(idata, "y", new, derivative=[1, 0])

@@ -18,7 +18,7 @@ def idata():
     return transported_draws(model, 4)
 
 
-@pytest.mark.parametrize("call", [bnp.integral, bnp.plot_function])
+@pytest.mark.parametrize("call", [bnp.predict, bnp.integral, bnp.plot_function])
 def test_progressbar_turns_the_bar_off_for_one_call(call, idata, monkeypatch):
     shown = []
 

@@ -51,6 +51,8 @@ class Process(Storable):
     needs_model: ClassVar[bool] = False
     # Whether a few features, those of `generous_basis`, are the whole process.
     is_finite: ClassVar[bool] = False
+    # Whether every input has the same variance, for f and for each derivative.
+    is_stationary: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         if self.active_dims is not None:
@@ -164,7 +166,12 @@ class Process(Storable):
         raise NotImplementedError
 
     def variance(self, points: Array, derivative: Orders = None) -> Array:
-        raise NotImplementedError
+        def diagonal(x: Array) -> Array:
+            return np.diag(self.kernel(x, x, derivative, derivative))
+
+        if self.is_stationary:
+            return np.full(len(points), diagonal(points[:1]))
+        return np.concatenate([diagonal(x) for x in np.array_split(points, 1 + len(points) // 200)])
 
     def check_points(self, points: Array, derivative: Orders = None) -> None:
         """Refuse inputs, or a derivative, for which the process is not defined."""
@@ -209,7 +216,9 @@ class Process(Storable):
         if derivative is None:
             return basis(box.to_unit(points))
         orders, others = box.split(derivative)
-        return basis(box.to_unit(points), orders) * (0 if others else np.prod(box.span**-orders))
+        if others:
+            return np.zeros((basis.size, len(points)))
+        return basis(box.to_unit(points), orders) * np.prod(box.span**-orders)
 
     def bandlimit(self, basis: ProductBasis) -> float:
         """Return the top frequency, in the units of a lone input."""

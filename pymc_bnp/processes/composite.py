@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
+
 from pymc_bnp.backend.arrays import Array
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.processes.base import Orders, Process
@@ -73,6 +75,9 @@ class Composite(Process):
     def check_points(self, points: Array, derivative: Orders = None) -> None:
         for part in self.parts.values():
             part.check_points(points, derivative)
+
+    def covers(self, points: Array) -> Array:
+        return np.all([part.covers(points) for part in self.parts.values()], axis=0)
 
     @property
     def is_rough(self) -> bool:

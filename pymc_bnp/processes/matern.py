@@ -50,6 +50,11 @@ class Matern(Radial, _Smoothness):
         In place of `bandwidth`, the lengthscale of `pm.gp.cov.Matern32` and its kin.
     scale, isotropic, extrinsic, domain, active_dims : optional
         As for `SqExp`.
+
+    Examples
+    --------
+    >>> bnp.Matern(0.5, ls=1, scale=1).covariance([0], [1]).round(3).item()  # exp(-1)
+    0.368
     """
 
     def __post_init__(self) -> None:

@@ -83,8 +83,7 @@ class Product(Composite):
     def variance(self, points: Array, derivative: Orders = None) -> Array:
         if derivative is None:
             return np.prod([part.variance(points) for part in self.parts.values()], axis=0)
-        chunks = np.array_split(points, 1 + len(points) // 200)
-        return np.concatenate([np.diag(self.kernel(x, x, derivative, derivative)) for x in chunks])
+        return super().variance(points, derivative)
 
     def _pairs(self, basis: Factors) -> zip:
         return zip(self.parts.values(), basis.bases, strict=True)
@@ -114,9 +113,6 @@ class Product(Composite):
 
     def bandlimit(self, basis: Any) -> float:
         return sum(part.bandlimit(own) for part, own in self._pairs(basis))
-
-    def covers(self, points: Array) -> Array:
-        return np.all([part.covers(points) for part in self.parts.values()], axis=0)
 
     def anchors(self, draws: Sequence[Self], points: Array) -> Array:
         """Scatter covered points about, since the factors vary on scales of their own."""

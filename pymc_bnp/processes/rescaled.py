@@ -18,7 +18,7 @@ from pymc_bnp.domains.frequencies import MARGIN, SpectralBasis
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.domains.manifold import Manifold, Space
 from pymc_bnp.hyperpriors import GammaBandwidth
-from pymc_bnp.processes.base import BasisRequest, Orders, Process, RadialForm, check_single
+from pymc_bnp.processes.base import BasisRequest, Process, RadialForm, check_single
 from pymc_bnp.processes.intrinsic import Intrinsic, Wavenumbers
 
 # The largest bandwidth that a basis serves when the response is unknown, and the smallest that
@@ -48,6 +48,7 @@ class Rescaled(Process):
     timed: bool | None = field(default=False, init=False, repr=False)
 
     is_series = False
+    is_stationary = True
 
     def __post_init__(self) -> None:
         if self.bandwidth is not None and self.ls is not None:
@@ -147,9 +148,6 @@ class Rescaled(Process):
     def _in_lengthscales(self, correlation: Callable, smoothness: Numeric = np.inf) -> RadialForm:
         rates = self._rate * np.full(self.domain.ndim, np.sqrt(2))
         return RadialForm(self._centred, rates, self.scale**2, correlation, smoothness)
-
-    def variance(self, points: Array, derivative: Orders = None) -> Array:
-        return np.full(len(points), self.kernel(points[:1], points[:1], derivative, derivative)[0])
 
     def covers(self, points: Array) -> Array:
         return self.domain.contains(points, MARGIN)

@@ -56,6 +56,11 @@ class Series(Process):
         The series is defined only here. The default is the data's box, padded. On a manifold or
         a graph, φ are the Laplacian's eigenfunctions.
     active_dims : positions or column names, optional
+
+    Examples
+    --------
+    >>> textbook = bnp.Series(alpha=1, scale=1, domain=(0, 1))
+    >>> jumps = bnp.Series(basis="wavelet", tails=3)
     """
 
     alpha: Any = None
@@ -138,7 +143,8 @@ class Series(Process):
                 f"Row {np.argmin(inside)} of x is outside the domain on which the series is "
                 "defined. Build the model with a wider domain=(low, high), or use SqExp."
             )
-        order = 0 if derivative is None else sum(derivative)
+        # Along another term's input the series is constant, however rough.
+        order = 0 if derivative is None or self.domain.split(derivative)[1] else sum(derivative)
         if order and not isinstance(self.alpha, Variable | Stored | str) and self.alpha <= order:
             raise ValueError(
                 f"derivative={order} needs alpha > {order}, and alpha is {self.alpha:.3g}. Fix "

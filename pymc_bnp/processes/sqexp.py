@@ -46,6 +46,13 @@ class SqExp(Rescaled):
         `Subspace`, or a prior for each input's bandwidth, such as a `HalfHorseshoe`.
     dimension : int, variable or `.dist()`, optional
         Of the subspace. Left out, it is uniform from 1 to at most 10.
+
+    Examples
+    --------
+    >>> adaptive = bnp.SqExp()
+    >>> informed = bnp.SqExp(ls=pm.InverseGamma.dist(3, 6), scale=1)
+    >>> informed.draw(x, draws=3).dims
+    ('draw', 'point')
     """
 
     select: Any = field(default=None, kw_only=True)

@@ -17,14 +17,17 @@ class Sum(Composite):
     """Independent processes added together, as in `Sum(trend=p, season=q)`.
 
     `p + q` labels the terms by their classes. `predict(..., term=)` takes the labels.
+
+    Examples
+    --------
+    >>> process = bnp.Sum(trend=bnp.Linear(), season=bnp.SqExp(domain=bnp.Circle(12)))
+    >>> list(process.hyperparameters)
+    ['trend_scale', 'season_bandwidth', 'season_scale']
     """
 
     @property
     def terms(self) -> Sequence[Process]:
         return [term for part in self.parts.values() for term in part.terms]
-
-    def covers(self, points: Array) -> Array:
-        return np.all([term.covers(points) for term in self.terms], axis=0)
 
     def kernel(self, a: Array, b: Array, da: Orders = None, db: Orders = None) -> Numeric:
         return sum(term.kernel(a, b, da, db) for term in self.terms)

@@ -109,6 +109,29 @@ def driven(linear: Numeric, log_precision: Numeric, drivers: list[Tensor]) -> tu
     return precision, precision * (linear[0] + drivers[0] @ linear[1:])
 
 
+class ArrayMap(FittedMap):
+    """Its graphs read the quadratic as arrays, which are `mutable` while the pilot refits."""
+
+    def _hold(self, quadratic: Quadratic, mutable: bool) -> None:
+        self.quadratic = quadratic
+        wrap = pytensor.shared if mutable else pt.constant
+        self._parts = [wrap(array) for array in self._arrays(quadratic)]
+
+    def _arrays(self, quadratic: Quadratic) -> list[Array]:
+        """By default, only the Hessian's diagonal is kept."""
+        return [np.array(quadratic.hessian.diagonal()), quadratic.linear, quadratic.log_precision]
+
+    def update(self, quadratic: Quadratic) -> None:
+        self.quadratic = quadratic
+        for part, array in zip(self._parts, self._arrays(quadratic), strict=True):
+            part.set_value(array)
+
+    def _quadratic(self, drivers: list[Tensor]) -> tuple[Tensor, Tensor]:
+        hessian, linear, log_precision = self._parts
+        precision, pull = driven(linear, log_precision, drivers)
+        return precision * hessian, pull
+
+
 class BasisMap(FittedMap):
     """For a factor of log weights."""
 
@@ -180,9 +203,7 @@ class _CholeskyMap(Map):
         return u @ root - shift
 
 
-class DenseMap(_CholeskyMap, FittedMap):
-    """The pilot's copy is `mutable`, so that it can refit."""
-
+class DenseMap(ArrayMap, _CholeskyMap):
     factor_ndim = 2
 
     def __init__(self, quadratic: Quadratic, mutable: bool = True) -> None:
@@ -190,30 +211,15 @@ class DenseMap(_CholeskyMap, FittedMap):
         self._is_diagonal = np.count_nonzero(hessian) == np.count_nonzero(np.diag(hessian))
         self._hold(quadratic, mutable)
 
-    def _hold(self, quadratic: Quadratic, mutable: bool) -> None:
-        self.quadratic = quadratic
-        wrap = pytensor.shared if mutable else pt.constant
-        self._parts = [wrap(array) for array in self._arrays(quadratic)]
-
     def _arrays(self, quadratic: Quadratic) -> list[Array]:
-        hessian = np.diag(quadratic.hessian).copy() if self._is_diagonal else quadratic.hessian
-        return [hessian, quadratic.linear, quadratic.log_precision]
-
-    def update(self, quadratic: Quadratic) -> None:
-        self.quadratic = quadratic
-        for part, array in zip(self._parts, self._arrays(quadratic), strict=True):
-            part.set_value(array)
+        diagonal, *others = super()._arrays(quadratic)
+        return [diagonal if self._is_diagonal else quadratic.hessian, *others]
 
     def final(self, states: Sequence[State]) -> Map:
         return type(self)(self.quadratic, mutable=False)
 
     def weights(self, u: Array, factor: Array) -> Array:
         return factor @ u
-
-    def _quadratic(self, drivers: list[Tensor]) -> tuple[Tensor, Tensor]:
-        hessian, linear, log_precision = self._parts
-        precision, pull = driven(linear, log_precision, drivers)
-        return precision * hessian, pull
 
 
 class ConjugateMap(_CholeskyMap):

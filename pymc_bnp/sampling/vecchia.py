@@ -4,14 +4,13 @@ from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
-import pytensor
 import pytensor.tensor as pt
 from pytensor.gradient import disconnected_grad, undefined_grad
 from scipy.sparse.linalg import LinearOperator, cg
 
 from pymc_bnp.backend.arrays import Array, Tensor
 from pymc_bnp.backend.stepped import Stepped
-from pymc_bnp.sampling.maps import FittedMap, Map, State, driven, fitted_map
+from pymc_bnp.sampling.maps import ArrayMap, Map, State, fitted_map
 from pymc_bnp.sampling.quadratic import Quadratic
 from pymc_bnp.solvers.vecchia import incomplete, triangular
 from pymc_bnp.solvers.vecchia.latent import VecchiaExpansion
@@ -108,7 +107,7 @@ class Unsteer(_Sparse):
         return [self.times(posterior, self.solve(prior, u) - guess) - step]
 
 
-class VecchiaMap(FittedMap):
+class VecchiaMap(ArrayMap):
     """The pilot's copy solves for the mean each time, and can be refitted.
 
     The sampler's takes one step from `guesses`, the mean and its slopes at the pilot's mode.
@@ -119,19 +118,13 @@ class VecchiaMap(FittedMap):
     def __init__(
         self, expansion: VecchiaExpansion, quadratic: Quadratic, guesses: Array | None = None
     ) -> None:
-        self.expansion, self.quadratic, self.guesses = expansion, quadratic, guesses
+        self.expansion, self.guesses = expansion, guesses
         pattern = expansion.members, incomplete.destinations(expansion.members)
         self.mode, self.steer, self.unsteer = Mode(*pattern), Steer(*pattern), Unsteer(*pattern)
-        wrap = pytensor.shared if guesses is None else pt.constant
-        self._parts = [wrap(array) for array in _arrays(quadratic)]
-
-    def update(self, quadratic: Quadratic) -> None:
-        self.quadratic = quadratic
-        for part, array in zip(self._parts, _arrays(quadratic), strict=True):
-            part.set_value(array)
+        self._hold(quadratic, mutable=guesses is None)
 
     def final(self, states: Sequence[State]) -> Map:
-        (factor, drivers), (diagonal, linear, logs) = states[0], _arrays(self.quadratic)
+        (factor, drivers), (diagonal, linear, logs) = states[0], self._arrays(self.quadratic)
         multiple, factor = self.quadratic.precision(drivers), np.array(factor)
 
         def mean(pull: Array) -> Array:
@@ -148,9 +141,7 @@ class VecchiaMap(FittedMap):
         return self.expansion.weights(u, factor)
 
     def _inputs(self, factor: Tensor, drivers: list[Tensor]) -> list[Tensor]:
-        diagonal, linear, log_precision = self._parts
-        multiple, pull = driven(linear, log_precision, drivers)
-        inputs = [factor, multiple * diagonal, pull]
+        inputs = [factor, *self._quadratic(drivers)]
         if self.guesses is None:
             return [*inputs, disconnected_grad(self.mode(*inputs))]
         return [*inputs, self.guesses[0] + drivers[0] @ pt.constant(self.guesses[1:])]
@@ -162,10 +153,6 @@ class VecchiaMap(FittedMap):
     def whiten(self, u: Tensor, factor: Tensor, drivers: list[Tensor]) -> Tensor:
         z = self.unsteer(u, *self._inputs(factor, drivers))
         return undefined_grad(pt.specify_shape(z, u.type.shape))
-
-
-def _arrays(quadratic: Quadratic) -> list[Array]:
-    return [np.array(quadratic.hessian.diagonal()), quadratic.linear, quadratic.log_precision]
 
 
 fitted_map.register(VecchiaExpansion, VecchiaMap)
