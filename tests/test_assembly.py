@@ -38,6 +38,15 @@ def test_outputs_of_every_kind_match_python():
     assert count.get_value() == 3
 
 
+def test_ops_that_return_a_list_or_an_array_of_outputs():
+    u = pt.dvector()
+    f = coloured(u)
+    outputs = [*pt.nonzero(pt.outer(f, f) > 0), *pt.unravel_index(pt.arange(f.size), (2, 2))]
+    found, expected = (pytensor.function([u], outputs, **mode)(U) for mode in ({}, PYTHON))
+    for one, other in zip(found, expected, strict=True):
+        np.testing.assert_array_equal(one, other)
+
+
 def test_an_error_in_an_op_reaches_the_caller():
     u = pt.dvector()
     f = coloured(u)

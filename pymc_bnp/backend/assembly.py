@@ -13,6 +13,7 @@ from typing import Any
 import numba
 import numpy as np
 from numba.core import cgutils
+from numba.core.types.containers import BaseTuple
 from numba.extending import intrinsic
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.fg import FunctionGraph
@@ -28,15 +29,18 @@ from pytensor.link.numba.dispatch.basic import (
 from pymc_bnp.backend.fused import Fused, Interpreted
 from pymc_bnp.backend.linking import array_in_place, call, specialise
 
+_MAX_TUPLE = 1000  # numba's limit, and a node's inputs are passed as one
+
 
 @register_funcify_and_cache_key(FunctionGraph)
 def _link_graph(fgraph: FunctionGraph, node: Any = None, **options: Any) -> tuple[Any, str | None]:
     is_whole = "order" in options  # only the linker passes that
     is_ours = any(isinstance(one.op, Fused | Interpreted) for one in fgraph.apply_nodes)
-    if not (is_whole and is_ours):
+    is_narrow = all(len(one.inputs) <= _MAX_TUPLE for one in fgraph.apply_nodes)
+    if not (is_whole and is_ours and is_narrow):
         return numba_funcify_FunctionGraph(fgraph, node, **options)
     program = _Program(fgraph, options["order"], options["storage_map"])
-    names = "".join(f"x{i}, " for i in range(len(fgraph.inputs)))
+    names = _names(len(fgraph.inputs))
     source = f"def run_graph({names}): return run(({names}))"
     scope = {"run": _runner(weakref.proxy(program)), "kept_alive": program}
     return numba_njit(compile_numba_function_src(source, "run_graph", scope)), None
@@ -84,12 +88,23 @@ class _Program:
                 compiled[node] = specialise(node.op.forward, node.op.held, ndims)
             else:
                 arguments = (numba.types.StarArgTuple([types[value] for value in node.inputs]),)
-                self.functions[node].compile(arguments)
-                compiled[node] = self.functions[node].overloads[arguments]
+                compiled[node] = self._compile_node(node, arguments)
             result_type = compiled[node].signature.return_type
             results = result_type if len(node.outputs) > 1 else [result_type]
             types.update(zip(node.outputs, map(numba.types.unliteral, results), strict=True))
         return types, compiled
+
+    def _compile_node(self, node: Apply, arguments: tuple) -> Any:
+        self.functions[node].compile(arguments)
+        compiled = self.functions[node].overloads[arguments]
+        if len(node.outputs) == 1 or isinstance(compiled.signature.return_type, BaseTuple):
+            return compiled
+        # PyTensor only unpacks a result, so some Ops return a list or an array.
+        names = _names(len(node.outputs))
+        source = f"def as_tuple(*args): {names} = function(*args); return {names}"
+        scope = {"function": self.functions[node]}
+        self.functions[node] = numba_njit(compile_numba_function_src(source, "as_tuple", scope))
+        return self._compile_node(node, arguments)
 
     def emit(self, context: Any, builder: Any, inputs: list, input_types: Sequence) -> list:
         """Emit the calls, and return a new reference to each output."""
@@ -119,6 +134,10 @@ class _Program:
             if not value.owner or value in self.fgraph.outputs[:i]:
                 context.nrt.incref(builder, types[value], values[value])
         return [values[value] for value in self.fgraph.outputs]
+
+
+def _names(count: int) -> str:
+    return "".join(f"x{i}, " for i in range(count))
 
 
 def _function_of(node: Apply, **options: Any) -> Any:
