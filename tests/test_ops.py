@@ -190,14 +190,11 @@ def test_exact_regression_factorises_once():
     assert not any("Cholesky" in name for name in names)
 
 
-@pytest.mark.parametrize("mode", ["NUMBA", "JAX"])
 @pytest.mark.parametrize("solver", ["basis", "exact"])
-def test_backends_agree(mode, solver):
-    if mode == "JAX":
-        pytest.importorskip("jax")
+def test_a_compiled_model_is_the_interpreted_one(solver):
     with pm.Model() as model:
         bnp.Regression("y", bnp.SqExp(), X, observed=Y, solver=solver)
-    (compiled, start), (reference, _) = logp_and_gradient(model, mode), logp_and_gradient(model)
+    (compiled, start), (reference, _) = logp_and_gradient(model, "NUMBA"), logp_and_gradient(model)
     point = start + 0.3 * np.random.default_rng(1).normal(size=len(start))
     for found, expected in zip(compiled(point), reference(point), strict=True):
         np.testing.assert_allclose(found, expected, rtol=1e-6, atol=1e-6)

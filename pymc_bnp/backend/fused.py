@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 import pytensor.tensor as pt
@@ -43,7 +43,14 @@ class Fused(Op):
         raise NotImplementedError
 
     def plain(self, *inputs: Tensor) -> Sequence[Tensor]:
-        raise NotImplementedError
+        raise NotImplementedError(
+            f"{self} is a loop over the rows, with no form in stock Ops and no second derivative. "
+            "Use solver='basis' or 'exact'."
+        )
+
+    @property
+    def has_plain(self) -> bool:
+        return type(self).plain is not Fused.plain
 
     def make_node(self, *inputs: Tensor) -> Apply:
         tensors = [double(value) for value in inputs]
@@ -81,6 +88,10 @@ class Reverse(Fused):
     def forward(self) -> Any:
         return self.op.reverse
 
+    @property
+    def has_plain(self) -> bool:
+        return self.op.has_plain
+
     def result_shapes(self, *arguments: Tensor) -> list[Shape]:
         return [value.type.shape for value in arguments[: self.inputs]]
 
@@ -113,15 +124,6 @@ def _link_fused(op: Fused, node: Apply, **_: Any) -> tuple[Any, str]:
     return link(op.forward, op.held, [value.ndim for value in node.inputs])
 
 
-@node_rewriter([Fused])
-def _use_plain_definition(fgraph: Any, node: Apply) -> list[Tensor]:
-    unused = [pt.zeros((0,) * rank) for rank in node.op.saved]
-    return [*node.op.plain(*node.inputs), *unused]
-
-
-optdb.register("bnp_plain", in2out(_use_plain_definition), "jax", position=1.65)
-
-
 class Interpreted(Op):
     """An Op whose `perform` runs as Python under numba too. It stays off the sampler's path."""
 
@@ -130,3 +132,26 @@ class Interpreted(Op):
 def _link_interpreted(op: Interpreted, node: Apply, **_: Any) -> tuple[Any, None]:
     with warnings.catch_warnings(action="ignore"):
         return generate_fallback_impl(op, node), None
+
+
+def _refuse_jax(op: Op, **_: Any) -> NoReturn:
+    raise NotImplementedError(
+        f"This model does not run under JAX, because of its Op {op}. JAX serves the densities of "
+        "solver='basis' and solver='exact', but not 'markov', 'vecchia' or 'inducing', which "
+        "'auto' may take. Pass one of the first two, or use PyMC's default backend and sampler."
+    )
+
+
+@node_rewriter([Fused, Interpreted])
+def _use_plain_definition(fgraph: Any, node: Apply) -> list[Tensor] | None:
+    # JAX is optional, and is known to be present only here.
+    from pytensor.link.jax.dispatch import jax_funcify
+
+    # PyTensor only logs an error in a rewrite, so the refusal waits for the conversion.
+    jax_funcify.register(Fused | Interpreted, _refuse_jax)
+    if isinstance(node.op, Interpreted) or not node.op.has_plain:
+        return None
+    return [*node.op.plain(*node.inputs), *(pt.zeros((0,) * rank) for rank in node.op.saved)]
+
+
+optdb.register("bnp_plain", in2out(_use_plain_definition), "jax", position=1.65)

@@ -99,6 +99,11 @@ def _decompose(m: Tensor, g: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return (1 + pt.outer(pt.maximum(rows, 0), pt.maximum(columns, 0))) ** -0.5, left, right
 
 
+def _untied(matrix: Tensor, size: int) -> Tensor:
+    """Part the eigenvalues near zero, since the stock gradient divides by their differences."""
+    return matrix + pt.trace(matrix) * np.diag(np.linspace(1e-8, 2e-8, size))
+
+
 class Shrink(Fused):
     """`(U, log Jacobian)` from `(M, G, Z, pull)`."""
 
@@ -150,11 +155,9 @@ class KroneckerMap(DenseMap):
         lower, scales = self.expansion.split(factor)
         precision, linear = driven(linear, log_precision, drivers)
         pull = lower.T @ linear.reshape(self.expansion.shape) * scales
-        return (
-            lower.T @ (counts[:, None] * lower),
-            precision * pt.outer(scales, scales) * block,
-            pull,
-        )
+        m, g = lower.T @ (counts[:, None] * lower), precision * pt.outer(scales, scales) * block
+        rows, features = self.expansion.shape
+        return _untied(m, rows), _untied(g, features), pull
 
     def unwhiten(self, z: Tensor, factor: Tensor, drivers: list[Tensor]) -> tuple[Tensor, Tensor]:
         m, g, pull = self._arguments(factor, drivers)

@@ -210,12 +210,6 @@ class Recursion(Fused):
         compiled = specialise(self.forward, self.held, [array.ndim for array in arrays])
         return compiled.entry_point(self.held.arrays, *arrays)
 
-    def plain(self, *inputs: Tensor) -> Any:
-        raise NotImplementedError(
-            "The markov solver has neither a second derivative nor a JAX form. Use the default "
-            "backend, or solver='exact'."
-        )
-
 
 class Filter(Recursion):
     """`(log-likelihood, steps)` from `(dynamics, mean, noise variance)`."""
