@@ -34,6 +34,11 @@ class Box(Storable):
         allow_text: bool = False,
     ) -> "Box":
         """Use the user's `bounds` as given, or else pad the range of `points` on each side."""
+        if hasattr(bounds, "fit"):
+            raise ValueError(
+                f"This process needs domain=(low, high). On a {type(bounds).__name__}, use Heat, "
+                "Matern, SqExp or Series."
+            )
         axes = schema.locate(keys)
         columns = [schema.columns[axis] for axis in axes]
         for column in columns:
@@ -88,11 +93,6 @@ class Box(Storable):
 
 
 def _read_bounds(bounds: Any, columns: Sequence[Column]) -> tuple[Array, Array]:
-    if hasattr(bounds, "fit"):
-        raise ValueError(
-            f"This process needs domain=(low, high). On a {type(bounds).__name__}, use Heat, "
-            "Matern, SqExp or Series."
-        )
     pairs = [bounds] * len(columns) if np.shape(bounds) == (2,) else bounds
     if np.shape(pairs) != (len(columns), 2):
         raise ValueError(

@@ -31,7 +31,7 @@ from pymc_bnp.processes.composite import Composite, leaves
 from pymc_bnp.processes.covariance import as_process
 from pymc_bnp.sampling.gaussian import RegressionRV
 from pymc_bnp.sampling.inducing import InducedRV
-from pymc_bnp.solvers import Auto, Inducing, Solver
+from pymc_bnp.solvers import Auto, Basis, Inducing, Solver
 from pymc_bnp.solvers.auto import read_solver
 from pymc_bnp.solvers.base import Readout
 from pymc_bnp.solvers.basis.design import Features
@@ -79,7 +79,7 @@ def SequenceModel(
         row for each observation and a column for each coefficient.
     rho : float
         The power of the likelihood: see `temper`.
-    solver : "auto", "inducing" or `bnp.solvers.Inducing(size=)`
+    solver : "auto", "basis", "inducing" or `bnp.solvers.Inducing(size=)`
         The last two give the variational posterior that learns only the leading coefficients.
         They need a `Series`, and singular values as the operator.
     dims : str, optional
@@ -90,13 +90,15 @@ def SequenceModel(
     y = read_response(read_data(observed, "observed"))
     dims, present = check_dims(model, dims, len(y)), rows_present(name, ~np.isnan(y))
     operator = _read_operator(operator, len(y))
+    _check_manifolds(process)
     is_series = process.is_series or isinstance(process.domain, Manifold)
     is_diagonal = operator.ndim == 1 and is_series
     solver = read_solver(solver)
     can_induce = is_diagonal and len(process.terms) == 1 and not getattr(process, "tails", None)
-    if not (isinstance(solver, Auto) or (isinstance(solver, Inducing) and can_induce)):
+    if not (solver in (Auto(), Basis()) or (isinstance(solver, Inducing) and can_induce)):
         raise ValueError(
-            "solver must be 'auto', or 'inducing' for a Gaussian Series whose operator is a vector."
+            "solver must be 'auto' or 'basis', whose size follows from observed. 'inducing' serves "
+            "one Gaussian series whose operator is a vector."
         )
     limit = _MAX_DIAGONAL if is_diagonal else _MAX_DENSE
     if (count := operator.shape[-1]) > limit:
@@ -106,7 +108,7 @@ def SequenceModel(
     process = _on_domain(process, domain)
     inputs = _spanning_inputs(process, domain)
     if not is_series and inputs.schema.width > 1:
-        raise ValueError("domain must be one interval, unless the process is a Series.")
+        raise ValueError("domain must be one interval. With several inputs, use a Series.")
     process = add_process(model, name, process, inputs, np.sqrt(np.nansum(y**2)) or 1.0)
     requests = (BasisRequest(count, _size(term, count)) for term in process.terms)
     bases = [term.generous_basis(one) for term, one in zip(process.terms, requests, strict=True)]
@@ -150,6 +152,22 @@ def _read_operator(operator: Any, count: int) -> Array:
             f"operator must be finite, with an entry or a row for each of the {count} observations."
         )
     return operator
+
+
+def _check_manifolds(process: Process) -> None:
+    """Only a lone intrinsic process is diagonal in a manifold's eigenfunctions."""
+    simple = list(leaves(process).values())
+    curved = [leaf.domain for leaf in simple if isinstance(leaf.domain, Manifold)]
+    # Beside a term on the interval, or one with another period, a circle is a season.
+    are_seasons = all(isinstance(one, Circle) for one in curved) and (
+        len(curved) < len(simple) or any(one != curved[0] for one in curved)
+    )
+    is_lone = len(simple) == 1 and not getattr(simple[0], "extrinsic", False)
+    if curved and not (is_lone or are_seasons):
+        raise ValueError(
+            f"On a {type(curved[0]).__name__}, SequenceModel takes no sum, product or "
+            "extrinsic=True. Use one Heat, Matern, SqExp or Series."
+        )
 
 
 def _interval(process: Process) -> Any:

@@ -15,7 +15,7 @@ from pymc_bnp.solvers.separable import SeparableExpansion, as_sites
 _CHUNK = 10_000_000  # values of f held at once
 
 
-def density_at(draws: Draws, points: Array) -> Array:
+def density_at(draws: Draws, points: Array, joint: bool = True) -> Array:
     """Return each draw's density at rows of covariates and values; zero outside the support."""
     space = draws.record.space.refined()
     covariates, y = np.split(points, [-space.width], axis=1)
@@ -29,7 +29,7 @@ def density_at(draws: Draws, points: Array) -> Array:
             space.size,
             _response_features(draws, np.r_[space.panels[0].nodes, levels[:, -1]]),
         )
-        for out, weights in zip(density, _row_weights(draws, rows), strict=True):
+        for out, weights in zip(density, _row_weights(draws, rows, joint), strict=True):
             f = np.einsum("ij,ji->i", weights[index], features[:, count:])
             normalisers = space.log_normalisers((weights @ features[:, :count]).ravel())
             out[inside] = np.exp(f + log_base - normalisers[index])[inside]
@@ -91,9 +91,9 @@ def _response_features(draws: Draws, levels: Array) -> Array:
     return draws.field.expansion.features(draws.field.process.parts["response"], levels)
 
 
-def _row_weights(draws: Draws, given: Array) -> Iterator[Array]:
+def _row_weights(draws: Draws, given: Array, joint: bool = True) -> Iterator[Array]:
     """Yield each draw's weights on the response's features, a row for each row of `given`."""
     draws.field.process.check_points(as_sites(given))
     for process, u in zip(draws.processes, draws[Stored(draws.record.coefficients)], strict=True):
         rng = np.random.default_rng([zlib.crc32(np.ascontiguousarray(one)) for one in (u, given)])
-        yield draws.field.expansion.row_weights([process], u[None], given, rng)[0]
+        yield draws.field.expansion.row_weights([process], u[None], given, joint, rng)[0]

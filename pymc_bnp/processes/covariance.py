@@ -149,9 +149,9 @@ class Covariance(Process):
         return self.evolve(parameters={k: function(k, v) for k, v in self.parameters.items()})
 
     def place(self, schema: Schema, points: Array) -> Self:
-        if self.width not in (None, schema.width):
+        if self.width not in (None, inputs := len(schema.columns)):
             raise ValueError(
-                f"The covariance has input_dim={self.width}, and x has {schema.width}."
+                f"The covariance has input_dim={self.width}, and x has {inputs}. Make them equal."
             )
         return self.evolve(domain=Box.fit(schema, points, None, allow_constant=True))
 

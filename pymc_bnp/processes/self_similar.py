@@ -21,7 +21,8 @@ from pymc_bnp.processes.base import (
     rough_size,
 )
 
-_ANCHORS = 40
+# A forecast carries on from the path's last derivatives, so these crowd at both ends.
+_FROM_END = np.r_[0, np.geomspace(1e-4, 0.4, 24)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +34,7 @@ class SelfSimilar(Process):
 
     is_series = False
     is_sized_by_response = False
+    anchor_jitter = 1e-13  # the variance is vast beside what a path does near its end
 
     def __post_init__(self) -> None:
         if isinstance(released := self._own("released"), np.bool_):
@@ -142,7 +144,9 @@ class SelfSimilar(Process):
         return self.domain.contains(points)
 
     def anchors(self, draws: Sequence[Self], points: Array) -> Array:
-        return self.domain.grid_near(points, np.array([_ANCHORS]), 0.0)
+        box, anchors = self.domain, np.zeros((2 * len(_FROM_END), points.shape[1]))
+        anchors[:, box.axes] = box.low + box.span * np.r_[_FROM_END, 1 - _FROM_END][:, None]
+        return anchors
 
     def shortfall(self, basis: ProductBasis, information: float, sites: int) -> str | None:
         return rough_shortfall(self.log_weights(basis), 0.5 + self.smoothness, information, sites)

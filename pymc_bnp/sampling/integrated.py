@@ -94,7 +94,8 @@ class LeaveOneOut(Interpreted):
             storage[0][0] = norm.logpdf(y, mean + self.replay.path(*inputs[3:]), sigma)
             return
         field.expansion.remember(data)
-        process, draw = field.process.fill(parameters[:-2]), np.r_[seed, *parameters[-2:]]
+        [process] = field.versions([one[None] for one in parameters[:-2]], 1)
+        draw = np.r_[seed, *parameters[-2:]]
         gaps, variances, noise = field.expansion.leave_one_out(process, draw)
         storage[0][0] = norm.logpdf(gaps, 0, np.sqrt(variances + noise))
 

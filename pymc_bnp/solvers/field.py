@@ -45,7 +45,8 @@ class Field(Storable):
 
     def versions(self, hyperparameters: Sequence[Array], count: int) -> list[Process]:
         """Return the process at each of `count` draws."""
-        return [self.process.fill([values[i] for values in hyperparameters]) for i in range(count)]
+        columns = [np.asarray(values, dtype=float) for values in hyperparameters]
+        return [self.process.fill([values[i] for values in columns]) for i in range(count)]
 
     def paths(
         self,

@@ -85,7 +85,12 @@ class SeparableExpansion(Expansion):
         return last.features(self.basis, np.outer(values, np.ones(self.sites.shape[1])))
 
     def row_weights(
-        self, draws: Sequence[Any], coefficients: Array, given: Array, rng: np.random.Generator
+        self,
+        draws: Sequence[Any],
+        coefficients: Array,
+        given: Array,
+        joint: bool,
+        rng: np.random.Generator,
     ) -> Array:
         """Return the features' weights at rows of covariates, as (draws, rows, features)."""
         points = as_sites(given)
@@ -98,7 +103,7 @@ class SeparableExpansion(Expansion):
             if (index < 0).any():
                 new = points[index < 0]
                 out[index < 0] = continue_path(
-                    first, self.sites, lower, u.T, new, None, True, rng
+                    first, self.sites, lower, u.T, new, None, joint, rng
                 ).T
             out *= np.exp(last.log_weights(self.basis))
         return weights
@@ -115,7 +120,7 @@ class SeparableExpansion(Expansion):
     ) -> Array:
         given, index = distinct_rows(points[:, :-1])
         features = self.features([*draws[0].parts.values()][1], points[:, -1]).T
-        weights = self.row_weights(draws, coefficients, given, rng)
+        weights = self.row_weights(draws, coefficients, given, joint, rng)
         return np.array([np.einsum("ij,ij->i", one[index], features) for one in weights])
 
     def shortfall(self, process: Any, information: float) -> str | None:

@@ -79,7 +79,7 @@ class Design:
     @cached_property
     def _layout(self) -> tuple[Array, Array, Array]:
         sites, index = distinct_rows(self.points)
-        if sites.shape[1] == 1:
+        if sites.shape[1] == 1 and len(sites) > 1:
             nodes = _OVERSAMPLING * self.features.bandlimit * np.ptp(sites) / np.pi
             if len(sites) > 1.5 * (nodes + STENCIL) + 256:
                 return _interpolation(self.points[:, 0], max(int(nodes) + 1, 256))

@@ -27,6 +27,7 @@ _PLAUSIBLE_NATS = 12.0
 _SHALLOW = 30.0  # nats
 _SCORED_ROWS = 20_000
 _NEIGHBOURS = 4
+_WHOLE_SIZES, _ALL_SITES = (128, 256, 512, 1024, 2048), 10**12
 
 
 @dataclass(frozen=True)
@@ -38,10 +39,21 @@ class _Rung:
     fitted_share: float  # degrees of freedom for each row
 
 
+def too_many(limit: int) -> TooLargeError:
+    return TooLargeError(
+        f"This process needs over {limit:,} basis functions on x. Use fewer inputs, a lower "
+        "solver=bnp.solvers.Basis(max_bandwidth=), or solver='exact'. In a density, use Series or "
+        "SqExp(select=)."
+    )
+
+
 def size_from_response(
-    process: Process, points: Array, response: Response, request: BasisRequest
+    process: Process, points: Array, response: Response, request: BasisRequest, whole: bool = False
 ) -> list[ProductBasis]:
-    """With several terms, each is sized on what the others leave of the response."""
+    """With several terms, each is sized on what the others leave of the response.
+
+    With `whole`, a rough term's basis must leave out nothing that the data could show.
+    """
     terms = process.terms
     sized = [i for i, term in enumerate(terms) if term.roughness and term.is_sized_by_response]
     count, y = len(points), response.residuals
@@ -63,9 +75,7 @@ def size_from_response(
         # A season goes first, or a trend would take it for fine detail of its own.
         sized.sort(key=lambda i: len(distinct_rows(terms[i].domain.to_unit(points).round(9))[0]))
         response = replace(response, sigma=None)
-    others = [
-        term for i, term in enumerate(terms) if i not in sized and "scale" in term.hyperparameters
-    ]
+    others = [i for i, one in enumerate(terms) if i not in sized and "scale" in one.hyperparameters]
 
     def climb(i: int, patience: float) -> Array:
         own = left + fitted[i]
@@ -77,12 +87,12 @@ def size_from_response(
     # through a shallow valley, and not at all while it is a first guess for the others' sake.
     for i in sized if others else sized[:-1]:
         left = climb(i, -np.inf)
-    for term in others if sized else []:
-        version = term.map(lambda name, value: 1.0 if name == "scale" else value)
-        if not version.values(Variable):
-            left = _score(
-                term, version, term.generous_basis(request), points, left, response
-            ).residuals
+    for i in others if sized else []:
+        if version := at_unit_scale(terms[i]):
+            rung = _score(
+                terms[i], version, version.generous_basis(request), points, left, response
+            )
+            fitted[i], left = left - rung.residuals, rung.residuals
     for i in sized[::-1]:
         left = climb(i, np.inf if is_alone else _SHALLOW)
 
@@ -93,9 +103,35 @@ def size_from_response(
         noise = min(max(rungs, key=lambda r: r.score).noise_variance for rungs in ladders.values())
         return terms[i].basis_for(request, plausible, response.rho * count / noise, tight)
 
-    return [
-        basis(i) if i in ladders else term.generous_basis(request) for i, term in enumerate(terms)
-    ]
+    def unsized(i: int) -> ProductBasis:
+        if not (whole and terms[i].is_rough):
+            return terms[i].generous_basis(request)
+        return _whole_basis(terms[i], points, left + fitted.get(i, 0), response, request, count)
+
+    return [basis(i) if i in ladders else unsized(i) for i in range(len(terms))]
+
+
+def at_unit_scale(term: Process) -> Process | None:
+    """Return the term at a scale of 1, if it learns nothing else."""
+    version = term.map(lambda name, value: 1.0 if name == "scale" else value)
+    return None if version.values(Variable) else version
+
+
+def _whole_basis(
+    term: Process, points: Array, y: Array, response: Response, request: BasisRequest, rows: int
+) -> ProductBasis:
+    """Return a basis that moves the law of the data by under a quarter of a nat."""
+    version = at_unit_scale(term)
+    assert version
+    for size in (size for size in _WHOLE_SIZES if size < request.sites):
+        basis = term.generous_basis(replace(request, size=size))
+        rung = _score(term, version, basis, points, y, response)
+        # With s a feature's signal over noise, omitting it costs s²/4. All those past the last
+        # feature cost at most size/3 times what it would.
+        information = np.sqrt(size / 3) * response.rho * rows / rung.noise_variance
+        if not rung.version.shortfall(basis, information, _ALL_SITES):
+            return basis
+    raise TooLargeError("The data show more of a rough term than a basis holds.")
 
 
 def _is_local(terms: Sequence[Process]) -> bool:
@@ -111,7 +147,10 @@ def _climb(
     patience: float,
 ) -> list[_Rung]:
     rungs: list[_Rung] = []
+    name = str(term.roughness)
+    log_prior = response.log_prior(term.hyperparameters[name])
     for version, basis in term.trials(request):
+        prior = log_prior(version.hyperparameters[name])
         if rungs and basis.size > _ALWAYS:
             # A rougher rung pays at least the last one's deficit, and can win only what the best
             # one leaves in its residuals.
@@ -119,24 +158,19 @@ def _climb(
             deficit = best.score - rungs[-1].score
             if deficit > _PLAUSIBLE_NATS + min(_nats_left(term, points, best), patience):
                 break
-            if not np.isfinite(_log_prior(term, version, response)):
+            if not np.isfinite(prior):
                 break
             if basis.size > MAX_FEATURES:
                 raise TooLargeError(
-                    f"The data vary on a finer scale than {MAX_FEATURES:,} basis functions "
-                    "resolve. To treat that as noise, fix the bandwidth or bound its prior; to "
-                    "fit it, pass solver=bnp.solvers.Basis(max_bandwidth=)."
+                    f"The data show, or leave room for, finer detail than {MAX_FEATURES:,} basis "
+                    "functions resolve. To treat that as noise, fix the bandwidth or bound its "
+                    "prior; to fit it, pass solver=bnp.solvers.Basis(max_bandwidth=) or 'exact'."
                 )
         elif basis.size > MAX_FEATURES:
-            return [_Rung(version, 0.0, 1.0, y, 0.0)]
-        rungs.append(_score(term, version, basis, points, y, response))
+            raise too_many(MAX_FEATURES)
+        rung = _score(term, version, basis, points, y, response)
+        rungs.append(replace(rung, score=rung.score + prior))
     return rungs
-
-
-def _log_prior(term: Process, version: Process, response: Response) -> float:
-    if (name := term.roughness) is None:
-        return 0.0
-    return response.log_prior(term.hyperparameters[name])(version.hyperparameters[name])
 
 
 def _score(
@@ -151,8 +185,7 @@ def _score(
     count, scales = len(y), np.exp(version.log_weights(basis))
     # Centring the features leaves the level free.
     means = design.adjoint(np.ones(count)) / count
-    gram = design.gram(np.ones(count), design) - count * np.outer(means, means)
-    eigenvalues, vectors = np.linalg.eigh(gram * np.outer(scales, scales))
+    eigenvalues, vectors = _principal_axes(design, means, scales)
     eigenvalues = eigenvalues.clip(1e-15 * max(eigenvalues[-1], count * scales.max() ** 2))
     projections = (scales * design.adjoint(y)) @ vectors
 
@@ -177,9 +210,18 @@ def _score(
     weights = scales * (vectors @ (ratios[best] * projections / gains[best]))
     residuals = y - design.apply(weights) + means @ weights
     fitted_share = (1 - 1 / gains[best]).sum() / count
-    score = scores[best] + _log_prior(term, version, response)
     version = version.map(lambda name, value: scale[best] if name == "scale" else value)
-    return _Rung(version, score, noise[best], residuals, fitted_share)
+    return _Rung(version, scores[best], noise[best], residuals, fitted_share)
+
+
+def _principal_axes(design: Design, means: Array, scales: Array) -> tuple[Array, Array]:
+    """Return the eigenpairs of the Gram matrix of the centred and scaled features, in order."""
+    if 2 * design.rows < len(scales):  # the rows span all that is not null
+        centred = (design.spread @ design.values.T - means) * scales
+        _, roots, vectors = np.linalg.svd(centred, full_matrices=False)
+        return roots[::-1] ** 2, vectors[::-1].T
+    gram = design.gram(np.ones(design.rows), design) - design.rows * np.outer(means, means)
+    return np.linalg.eigh(gram * np.outer(scales, scales))
 
 
 def _nats_left(term: Process, points: Array, rung: _Rung) -> float:

@@ -1,6 +1,7 @@
 """The basis solver."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,10 +13,11 @@ from pymc_bnp.backend.arrays import Array, Tensor, double
 from pymc_bnp.domains.bases import ProductBasis
 from pymc_bnp.domains.inputs import distinct_rows
 from pymc_bnp.processes.base import BasisRequest, Orders, Process, read_positive
+from pymc_bnp.processes.composite import leaves
 from pymc_bnp.solvers.base import Expansion, Readout, Response, Solver, TooLargeError
-from pymc_bnp.solvers.basis.design import Design, Features
+from pymc_bnp.solvers.basis.design import MAX_TABLE, Design, Features
 from pymc_bnp.solvers.basis.ops import Combine
-from pymc_bnp.solvers.basis.sizing import MAX_FEATURES, size_from_response
+from pymc_bnp.solvers.basis.sizing import MAX_FEATURES, size_from_response, too_many
 from pymc_bnp.solvers.conditioning import continue_path, root
 
 _MAX_REQUESTED = 10_000
@@ -51,9 +53,22 @@ class Basis(Solver):
     def expand(self, process: Process, points: Array, response: Response | None) -> Expansion:
         sites = len(distinct_rows(points)[0])
         if response is None or self._is_by_hand:
-            return self.for_sites(process, sites)
-        bases = size_from_response(process, points, response, self.request(sites))
-        return self._within_limit(BasisExpansion(bases, sites))
+            expansion = self.for_sites(process, sites)
+        else:
+            bases = size_from_response(process, points, response, self.request(sites))
+            expansion = self._within_limit(BasisExpansion(bases, sites))
+        needs_every_row = response is None or not response.can_integrate
+        if needs_every_row and sites * expansion.size > MAX_TABLE:
+            Design(Features(process.terms, expansion.bases), points).check_size()
+        return expansion
+
+    def if_whole(self, process: Process, points: Array, response: Response) -> Expansion | None:
+        """Return a basis, if the data could not tell its rough terms from the process's own."""
+        sites = len(distinct_rows(points)[0])
+        with suppress(TooLargeError):
+            bases = size_from_response(process, points, response, self.request(sites), whole=True)
+            return self._within_limit(BasisExpansion(bases, sites))
+        return None
 
     def for_sites(self, process: Process, sites: int) -> "BasisExpansion":
         """Return a basis for whatever this many distinct inputs could show, up to a cap."""
@@ -72,10 +87,7 @@ class Basis(Solver):
     def _within_limit(self, expansion: "BasisExpansion") -> "BasisExpansion":
         limit = _MAX_REQUESTED if self._is_by_hand else MAX_FEATURES
         if expansion.size > limit:
-            raise TooLargeError(
-                f"This process needs over {limit:,} basis functions on x. Use fewer inputs, a "
-                "lower solver=bnp.solvers.Basis(max_bandwidth=), or solver='exact'."
-            )
+            raise too_many(limit)
         return expansion
 
 
@@ -138,8 +150,9 @@ class BasisExpansion(Expansion):
             beyond = points[~covered]
             anchors = term.anchors(versions, beyond)
             known = weights @ term.features(basis, anchors)
+            jitter = max(getattr(one, "anchor_jitter", _JITTER) for one in leaves(term).values())
             for row, version, values in zip(total, versions, known, strict=True):
-                factor = root(version, anchors, _JITTER)
+                factor = root(version, anchors, jitter)
                 whitened = solve_triangular(factor, values, lower=True, check_finite=False)
                 row[~covered] += continue_path(
                     version, anchors, factor, whitened, beyond, derivative, joint, rng

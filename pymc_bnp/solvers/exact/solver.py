@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytensor.tensor as pt
 
-from pymc_bnp.backend.arrays import Array, Tensor, double
+from pymc_bnp.backend.arrays import Array, Numeric, Tensor, double
 from pymc_bnp.domains.inputs import distinct_rows
 from pymc_bnp.processes.base import Orders, Process
 from pymc_bnp.processes.sum import Sum
@@ -31,6 +31,10 @@ class Exact(Solver):
         return ExactExpansion(sites, jitter=1e-10)
 
 
+def _is_single(value: Numeric) -> bool:
+    return getattr(value, "dtype", None) == "float32"
+
+
 @dataclass(frozen=True, eq=False)
 class ExactExpansion(Expansion):
     """f at `sites` is the lower Cholesky factor of their covariance, times the coefficients."""
@@ -43,6 +47,8 @@ class ExactExpansion(Expansion):
         return len(self.sites)
 
     def factor(self, process: Process) -> Tensor:
+        # A formula's float32 rounding would be far above the jitter.
+        process = process.map(lambda _, one: double(one) if _is_single(one) else one)
         covariance, diagonal = double(process.kernel(self.sites, self.sites)), np.arange(self.size)
         nugget = self.jitter * covariance[diagonal, diagonal] + PINNED
         return pt.linalg.cholesky(covariance[diagonal, diagonal].inc(nugget))

@@ -25,8 +25,8 @@ def obstacle(process: Process) -> str | None:
     for term in process.terms:
         if (block := term.state_block) is None:
             return (
-                "solver='markov' serves Brownian, Matern of one input with nu fixed at 0.5, 1.5, "
-                f"2.5, …, and sums of those; not this {type(term).__name__}. Use solver='auto'."
+                "solver='markov' serves Brownian, Linear, Matern with nu fixed at 0.5, 1.5, …, "
+                "4.5, and sums of those, on a line and without by=. Use solver='auto'."
             )
         blocks.append(block)
     if len({block.axis for block in blocks} - {None}) != 1:
