@@ -1,0 +1,155 @@
+"""What makes a combination work. No check compiles a model or runs a sampler."""
+
+import arviz as az
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from cells import DOMAINS, GROUPS, RESPONSE, ROWS, VALUES
+from pymc.backends.arviz import find_constants, find_observations
+from pymc.model.transform.conditioning import remove_value_transforms
+from pytensor.graph.replace import graph_replace
+from scipy.stats import multivariate_normal, norm
+from support import PYTHON, at_centre, logp_and_gradient
+
+import pymc_bnp as bnp
+from pymc_bnp.backend.graphs import interpret
+from pymc_bnp.processes.covariance import as_process
+from pymc_bnp.solvers.basis.solver import BasisExpansion
+from pymc_bnp.solvers.deep.bound import GAP
+from pymc_bnp.solvers.seeded import Seeded, key_of
+from pymc_bnp.solvers.separable import SeparableExpansion
+
+
+def _hyperparameter(rv):
+    shape, word = rv.shape.eval(**PYTHON) if rv.ndim else (), rv.name.split("_")[-1]
+    if word == "frame":
+        return np.eye(shape[0])
+    return np.full(shape, VALUES.get(word, 1), rv.dtype)
+
+
+class Point:
+    """A cell's model at one value of every variable, with the hyperparameters at `VALUES`."""
+
+    def __init__(self, cell, model):
+        self.cell, self.model, self.coefficients = cell, model, model[f"{cell.name}_coef"]
+        self.expansion = self.coefficients.owner.op.field.expansion
+        self.is_integrated = isinstance(self.expansion, Seeded)
+        others = [rv for rv in model.free_RVs if rv is not self.coefficients]
+        self.values = {rv.name: _hyperparameter(rv) for rv in others}
+        if (dimension := f"{cell.name}_dimension") in self.values:
+            self.values[dimension] += DOMAINS[cell.domain].ndim - 1
+        self.normals = np.random.default_rng(0).normal(size=self.expansion.size)
+        self.u = self.normals + (key_of(self.expansion.data_of(0)) if self.is_integrated else 0)
+        self.stand_in = self.coefficients.type()
+
+    @property
+    def evidence_tolerance(self):
+        """For each row. A deep process takes inducing points only until its gap is closed."""
+        return (
+            GAP / ROWS if (self.cell.process, self.cell.solver) == ("Deep()", "inducing") else 1e-6
+        )
+
+    def graph(self, tensor):
+        """Return it as a function of `stand_in` for the coefficients."""
+        given = {self.model[name]: pt.constant(value) for name, value in self.values.items()}
+        return graph_replace(tensor, given | {self.coefficients: self.stand_in}, strict=False)
+
+    @property
+    def f(self):
+        return self.graph(self.model["f"] if "f" in self.model else self.model["y"].owner.inputs[1])
+
+    def evaluate(self, tensor):
+        return interpret([self.stand_in], [tensor])(self.u)[0]
+
+    def tree(self, coefficients=None):
+        """Return one draw, or one for each row of `coefficients`."""
+        u = np.atleast_2d(self.u if coefficients is None else coefficients)
+        draws = {name: np.broadcast_to(v, (1, len(u), *v.shape)) for name, v in self.values.items()}
+        groups = {"posterior": draws | {self.coefficients.name: u[None]}}
+        groups |= {"constant_data": find_constants(self.model)}
+        return az.from_dict(groups | {"observed_data": find_observations(self.model)})
+
+    def predict(self, x, idata=None, **options):
+        options = ({"by": 0} if "by=" in self.cell.piece else {}) | options
+        return bnp.predict(idata or self.tree(), self.cell.name, x, model=self.model, **options)
+
+    def logp(self, names=None, **options):
+        """Return the inputs, the graph and the point of a density with no change of variable."""
+        model = remove_value_transforms(self.model)
+        logp = model.logp(names and [model[name] for name in names], **options)
+        values = self.values | {self.coefficients.name: self.u}
+        return (
+            model.value_vars,
+            logp,
+            [values[one.name].astype(one.dtype) for one in model.value_vars],
+        )
+
+    def density(self, names=None, **options):
+        inputs, logp, values = self.logp(names, **options)
+        return interpret(inputs, logp if isinstance(logp, list) else [logp])(*values)[0]
+
+
+def prior_covariance(cell, x):
+    """From a process that no solver has seen, with a `Regression`'s level."""
+    covariance = as_process(cell.make_process(fixed=True)).covariance(x)
+    if "by=" in cell.piece:
+        covariance = covariance * np.equal.outer(*[np.arange(len(x)) % 2] * 2)
+    return covariance + 4 * RESPONSE.var() * cell.piece.startswith("Regression")
+
+
+def _seen(point):
+    """Return a tensor that the likelihood reads, some inputs, and the map from f there to it."""
+    cell, response = point.cell, point.model["y"]
+    if cell.piece == "SequenceModel":  # the first coefficient is the average of f
+        x = DOMAINS[cell.domain].nodes
+        return point.f[:1], x, np.full((1, len(x)), 1 / len(x))
+    if cell.piece.startswith("LogisticGP"):  # the normaliser cancels between two observations
+        pairs = np.eye(ROWS)[: ROWS // 2] - np.eye(ROWS)[ROWS // 2 :]
+        terms = pm.logp(point.graph(response), point.model.rvs_to_values[response], warn_rvs=False)
+        return pairs @ terms, cell.rows(cell.x, cell.y), pairs
+    return point.f, cell.x, np.eye(ROWS)
+
+
+def law_error(point):
+    """Check that `predict` gives the model's own f, and return how far its law is from the prior.
+
+    That is the largest error in a covariance, over the largest variance. Where f is integrated
+    out, it is the error in the log marginal likelihood, for each row.
+    """
+    cell, (seen, x, linear) = point.cell, _seen(point)
+    prior, cotangent = prior_covariance(cell, x), pt.dvector()
+    if point.is_integrated:
+        law = multivariate_normal(cov=prior + VALUES["sigma"] ** 2 * np.eye(ROWS))
+        expected = law.logpdf(RESPONSE - RESPONSE.mean()) + norm.logpdf(point.normals[0])
+        error = abs(point.density(["y_coef", "y"]) - expected) / ROWS
+    else:
+        slope = interpret([point.stand_in, cotangent], [pt.grad(seen @ cotangent, point.stand_in)])
+        root = np.array([slope(point.u, row)[0] for row in np.eye(len(linear))])
+        error = np.abs(root @ root.T - linear @ prior @ linear.T).max() / prior.max()
+
+    found = point.predict(x, **{"by": GROUPS} if "by=" in cell.piece else {}).values.ravel()
+    found = np.log(found) if cell.piece.startswith("LogisticGP") else found
+    found = found - RESPONSE.mean() * cell.piece.startswith("Regression")
+    # A sequence is compared by quadrature, and a density interpolates f.
+    tolerance = {"Sequence": 0.03, "Logistic": 2e-3}.get(cell.piece[:8], 1e-5) * prior.max() ** 0.5
+    np.testing.assert_allclose(linear @ found, point.evaluate(seen), atol=tolerance)
+    assert np.isfinite(point.predict(cell.rows(DOMAINS[cell.domain].nodes[40::31]))).all()
+    return error
+
+
+def check_law(cell):
+    """A basis leaves out the finest detail of a rough process, and more of it with more inputs."""
+    point, inputs = Point(cell, cell.build()), DOMAINS[cell.domain].ndim + ("given" in cell.piece)
+    is_truncated = isinstance(point.expansion, BasisExpansion | SeparableExpansion)
+    allowed = (0.01, 0.03)[inputs > 2] if is_truncated else point.evidence_tolerance
+    assert (error := law_error(point)) < allowed, error
+
+
+def check_sampler_can_start(cell):
+    """Run the pilot, and then what a sampler and a user would."""
+    evaluate, start = logp_and_gradient(model := cell.build())
+    assert all(np.isfinite(part).all() for part in evaluate(start))
+    idata = at_centre(model)
+    assert np.isfinite(bnp.predict(idata, cell.name, cell.rows(cell.x), model=model)).all()
+    terms = pm.compute_log_likelihood(idata, model=model, progressbar=False, compile_kwargs=PYTHON)
+    assert np.isfinite(terms.log_likelihood["y"]).sum() == len(cell.y)

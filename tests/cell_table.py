@@ -1,0 +1,88 @@
+"""The tables of docs/combinations.md: written from the code, and read back by the tests."""
+
+import re
+from dataclasses import replace
+from itertools import combinations, takewhile
+from pathlib import Path
+
+import numpy as np
+from cells import DOMAINS, PIECES, PROCESSES, SOLVERS, Cell
+
+from pymc_bnp.solvers.base import TooLargeError
+
+PAGE = Path(__file__).resolve().parents[1] / "docs" / "combinations.md"
+_FIRST = "## Regression\n"
+_LETTERS = {"Separable": "B", "InducedSeries": "I", "Pivoted": "E"}
+_REMEDY = re.compile(
+    r"\b([Uu]se|[Pp]ass|[Dd]rop|[Gg]ive|Add|must be|needs|may have|works in|serves|takes no)\b"
+)
+
+
+def _builds(cell):
+    """Return the model or the refusal. Any other error, or one without a remedy, is a fault."""
+    try:
+        return cell.build()
+    except ValueError as error:
+        assert _REMEDY.search(str(error)), f"{cell}: {error}"
+        return error
+
+
+def _letter(cell, model):
+    expansion = model[f"{cell.name}_coef"].owner.op.field.expansion
+    kind = type(getattr(expansion, "method", expansion)).__name__
+    return next((letter for start, letter in _LETTERS.items() if kind.startswith(start)), kind[0])
+
+
+def _entry(piece, process, domain):
+    cells = [Cell(piece, process, domain, solver) for solver in SOLVERS]
+    if not cells[0].can_be_written:
+        return "–"
+    auto, *results = map(_builds, cells)
+    chosen, marks = None if isinstance(auto, ValueError) else _letter(cells[0], auto), []
+    for cell, result in zip(cells[1:], results, strict=True):
+        letter = cell.solver[0].upper()
+        if not isinstance(result, ValueError):
+            marks.append(f"**{letter}**" if letter == chosen else letter)
+        elif isinstance(result, TooLargeError) and letter == "B":
+            marks += ["(B)"] * (not isinstance(_builds(replace(cell, by_hand=True)), ValueError))
+    return " ".join(marks) or "–"
+
+
+def table(piece):
+    rows = [["Process", *DOMAINS]]
+    for process in PROCESSES:
+        rows.append([f"`{process}`", *(_entry(piece, process, domain) for domain in DOMAINS)])
+    head, *body = ["| " + " | ".join(row) + " |\n" for row in rows]
+    return f"## {piece}\n\n{head}{'|---' * len(rows[0])}|\n{''.join(body)}"
+
+
+def write_page():
+    introduction, _ = PAGE.read_text(encoding="utf-8").split(_FIRST)
+    PAGE.write_text(introduction + "\n".join(map(table, PIECES)), encoding="utf-8")
+
+
+def working_cells():
+    """Return what the page says works."""
+    found, lines = [], PAGE.read_text(encoding="utf-8").splitlines()
+    for piece in PIECES:
+        for line in takewhile(bool, lines[lines.index(f"## {piece}") + 4 :]):
+            process, *entries = line.strip("|` ").replace("`", "").split(" | ")
+            for domain, entry in zip(DOMAINS, entries, strict=True):
+                for solver in SOLVERS:
+                    if ("**" if solver == "auto" else solver[0].upper()) in entry:
+                        by_hand = solver == "basis" and "(B)" in entry
+                        found.append(Cell(piece, process, domain, solver, by_hand))
+    return found
+
+
+def covering(cells, together=2):
+    """Return a few cells that hold every choice, or every pair of choices, that occurs in any."""
+    shuffled = np.random.default_rng(0).permutation(cells)
+    held = {one: {*combinations([*vars(one).items()][:4], together)} for one in shuffled}
+    seen, chosen = set(), []
+    for wanted in range(6, 0, -1):
+        for cell, choices in held.items():
+            if len(choices - seen) >= wanted:
+                seen |= choices
+                chosen.append(cell)
+    return chosen

@@ -1,0 +1,14 @@
+"""Known faults, on cells that hold each process, domain, solver and model piece."""
+
+import pytest
+from cell_table import covering, working_cells
+from pitfalls import crossed_with
+
+# Each cell takes a third of the checks. tests/benchmarks/combinations.py runs many more.
+JOBS = crossed_with(covering(working_cells(), together=1))[::3]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("check", "cell"), JOBS, ids=[f"{a.__name__}: {b}" for a, b in JOBS])
+def test_pitfall(check, cell):
+    check(cell)
