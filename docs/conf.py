@@ -24,6 +24,7 @@ html_theme = "furo"
 html_show_copyright = False
 html_static_path = ["style"]
 html_css_files = ["manual.css"]
+smartquotes_action = "De"  # quotes stay straight, since many are Python strings
 myst_heading_anchors = 3
 nb_execution_mode = "off"  # the slow tests run the notebooks
 
