@@ -18,7 +18,6 @@ extensions = [
     "reference",
 ]
 exclude_patterns = ["_build", "jupyter_execute"]
-suppress_warnings = ["toc.not_included"]
 
 html_theme = "furo"
 html_show_copyright = False
