@@ -200,6 +200,8 @@ def replaced(values, value):
         (X, np.c_[Y, Y], {}, "observed must be one column"),
         (X, ["a"] * 40, {}, "observed must hold numbers"),
         (X.astype(str), Y, {}, "pd.to_numeric"),
+        (X, Y, {"by": ["a", "b"] * 19 + ["a ", "b"]}, "by holds both 'a' and 'a '"),
+        (["a", "b"] * 19 + [" a", "b"], Y, {}, "of x holds both 'a' and ' a'"),
         ([], [], {}, "x is empty"),
         (np.ones((40, 2, 2)), Y, {}, "x must be a vector or a table"),
         (pd.DataFrame({"t": X, "flat": 7}), Y, {}, "'flat' of x takes a single value"),

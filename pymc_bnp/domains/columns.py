@@ -25,6 +25,17 @@ def in_days(value: Any) -> Any:
     return pd.Timedelta(value) / _DAY if is_duration(value) else value
 
 
+def check_spacing(labels: Sequence[Any], argument: str) -> None:
+    """Refuse labels that a stray space would silently split in two."""
+    seen: dict[str, Any] = {}
+    for label in labels:
+        if (first := seen.setdefault(str(label).strip(), label)) != label:
+            raise ValueError(
+                f"{argument} holds both {first!r} and {label!r}. Remove the spaces with "
+                ".str.strip(), or rename one."
+            )
+
+
 @dataclass(frozen=True)
 class Column(Storable):
     """One input. Dates become days since `origin`, and durations become days.
@@ -50,6 +61,7 @@ class Column(Storable):
         if kind == "text":
             found = values.dropna() if declared is None else declared
             levels = [*dict.fromkeys(map(str, found))]
+            check_spacing(levels, f"Column {name or position!r} of x")
             if declared is None:
                 # Mostly different strings are names, or numbers that were not parsed.
                 levels = sorted(levels) if len(levels) <= max(len(values) // 2, 3) else None

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from pymc_bnp.backend.arrays import Array
+from pymc_bnp.domains.columns import check_spacing
 from pymc_bnp.domains.frames import as_frame, column_names, positions_of
 from pymc_bnp.domains.inputs import Schema, check_same_rows
 
@@ -36,6 +37,7 @@ class GroupedSchema(Schema):
             raise ValueError("The column that by= names cannot be an input too.")
         levels = pd.Categorical(labels).remove_unused_categories().categories
         stored = levels.tolist() if levels.dtype.kind in "biuf" else list(map(str, levels))
+        check_spacing(stored, "by")
         name = name if isinstance(name, str) else None
         schema = cls(inputs.columns, len(others) + 1, position, name, stored)
         return schema, np.column_stack([inputs.encode(frame), schema.number(labels, len(frame))])
