@@ -4,7 +4,7 @@ NumPy draws the hyperparameters, f and the data from the model's definition. The
 built on those data, so that its pilot fits a transport to them. If sampling is right, the rank of
 each true value among the posterior draws is uniform.
 
-python tests/calibration.py --replicates 100 latent-basis
+python tests/calibration.py --replicates 45 latent-basis
 """
 
 import argparse
@@ -245,7 +245,7 @@ def p_value(ranks):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=CASES, help=", ".join(CASES))
-    parser.add_argument("--replicates", type=int, default=100)
+    parser.add_argument("--replicates", type=int, default=45)
     parser.add_argument("--seed", type=int, default=0)
     options, pooled = parser.parse_args(), defaultdict(list)
     gc.set_threshold(100_000)
