@@ -31,16 +31,15 @@ def measure(name, seed, label, draws, **options):
         bnp.Regression("y", process, case.x, observed=case.y, solver=solver)
         idata = pm.sample(draws, chains=2, cores=1, random_seed=seed, quiet=True, **options)
     seconds, stats = time.process_time() - start, idata.sample_stats
-    kept = idata.isel(draw=slice(None, None, max(draws // 150, 1)))
-    f = bnp.predict(kept, "y", case.new, joint=False)
-    variance = f.var(("chain", "draw")).values + (kept.posterior["y_sigma"] ** 2).mean().item()
+    f = bnp.predict(idata, "y", case.new, joint=False, progressbar=False)
+    variance = f.var(("chain", "draw")).values + (idata.posterior["y_sigma"] ** 2).mean().item()
     found = case.scores(f.mean(("chain", "draw")).values, variance)
     rhats = az.rhat(f)
     found |= {"rhat": rhats.max(), "settled": (rhats < 1.05).mean(), "seconds": seconds}
     found |= {"steps": stats["n_steps"].mean(), "diverged": stats["diverging"].sum()}
     found = {key: round(float(value), 4) for key, value in found.items()}
     if case.x.shape[1] > 2:
-        found["inclusion"] = bnp.inclusion(kept, "y").values.round(2).tolist()
+        found["inclusion"] = bnp.inclusion(idata, "y").values.round(2).tolist()
     return {"case": name, "seed": seed, "model": label, **found, "MB": round(peak_megabytes())}
 
 
