@@ -12,8 +12,8 @@ from support import REWRITTEN, X, Y, central_differences, logp_and_gradient
 import pymc_bnp as bnp
 from pymc_bnp.backend import linalg
 from pymc_bnp.domains.inputs import Schema
-from pymc_bnp.models.density.likelihood import DensityTotal
-from pymc_bnp.processes.base import BasisRequest
+from pymc_bnp.models.density.total import DensityTotal
+from pymc_bnp.processes.forms import BasisRequest
 from pymc_bnp.processes.gram import GramByInput, GramProjected
 from pymc_bnp.sampling.gaussian import statistics
 from pymc_bnp.sampling.kronecker import Shrink

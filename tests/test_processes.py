@@ -12,7 +12,7 @@ from support import PYTHON, X, assert_mean, sqexp
 import pymc_bnp as bnp
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.hyperpriors.amplitude import Amplitude
-from pymc_bnp.processes.base import BasisRequest
+from pymc_bnp.processes.forms import BasisRequest
 
 
 def placed(process, x):

@@ -8,7 +8,7 @@ from pymc.progress_bar import create_simple_progress
 from support import X, Y, transported_draws
 
 import pymc_bnp as bnp
-from pymc_bnp.backend import resources
+from pymc_bnp.backend import progress
 
 
 @pytest.fixture(scope="module")
@@ -26,8 +26,8 @@ def test_progressbar_turns_the_bar_off_for_one_call(call, idata, monkeypatch):
         shown.append(progressbar)
         return create_simple_progress(False)
 
-    monkeypatch.setattr(resources, "_PATIENCE", 0.0)
-    monkeypatch.setattr(resources, "create_simple_progress", recorded)
+    monkeypatch.setattr(progress, "_PATIENCE", 0.0)
+    monkeypatch.setattr(progress, "create_simple_progress", recorded)
     call = partial(call, idata, "y")
     call(progressbar=False)
     assert set(shown) == {False}

@@ -7,6 +7,7 @@ import numpy as np
 import pytensor.tensor as pt
 from numpy.typing import NDArray
 from pytensor.graph.basic import Variable
+from scipy.special import gammaln
 
 type Array = NDArray[Any]
 type Tensor = Any
@@ -24,3 +25,7 @@ def double(value: Numeric) -> Tensor:
     if isinstance(value, Variable):
         return value.astype("float64")
     return pt.constant(np.asarray(value, dtype="float64"))
+
+
+def log_gamma(value: Numeric) -> Numeric:
+    return pt.gammaln(value) if isinstance(value, Variable) else gammaln(value)

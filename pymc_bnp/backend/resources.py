@@ -1,16 +1,8 @@
-"""How much memory there is, and a progress bar for long loops."""
+"""How much memory there is."""
 
 import os
-import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from contextvars import ContextVar
+from contextlib import suppress
 from pathlib import Path
-
-from pymc.progress_bar import create_simple_progress
-
-_PATIENCE = 5.0  # seconds before a bar appears
-_wanted = ContextVar("progressbar", default=True)
 
 
 def memory() -> float:
@@ -21,28 +13,3 @@ def memory() -> float:
     with suppress(OSError, ValueError):
         limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
     return min(limits, default=16e9)
-
-
-@contextmanager
-def progress_bars(wanted: bool) -> Iterator[None]:
-    """Turn off the bars of any solver's loops inside, unless they are `wanted`."""
-    token = _wanted.set(wanted and _wanted.get())
-    try:
-        yield
-    finally:
-        _wanted.reset(token)
-
-
-def with_progress[T](items: Sequence[T], label: str = "Predicting") -> Iterator[T]:
-    """Yield the items, under a bar once the loop has proved slow."""
-    deadline, done = time.monotonic() + _PATIENCE, 0
-    while done < len(items) and time.monotonic() < deadline:
-        yield items[done]
-        done += 1
-    if done < len(items):
-        bar = create_simple_progress(_wanted.get())
-        with bar:
-            task = bar.add_task(label, total=len(items), completed=done)
-            for item in items[done:]:
-                yield item
-                bar.advance(task)

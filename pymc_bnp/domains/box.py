@@ -9,7 +9,8 @@ from scipy.spatial import KDTree
 
 from pymc_bnp.backend.arrays import Array
 from pymc_bnp.backend.codec import Storable
-from pymc_bnp.domains.inputs import Column, Schema
+from pymc_bnp.domains.columns import Column
+from pymc_bnp.domains.inputs import Schema
 
 _ROUNDING = 1e-9
 

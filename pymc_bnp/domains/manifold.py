@@ -12,7 +12,8 @@ from scipy.special import roots_sh_legendre
 from pymc_bnp.backend.arrays import Array, Numeric, namespace
 from pymc_bnp.backend.codec import Storable
 from pymc_bnp.domains.box import Box
-from pymc_bnp.domains.inputs import Column, Schema
+from pymc_bnp.domains.columns import Column
+from pymc_bnp.domains.inputs import Schema
 
 type Keys = Sequence[int | str] | None
 type Orders = Sequence[int] | None  # of a derivative, one for each encoded column

@@ -15,6 +15,7 @@ from pymc_bnp.models.parameters import stored
 from pymc_bnp.models.record import IntegratedRecord, store_constant, store_record
 from pymc_bnp.processes import Process
 from pymc_bnp.sampling.integrated import IntegratedRV, Replay, read_observations
+from pymc_bnp.sampling.tempering import RHO
 from pymc_bnp.sampling.transforms import Transport
 from pymc_bnp.sampling.variables import SeedRV
 from pymc_bnp.solvers.field import Field
@@ -50,7 +51,7 @@ def add_integrated(
     seed = model.register_rv(seed, f"{name}_coef", dims=(dim,), default_transform=Transport())
     pm.Data(f"{name}_pilot", np.zeros(0, dtype=np.int16), model=model)
     if expansion.rho < 1:
-        store_constant(model, f"{name}_rho", expansion.rho)
+        store_constant(model, name + RHO, expansion.rho)
 
     constants = [None if np.ndim(one) else stored(one) for one in (mean, sigma)]
     by_row = _store_rows(model, f"{name}_means", mean), _store_rows(model, f"{name}_sigmas", sigma)

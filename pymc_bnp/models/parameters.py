@@ -15,9 +15,10 @@ from pytensor.tensor.random.op import RandomVariable
 from pymc_bnp.backend.graphs import interpret, is_data
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.hyperpriors.mixing import Mixing
-from pymc_bnp.processes.base import Process, Stored
+from pymc_bnp.processes.base import Process
 from pymc_bnp.processes.composite import joined, leaves
 from pymc_bnp.processes.deep import Warped
+from pymc_bnp.processes.hyperparameters import Stored
 from pymc_bnp.processes.sum import without_level
 from pymc_bnp.sampling.transforms import Standardise
 from pymc_bnp.sampling.variables import HyperparameterRV

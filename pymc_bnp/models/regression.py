@@ -33,9 +33,10 @@ from pymc_bnp.models.parameters import (
 )
 from pymc_bnp.models.record import RegressionRecord, store_record
 from pymc_bnp.models.tempering import read_rho, temper
-from pymc_bnp.processes.base import Process, read_positive
+from pymc_bnp.processes.base import Process
 from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.covariance import as_process
+from pymc_bnp.processes.hyperparameters import read_positive
 from pymc_bnp.processes.sum import Level, Sum
 from pymc_bnp.sampling.gaussian import RegressionRV
 from pymc_bnp.solvers import Solver

@@ -26,9 +26,9 @@ from pymc_bnp.models.function import (
 from pymc_bnp.models.record import LatentRecord, store_record
 from pymc_bnp.models.tempering import read_rho, temper
 from pymc_bnp.processes import Process
-from pymc_bnp.processes.base import BasisRequest
-from pymc_bnp.processes.composite import Composite, leaves
+from pymc_bnp.processes.composite import leaves, with_domain
 from pymc_bnp.processes.covariance import as_process
+from pymc_bnp.processes.forms import BasisRequest
 from pymc_bnp.sampling.gaussian import RegressionRV
 from pymc_bnp.sampling.inducing import InducedRV
 from pymc_bnp.solvers import Auto, Basis, Inducing, Solver
@@ -105,7 +105,7 @@ def SequenceModel(
         raise ValueError(f"observed involves {count:,} coefficients, and the limit is {limit:,}.")
 
     domain = _interval(process)
-    process = _on_domain(process, domain)
+    process = with_domain(process, domain)
     inputs = _spanning_inputs(process, domain)
     if not is_series and inputs.schema.width > 1:
         raise ValueError("domain must be one interval. With several inputs, use a Series.")
@@ -177,12 +177,6 @@ def _interval(process: Process) -> Any:
     if not all(np.array_equal(domain, given[0]) for domain in given):
         raise ValueError("The parts of process must have the same domain=, or leave it out.")
     return given[0]
-
-
-def _on_domain(process: Process, domain: Any) -> Process:
-    if isinstance(process, Composite):
-        return process.each(lambda part: _on_domain(part, domain))
-    return process.evolve(domain=domain) if process.domain is None else process
 
 
 def _size(term: Process, count: int) -> int | None:

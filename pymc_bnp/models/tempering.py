@@ -9,6 +9,7 @@ from pytensor.graph.traversal import ancestors
 
 from pymc_bnp.backend.arrays import Tensor
 from pymc_bnp.models.record import store_constant
+from pymc_bnp.sampling.tempering import POTENTIAL, RHO
 
 
 def read_rho(rho: float) -> float:
@@ -37,9 +38,9 @@ def temper(observed_rv: Tensor, rho: float) -> Tensor:
             "observed_rv must be an observed variable of this model. For one with missing values, "
             "pass model['{name}_observed']."
         )
-    if f"{observed_rv.name}_rho" in model.named_vars:
+    if observed_rv.name + RHO in model.named_vars:
         raise ValueError(
-            f"The model already has '{observed_rv.name}_rho'. Temper a variable only once."
+            f"The model already has '{observed_rv.name}{RHO}'. Temper a variable only once."
         )
     if rho == 1:
         return None
@@ -52,5 +53,5 @@ def temper(observed_rv: Tensor, rho: float) -> Tensor:
     originals = {stand_in: parent for parent, stand_in in stand_ins.items()} | {value: observed_rv}
     total = graph_replace(terms, originals, strict=False).sum()
     with model.root:
-        store_constant(model.root, f"{observed_rv.name}_rho", rho)
-        return pm.Potential(f"{observed_rv.name}_tempering", np.float64(rho - 1) * total)
+        store_constant(model.root, observed_rv.name + RHO, rho)
+        return pm.Potential(observed_rv.name + POTENTIAL, np.float64(rho - 1) * total)

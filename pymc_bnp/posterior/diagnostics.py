@@ -8,16 +8,16 @@ import xarray as xr
 from arviz_stats import ess
 
 from pymc_bnp.backend.codec import decode
-from pymc_bnp.backend.resources import progress_bars
+from pymc_bnp.backend.progress import progress_bars
 from pymc_bnp.models.density.record import DensityRecord
 from pymc_bnp.posterior.approximation import approximation_findings
 from pymc_bnp.posterior.convergence import MAX_RHAT, MIN_ESS, alarming_rhat
 from pymc_bnp.posterior.densities import density_at, log_normalisers
 from pymc_bnp.posterior.draws import Draws, piece_names
 from pymc_bnp.posterior.selection import indicators, selecting_terms
-from pymc_bnp.processes.base import Stored
 from pymc_bnp.processes.composite import joined, leaves
 from pymc_bnp.processes.deep import Warped
+from pymc_bnp.processes.hyperparameters import Stored
 from pymc_bnp.processes.selection import Projected, Sparse
 from pymc_bnp.processes.sum import without_level
 from pymc_bnp.sampling.pilot import Report

@@ -13,8 +13,9 @@ from pymc_bnp.backend.arrays import Array
 from pymc_bnp.backend.codec import decode
 from pymc_bnp.domains.inputs import distinct_rows
 from pymc_bnp.models.record import IntegratedRecord
-from pymc_bnp.processes.base import Orders, Process, Stored
+from pymc_bnp.processes.base import Orders, Process
 from pymc_bnp.processes.composite import leaves
+from pymc_bnp.processes.hyperparameters import Stored
 from pymc_bnp.solvers.seeded import key_in, observations
 
 _SUFFIX = "_record"

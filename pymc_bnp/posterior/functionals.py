@@ -8,7 +8,7 @@ import xarray as xr
 from scipy.stats import qmc
 
 from pymc_bnp.backend.arrays import Array
-from pymc_bnp.backend.resources import progress_bars
+from pymc_bnp.backend.progress import progress_bars
 from pymc_bnp.domains.columns import Column
 from pymc_bnp.domains.grids import grid_of
 from pymc_bnp.domains.inputs import Schema

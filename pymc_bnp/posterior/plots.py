@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from pymc_bnp.backend.arrays import Array
-from pymc_bnp.backend.resources import progress_bars
+from pymc_bnp.backend.progress import progress_bars
 from pymc_bnp.domains.groups import GroupedSchema
 from pymc_bnp.models.density.record import DensityRecord
 from pymc_bnp.models.record import RegressionRecord

@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from pymc_bnp.backend.arrays import Array, Seed
-from pymc_bnp.backend.resources import progress_bars
+from pymc_bnp.backend.progress import progress_bars
 from pymc_bnp.domains.groups import GroupedSchema
 from pymc_bnp.models.density.record import DensityRecord
 from pymc_bnp.models.record import RegressionRecord
@@ -163,7 +163,7 @@ def _predict_rows(
     if isinstance(record, DensityRecord):
         if orders or center:
             raise ValueError(f"derivative= and center= do not apply to the density {draws.name!r}.")
-        return draws.label(density_at(draws, points), points).assign_attrs(joint=1)
+        return draws.label(density_at(draws, points, joint), points).assign_attrs(joint=int(joint))
     if has_noise and (orders or terms is not None):
         raise ValueError("noise= applies to observations, not to a derivative or a term.")
     level: Any = 0.0

@@ -11,6 +11,7 @@ from scipy.stats import norm
 from pymc_bnp.backend.arrays import Array
 from pymc_bnp.models.record import IntegratedRecord
 from pymc_bnp.posterior.draws import Draws, constants_of, record_of
+from pymc_bnp.sampling.tempering import RHO
 
 
 def loo(
@@ -50,7 +51,7 @@ def loo(
         raise ValueError(f"var_name must be one of {names}; got {var_name!r}.")
     var_name = var_name or str(names[0])
     constants = constants_of(idata, model)
-    rho = constants.get(f"{var_name}_rho")
+    rho = constants.get(var_name + RHO)
     # The chains' efficiency for these terms: the coefficients' own would say little about it.
     terms = idata["log_likelihood"].to_dataset()[var_name]
     efficiency = float(arviz_stats.ess(terms.sum(terms.dims[2:]), method="mean", relative=True))

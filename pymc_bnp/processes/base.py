@@ -6,10 +6,8 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import pymc as pm
-import pytensor.tensor as pt
 import xarray as xr
 from pytensor.graph.basic import Variable
-from scipy.special import gammaln
 
 from pymc_bnp.backend.arrays import Array, Numeric, Seed, Tensor
 from pymc_bnp.backend.codec import Storable
@@ -20,13 +18,7 @@ from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.domains.manifold import Manifold, Orders
 from pymc_bnp.hyperpriors.amplitude import Amplitude
 from pymc_bnp.processes.forms import BasisRequest, RadialForm, StateBlock
-
-
-@dataclass(frozen=True)
-class Stored(Storable):
-    """A hyperparameter whose values are found in the draws, under `name`."""
-
-    name: str
+from pymc_bnp.processes.hyperparameters import Stored, read_positive, require_value
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +66,7 @@ class Process(Storable):
         """
         schema = Schema.read(x1, self.selections)
         first = schema.encode(x1, "x1")
-        placed = self.place(schema, first).map(_require_value)
+        placed = self.place(schema, first).map(require_value)
         return placed.kernel(first, first if x2 is None else schema.encode(x2, "x2"))
 
     def draw(self, x: Any, draws: int = 1, random_seed: Seed = None) -> xr.DataArray:
@@ -249,63 +241,3 @@ class Process(Storable):
         It may drop what only smoother versions need if `tight`.
         """
         raise NotImplementedError
-
-
-def read_positive(name: str, value: Any) -> Any:
-    """Return a fixed hyperparameter as floats. Tensors and `None` pass through."""
-    if value is None or isinstance(value, Variable):
-        return value
-    try:
-        numbers = np.asarray(value, dtype=float)
-    except (TypeError, ValueError):
-        raise ValueError(
-            f"{name} must be a number, a model variable or a .dist(); got {value!r}."
-        ) from None
-    if not (np.isfinite(numbers) & (numbers > 0)).all():
-        raise ValueError(f"{name} must be positive and finite; got {value!r}.")
-    return numbers if numbers.ndim else float(numbers)
-
-
-def check_single(name: str, value: Any) -> None:
-    if getattr(value, "ndim", 0):
-        raise ValueError(f"{name} must be a single value.")
-
-
-def check_derivative(process: Process, derivative: Orders, smoothness: Any) -> None:
-    """Refuse a derivative that paths of this smoothness lack. A learnt one is checked by draw."""
-    if derivative is None or isinstance(smoothness, Variable | Stored):
-        return
-    orders, elsewhere = process.domain.split(derivative)
-    if not elsewhere and smoothness <= (order := orders.sum()):
-        raise ValueError(
-            f"derivative={order} needs a smoothness above {order}, and this "
-            f"{type(process).__name__} has {smoothness:.3g}. Use a smoother process, or a prior "
-            "that keeps its smoothness above that."
-        )
-
-
-def rough_size(request: BasisRequest, ndim: int) -> int:
-    """Return a size of basis that reaches past what the design resolves, up to a cap."""
-    return request.size or int(np.clip(2 * request.sites, 128, 512 if ndim == 1 else 1024))
-
-
-def rough_shortfall(log_weights: Array, decay: float, information: float, sites: int) -> str | None:
-    """Say so if the data would inform more features, whose weights fall as rank**-decay."""
-    size = len(log_weights)
-    log_excess = (log_weights[-max(size // 20, 1) :].mean() + np.log(information) / 2) / decay
-    if (needed := min(size * np.exp(min(log_excess, 50)), sites)) <= size:
-        return None
-    return (
-        f"The data inform about {needed:.0f} features of a rough process, and the basis has "
-        f"{size}. Pass solver=bnp.solvers.Basis(size={min(2 * needed, sites):.0f})."
-    )
-
-
-def log_gamma(value: Numeric) -> Numeric:
-    return pt.gammaln(value) if isinstance(value, Variable) else gammaln(value)
-
-
-def _require_value(name: str, value: Any) -> Any:
-    if value is None:
-        raise ValueError(f"A covariance needs a value for {name}: pass {name}= to the process.")
-    return value

@@ -14,7 +14,8 @@ from scipy import special
 from pymc_bnp.backend.arrays import Array, Numeric, Tensor, namespace
 from pymc_bnp.backend.piecewise import Piecewise, nodes
 from pymc_bnp.domains.pinned import IntegratedLegendre
-from pymc_bnp.processes.base import StateBlock, Stored
+from pymc_bnp.processes.forms import StateBlock
+from pymc_bnp.processes.hyperparameters import Stored
 from pymc_bnp.processes.self_similar import SelfSimilar
 
 _MAX_INTEGRALS = 4

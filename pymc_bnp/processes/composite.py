@@ -103,6 +103,13 @@ def leaves(process: Process) -> dict[str, Process]:
     }
 
 
+def with_domain(process: Process, domain: Any) -> Process:
+    """Give the domain to each simple process that has none."""
+    if isinstance(process, Composite):
+        return process.each(lambda part: with_domain(part, domain))
+    return process.evolve(domain=domain) if process.domain is None else process
+
+
 class Wrapper(Composite):
     """One process, changed in some way, under its own hyperparameters' names."""
 

@@ -20,7 +20,8 @@ from pymc_bnp.backend.codec import Storable
 from pymc_bnp.backend.graphs import current, interpret, is_data, mutable_data
 from pymc_bnp.domains.box import Box
 from pymc_bnp.domains.inputs import Schema
-from pymc_bnp.processes.base import BasisRequest, Orders, Process
+from pymc_bnp.processes.base import Orders, Process
+from pymc_bnp.processes.forms import BasisRequest
 from pymc_bnp.processes.matern import Matern
 from pymc_bnp.processes.sqexp import SqExp
 from pymc_bnp.processes.sum import Sum

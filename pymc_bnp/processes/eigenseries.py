@@ -8,7 +8,8 @@ import numpy as np
 from pymc_bnp.backend.arrays import Array, Numeric, namespace
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.domains.manifold import Eigenbasis
-from pymc_bnp.processes.base import BasisRequest, Orders
+from pymc_bnp.processes.base import Orders
+from pymc_bnp.processes.forms import BasisRequest
 from pymc_bnp.processes.series import MAX_TERMS, Series
 
 

@@ -8,7 +8,8 @@ from pymc_bnp.backend.arrays import Array, Numeric, Tensor
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.domains.manifold import Manifold
 from pymc_bnp.hyperpriors.heat_time import HeatTime
-from pymc_bnp.processes.base import Process, check_single
+from pymc_bnp.processes.base import Process
+from pymc_bnp.processes.hyperparameters import check_single
 from pymc_bnp.processes.intrinsic import Intrinsic
 
 

@@ -9,8 +9,10 @@ from pytensor.graph.basic import Variable
 
 from pymc_bnp.backend.arrays import Array, Numeric, Tensor, namespace
 from pymc_bnp.domains.manifold import Eigenbasis, Space, Spectrum
-from pymc_bnp.processes.base import BasisRequest, Orders, Process, RadialForm, rough_size
+from pymc_bnp.processes.base import Orders, Process
 from pymc_bnp.processes.composite import Wrapper
+from pymc_bnp.processes.forms import BasisRequest, RadialForm
+from pymc_bnp.processes.smoothness import rough_size
 
 _RUNG = 1.25
 _FEWEST = 64

@@ -7,7 +7,9 @@ import numpy as np
 
 from pymc_bnp.backend.arrays import Array, Numeric, namespace
 from pymc_bnp.domains.bases import Legendre, ProductBasis
-from pymc_bnp.processes.base import BasisRequest, Orders, Process, StateBlock, check_single
+from pymc_bnp.processes.base import Orders, Process
+from pymc_bnp.processes.forms import BasisRequest, StateBlock
+from pymc_bnp.processes.hyperparameters import check_single
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,17 +12,13 @@ import pymc as pm
 from scipy import special
 from scipy.spatial.distance import cdist
 
-from pymc_bnp.backend.arrays import Array, Numeric, Tensor, namespace
+from pymc_bnp.backend.arrays import Array, Numeric, Tensor, log_gamma, namespace
 from pymc_bnp.backend.piecewise import TERMS, Piecewise, nodes
-from pymc_bnp.processes.base import (
-    Orders,
-    RadialForm,
-    StateBlock,
-    check_derivative,
-    check_single,
-    log_gamma,
-)
+from pymc_bnp.processes.base import Orders
+from pymc_bnp.processes.forms import RadialForm, StateBlock
+from pymc_bnp.processes.hyperparameters import check_single
 from pymc_bnp.processes.radial import Radial
+from pymc_bnp.processes.smoothness import check_derivative
 
 _MAX_NU = 500.0  # where the mixture's quadrature ends
 _MAX_STATES = 5

@@ -12,8 +12,9 @@ from pytensor.graph.basic import Variable
 
 from pymc_bnp.backend.arrays import Array, Numeric
 from pymc_bnp.backend.codec import Storable
-from pymc_bnp.processes.base import BasisRequest, Orders, Process
+from pymc_bnp.processes.base import Orders, Process
 from pymc_bnp.processes.composite import Composite, leaves
+from pymc_bnp.processes.forms import BasisRequest
 
 # Sizes multiply, so by default each factor gets a short range of bandwidths, or few terms.
 _LEAN: dict[str, Any] = {"size": 30, "min_bandwidth": 0.25, "max_bandwidth": 12.0}

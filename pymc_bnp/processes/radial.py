@@ -8,8 +8,10 @@ from scipy.special import gamma
 
 from pymc_bnp.backend.arrays import Array, Numeric, namespace
 from pymc_bnp.domains.frequencies import SpectralBasis
-from pymc_bnp.processes.base import BasisRequest, Orders, rough_shortfall, rough_size
+from pymc_bnp.processes.base import Orders
+from pymc_bnp.processes.forms import BasisRequest
 from pymc_bnp.processes.rescaled import Rescaled
+from pymc_bnp.processes.smoothness import rough_shortfall, rough_size
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,7 +18,9 @@ from pymc_bnp.domains.frequencies import MARGIN, SpectralBasis
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.domains.manifold import Manifold, Space
 from pymc_bnp.hyperpriors import GammaBandwidth
-from pymc_bnp.processes.base import BasisRequest, Process, RadialForm, check_single
+from pymc_bnp.processes.base import Process
+from pymc_bnp.processes.forms import BasisRequest, RadialForm
+from pymc_bnp.processes.hyperparameters import check_single
 from pymc_bnp.processes.intrinsic import Intrinsic, Wavenumbers
 
 # The largest bandwidth that a basis serves when the response is unknown, and the smallest that

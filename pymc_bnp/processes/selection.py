@@ -12,11 +12,14 @@ from pytensor.graph.basic import Variable
 from pymc_bnp.backend.arrays import Array, Numeric, Tensor, namespace
 from pymc_bnp.backend.graphs import length
 from pymc_bnp.domains.box import Box
-from pymc_bnp.domains.inputs import Column, Schema
+from pymc_bnp.domains.columns import Column
+from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.hyperpriors import GammaBandwidth, HalfHorseshoe, SparsityPattern, Subspace
 from pymc_bnp.hyperpriors.subspace import orthonormal_rows
-from pymc_bnp.processes.base import BasisRequest, Orders, Process, check_single
+from pymc_bnp.processes.base import Orders, Process
+from pymc_bnp.processes.forms import BasisRequest
 from pymc_bnp.processes.gram import GramByInput, GramProjected, correlation
+from pymc_bnp.processes.hyperparameters import check_single
 
 NAMED = ("pattern", "horseshoe", "exponential", "subspace")
 MAX_SUBSPACE_INPUTS = 50  # every draw holds the projection
@@ -34,6 +37,7 @@ class Selected(Process):
 
     roughness = "bandwidth"
     is_series = False
+    is_stationary = True
     selector: ClassVar[str] = "bandwidth"  # the hyperparameter that the pilot must search
 
     def __post_init__(self) -> None:
@@ -96,9 +100,6 @@ class Selected(Process):
         slopes = np.zeros((len(by_input), a.shape[1]))
         slopes[:, box.axes] = by_input * self.stretch / box.span
         return self.scale**2 * correlation(s, t, slopes, da, db)
-
-    def variance(self, points: Array, derivative: Orders = None) -> Array:
-        return np.full(len(points), self.kernel(points[:1], points[:1], derivative, derivative)[0])
 
     def check_points(self, points: Array, derivative: Orders = None) -> None:
         for axis, column in zip(self.domain.axes, self.columns, strict=True):

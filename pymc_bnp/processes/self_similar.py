@@ -11,15 +11,10 @@ from pymc_bnp.domains.bases import ProductBasis
 from pymc_bnp.domains.box import Box
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.domains.pinned import powers
-from pymc_bnp.processes.base import (
-    BasisRequest,
-    Orders,
-    Process,
-    check_derivative,
-    check_single,
-    rough_shortfall,
-    rough_size,
-)
+from pymc_bnp.processes.base import Orders, Process
+from pymc_bnp.processes.forms import BasisRequest
+from pymc_bnp.processes.hyperparameters import check_single
+from pymc_bnp.processes.smoothness import check_derivative, rough_shortfall, rough_size
 
 # A forecast carries on from the path's last derivatives, so these crowd at both ends.
 _FROM_END = np.r_[0, np.geomspace(1e-4, 0.4, 24)]

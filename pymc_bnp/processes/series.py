@@ -18,7 +18,9 @@ from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.domains.manifold import Manifold
 from pymc_bnp.domains.wavelets import CELLS, NAMES, Wavelets
 from pymc_bnp.hyperpriors.mixing import Mixing
-from pymc_bnp.processes.base import BasisRequest, Orders, Process, Stored, check_single
+from pymc_bnp.processes.base import Orders, Process
+from pymc_bnp.processes.forms import BasisRequest
+from pymc_bnp.processes.hyperparameters import Stored, check_single
 
 # Each family, and how far the default domain extends past the data. Cosines are flat at both
 # ends, and a Fourier series must also return to where it began.

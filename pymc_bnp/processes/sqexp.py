@@ -11,7 +11,8 @@ from pymc_bnp.backend.arrays import Array, Numeric, namespace
 from pymc_bnp.domains.frequencies import SpectralBasis
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.domains.manifold import Manifold
-from pymc_bnp.processes.base import Orders, RadialForm
+from pymc_bnp.processes.base import Orders
+from pymc_bnp.processes.forms import RadialForm
 from pymc_bnp.processes.gram import GramByInput, correlation
 from pymc_bnp.processes.rescaled import Rescaled
 from pymc_bnp.processes.selection import NAMED, place_selected

@@ -9,8 +9,9 @@ import numpy as np
 from pymc_bnp.backend.arrays import Array, Numeric
 from pymc_bnp.domains.bases import ProductBasis
 from pymc_bnp.domains.box import Box
-from pymc_bnp.processes.base import BasisRequest, Orders, Process, RadialForm, StateBlock
+from pymc_bnp.processes.base import Orders, Process
 from pymc_bnp.processes.composite import Composite, Wrapper
+from pymc_bnp.processes.forms import BasisRequest, RadialForm, StateBlock
 
 
 class Sum(Composite):

@@ -14,6 +14,7 @@ from pymc_bnp.sampling.gaussian import RegressionRV, has_statistics, statistics
 from pymc_bnp.sampling.maps import BasisMap, conjugate_map
 from pymc_bnp.sampling.quadratic import Quadratic
 from pymc_bnp.sampling.snapshot import Snapshot
+from pymc_bnp.sampling.tempering import POTENTIAL, RHO
 from pymc_bnp.sampling.variables import SeedRV
 from pymc_bnp.solvers.base import Expansion, Readout
 from pymc_bnp.solvers.basis.solver import BasisExpansion
@@ -121,7 +122,7 @@ def _fitted_block(members: list[tuple]) -> FittedBlock:
 
 def tempering(model: Any, name: str) -> float:
     """Return the power that `temper` gave an observed variable's likelihood."""
-    return float(current(model[f"{name}_rho"])) if f"{name}_rho" in model.named_vars else 1.0
+    return float(current(model[name + RHO])) if name + RHO in model.named_vars else 1.0
 
 
 def _conjugate_block(snapshot: Snapshot, coefficients: Tensor, factor: Tensor) -> Block | None:
@@ -137,7 +138,7 @@ def _conjugate_block(snapshot: Snapshot, coefficients: Tensor, factor: Tensor) -
         return Block({coefficients.name: slice(0, 1)}, factor, noise, map=seed_map)
     others = [rv for rv in model.basic_RVs if rv not in (coefficients, observed)]
     elsewhere = [parameter for rv in others for parameter in rv.owner.inputs]
-    elsewhere += [one for one in model.potentials if one.name != f"{piece}_tempering"]
+    elsewhere += [one for one in model.potentials if one.name != piece + POTENTIAL]
     if coefficients in ancestors(elsewhere, blockers=model.basic_RVs):
         return None
     f, mean, sigma = snapshot.translate(observed.owner.inputs[1:])

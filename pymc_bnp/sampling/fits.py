@@ -22,6 +22,7 @@ from pymc_bnp.sampling.gaussian import RegressionRV
 from pymc_bnp.sampling.laplace import NotFiniteError
 from pymc_bnp.sampling.pilot import Fit, Pilot
 from pymc_bnp.sampling.snapshot import Snapshot, coefficients_of, is_held
+from pymc_bnp.sampling.tempering import POTENTIAL, RHO
 
 
 @dataclass(frozen=True)
@@ -80,9 +81,9 @@ def _untransformed(model: BaseModel) -> Iterator[None]:
 
 
 def _check_tempering(model: BaseModel) -> None:
-    observed = {f"{rv.name}_tempering" for rv in model.observed_RVs}
+    observed = {rv.name + POTENTIAL for rv in model.observed_RVs}
     for name in {potential.name for potential in model.potentials} - observed:
-        if name.endswith("_tempering") and name.replace("_tempering", "_rho") in model.named_vars:
+        if name.endswith(POTENTIAL) and name.replace(POTENTIAL, RHO) in model.named_vars:
             raise ValueError(
                 f"{name!r} tempers a variable that is no longer observed. Build the model with "
                 "rho=1 before intervening on it."

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pymc_bnp.backend.arrays import Array, Tensor
-from pymc_bnp.processes.base import Stored
+from pymc_bnp.processes.hyperparameters import Stored
 from pymc_bnp.sampling.snapshot import coefficients_of
 
 if TYPE_CHECKING:

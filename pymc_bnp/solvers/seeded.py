@@ -14,7 +14,7 @@ from itertools import product
 import numpy as np
 
 from pymc_bnp.backend.arrays import Array, Numeric
-from pymc_bnp.backend.resources import with_progress
+from pymc_bnp.backend.progress import with_progress
 from pymc_bnp.processes.base import Orders, Process
 from pymc_bnp.solvers.base import Expansion, Marginal, Observations, Target
 

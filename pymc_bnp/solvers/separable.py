@@ -14,7 +14,8 @@ from scipy import sparse
 
 from pymc_bnp.backend.arrays import Array, Numeric, Tensor
 from pymc_bnp.domains.inputs import distinct_rows
-from pymc_bnp.processes.base import BasisRequest, Orders, Process
+from pymc_bnp.processes.base import Orders, Process
+from pymc_bnp.processes.forms import BasisRequest
 from pymc_bnp.solvers.base import Expansion, Readout, TooLargeError
 from pymc_bnp.solvers.basis.grid import Factors, GridDesign, OnGrid
 from pymc_bnp.solvers.conditioning import continue_path, root

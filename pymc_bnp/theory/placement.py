@@ -13,8 +13,8 @@ from pymc_bnp.domains.grids import grid_of
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.models.function import check_process
 from pymc_bnp.processes import Process, Series
-from pymc_bnp.processes.base import BasisRequest
-from pymc_bnp.processes.composite import Composite, leaves
+from pymc_bnp.processes.composite import Composite, leaves, with_domain
+from pymc_bnp.processes.forms import BasisRequest
 
 
 class UnresolvedError(ValueError):
@@ -44,7 +44,7 @@ class Placed:
         schema = Schema.read(corners)
         points = schema.encode(corners, "domain")
         box = Box.fit(schema, points, None, domain)
-        return cls(_with_domain(process, domain).place(schema, points), schema, box)
+        return cls(with_domain(process, domain).place(schema, points), schema, box)
 
     def holding(self, process: Process) -> "Placed":
         return Placed(process, self.schema, self.box)
@@ -102,9 +102,3 @@ class Placed:
         """Return the centres of about `count` equal cells."""
         side = round(count ** (1 / self.ndim))
         return self.product((np.arange(side) + 0.5) / side)
-
-
-def _with_domain(process: Process, domain: Any) -> Process:
-    if isinstance(process, Composite):
-        return process.each(lambda part: _with_domain(part, domain))
-    return process if process.domain is not None else process.evolve(domain=domain)

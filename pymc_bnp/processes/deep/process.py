@@ -13,9 +13,10 @@ from pymc_bnp.backend.arrays import Array, Tensor
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.domains.manifold import Manifold
 from pymc_bnp.hyperpriors import GammaBandwidth, HalfHorseshoe, SparsityPattern
-from pymc_bnp.processes.base import Process, check_single, read_positive
+from pymc_bnp.processes.base import Process
 from pymc_bnp.processes.deep.network import Wiring
 from pymc_bnp.processes.deep.warped import Warped
+from pymc_bnp.processes.hyperparameters import check_single, read_positive
 from pymc_bnp.processes.selection import Selected, fit_columns, is_unnamed
 
 _PRIORS = {

@@ -11,9 +11,10 @@ from pytensor.graph.basic import Variable
 from scipy.spatial.distance import cdist
 
 from pymc_bnp.backend.arrays import Array, Numeric, Tensor, namespace
-from pymc_bnp.processes.base import BasisRequest, Orders, RadialForm
+from pymc_bnp.processes.base import Orders
 from pymc_bnp.processes.deep.layer import Units, left_out, variance_left_out
 from pymc_bnp.processes.deep.network import Layer, Wiring, input_bandwidths, live_units
+from pymc_bnp.processes.forms import BasisRequest, RadialForm
 from pymc_bnp.processes.gram import GramOfColumns, correlation
 from pymc_bnp.processes.selection import Selected
 

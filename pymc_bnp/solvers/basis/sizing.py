@@ -15,7 +15,8 @@ from pymc_bnp.backend.arrays import Array
 from pymc_bnp.domains.bases import ProductBasis
 from pymc_bnp.domains.inputs import distinct_rows
 from pymc_bnp.domains.manifold import Space
-from pymc_bnp.processes.base import BasisRequest, Process
+from pymc_bnp.processes.base import Process
+from pymc_bnp.processes.forms import BasisRequest
 from pymc_bnp.processes.sum import without_level
 from pymc_bnp.solvers.base import Response, TooLargeError
 from pymc_bnp.solvers.basis.design import Design, Features

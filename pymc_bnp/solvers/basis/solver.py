@@ -12,8 +12,10 @@ from scipy.linalg import solve_triangular
 from pymc_bnp.backend.arrays import Array, Tensor, double
 from pymc_bnp.domains.bases import ProductBasis
 from pymc_bnp.domains.inputs import distinct_rows
-from pymc_bnp.processes.base import BasisRequest, Orders, Process, read_positive
+from pymc_bnp.processes.base import Orders, Process
 from pymc_bnp.processes.composite import leaves
+from pymc_bnp.processes.forms import BasisRequest
+from pymc_bnp.processes.hyperparameters import read_positive
 from pymc_bnp.solvers.base import Expansion, Readout, Response, Solver, TooLargeError
 from pymc_bnp.solvers.basis.design import MAX_TABLE, Design, Features
 from pymc_bnp.solvers.basis.ops import Combine

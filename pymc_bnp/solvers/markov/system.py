@@ -9,7 +9,8 @@ from scipy.linalg import block_diag
 
 from pymc_bnp.backend.arrays import Array, Numeric, double, namespace
 from pymc_bnp.backend.linking import Held
-from pymc_bnp.processes.base import Process, StateBlock
+from pymc_bnp.processes.base import Process
+from pymc_bnp.processes.forms import StateBlock
 from pymc_bnp.solvers.markov.filtering import FAR_PAST, Chain, Filter, FilterReverse
 from pymc_bnp.solvers.markov.innovations import Outputs, Unroll
 

@@ -9,8 +9,9 @@ from pytensor.graph.basic import Variable
 
 from pymc_bnp.backend.arrays import Array, Numeric, namespace
 from pymc_bnp.backend.octaves import from_powers, tabulate, to_powers
-from pymc_bnp.processes.base import BasisRequest, Orders, Process, RadialForm
+from pymc_bnp.processes.base import Orders, Process
 from pymc_bnp.processes.deep import Warped
+from pymc_bnp.processes.forms import BasisRequest, RadialForm
 from pymc_bnp.processes.sum import Sum
 from pymc_bnp.solvers.base import Observations, Target
 from pymc_bnp.solvers.radial.pairs import Kernel, Sums

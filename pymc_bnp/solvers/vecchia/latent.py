@@ -9,7 +9,7 @@ import numpy as np
 
 from pymc_bnp.backend.arrays import Array, Tensor
 from pymc_bnp.backend.linking import Held, kernel
-from pymc_bnp.backend.resources import with_progress
+from pymc_bnp.backend.progress import with_progress
 from pymc_bnp.backend.stepped import Stepped
 from pymc_bnp.domains.inputs import distinct_rows
 from pymc_bnp.processes.base import Orders, Process

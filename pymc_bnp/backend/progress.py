@@ -1,0 +1,36 @@
+"""A progress bar for long loops."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from pymc.progress_bar import create_simple_progress
+
+_PATIENCE = 5.0  # seconds before a bar appears
+_wanted = ContextVar("progressbar", default=True)
+
+
+@contextmanager
+def progress_bars(wanted: bool) -> Iterator[None]:
+    """Turn off the bars of any solver's loops inside, unless they are `wanted`."""
+    token = _wanted.set(wanted and _wanted.get())
+    try:
+        yield
+    finally:
+        _wanted.reset(token)
+
+
+def with_progress[T](items: Sequence[T], label: str = "Predicting") -> Iterator[T]:
+    """Yield the items, under a bar once the loop has proved slow."""
+    deadline, done = time.monotonic() + _PATIENCE, 0
+    while done < len(items) and time.monotonic() < deadline:
+        yield items[done]
+        done += 1
+    if done < len(items):
+        bar = create_simple_progress(_wanted.get())
+        with bar:
+            task = bar.add_task(label, total=len(items), completed=done)
+            for item in items[done:]:
+                yield item
+                bar.advance(task)
