@@ -5,13 +5,12 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from arviz_stats import ess
+from arviz_stats import ess, rhat
 
 from pymc_bnp.backend.codec import decode
 from pymc_bnp.backend.progress import progress_bars
 from pymc_bnp.models.density.record import DensityRecord
 from pymc_bnp.posterior.approximation import approximation_findings
-from pymc_bnp.posterior.convergence import MAX_RHAT, MIN_ESS, alarming_rhat
 from pymc_bnp.posterior.densities import density_at, log_normalisers
 from pymc_bnp.posterior.draws import Draws, piece_names
 from pymc_bnp.posterior.selection import indicators, selecting_terms
@@ -22,6 +21,7 @@ from pymc_bnp.processes.selection import Projected, Sparse
 from pymc_bnp.processes.sum import without_level
 from pymc_bnp.sampling.pilot import Report
 
+MAX_RHAT, MIN_ESS = 1.01, 400
 _CHECKED_INPUTS = 12
 _UNRESOLVED_SHARE = 0.02
 _BETTER_NATS = 5.0
@@ -53,7 +53,7 @@ def diagnose(idata: xr.DataTree, *, show: bool = True, model: Any = None) -> lis
             findings += [*_missed_modes(draws, report), *_unresolved(draws, report)]
     if show:
         passed = (
-            "No problems found: no divergences, chains that agree, effective sample size > "
+            f"No problems found: no divergences, R-hat < {MAX_RHAT} and effective sample size > "
             f"{MIN_ESS} throughout, and no sign of an unresolved basis or of a better mode."
         )
         print("\n".join(f"- {finding}" for finding in findings) or passed)
@@ -95,8 +95,8 @@ def _mixing(idata: xr.DataTree, pieces: list[Draws]) -> Iterator[str]:
         if moving.size:
             array = xr.DataArray(moving, dims=("chain", "draw", "entry"))
             sizes[name] = float(ess(array).min())
-            rhats[name] = alarming_rhat(array) if len(moving) > 1 else None
-    if high := {name: value for name, value in rhats.items() if value is not None}:
+            rhats[name] = float(rhat(array).max()) if len(moving) > 1 else 1.0
+    if high := {name: value for name, value in rhats.items() if not value < MAX_RHAT}:
         yield (
             f"The chains disagree: R-hat is {_listed(high, '.3f')}, and should be under "
             f"{MAX_RHAT}. Sample longer. If it stays high, the posterior has several modes."
