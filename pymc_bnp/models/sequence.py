@@ -102,7 +102,10 @@ def SequenceModel(
         )
     limit = _MAX_DIAGONAL if is_diagonal else _MAX_DENSE
     if (count := operator.shape[-1]) > limit:
-        raise ValueError(f"observed involves {count:,} coefficients, and the limit is {limit:,}.")
+        raise ValueError(
+            f"observed involves {count:,} coefficients, and the limit is {limit:,}. Keep the "
+            "leading ones."
+        )
 
     domain = _interval(process)
     process = with_domain(process, domain)

@@ -42,8 +42,9 @@ class Features:
             [term.features(basis, points, self.derivative) for term, basis in pairs]
         )
 
-    def chunks(self, points: Array) -> Iterator[tuple[slice, Array]]:
-        step = 1 + _CHUNK // self.size
+    def chunks(self, points: Array, draws: int = 1) -> Iterator[tuple[slice, Array]]:
+        """Yield few enough rows for the features, and for that many `draws` of f."""
+        step = 1 + _CHUNK // max(self.size, draws)
         for start in range(0, len(points), step):
             rows = slice(start, start + step)
             yield rows, self(points[rows])

@@ -88,7 +88,7 @@ class Basis(Solver):
 
     def _within_limit(self, expansion: "BasisExpansion") -> "BasisExpansion":
         limit = _MAX_REQUESTED if self._is_by_hand else MAX_FEATURES
-        if expansion.size > limit:
+        if expansion.size > limit + 1:  # a Regression's level does not count
             raise too_many(limit)
         return expansion
 
@@ -145,7 +145,7 @@ class BasisExpansion(Expansion):
             term = versions[0]
             weights = block * np.exp([version.log_weights(basis) for version in versions])
             covered = term.covers(points)
-            for rows, features in Features([term], [basis], derivative).chunks(points):
+            for rows, features in Features([term], [basis], derivative).chunks(points, len(draws)):
                 total[:, rows] += weights @ (features * covered[rows])
             if covered.all():
                 continue

@@ -26,7 +26,7 @@ class Exact(Solver):
         if len(sites) > MAX_SITES:
             raise TooLargeError(
                 f"x has {len(sites):,} distinct rows, and the exact solver takes at most "
-                f"{MAX_SITES:,}. Use solver='basis', or fewer rows."
+                f"{MAX_SITES:,}. Use solver='basis' or 'vecchia', or fewer rows."
             )
         return ExactExpansion(sites, jitter=1e-10)
 
