@@ -27,7 +27,11 @@ _CHECKS = []
 
 
 def pitfall(*conditions):
-    return lambda check: _CHECKS.append((check, conditions))
+    def register(check):
+        _CHECKS.append((check, conditions))
+        return check
+
+    return register
 
 
 def crossed_with(cells):
@@ -139,7 +143,8 @@ def gradient_matches_differences(cell):
     assert_right_gradient(at(cell))
 
 
-@pitfall(has_x)
+# A sample in the plane that is mostly one point is refused.
+@pitfall(has_x, lambda cell: (cell.piece, cell.domain) != ("LogisticGP", "2 inputs"))
 def ties_share_a_value_and_near_ties_stay_finite(cell):
     rows = np.r_[[2] * 24, :ROWS]  # more copies than Vecchia has neighbours
     x = cell.x[rows]
@@ -149,7 +154,7 @@ def ties_share_a_value_and_near_ties_stay_finite(cell):
     if is_function(cell):
         f = point.evaluate(point.f)
         assert f[0] == pytest.approx(f[2], abs=1e-12)
-        assert f[0] == pytest.approx(f[4], abs=0.01)
+        assert f[0] == pytest.approx(f[4], abs=0.1)  # a manifold's finest detail is white
 
 
 @pitfall(has_x, has_no_units, lambda cell: cell.piece != "LogisticGP")
@@ -258,7 +263,7 @@ def many_points_need_no_matrix_between_them(cell):
     finally:
         tracemalloc.stop()
     assert np.isfinite(found).all()
-    assert peak < 500e6, peak  # that matrix takes 1,150 MB
+    assert peak < 400e6, peak  # that matrix takes 1,150 MB
 
 
 @pitfall(is_density)

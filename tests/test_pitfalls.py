@@ -2,7 +2,8 @@
 
 import pytest
 from cell_table import covering, working_cells
-from pitfalls import crossed_with
+from cells import Cell
+from pitfalls import crossed_with, many_points_need_no_matrix_between_them
 
 # Each cell takes a third of the checks. tests/benchmarks/combinations.py runs many more.
 JOBS = crossed_with(covering(working_cells(), together=1))[::3]
@@ -12,3 +13,7 @@ JOBS = crossed_with(covering(working_cells(), together=1))[::3]
 @pytest.mark.parametrize(("check", "cell"), JOBS, ids=[f"{a.__name__}: {b}" for a, b in JOBS])
 def test_pitfall(check, cell):
     check(cell)
+
+
+def test_an_exact_series_predicts_many_points_in_chunks():
+    many_points_need_no_matrix_between_them(Cell("Latent", "Matern(1.5)", "Circle", "exact"))

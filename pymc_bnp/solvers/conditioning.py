@@ -38,7 +38,8 @@ def continue_path(
     """
     if joint:
         check_joint_size(len(points), "Use fewer points, or joint=False for pointwise draws.")
-    chunks = 1 if joint else 1 + len(points) * len(sites) // _CHUNK
+    # A series builds each covariance from thousands of features, however few the sites.
+    chunks = 1 if joint else 1 + len(points) * max(len(sites), 1_000) // _CHUNK
     part, values = part or process, []
     for chunk in np.array_split(points, chunks):
         cross = np.broadcast_to(part.kernel(chunk, sites, derivative), (len(chunk), len(sites)))

@@ -30,6 +30,8 @@ def obstacle(process: Process) -> str | None:
                 "4.5, and sums of those, on a line and without by=. Use solver='auto'."
             )
         blocks.append(block)
+    if all(term.is_finite for term in process.terms):
+        return "solver='markov' needs a Brownian or Matern term in process. Use solver='basis'."
     if len({block.axis for block in blocks} - {None}) != 1:
         return "solver='markov' needs every term to use one and the same input. Use solver='auto'."
     if sum(block.size for block in blocks) > MAX_STATES:
