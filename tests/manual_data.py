@@ -30,6 +30,7 @@ PAGES = {
         "times": _t,
         "accel": noisy(np.sin(5 * _t), 0.1 + 0.2 * _t),
     },
+    "deep": {},
     "densities": {"frame": pd.DataFrame({"age": _ages, "size": noisy(_ages, 2.0)})},
     "diagnostics": {},
     "from-pm-gp": {},
