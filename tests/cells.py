@@ -15,7 +15,7 @@ _UNIT = np.r_[np.zeros((1, 3)), np.ones((1, 3)), _rng.uniform(size=(ROWS - 2, 3)
 RESPONSE = np.sin(3 * _UNIT[:, 0]) + 0.3 * _rng.normal(size=ROWS)
 GROUPS = np.arange(ROWS) % 2
 # What the checks put in place of a hyperparameter, by the last word of its name.
-VALUES = {"bandwidth": 2.0, "scale": 1.3, "nu": 2.2, "alpha": 2.2, "hurst": 0.7, "time": 0.3}
+VALUES = {"bandwidth": 2.0, "scale": 1.3, "nu": 2.2, "alpha": 2.2, "hurst": 0.7, "time": 0.09}
 VALUES |= {"sigma": 0.5, "ls": 0.4, "hidden": 0.0}
 
 

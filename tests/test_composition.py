@@ -8,9 +8,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special, stats
-from support import PYTHON, assert_mean, at_centre, condition, sqexp, transported_draws
+from support import (
+    PYTHON,
+    assert_mean,
+    at_centre,
+    condition,
+    logp_and_gradient,
+    sqexp,
+    transported_draws,
+)
 
 import pymc_bnp as bnp
+from pymc_bnp.sampling.fits import fit_of
 
 _rng = np.random.default_rng(0)
 T = np.sort(_rng.uniform(0, 10, 60))
@@ -200,3 +209,19 @@ def test_density_of_a_sum_integrates_to_one_and_follows_the_sample():
 def test_bad_composition_is_refused(build, message):
     with pytest.raises(ValueError, match=message):
         build()
+
+
+def test_functions_share_a_transport_only_if_they_meet_in_a_likelihood():
+    with pm.Model() as model:
+        f, g, h = (bnp.SeriesGP(name, T, alpha=2, scale=1) for name in "fgh")
+        alone = bnp.SeriesGP("alone", T[:25], alpha=2, scale=1)
+        pm.Normal("first", f + g, 1, observed=Y)
+        pm.Potential("second", -((g - h) ** 2).sum())
+        pm.Normal("third", alone, 1, observed=Y[:25])
+    blocks = fit_of(model).blocks
+    assert list(blocks["f_coef"].columns) == ["f_coef", "g_coef", "h_coef"]
+    assert list(blocks["alone_coef"].columns) == ["alone_coef"]
+    # The likelihoods are Gaussian, so an exact transport leaves a standard normal.
+    evaluate, start = logp_and_gradient(model)
+    z = np.random.default_rng(0).normal(size=len(start))
+    assert np.linalg.norm(evaluate(z)[1] + z) < 3

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.traversal import ancestors, applys_between
+from scipy.sparse.csgraph import connected_components
 
 from pymc_bnp.backend.arrays import Array, Tensor
 from pymc_bnp.backend.graphs import current, is_data
@@ -73,7 +74,7 @@ def _vector(parts: list[Tensor]) -> Tensor:
 def find_blocks(snapshot: Snapshot) -> tuple[list[Block], list[FittedBlock]]:
     """Return the blocks whose quadratic is exact, and those whose quadratic must be fitted.
 
-    Functions on a basis share one block, since they may trade off against each other.
+    Functions on a basis that meet in a likelihood share one block, since they may trade off.
     """
     names = {rv.name for rv in snapshot.coefficients}
     exact, groups, shared = [], [], []
@@ -91,7 +92,16 @@ def find_blocks(snapshot: Snapshot) -> tuple[list[Block], list[FittedBlock]]:
                 shared.append(member)
             else:
                 groups.append([member])
-    return exact, [_fitted_block(group) for group in (*groups, shared) if group]
+    return exact, [_fitted_block(group) for group in (*groups, *_meeting(snapshot.model, shared))]
+
+
+def _meeting(model: Any, members: list[tuple]) -> list[list[tuple]]:
+    """Group the members whose coefficients are linked through the terms of the density."""
+    terms = [*(rv.owner.inputs for rv in model.basic_RVs), *([one] for one in model.potentials)]
+    read = [set(ancestors(inputs, blockers=model.basic_RVs)) for inputs in terms]
+    reads = np.array([[rv in own for own in read] for rv, *_ in members]).reshape(-1, len(read))
+    count, labels = connected_components(reads @ reads.T)
+    return [[members[i] for i in np.flatnonzero(labels == label)] for label in range(count)]
 
 
 def _readouts(snapshot: Snapshot, name: str) -> dict[Readout, list[Tensor]]:
