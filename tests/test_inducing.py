@@ -213,7 +213,7 @@ def test_what_it_cannot_do_is_refused():
         (lambda: regression(MATERN, Inducing(points=X[:, :1])), "points"),
         (lambda: regression(bnp.Series(active_dims=0), "inducing"), "serves Matern"),
         (lambda: regression(MATERN, Inducing(kind="sample"), many, many), "kind='greedy'"),
-        (lambda: sequence(Y, 1, "inducing", bnp.SqExp()), "Gaussian Series"),
+        (lambda: sequence(Y, 1, "inducing", bnp.SqExp()), "Gaussian series"),
     ]:
         with pytest.raises(ValueError, match=message):
             build()
