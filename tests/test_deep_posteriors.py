@@ -4,7 +4,7 @@ import numpy as np
 import pymc as pm
 import pytest
 from scipy import stats
-from support import assert_mean, sample
+from support import assert_mean, at_centre, sample
 
 import pymc_bnp as bnp
 
@@ -91,3 +91,15 @@ def test_a_composition_is_learnt_and_its_idle_inputs_freeze():
         errors.append(np.std(bnp.predict(idata, "y", x[100:]).mean(("chain", "draw")) - f[100:]))
     assert errors[1] < errors[0]
     np.testing.assert_allclose(bnp.inclusion(idata, "y"), [1, 1, 0, 0, 0], atol=0.45)
+
+
+def test_pilot_of_a_pattern_does_not_fit_the_noise():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(size=(100, 8))
+    y = np.tanh(8 * (np.sin(np.pi * x[:, 0] * x[:, 1]) - 0.5)) + 0.1 * rng.normal(size=100)
+    with pm.Model() as model:
+        bnp.Regression("y", bnp.Deep(select="pattern"), x, observed=y)
+    start = at_centre(model)
+    assert 0.05 < start.posterior["y_sigma"].item() < 0.2
+    included = bnp.inclusion(start, "y")
+    assert included[:2].all() and included[2:].sum() <= 2

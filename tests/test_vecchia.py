@@ -11,6 +11,7 @@ import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
 from large_support import NEW, PROCESSES, X, Y, kernel_of, learnt, marginal, method_of, regression
+from pymc.model.transform.conditioning import remove_value_transforms
 from scipy import stats
 from scipy.spatial.distance import cdist
 from support import (
@@ -311,3 +312,28 @@ def test_what_it_cannot_do_is_refused(monkeypatch):
         latent(matern, "vecchia", X)
     with pytest.raises(ValueError, match="solver='inducing'"):
         regression(matern, Vecchia(100))
+
+
+@pytest.mark.parametrize(
+    ("process", "inputs"),
+    [(bnp.SqExp([15, 0.1], 1), 2), (bnp.SqExp([2.4, 0.2, 0.2], 1), 3), (bnp.SqExp(10, 1), 2)],
+)
+def test_transport_of_a_smooth_latent_stays_accurate(process, inputs):
+    """The likelihood is Gaussian, so an exact transport would leave a standard normal."""
+    rng = np.random.default_rng(0)
+    with pm.Model() as model:
+        f = bnp.Latent("f", process, rng.uniform(size=(3000, inputs)), solver="vecchia")
+        pm.Normal("y", f, 0.6, observed=0.6 * rng.normal(size=3000))
+    evaluate, _ = logp_and_gradient(model)
+    z = rng.normal(size=3000)
+    assert np.linalg.norm(evaluate(z)[1] + z) < 0.2 * np.linalg.norm(z)
+
+
+def test_gradient_of_a_smooth_latent_includes_its_nugget():
+    with pm.Model() as model:
+        f = bnp.Latent("f", bnp.SqExp(0.5), np.linspace(0, 1, 12), solver=bnp.solvers.Vecchia(4))
+        pm.Normal("y", f, 0.01, observed=np.sin(np.arange(12)) / 30)
+    evaluate, start = logp_and_gradient(remove_value_transforms(model))
+    point = start + 0.1
+    numerical = central_differences(lambda at: evaluate(at)[0], point)
+    np.testing.assert_allclose(evaluate(point)[1], numerical, rtol=1e-4, atol=1e-3)

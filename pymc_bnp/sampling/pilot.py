@@ -15,7 +15,7 @@ from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.deep import Warped
 from pymc_bnp.processes.selection import Projected, Selected
 from pymc_bnp.sampling.blocks import Block
-from pymc_bnp.sampling.laplace import Laplace
+from pymc_bnp.sampling.laplace import Laplace, NotFiniteError
 from pymc_bnp.sampling.maps import BasisMap
 from pymc_bnp.sampling.mixtures import mixtures_of
 from pymc_bnp.sampling.placement import Affine, Warp
@@ -126,6 +126,8 @@ class Pilot:
         for term in self.terms:
             if self.snapshot.mask(term.roughness).any() and not (self._searches or mixtures):
                 point, height = self._scan(term, point, height)
+        if not np.isfinite(height):
+            raise NotFiniteError
         for name in self.fields:
             if message := self._shortfall(name, point):
                 piece = self.snapshot.model[name].owner.op.piece

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
+from scipy.special import expit
 
 from pymc_bnp.backend.arrays import Array
 from pymc_bnp.processes.deep import Warped
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 _ROUNDS = ((12, 40), (4, 80), (2, 160))  # starts, and evaluations for each
 _STEP = 0.3
+_WEAK = (0.05, 0.1, 0.2, 0.3, 0.5)  # bandwidths
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,20 @@ class Warping:
         return cls(process, *map(place, ("bandwidth", "coupling", "hidden", "pattern")))
 
     def search(self, pilot: "Pilot", point: Array) -> Array:
+        if not len(self.pattern):
+            return self._layers(pilot, point)
+        usual, pilot.landscape = pilot.landscape, pilot.landscape.plus(self._shrinkage)
+        point = self._layers(pilot, point)
+        pilot.landscape = usual
+        return self._flipped(pilot, self._pruned(pilot, point))
+
+    def _shrinkage(self, point: Array) -> tuple[float, Array]:
+        """Stand in for the horseshoe. With every connection on, the mode would fit the noise."""
+        excess, slope = point[self.bandwidth] + np.log(self.process.network.inputs), 0 * point
+        slope[self.bandwidth] = -2 * expit(excess)
+        return -2 * np.logaddexp(0, excess).sum(), slope
+
+    def _layers(self, pilot: "Pilot", point: Array) -> Array:
         network, point, rng = self.process.network, point.copy(), np.random.default_rng(0)
         point[self.pattern] = 1
         if not np.isfinite(pilot.landscape.objective(point)[0]):  # the prior caps the connections
@@ -56,7 +72,7 @@ class Warping:
         if len(self.hidden):
             starts = [self._random(point, rates, rng) for _ in range(_ROUNDS[0][0])]
             point = self._best_of(pilot, starts)
-        return self._pruned(pilot, point) if len(self.pattern) else point
+        return point
 
     def _random(self, point: Array, rates: Array, rng: np.random.Generator) -> Array:
         """Give each unit a share of the inputs that matter, and let it vary less than f does."""
@@ -86,10 +102,22 @@ class Warping:
         return points[0]
 
     def _pruned(self, pilot: "Pilot", point: Array) -> Array:
+        """Drop the weak connections from the inputs together, since each props up the others."""
+        modes, switches = [], self.pattern[: len(self.bandwidth)]
+        for weak in _WEAK:
+            point, is_weak = point.copy(), point[self.bandwidth] < np.log(weak)
+            point[switches[is_weak]], point[self.bandwidth[is_weak]] = 0, 0.0
+            modes.append(
+                pilot.landscape.climb(point, self._sizes(pilot), pilot.everything, 100, 0.01)
+            )
+            point = modes[-1][0]
+        return max(modes, key=lambda mode: mode[1])[0]
+
+    def _flipped(self, pilot: "Pilot", point: Array) -> Array:
         """Flip each connection in turn, and keep the flips that raise the density."""
         landscape = pilot.landscape
-        for budget in (0, 0, 20):
-            point, height = landscape.climb(point, self._sizes(pilot), pilot.everything, 60, 0.01)
+        for budget in (0, 30):
+            height = landscape.objective(point)[0]
             for at in self.pattern[(point[self.pattern] > 0) | (budget == 0)]:
                 trial = point.copy()
                 trial[at] = 1 - point[at]
@@ -97,4 +125,5 @@ class Warping:
                 trial, reached = landscape.climb(trial, self._sizes(pilot), free, budget)
                 if reached > height:
                     point, height = trial, reached
+            point, _ = landscape.climb(point, self._sizes(pilot), pilot.everything, 60, 0.01)
         return point

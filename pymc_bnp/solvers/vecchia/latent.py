@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_bnp.backend.arrays import Array, Tensor
+from pymc_bnp.backend.arrays import Array, Numeric, Tensor
 from pymc_bnp.backend.linking import Held, kernel
 from pymc_bnp.backend.progress import with_progress
 from pymc_bnp.backend.stepped import Stepped
@@ -32,19 +32,25 @@ class Factor(Stepped):
 
     ranks = (2,)
 
-    def __init__(self, layout: Layout, coordinates: Array, members: Array) -> None:
+    def __init__(
+        self, layout: Layout, coordinates: Array, members: Array, nuggets: Numeric
+    ) -> None:
         self.layout, self.coordinates, self.members = layout, coordinates, members
+        self.nuggets = nuggets
 
     def _given(self, inputs: Sequence[Array]) -> tuple[Kernel, Array, Array, Array]:
         positions = inputs[3] if len(inputs) > 3 else self.coordinates
-        return self.layout.kernel(*inputs[:3]), positions, np.zeros(len(positions)), self.members
+        nugget = np.full(len(positions), np.sum(self.nuggets * inputs[1]))
+        return self.layout.kernel(*inputs[:3]), positions, nugget, self.members
 
     def forward(self, *inputs: Array) -> list[Array]:
         return [conditionals(*self._given(inputs))]
 
     def reverse(self, *arguments: Array) -> list[Array]:
         *inputs, _, d_factor = arguments
-        return pull_conditionals(*self._given(inputs), d_factor.copy(), len(inputs) > 3)[0]
+        found, d_nugget = pull_conditionals(*self._given(inputs), d_factor.copy(), len(inputs) > 3)
+        found[1] += self.nuggets * d_nugget.sum()
+        return found
 
 
 class Sites(NamedTuple):
@@ -88,6 +94,7 @@ class VecchiaExpansion(Expansion):
     rule: Rule
     sites: Array
     members: Array
+    nuggets: Numeric = 0.0  # white noise at the sites, as a share of each term's variance
 
     @property
     def size(self) -> int:
@@ -107,7 +114,9 @@ class VecchiaExpansion(Expansion):
             "are not random vectors, which has no coefficients.",
         )
         terms = Terms(process, has_features=False)
-        op = Factor(terms.layout(self.sites), terms.coordinates(self.sites), self.members)
+        op = Factor(
+            terms.layout(self.sites), terms.coordinates(self.sites), self.members, self.nuggets
+        )
         return op(*terms.parameters, *terms.moving(self.sites))
 
     def weights(self, u: Array, factor: Array) -> Array:
@@ -141,7 +150,7 @@ class VecchiaExpansion(Expansion):
         terms: Sequence[int] | None = None,
     ) -> Array:
         first = Terms(draws[0], has_features=False)
-        index, exact = self.find(first, points), np.zeros(self.size)
+        index = self.find(first, points)
         is_new = (index < 0) | (derivative is not None or terms is not None)
         continuation = Continuation(self.rule, first, self.sites)
         target = Target(points[is_new], derivative, joint, terms)
@@ -149,10 +158,11 @@ class VecchiaExpansion(Expansion):
         for i in with_progress(range(len(draws))):
             own = Terms(draws[i], has_features=False)
             numbers = own.kernel(self.sites)
-            factor = conditionals(numbers, own.positions(self.sites), exact, self.members)
+            nugget = np.full(self.size, np.sum(self.nuggets * numbers.variances))
+            factor = conditionals(numbers, own.positions(self.sites), nugget, self.members)
             values = self.weights(coefficients[i], factor)
             found[i] = values[index]
-            found[i, is_new] = continuation.draw(own, numbers, values, exact, target, rng)
+            found[i, is_new] = continuation.draw(own, numbers, values, nugget, target, rng)
         return found
 
 

@@ -14,6 +14,9 @@ from pymc_bnp.solvers.vecchia.graph import Rule
 from pymc_bnp.solvers.vecchia.latent import VecchiaExpansion
 
 _MAX_NEIGHBORS, _MAX_DEGREE = 200, 6
+# Without it a smooth term's weights on its neighbours are huge, and the transport overflows.
+# A deep term needs more, since its neighbours need not be near in the warped space.
+_NUGGET, _DEEP_NUGGET = 3e-5, 3e-3
 _BYTES = 40  # for each parent: its number, thrice, and its weight in each of a few chains
 
 
@@ -58,7 +61,9 @@ class Vecchia(Solver):
         terms = Terms(process)
         rule = Rule(int(self.neighbors), terms.metric(points), self._degree(terms))
         graph = rule.graph(terms.coordinates(points))
-        return VecchiaExpansion(rule, points[graph.rows], graph.members)
+        is_dense = rule.degree is None and self.neighbors >= len(graph.rows) - 1
+        nuggets = [0.0 if is_dense else _nugget(term) for term in process.terms]
+        return VecchiaExpansion(rule, points[graph.rows], graph.members, np.array(nuggets))
 
     def _degree(self, terms: Terms) -> int | None:
         if self.parents == "nearest" or self.degree is not None:
@@ -67,3 +72,10 @@ class Vecchia(Solver):
         if any(isinstance(nu, Variable) or nu > _MAX_DEGREE + 1 for nu in nus):
             raise ValueError("parents='norming' needs degree=, or Matern terms with a fixed nu.")
         return int(np.ceil(max(nus))) - 1
+
+
+def _nugget(term: Process) -> float:
+    alone = Terms(term)  # a level has no form
+    orders = [form.smoothness for form in alone.forms]
+    is_smooth = any(isinstance(order, Variable) or order > 2 for order in orders)
+    return _DEEP_NUGGET if alone.is_warped else _NUGGET * is_smooth
