@@ -61,8 +61,9 @@ class Vecchia(Solver):
         terms = Terms(process)
         rule = Rule(int(self.neighbors), terms.metric(points), self._degree(terms))
         graph = rule.graph(terms.coordinates(points))
-        is_dense = rule.degree is None and self.neighbors >= len(graph.rows) - 1
-        nuggets = [0.0 if is_dense else _nugget(term) for term in process.terms]
+        # Norming sets have small weights, and with every neighbour the transport is exact.
+        is_stable = rule.degree is not None or self.neighbors >= len(graph.rows) - 1
+        nuggets = [0.0 if is_stable else _nugget(term) for term in process.terms]
         return VecchiaExpansion(rule, points[graph.rows], graph.members, np.array(nuggets))
 
     def _degree(self, terms: Terms) -> int | None:
