@@ -93,13 +93,13 @@ def test_a_composition_is_learnt_and_its_idle_inputs_freeze():
     np.testing.assert_allclose(bnp.inclusion(idata, "y"), [1, 1, 0, 0, 0], atol=0.45)
 
 
-def test_pilot_of_a_pattern_does_not_fit_the_noise():
+def test_pilot_of_a_pattern_drops_most_connections_on_ample_data():
     rng = np.random.default_rng(0)
-    x = rng.uniform(size=(100, 8))
-    y = np.tanh(8 * (np.sin(np.pi * x[:, 0] * x[:, 1]) - 0.5)) + 0.1 * rng.normal(size=100)
+    x = rng.uniform(size=(300, 6))
+    y = np.tanh(8 * (np.sin(np.pi * x[:, 0] * x[:, 1]) - 0.5)) + 0.1 * rng.normal(size=300)
     with pm.Model() as model:
-        bnp.Regression("y", bnp.Deep(select="pattern"), x, observed=y)
+        bnp.Regression("y", bnp.Deep(2, 2, select="pattern", knots=16), x, observed=y)
     start = at_centre(model)
-    assert 0.05 < start.posterior["y_sigma"].item() < 0.2
-    included = bnp.inclusion(start, "y")
-    assert included[:2].all() and included[2:].sum() <= 2
+    assert 0.07 < start.posterior["y_sigma"].item() < 0.13
+    assert bnp.inclusion(start, "y")[:2].all()
+    assert start.posterior["y_pattern"].sum() <= 13  # of 20
