@@ -90,7 +90,10 @@ def test_a_composition_is_learnt_and_its_idle_inputs_freeze():
         idata = sample(model, 100, tune=100, nuts={"max_treedepth": 5})
         errors.append(np.std(bnp.predict(idata, "y", x[100:]).mean(("chain", "draw")) - f[100:]))
     assert errors[1] < errors[0]
-    np.testing.assert_allclose(bnp.inclusion(idata, "y"), [1, 1, 0, 0, 0], atol=0.45)
+    np.testing.assert_allclose(bnp.inclusion(idata, "y", 1.5), [1, 1, 0, 0, 0], atol=0.3)
+    # Chains this short can hold an idle input just above five standard errors.
+    by_effect = bnp.inclusion(idata, "y")
+    assert by_effect[:2].min() > 0.95 and by_effect[2:].mean() < 0.5
 
 
 def test_pilot_of_a_pattern_drops_most_connections_on_ample_data():
