@@ -87,17 +87,18 @@ class Warping:
             start[self.bandwidth] = (rates - falls).ravel()
         return start
 
-    def _sizes(self, pilot: "Pilot") -> Array:
+    def _climb(
+        self, pilot: "Pilot", point: Array, budget: int, tolerance: float = 0.01
+    ) -> tuple[Array, float]:
+        """Without a budget, return the point and its height."""
         sizes = pilot.sizes.copy()
         sizes[np.concatenate([self.bandwidth, self.coupling, self.hidden])] = _STEP
-        return sizes
+        free = pilot.everything & (budget > 0)
+        return pilot.landscape.climb(point, sizes, free, budget, tolerance)
 
     def _best_of(self, pilot: "Pilot", points: list[Array]) -> Array:
         for count, budget in _ROUNDS:
-            modes = [
-                pilot.landscape.climb(start, self._sizes(pilot), pilot.everything, budget, 0.01)
-                for start in points[:count]
-            ]
+            modes = [self._climb(pilot, start, budget) for start in points[:count]]
             points = [point for point, _ in sorted(modes, key=lambda mode: -mode[1])]
         return points[0]
 
@@ -107,23 +108,19 @@ class Warping:
         for weak in _WEAK:
             point, is_weak = point.copy(), point[self.bandwidth] < np.log(weak)
             point[switches[is_weak]], point[self.bandwidth[is_weak]] = 0, 0.0
-            modes.append(
-                pilot.landscape.climb(point, self._sizes(pilot), pilot.everything, 100, 0.01)
-            )
+            modes.append(self._climb(pilot, point, 100))
             point = modes[-1][0]
         return max(modes, key=lambda mode: mode[1])[0]
 
     def _flipped(self, pilot: "Pilot", point: Array) -> Array:
         """Flip each connection in turn, and keep the flips that raise the density."""
-        landscape = pilot.landscape
         for budget in (0, 30):
-            height = landscape.objective(point)[0]
+            height = pilot.landscape.objective(point)[0]
             for at in self.pattern[(point[self.pattern] > 0) | (budget == 0)]:
                 trial = point.copy()
                 trial[at] = 1 - point[at]
-                free = pilot.everything & (budget > 0)
-                trial, reached = landscape.climb(trial, self._sizes(pilot), free, budget)
+                trial, reached = self._climb(pilot, trial, budget, tolerance=0.1)
                 if reached > height:
                     point, height = trial, reached
-            point, _ = landscape.climb(point, self._sizes(pilot), pilot.everything, 60, 0.01)
+            point, _ = self._climb(pilot, point, 60)
         return point
