@@ -1,3 +1,3 @@
 """What the other layers need from PyTensor and numba. Nothing here knows about priors."""
 
-from pymc_bnp.backend import assembly  # noqa: F401  # it registers how graphs are compiled
+from pymc_bnp.backend import assembly, vectorising  # noqa: F401  # they change how graphs compile

@@ -18,7 +18,7 @@ from pytensor.link.numba.dispatch.basic import (
 )
 
 from pymc_bnp.backend.arrays import Tensor, double
-from pymc_bnp.backend.linking import Held, link, specialise
+from pymc_bnp.backend.linking import NOTHING, Held, link, specialise
 
 type Shape = tuple[int | None, ...]
 
@@ -36,7 +36,7 @@ class Fused(Op):
     reverse: ClassVar[Any]
     saved: ClassVar[tuple[int, ...]] = ()  # the rank of each saved array
 
-    def __init__(self, held: Held) -> None:
+    def __init__(self, held: Held = NOTHING) -> None:
         self.held = held
 
     def result_shapes(self, *inputs: Tensor) -> Sequence[Shape]:
@@ -57,9 +57,14 @@ class Fused(Op):
         shapes = [*self.result_shapes(*tensors), *((None,) * rank for rank in self.saved)]
         return Apply(self, tensors, [pt.tensor(dtype="float64", shape=shape) for shape in shapes])
 
+    def run(self, *inputs: Any) -> Any:
+        """Evaluate on arrays."""
+        arrays = [np.asarray(value, dtype=float) for value in inputs]
+        compiled = specialise(self.forward, self.held, [array.ndim for array in arrays])
+        return compiled.entry_point(self.held.arrays, *arrays)
+
     def perform(self, node: Apply, inputs: list, storage: list) -> None:
-        compiled = specialise(self.forward, self.held, [value.ndim for value in node.inputs])
-        outputs = compiled.entry_point(self.held.arrays, *map(np.asarray, inputs))
+        outputs = self.run(*inputs)
         for cell, output in zip(storage, outputs if len(storage) > 1 else [outputs], strict=True):
             cell[0] = output
 

@@ -5,7 +5,6 @@ that size, so these routines are built on one register-tiled product. They work 
 `workspace`, whose padding lets every tile be whole.
 """
 
-from math import factorial
 from typing import Any
 
 import numba
@@ -13,6 +12,7 @@ import numpy as np
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from pymc_bnp.backend import elementary
 from pymc_bnp.backend.arrays import Array
 from pymc_bnp.backend.lanes import LANES, VECTOR, broadcast
 
@@ -23,7 +23,6 @@ helper = numba.njit(fastmath=FAST_MATH, error_model="numpy")
 _ROWS, _VECTORS = 4, 2
 _COLUMNS = LANES * _VECTORS
 _PANEL = 64  # rows finished together, so that a strip of earlier rows is reused from the cache
-_TAYLOR = np.array([1 / factorial(k) for k in range(12, -1, -1)])
 
 
 @intrinsic
@@ -188,11 +187,6 @@ def mirror(matrix: Array) -> None:
 
 @helper
 def decay(x: float) -> float:
-    """Return exp(−x) for x ≥ 0, in a form that vectorises. The library's does not."""
+    """Return exp(−x) for x ≥ 0."""
     # Products of smaller results would be subnormal, which is slow.
-    x = 200.0 if x > 200 else x
-    halvings = np.floor(x / np.log(2) + 0.5)
-    rest, total = halvings * np.log(2) - x, 0.0
-    for coefficient in _TAYLOR:
-        total = total * rest + coefficient
-    return total * np.int64((1023 - np.int64(halvings)) << 52).view(np.float64)
+    return elementary.exp(-200.0 if x > 200 else -x)

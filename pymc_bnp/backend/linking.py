@@ -7,7 +7,7 @@ cached on disk, and of its arrays.
 
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -16,6 +16,7 @@ from numba.extending import intrinsic
 from numba.np.arrayobj import populate_array
 from pytensor.link.numba.dispatch.basic import numba_njit
 
+from pymc_bnp.backend.arrays import Array
 from pymc_bnp.backend.linalg import FAST_MATH
 
 kernel = numba.njit(cache=True, fastmath=FAST_MATH, error_model="numpy", no_cfunc_wrapper=True)
@@ -55,6 +56,17 @@ class Held:
 
     def __reduce__(self) -> tuple:
         return Held, (self._build,)
+
+
+class Nothing(NamedTuple):
+    unused: Array
+
+
+def _nothing() -> Nothing:
+    return Nothing(np.zeros(1))
+
+
+NOTHING = Held(_nothing)  # for a kernel that reads only its inputs
 
 
 def specialise(function: Any, held: Held, ndims: Sequence[int]) -> Any:

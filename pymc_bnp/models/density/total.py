@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pytensor.tensor as pt
 
+from pymc_bnp.backend import elementary
 from pymc_bnp.backend.arrays import Array, Tensor
 from pymc_bnp.backend.fused import Fused
 from pymc_bnp.backend.linking import kernel
@@ -42,7 +43,7 @@ def _total(summary: Summary, f: Array) -> tuple[Array, Array]:
             logs[k] = f[group * nodes + k] + summary.node_log_weights[k]
             top = max(top, logs[k])
         for k in range(nodes):
-            logs[k] = np.exp(logs[k] - top)
+            logs[k] = elementary.exp(logs[k] - top)
             mass += logs[k]
         total[()] -= count * (top + np.log(mass))
         for k in range(nodes):
