@@ -12,14 +12,14 @@ from pytensor.compile.builders import OpFromGraph
 from pytensor.raise_op import CheckAndRaise
 from support import PYTHON
 
-from pymc_bnp.solvers.exact.ops import Colour, Selection
+from pymc_bnp.solvers.exact.ops import Colour, selection
 
 ROOT = np.tril(np.arange(1.0, 10).reshape(3, 3))
 U = np.array([0.5, -1.0, 2.0])
 
 
 def coloured(u, rows=(2, 0, 0, 1)):
-    return Colour(Selection(np.array(rows), 3))(u, np.asfortranarray(ROOT))
+    return Colour(selection(np.array(rows), 3))(u, np.asfortranarray(ROOT))
 
 
 def test_outputs_of_every_kind_match_python():

@@ -23,7 +23,7 @@ from pymc_bnp.sampling.quadratic import Quadratic
 from pymc_bnp.solvers.basis.design import Design, Features
 from pymc_bnp.solvers.basis.functionals import Amplify, DiagonalDesign
 from pymc_bnp.solvers.basis.ops import Combine, GaussianTotal
-from pymc_bnp.solvers.exact.ops import Colour, Evidence, Selection
+from pymc_bnp.solvers.exact.ops import Colour, Evidence, selection
 
 rng = np.random.default_rng(0)
 
@@ -74,7 +74,7 @@ def density_case(resolution):
     )
 
 
-SELECTION = Selection(np.array([2, 0, 0, 1, 4, 3]), 5)
+SELECTION = selection(np.array([2, 0, 0, 1, 4, 3]), 5)
 CASES = {
     "combine": lambda: (Combine(design(30)), list(rng.normal(size=(2, 12)))),
     "combine-interpolated": lambda: (Combine(design(900)), list(rng.normal(size=(2, 12)))),
@@ -102,7 +102,7 @@ CASES = {
     ),
     "colour": lambda: (Colour(SELECTION), [rng.normal(size=5), np.tril(rng.normal(size=(5, 5)))]),
     "evidence": lambda: (
-        Evidence(SELECTION.held),
+        Evidence(),
         [positive_definite(5), *rng.uniform(size=(2, 5))],
     ),
 }
@@ -155,9 +155,7 @@ def test_cholesky_and_inverse_match_numpy(size):
 
 
 def test_an_indefinite_matrix_gives_nan_not_an_error():
-    assert np.isnan(
-        Evidence(SELECTION.held)(-np.eye(5), np.zeros(5), np.ones(5)).eval(mode="FAST_COMPILE")
-    )
+    assert np.isnan(Evidence()(-np.eye(5), np.zeros(5), np.ones(5)).eval(mode="FAST_COMPILE"))
 
 
 def test_interpolated_design_matches_the_features():

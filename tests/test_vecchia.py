@@ -2,9 +2,11 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
+import psutil
 import pymc as pm
 import pytest
 import xarray as xr
@@ -25,7 +27,7 @@ from support import (
 )
 
 import pymc_bnp as bnp
-from pymc_bnp.backend import resources, threads
+from pymc_bnp.backend import threads
 from pymc_bnp.solvers import Vecchia
 from pymc_bnp.solvers.vecchia.ordering import maximin_order, nearest_earlier, norming_sets
 
@@ -305,7 +307,7 @@ def test_what_it_cannot_do_is_refused(monkeypatch):
     with pm.Model(), pytest.raises(ValueError, match="only at the x"):
         bnp.evaluate(bnp.Latent("f", matern, X, solver="vecchia"), NEW)
     idata = transported_draws(regression(matern, "vecchia", sigma=1), 2)
-    monkeypatch.setattr(resources, "memory", lambda: 1e5)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=1e5))
     with pytest.raises(ValueError, match="joint=False"):
         bnp.predict(idata, "y", np.tile(NEW, (100, 1)))
     with pytest.raises(ValueError, match="solver='basis'"):

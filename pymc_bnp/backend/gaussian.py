@@ -1,5 +1,7 @@
 """Draws from a Gaussian vector whose covariance may be singular."""
 
+import zlib
+
 import numpy as np
 from scipy.linalg.lapack import dpstrf
 
@@ -25,3 +27,8 @@ def correlated_noise(
     normals = rng.standard_normal(noise.shape)
     noise[:, pivots - 1] = normals[:, :rank] @ np.tril(factor[:, :rank]).T
     return noise
+
+
+def seeded_by(*arrays: Array) -> np.random.Generator:
+    """Return a generator that depends on their contents alone."""
+    return np.random.default_rng([zlib.crc32(np.ascontiguousarray(one)) for one in arrays])

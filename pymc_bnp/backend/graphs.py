@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
+from pymc.distributions.distribution import SymbolicRandomVariable
 from pymc.pytensorf import rvs_in_graph
 from pytensor.compile.mode import Mode
 from pytensor.compile.sharedvalue import SharedVariable
@@ -16,6 +17,7 @@ from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import explicit_graph_inputs, graph_inputs
 from pytensor.link.vm import VMLinker
 from pytensor.raise_op import CheckAndRaise
+from pytensor.tensor.random.op import RandomVariable
 
 from pymc_bnp.backend.arrays import Array, Tensor
 from pymc_bnp.backend.markers import drop_marker
@@ -82,3 +84,9 @@ def while_unchanged(result: Tensor, sources: Iterable[Any]) -> Tensor:
         return result
     message = "pm.Data changed after this function was compiled. Compile it again."
     return CheckAndRaise(ValueError, message)(result, *checks)
+
+
+def is_random(value: Any) -> bool:
+    """Return whether this is a random variable itself, named or not."""
+    op = isinstance(value, Variable) and value.owner and value.owner.op
+    return isinstance(op, RandomVariable | SymbolicRandomVariable)

@@ -17,7 +17,7 @@ from pymc_bnp.backend.arrays import Array, Numeric, Tensor, namespace
 from pymc_bnp.backend.codec import Storable
 from pymc_bnp.backend.fused import Fused
 from pymc_bnp.backend.linalg import helper
-from pymc_bnp.backend.linking import Held, kernel, specialise
+from pymc_bnp.backend.linking import Held, kernel
 
 TERMS = 16
 _NODES = legendre.leggauss(TERMS)[0]
@@ -82,11 +82,10 @@ class Piecewise(Storable):
         return cls(np.r_[found[order], edges[-1]], np.concatenate(rows)[order])
 
     def __call__(self, x: Numeric) -> Numeric:
-        held, powers = Held(partial(Edges, self.edges)), self.series @ _TO_POWERS
+        op, powers = Horner(Held(partial(Edges, self.edges))), self.series @ _TO_POWERS
         if namespace(x, powers) is pt:
-            return Horner(held)(powers, x.ravel()).reshape(x.shape, ndim=x.ndim)
-        evaluate = specialise(_horner, held, [2, 1]).entry_point
-        return evaluate(held.arrays, powers, np.ravel(x).astype(float))[0].reshape(np.shape(x))
+            return op(powers, x.ravel()).reshape(x.shape, ndim=x.ndim)
+        return op.run(powers, np.ravel(x))[0].reshape(np.shape(x))
 
 
 class Edges(NamedTuple):

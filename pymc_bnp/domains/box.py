@@ -10,6 +10,7 @@ from scipy.spatial import KDTree
 from pymc_bnp.backend.arrays import Array
 from pymc_bnp.backend.codec import Storable
 from pymc_bnp.domains.columns import Column
+from pymc_bnp.domains.grids import grid_of
 from pymc_bnp.domains.inputs import Schema
 
 _ROUNDING = 1e-9
@@ -84,7 +85,7 @@ class Box(Storable):
     def grid_near(self, points: Array, counts: Array, margin: float, limit: int = 400) -> Array:
         """Return the nodes of a grid on the widened box that lie nearest to `points`."""
         axes = [np.linspace(-margin, 1 + margin, int(count)) for count in counts]
-        unit = np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, self.ndim)
+        unit = grid_of(axes)
         on_edge = self.to_unit(points).clip(-margin, 1 + margin)
         distances, _ = KDTree(on_edge * counts).query(unit * counts)
         unit = unit[np.sort(np.argsort(distances, kind="stable")[:limit])]

@@ -3,15 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from hashlib import sha256
 
 import numpy as np
 
 from pymc_bnp.backend.arrays import Array
+from pymc_bnp.backend.memo import Memo
 from pymc_bnp.domains.manifold import Orders, Space, Spectrum
 
-_REMEMBERED = 4
-_solved: dict[bytes, tuple[Array, Array]] = {}
+_solved = Memo(4)
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,14 +57,7 @@ class Finite(Space):
 
 def solved_once(solve: Callable[..., tuple[Array, Array]], *arguments: Array | float) -> tuple:
     """Every call of `predict` reads the space afresh from the draws."""
-    key = sha256(repr([solve.__name__, *map(np.shape, arguments)]).encode())
-    for argument in arguments:
-        key.update(np.asarray(argument, dtype=float).tobytes())
-    if key.digest() not in _solved:
-        if len(_solved) == _REMEMBERED:
-            del _solved[next(iter(_solved))]
-        _solved[key.digest()] = solve(*arguments)
-    return _solved[key.digest()]
+    return _solved.get((solve, *arguments), lambda: solve(*arguments))
 
 
 def tied(values: Array, largest: float) -> Array:

@@ -11,11 +11,12 @@ from scipy.sparse.csgraph import connected_components, laplacian
 from scipy.sparse.linalg import eigsh
 
 from pymc_bnp.backend.arrays import Array
+from pymc_bnp.backend.numbers import read_count
 from pymc_bnp.domains.columns import Column
 from pymc_bnp.domains.finite import Finite, solved_once, tied, wavelengths
 from pymc_bnp.domains.frames import column_names, positions_of
 from pymc_bnp.domains.inputs import Schema
-from pymc_bnp.domains.manifold import Keys, Manifold, Orders, read_dimension
+from pymc_bnp.domains.manifold import Keys, Manifold, Orders
 
 _DENSE = 3_000  # nodes
 _SPARSE_PAIRS = 500
@@ -53,9 +54,9 @@ class Graph(Manifold):
     eigenpairs: int | None = None
 
     def __post_init__(self) -> None:
-        read_dimension(self.dimension)
-        if self.eigenpairs is not None and self.eigenpairs not in range(2, 10**6):
-            raise ValueError(f"eigenpairs must be a whole number above 1; got {self.eigenpairs!r}.")
+        for name, least in (("dimension", 1), ("eigenpairs", 2)):
+            if (value := getattr(self, name)) is not None:
+                object.__setattr__(self, name, read_count(name, value, least))
         matrix, nodes = self.adjacency, self.nodes
         if isinstance(matrix, pd.DataFrame):
             if set(matrix.index) == set(matrix.columns) and matrix.index.is_unique:

@@ -124,3 +124,11 @@ def distinct_rows(points: Array) -> tuple[Array, Array]:
     index = np.empty(len(points), dtype=np.int64)
     index[order] = np.cumsum(is_new) - 1
     return ordered[is_new], index
+
+
+def find_rows(sites: Array, points: Array) -> Array:
+    """Return each point's place among the distinct `sites`, or -1."""
+    _, index = distinct_rows(np.concatenate([sites, points]))
+    site_of = np.full(index.max() + 1, -1)
+    site_of[index[: len(sites)]] = np.arange(len(sites))
+    return site_of[index[len(sites) :]]

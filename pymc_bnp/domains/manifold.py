@@ -212,8 +212,3 @@ def numeric_columns(schema: Schema, axes: Sequence[int], label: str) -> list[Col
                 "it, or pick other columns by active_dims=."
             )
     return columns
-
-
-def read_dimension(dimension: Any) -> None:
-    if dimension is not None and dimension not in range(1, 100):
-        raise ValueError(f"dimension must be a positive whole number; got {dimension!r}.")

@@ -11,12 +11,12 @@ from scipy.spatial.distance import cdist
 from scipy.special import softmax
 
 from pymc_bnp.backend.arrays import Array
-from pymc_bnp.backend.numbers import read_number
+from pymc_bnp.backend.numbers import read_count, read_number
 from pymc_bnp.domains.ambient import intrinsic_dimension, spread_sample
 from pymc_bnp.domains.finite import Finite, solved_once, tied, wavelengths
 from pymc_bnp.domains.frames import as_frame
 from pymc_bnp.domains.inputs import Schema
-from pymc_bnp.domains.manifold import Keys, Manifold, Orders, numeric_columns, read_dimension
+from pymc_bnp.domains.manifold import Keys, Manifold, Orders, numeric_columns
 
 _FEWEST_POINTS = 10
 # Extending a function to new points divides by what one step of the walk leaves of it.
@@ -47,7 +47,8 @@ class PointCloud(Manifold):
     epsilon: float | None = None
 
     def __post_init__(self) -> None:
-        read_dimension(self.dimension)
+        if self.dimension is not None:
+            object.__setattr__(self, "dimension", read_count("dimension", self.dimension))
         if self.epsilon is not None:
             read_number("epsilon", self.epsilon)
 

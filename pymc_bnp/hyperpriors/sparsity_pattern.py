@@ -11,6 +11,7 @@ from pytensor.tensor.random.utils import normalize_size_param
 from scipy import stats
 
 from pymc_bnp.backend.arrays import Tensor, double
+from pymc_bnp.backend.numbers import read_count
 
 
 class SparsityPatternRV(SymbolicRandomVariable):
@@ -46,8 +47,7 @@ class SparsityPattern(Discrete):
 
     @classmethod
     def dist(cls, inputs: int, sizes: Any = None, **kwargs: Any) -> Tensor:
-        if not (isinstance(inputs, int | np.integer) and inputs > 0):
-            raise ValueError(f"inputs must be a positive whole number; got {inputs!r}.")
+        inputs = read_count("inputs", inputs)
         if sizes is None:
             sizes = stats.binom.pmf(np.arange(inputs + 1), inputs, 1 / (inputs + 1))
         sizes = np.asarray(sizes, dtype=float)

@@ -8,7 +8,7 @@ from pytensor.graph.basic import Variable
 from pymc_bnp.backend.arrays import Tensor
 from pymc_bnp.models.function import read_data
 from pymc_bnp.sampling.gaussian import RegressionRV
-from pymc_bnp.sampling.integrated import IntegratedRV
+from pymc_bnp.sampling.integrated import Replay
 from pymc_bnp.sampling.variables import CoefficientsRV
 from pymc_bnp.solvers.base import Readout
 from pymc_bnp.solvers.field import AtInputs, field_at
@@ -37,9 +37,10 @@ def evaluate(f: Tensor, x: Any, derivative: Any = 0) -> Tensor:
         _, f, mean, _ = f.owner.inputs
     elif f in model.deterministics:
         [f, *_] = f.owner.inputs
-    if isinstance(f, Variable) and f.owner and isinstance(f.owner.op, IntegratedRV):
+    op = isinstance(f, Variable) and f.owner and f.owner.op
+    if isinstance(op, Replay):
         raise ValueError("This Regression's f is integrated out. Use Latent, or solver='basis'.")
-    if not (isinstance(f, Variable) and f.owner and isinstance(f.owner.op, Readout | AtInputs)):
+    if not isinstance(op, Readout | AtInputs):
         raise ValueError("f must be what Latent, Regression or SequenceModel returned, unchanged.")
     coefficients = f.owner.inputs[0]
     assert isinstance(coefficients.owner.op, CoefficientsRV)

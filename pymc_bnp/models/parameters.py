@@ -5,14 +5,12 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
-from pymc.distributions.distribution import SymbolicRandomVariable
 from pymc.distributions.shape_utils import change_dist_size
 from pymc.model import Model
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
-from pytensor.tensor.random.op import RandomVariable
 
-from pymc_bnp.backend.graphs import interpret, is_data
+from pymc_bnp.backend.graphs import interpret, is_data, is_random
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.hyperpriors.mixing import Mixing
 from pymc_bnp.processes.base import Process
@@ -28,9 +26,7 @@ _DIMS = {"frame": ["input", "direction"], "projection": ["input", "other_input"]
 
 def is_dist(model: Model, value: Any) -> bool:
     """Return whether `value` is an unregistered `.dist()`."""
-    is_random = isinstance(value, Variable) and value.owner is not None
-    is_random = is_random and isinstance(value.owner.op, RandomVariable | SymbolicRandomVariable)
-    return is_random and value not in model.basic_RVs
+    return is_random(value) and value not in model.basic_RVs
 
 
 def check_parameter(model: Model, argument: str, value: Any) -> None:

@@ -1,7 +1,6 @@
 """The Gaussian white-noise model, and linear inverse problems in it."""
 
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from scipy.special import roots_sh_legendre
 
 from pymc_bnp.backend.arrays import Array, Tensor, double
 from pymc_bnp.backend.graphs import mutable_data
+from pymc_bnp.backend.numbers import read_number
 from pymc_bnp.domains.bases import Waves
 from pymc_bnp.domains.circle import Circle
 from pymc_bnp.domains.inputs import read_response
@@ -85,8 +85,7 @@ def SequenceModel(
     dims : str, optional
     """
     model, rho, process = pm.modelcontext(None), read_rho(rho), as_process(process)
-    if not (isinstance(n, Real) and 0 < n < np.inf):
-        raise ValueError(f"n must be a positive number; got {n!r}.")
+    n = read_number("n", n)
     y = read_response(read_data(observed, "observed"))
     dims, present = check_dims(model, dims, len(y)), rows_present(name, ~np.isnan(y))
     operator = _read_operator(operator, len(y))
@@ -135,7 +134,7 @@ def SequenceModel(
         readout = Combine(MatrixDesign(matrix[present]))
     f = readout(coefficients, coefficients.owner.inputs[1])
     kind = InducedRV if isinstance(solver, Inducing) else RegressionRV
-    rv = kind.build(model.name_for(name), f, double(0), double(float(n) ** -0.5))
+    rv = kind.build(model.name_for(name), f, double(0), double(n**-0.5))
     if isinstance(solver, Inducing):
         rv.owner.op.expansion = expansion
     dims = dims if present.all() else dims and subset_dim(model, name, dims[0], present)

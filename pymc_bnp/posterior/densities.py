@@ -1,11 +1,11 @@
 """Draws of a density, normalised in the user's units."""
 
-import zlib
 from collections.abc import Iterator
 
 import numpy as np
 
 from pymc_bnp.backend.arrays import Array
+from pymc_bnp.backend.gaussian import seeded_by
 from pymc_bnp.domains.inputs import distinct_rows
 from pymc_bnp.models.density.space import DensitySpace
 from pymc_bnp.posterior.draws import Draws
@@ -95,5 +95,5 @@ def _row_weights(draws: Draws, given: Array, joint: bool = True) -> Iterator[Arr
     """Yield each draw's weights on the response's features, a row for each row of `given`."""
     draws.field.process.check_points(as_sites(given))
     for process, u in zip(draws.processes, draws[Stored(draws.record.coefficients)], strict=True):
-        rng = np.random.default_rng([zlib.crc32(np.ascontiguousarray(one)) for one in (u, given)])
+        rng = seeded_by(u, given)
         yield draws.field.expansion.row_weights([process], u[None], given, joint, rng)[0]

@@ -80,6 +80,10 @@ class Draws:
         return self.samples.sizes["chain"], self.samples.sizes["draw"]
 
     @property
+    def coords(self) -> dict[str, Array]:
+        return {dim: self.samples[dim].to_numpy() for dim in ("chain", "draw")}
+
+    @property
     def count(self) -> int:
         return self.shape[0] * self.shape[1]
 
@@ -153,10 +157,9 @@ class Draws:
         )
 
     def label(self, values: Array, points: Array) -> xr.DataArray:
-        coords = {dim: self.samples[dim].to_numpy() for dim in ("chain", "draw")}
         return xr.DataArray(
             values.reshape(*self.shape, -1),
             dims=("chain", "draw", "point"),
-            coords=coords | self.field.schema.coordinates(points),
+            coords=self.coords | self.field.schema.coordinates(points),
             name=self.name,
         )

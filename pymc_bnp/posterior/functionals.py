@@ -250,7 +250,7 @@ def _of_masses(draws: Draws, space: DensitySpace, given: Any, statistic: Callabl
     result = xr.DataArray(
         values.reshape(*draws.shape, len(rows), -1),
         dims=("chain", "draw", "point", "entry"),
-        coords={dim: draws.samples[dim].to_numpy() for dim in ("chain", "draw")} | labels,
+        coords=draws.coords | labels,
     )
     return result if space.is_conditional else result.squeeze("point")
 

@@ -74,5 +74,4 @@ def manifold_integrals(
     grid: Any = draws.record.space.refined()
     at_nodes = rules(grid.nodes).T
     found = np.concatenate([masses @ at_nodes for masses in node_masses(draws, grid, np.zeros(0))])
-    coords = {dim: draws.samples[dim].to_numpy() for dim in ("chain", "draw")}
-    return xr.DataArray(found.reshape(*draws.shape, -1), coords, ("chain", "draw", "entry"))
+    return xr.DataArray(found.reshape(*draws.shape, -1), draws.coords, ("chain", "draw", "entry"))

@@ -69,7 +69,7 @@ def predict(
     progressbar : bool
         Show a bar if drawing the paths proves slow.
     model : Model, optional
-        Read only if `idata` has lost its `constant_data`.
+        Needed only for a `pm.gp.cov` covariance, or if `idata` has lost its `constant_data`.
 
     Examples
     --------

@@ -95,8 +95,7 @@ def indicators(draws: Draws, threshold: float | None, term: str | None) -> xr.Da
         scales = np.array([version.scale for version in versions])[:, None]
         effects = scales**2 * _own_shares(first, rates, draws.inputs) * _information(draws)
         included = effects > _STANDARD_ERRORS**2
-    coords = {dim: draws.samples[dim].to_numpy() for dim in ("chain", "draw")}
-    coords["input"] = np.array([column.label for column in first.columns])
+    coords = draws.coords | {"input": np.array([column.label for column in first.columns])}
     return xr.DataArray(included.reshape(*draws.shape, -1), coords, list(coords))
 
 

@@ -8,16 +8,14 @@ from typing import Any, Self
 
 import numpy as np
 import pytensor.tensor as pt
-from pymc.distributions.distribution import SymbolicRandomVariable
 from pymc.gp import cov
 from pytensor.graph.basic import Variable
 from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import walk
-from pytensor.tensor.random.op import RandomVariable
 
 from pymc_bnp.backend.arrays import Array, Numeric, Tensor, double, namespace
 from pymc_bnp.backend.codec import Storable
-from pymc_bnp.backend.graphs import current, interpret, is_data, mutable_data
+from pymc_bnp.backend.graphs import current, interpret, is_data, is_random, mutable_data
 from pymc_bnp.domains.box import Box
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.processes.base import Orders, Process
@@ -83,10 +81,6 @@ def _plain(value: Any) -> Any:
     return np.asarray(current(value), dtype=float) if is_constant else value
 
 
-def _is_random(value: Variable) -> bool:
-    return bool(value.owner) and isinstance(value.owner.op, RandomVariable | SymbolicRandomVariable)
-
-
 @dataclass(frozen=True, eq=False)
 class Formula(Storable):
     """A covariance's graphs, in stand-ins. It has no fields, as saved draws cannot hold a graph."""
@@ -96,10 +90,8 @@ class Formula(Storable):
         """Also return the random variables and the `pm.Data` that it reads."""
         a, b, formula = pt.dmatrix(), pt.dmatrix(), cls()
         graphs = [double(one) for one in (function(a, b), function(a), function(a, diag=True))]
-        reached = walk(graphs, lambda v: None if not v.owner or _is_random(v) else v.owner.inputs)
-        read = [
-            one for one in reached if _is_random(one) or (not one.owner and mutable_data([one]))
-        ]
+        reached = walk(graphs, lambda v: None if not v.owner or is_random(v) else v.owner.inputs)
+        read = [one for one in reached if is_random(one) or (not one.owner and mutable_data([one]))]
         stand_ins = [one.type() for one in read]
         graphs = graph_replace(graphs, dict(zip(read, stand_ins, strict=True)), strict=False)
         vars(formula).update(inputs=[a, b, *stand_ins], graphs=graphs)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pymc_bnp.backend.arrays import Array, Numeric, namespace
+from pymc_bnp.backend.arrays import Array
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.domains.manifold import Eigenbasis
 from pymc_bnp.processes.base import Orders
@@ -38,13 +38,8 @@ class Eigenseries(Series):
     def bandlimit(self, basis: Any) -> float:
         return self.domain.bandlimit(basis)
 
-    def log_weights(self, basis: Any) -> Numeric:
-        logs = np.log(basis.ranks)
-        decay = logs if self._is_oversmoothed else 0.5 + self.alpha / self.domain.ndim
-        logs = namespace(self.scale).log(self.scale) - decay * logs
-        if self.mixing is None:
-            return logs
-        return logs + namespace(self.mixing).log(self.mixing[: basis.size]) / 2
+    def _ranks(self, basis: Any) -> Array:
+        return basis.ranks
 
     def generous_basis(self, request: BasisRequest) -> Any:
         return self.domain.first(request.size) if request.size else super().generous_basis(request)

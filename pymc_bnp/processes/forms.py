@@ -44,3 +44,9 @@ class RadialForm:
     variance: Numeric
     correlation: Callable[[Array], Numeric]
     smoothness: Numeric = np.inf
+    # What the correlation reads in their place, if hyperparameters move the points. The
+    # coordinates then serve only to find neighbours.
+    warp: Callable[[Array], Numeric] | None = None
+
+    def width(self, points: Array) -> int:
+        return len(self.rates) if self.warp else self.coordinates(points[:1]).shape[1]

@@ -48,7 +48,7 @@ class Grouped(Wrapper):
     @property
     def radial_form(self) -> RadialForm | None:
         """Groups lie too far apart, along one more coordinate, to be correlated."""
-        if (form := self.inner.radial_form) is None:
+        if (form := self.inner.radial_form) is None or form.warp:
             return None
         return replace(
             form,

@@ -208,8 +208,9 @@ class Rescaled(Process):
             return (
                 f"The data call for a bandwidth (inverse lengthscale) of {fastest:.3g} or more, "
                 "which the basis does not resolve. Pass solver=bnp.solvers.Basis("
-                f"max_bandwidth={1.5 * needed / _REACH:.0f}) or solver='exact'. If such detail is "
-                "noise, let the likelihood allow for it, or bound the bandwidth's prior."
+                f"max_bandwidth={1.5 * needed / _REACH:.0f}) or, outside a density, "
+                "solver='exact'. If such detail is noise, let the likelihood allow for it, or "
+                "bound the bandwidth's prior."
             )
         if slowest < basis.slowest / 1.001 and basis.slowest > self._slowest:
             return (

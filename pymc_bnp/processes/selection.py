@@ -10,7 +10,7 @@ from pymc.distributions.shape_utils import change_dist_size
 from pytensor.graph.basic import Variable
 
 from pymc_bnp.backend.arrays import Array, Numeric, Tensor, namespace
-from pymc_bnp.backend.graphs import length
+from pymc_bnp.backend.graphs import is_random, length
 from pymc_bnp.domains.box import Box
 from pymc_bnp.domains.columns import Column
 from pymc_bnp.domains.inputs import Schema
@@ -233,8 +233,7 @@ def _kind_of(select: Any) -> str:
 
 
 def is_unnamed(value: Any) -> bool:
-    is_random = isinstance(value, Variable) and hasattr(value.owner and value.owner.op, "ndim_supp")
-    return is_random and not value.name
+    return is_random(value) and not value.name
 
 
 def _by_input(argument: str, value: Any, count: int) -> Any:

@@ -163,14 +163,19 @@ class Series(Process):
         basis = self._first(MAX_TERMS)
         return np.exp(2 * self.log_weights(basis)) @ self.features(basis, points, derivative) ** 2
 
+    def _ranks(self, basis: ProductBasis) -> Array:
+        if not is_wavelet(self.basis):
+            return 1.0 + np.arange(basis.size)
+        lengths = np.linalg.norm(basis.frequencies, axis=1).round(6)
+        return np.searchsorted(lengths, lengths).clip(1)
+
     def log_weights(self, basis: ProductBasis) -> Numeric:
-        logs, base = np.log1p(np.arange(basis.size)), np.log(2) if is_wavelet(self.basis) else 1.0
-        if is_wavelet(self.basis):
-            lengths = np.linalg.norm(basis.frequencies, axis=1).round(6)
-            logs = np.log(np.searchsorted(lengths, lengths).clip(1))
+        logs, base = np.log(self._ranks(basis)), np.log(2) if is_wavelet(self.basis) else 1.0
         decay = logs / base if self._is_oversmoothed else 0.5 + self.alpha / self.domain.ndim
         logs = namespace(self.scale).log(self.scale) - decay * logs
-        return logs if self.mixing is None else logs + namespace(self.mixing).log(self.mixing) / 2
+        if self.mixing is None:
+            return logs
+        return logs + namespace(self.mixing).log(self.mixing[: basis.size]) / 2
 
     def generous_basis(self, request: BasisRequest) -> ProductBasis:
         cap = _LATENT_TERMS.get(self.domain.ndim, _LATENT_TERMS_OTHERWISE)

@@ -8,6 +8,7 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
 from pymc_bnp.backend.arrays import Array, Numeric, namespace
+from pymc_bnp.backend.numbers import read_count
 from pymc_bnp.domains.frequencies import SpectralBasis
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.domains.manifold import Manifold
@@ -68,8 +69,8 @@ class SqExp(Rescaled):
             raise ValueError("select= works in a box, without extrinsic=True or a manifold.")
         if select is not None and self.ls is not None:
             raise ValueError("select= works with bandwidth (an inverse lengthscale), not with ls.")
-        if not isinstance(dimension, Variable | None) and dimension not in range(1, 1000):
-            raise ValueError(f"dimension must be a positive whole number; got {dimension!r}.")
+        if not isinstance(dimension, Variable | None):
+            read_count("dimension", dimension)
         if not isinstance(select, Variable | None):
             object.__setattr__(self, "select", _read_select(select))
 

@@ -93,6 +93,6 @@ class Stationary(Radial, _Density):
         if basis.slowest and (abs(found - wanted) > _MISPLACED or wanted < 0.5):
             return (
                 f"At this bandwidth it holds {found:.0%} of the variance of spectral_density, "
-                "whose peak it misses. Pass solver='exact'."
+                "whose peak it misses. Pass solver='exact', or in a density use SqExp or Matern."
             )
         return super().shortfall(basis, information, sites)

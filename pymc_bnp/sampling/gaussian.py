@@ -81,9 +81,8 @@ def statistics(design: Design, y: Tensor, mean: Tensor) -> tuple[Held, Tensor]:
         raise ValueError(f"observed has {len(response)} values, and x has {design.rows} rows.")
     centre = response.mean()
     centred = response - centre
-    if design.summary is None or not np.array_equal(design.summary[0], centred):
-        design.summary = centred, Held(partial(_moments, design, centred))
-    return design.summary[1], pt.as_tensor((0.0 if mean.ndim else mean) - centre)
+    held = design.summaries.get((centred,), lambda: Held(partial(_moments, design, centred)))
+    return held, pt.as_tensor((0.0 if mean.ndim else mean) - centre)
 
 
 def _moments(design: Design, y: Array) -> Moments:

@@ -23,10 +23,11 @@ from scipy.stats import norm
 from pymc_bnp.backend.arrays import Array, Tensor, double
 from pymc_bnp.backend.fused import Interpreted
 from pymc_bnp.backend.graphs import current, while_unchanged
+from pymc_bnp.backend.memo import Memo
 from pymc_bnp.sampling.fits import calling_model
 from pymc_bnp.sampling.gaussian import RegressionRV
 from pymc_bnp.sampling.maps import Map, conjugate_map
-from pymc_bnp.sampling.shares import collect
+from pymc_bnp.sampling.shares import linear_terms, sum_without
 from pymc_bnp.sampling.tempering import POTENTIAL
 from pymc_bnp.sampling.variables import SeedRV, standard_normal_logp
 from pymc_bnp.solvers.base import Observations
@@ -41,7 +42,7 @@ class Replay(Interpreted):
 
     def __init__(self, field: Field, is_encoded: bool) -> None:
         self.field, self.is_encoded = field, is_encoded
-        self._last: tuple[Array, Array] | None = None
+        self._last = Memo()
 
     def make_node(self, *inputs: Tensor) -> Apply:
         return Apply(self, inputs, [pt.dvector()])
@@ -50,11 +51,7 @@ class Replay(Interpreted):
         return [shapes[0][:1]]
 
     def points(self, x: Array) -> Array:
-        if self.is_encoded:
-            return x
-        if self._last is None or not np.array_equal(self._last[0], x):
-            self._last = x.copy(), self.field.encode(x)
-        return self._last[1]
+        return x if self.is_encoded else self._last.get((x,), lambda: self.field.encode(x))
 
     def path(self, x: Array, seed: Array, *parameters: Array) -> Array:
         hyperparameters, draw = (
@@ -169,11 +166,7 @@ def _seed_logp(
 @register_canonicalize
 @node_rewriter([pt.add, pt.sub])
 def _cancel_terms(fgraph: Any, node: Apply) -> list[Tensor] | None:
-    [total] = node.outputs
-    if total.ndim:
-        return None
-    weights: dict[Tensor, float] = defaultdict(float)
-    collect(total, 1.0, weights)
+    weights = linear_terms(node.outputs[0])
     by_piece = defaultdict(list)
     for term in weights:
         summed = term.owner and isinstance(term.owner.op, Sum) and term.owner.inputs[0].owner
@@ -181,10 +174,7 @@ def _cancel_terms(fgraph: Any, node: Apply) -> list[Tensor] | None:
             by_piece[summed.op.piece].append(term)
     for own in by_piece.values():
         if sum(weights[term] for term in own) == 0:
-            rest = [
-                np.float64(weight) * term for term, weight in weights.items() if term not in own
-            ]
-            return [sum(rest, double(0))]
+            return [sum_without(weights, own, double(0))]
     return None
 
 

@@ -8,8 +8,6 @@ That is a function of M ⊗ G, so its gradient stays finite where eigenvalues ti
 """
 
 from collections.abc import Sequence
-from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 import pytensor.tensor as pt
@@ -17,14 +15,10 @@ import pytensor.tensor as pt
 from pymc_bnp.backend.arrays import Array, Tensor
 from pymc_bnp.backend.fused import Fused, Shape
 from pymc_bnp.backend.linalg import helper
-from pymc_bnp.backend.linking import Held, kernel
+from pymc_bnp.backend.linking import Nothing, kernel
 from pymc_bnp.sampling.maps import DenseMap, driven, fitted_map
 from pymc_bnp.sampling.quadratic import Quadratic
 from pymc_bnp.solvers.separable import SeparableExpansion
-
-
-class Nothing(NamedTuple):
-    unused: Array
 
 
 @helper
@@ -109,9 +103,6 @@ class Shrink(Fused):
 
     forward, reverse = staticmethod(_shrink), staticmethod(_shrink_reverse)
     saved = (1, 2, 1, 2)
-
-    def __init__(self) -> None:
-        super().__init__(Held(partial(Nothing, np.zeros(1))))
 
     def result_shapes(self, *inputs: Tensor) -> list[Shape]:
         return [inputs[2].type.shape, ()]

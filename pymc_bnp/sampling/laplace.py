@@ -10,6 +10,7 @@ from pymc.pytensorf import rewrite_pregrad
 from pytensor.graph.replace import clone_replace
 
 from pymc_bnp.backend.arrays import Array, Tensor
+from pymc_bnp.backend.memo import Memo
 from pymc_bnp.sampling import kronecker, markov, vecchia  # noqa: F401  # they register their maps
 from pymc_bnp.sampling.blocks import Block, FittedBlock, find_blocks
 from pymc_bnp.sampling.curvature import Taylor, differentiate
@@ -61,15 +62,13 @@ class Laplace:
         }
         height = clone_replace(self._given_f, coefficients | readouts) + log_det
         self._evaluate = snapshot.function([height, snapshot.gradient(height)])
-        self._last: tuple[bytes, tuple[float, Array]] | None = None
+        self._last = Memo()
         self.landscape = snapshot.landscape(self._objective)
         self.modes = snapshot.function([self._mode(block)[0] for block in self.blocks])
         self.factors = snapshot.function([block.factor for block in self.blocks])
 
     def _objective(self, point: Array) -> tuple[float, Array]:
-        if self._last is None or self._last[0] != point.tobytes():
-            self._last = point.tobytes(), _guarded(self._evaluate, point)
-        return self._last[1]
+        return self._last.get((point,), lambda: _guarded(self._evaluate, point))
 
     def _mode(self, block: Block) -> tuple[Tensor, Tensor]:
         return block.map.unwhiten(pt.constant(np.zeros(block.size)), block.factor, block.drivers)
@@ -134,7 +133,7 @@ class Laplace:
         quadratic = block.taylor.quadratic(log_precision)
         if not (np.isfinite(quadratic.hessian.sum()) and np.isfinite(quadratic.linear).all()):
             raise NotFiniteError
-        block.quadratic, self._last = quadratic, None
+        block.quadratic, self._last = quadratic, Memo()
         if block.map is None:
             block.map = fitted_map(block.expansion, quadratic)
         else:

@@ -23,8 +23,9 @@ from pymc_bnp.sampling.variables import standard_normal_logp
 from pymc_bnp.solvers.base import Expansion
 from pymc_bnp.solvers.basis.functionals import DiagonalDesign
 from pymc_bnp.solvers.basis.solver import BasisExpansion
-from pymc_bnp.solvers.exact.ops import Evidence, Selection
+from pymc_bnp.solvers.exact.ops import Evidence
 from pymc_bnp.solvers.exact.solver import ExactExpansion
+from pymc_bnp.solvers.sites import SiteDesign
 
 # The data's precision on a feature, over the prior's, from which the dense part of the transport
 # takes it. Past `_LARGE_HEAD` features it takes the most coupled, and any that the data dominate.
@@ -207,13 +208,16 @@ class DenseMap(ArrayMap, _CholeskyMap):
     factor_ndim = 2
 
     def __init__(self, quadratic: Quadratic, mutable: bool = True) -> None:
-        hessian = quadratic.hessian
-        self._is_diagonal = np.count_nonzero(hessian) == np.count_nonzero(np.diag(hessian))
+        hessian = sparse.csr_array(quadratic.hessian)
+        self._is_diagonal = hessian.count_nonzero() == np.count_nonzero(hessian.diagonal())
         self._hold(quadratic, mutable)
 
     def _arrays(self, quadratic: Quadratic) -> list[Array]:
         diagonal, *others = super()._arrays(quadratic)
-        return [diagonal if self._is_diagonal else quadratic.hessian, *others]
+        return [
+            diagonal if self._is_diagonal else sparse.csr_array(quadratic.hessian).toarray(),
+            *others,
+        ]
 
     def final(self, states: Sequence[State]) -> Map:
         return type(self)(self.quadratic, mutable=False)
@@ -225,7 +229,7 @@ class DenseMap(ArrayMap, _CholeskyMap):
 class ConjugateMap(_CholeskyMap):
     """The exact conditional under Gaussian noise. The drivers are y − mean, and sigma."""
 
-    def __init__(self, piece: str, selection: Selection, rho: float) -> None:
+    def __init__(self, piece: str, selection: SiteDesign, rho: float) -> None:
         self.piece, self.selection, self.rho = piece, selection, rho
 
     def information(self, drivers: list[Array], columns: slice) -> float:
@@ -250,7 +254,7 @@ class ConjugateMap(_CholeskyMap):
         within = self.rho * gaussian_terms(residual - means[self.selection.index], sigma).sum()
         # With every hyperparameter fixed, the factor has been folded into a constant.
         covariance = factor.owner.inputs[0] if factor.owner else factor @ factor.T
-        evidence = Evidence(self.selection.held)(covariance, 1 / precision, means)
+        evidence = Evidence()(covariance, 1 / precision, means)
         total = evidence + within + pt.log(2 * np.pi / precision).sum() / 2
         total += standard_normal_logp(z, self.selection.sites)
         return u, Share(self.piece, "jacobian", self.rho)(log_det, total)

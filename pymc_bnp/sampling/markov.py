@@ -9,7 +9,8 @@ from pymc_bnp.backend.arrays import Array, Tensor
 from pymc_bnp.sampling.maps import ArrayMap, Map, State, conjugate_map, fitted_map
 from pymc_bnp.sampling.quadratic import Quadratic
 from pymc_bnp.solvers.markov.innovations import Steer
-from pymc_bnp.solvers.markov.solver import MarkovExpansion, SiteDesign
+from pymc_bnp.solvers.markov.solver import MarkovExpansion
+from pymc_bnp.solvers.sites import SiteDesign
 
 
 class _SteeredMap(Map):

@@ -7,6 +7,7 @@ all three in one sum, and missing it costs only time.
 """
 
 from collections import defaultdict
+from collections.abc import Container
 from typing import Any
 
 import numpy as np
@@ -28,37 +29,44 @@ class Share(Marker):
         self.piece, self.role, self.rho = piece, role, rho
 
 
-def collect(value: Tensor, weight: float, terms: dict[Tensor, float]) -> None:
+def _collect(value: Tensor, weight: float, terms: dict[Tensor, float]) -> None:
     """Add `weight * value` to `terms`, as a linear combination."""
     op, inputs = (value.owner.op, value.owner.inputs) if value.owner else (None, [])
     variables = [one for one in inputs if not isinstance(one, Constant)]
     if op == pt.add:
         for one in inputs:
-            collect(one, weight, terms)
+            _collect(one, weight, terms)
     elif op == pt.sub:
-        collect(inputs[0], weight, terms)
-        collect(inputs[1], -weight, terms)
+        _collect(inputs[0], weight, terms)
+        _collect(inputs[1], -weight, terms)
     elif op == pt.mul and len(variables) == 1:
         factors = [float(one.data) for one in inputs if isinstance(one, Constant)]
-        collect(variables[0], weight * float(np.prod(factors)), terms)
+        _collect(variables[0], weight * float(np.prod(factors)), terms)
     else:
         terms[value] += weight
+
+
+def linear_terms(total: Tensor) -> dict[Tensor, float]:
+    """Return the terms of a scalar sum, with their weights. An array has none."""
+    terms: dict[Tensor, float] = defaultdict(float)
+    if not total.ndim:
+        _collect(total, 1.0, terms)
+    return terms
+
+
+def sum_without(terms: dict[Tensor, float], dropped: Container[Tensor], start: Tensor) -> Tensor:
+    return sum((np.float64(w) * term for term, w in terms.items() if term not in dropped), start)
 
 
 @register_canonicalize
 @node_rewriter([pt.add, pt.sub])
 def _integrate_out(fgraph: Any, node: Apply) -> list[Tensor] | None:
-    [total] = node.outputs
-    if total.ndim:
-        return None
-    terms: dict[Tensor, float] = defaultdict(float)
-    collect(total, 1.0, terms)
+    terms = linear_terms(node.outputs[0])
     shares = [term for term in terms if term.owner and isinstance(term.owner.op, Share)]
     for jacobian in (share for share in shares if share.owner.op.role == "jacobian"):
         own = [share for share in shares if share.owner.op.piece == jacobian.owner.op.piece]
         wanted = {"prior": 1.0, "jacobian": 1.0, "likelihood": jacobian.owner.op.rho}
         found = [sum(terms[s] for s in own if s.owner.op.role == role) for role in wanted]
         if np.allclose(found, list(wanted.values()), rtol=1e-12, atol=0):
-            rest = [np.float64(weight) * term for term, weight in terms.items() if term not in own]
-            return [sum(rest, jacobian.owner.inputs[1])]
+            return [sum_without(terms, own, jacobian.owner.inputs[1])]
     return None

@@ -28,12 +28,18 @@ def _active_head(split: Split, t: Array) -> tuple[Array, int]:
     return positions, count
 
 
+@linalg.helper
+def _log_root(split: Split, drivers: Array) -> float:
+    """Return log √λ."""
+    return (
+        split.log_precision[0] + linalg.dot(split.log_precision[1:], drivers, 0, len(drivers))
+    ) / 2
+
+
 @kernel
 def _unwhiten(split: Split, z: Array, log_scales: Array, drivers: Array) -> tuple:
     size = len(z)
-    log_root = split.log_precision[0] / 2
-    for i in range(len(drivers)):
-        log_root += split.log_precision[i + 1] * drivers[i] / 2
+    log_root = _log_root(split, drivers)
     u, t, mean, log_det = np.empty(size), np.zeros(size), np.zeros(size), np.zeros(())
     for i in range(len(drivers) + 1):
         multiple = np.exp(log_root) * (drivers[i - 1] if i else 1.0)
@@ -119,9 +125,7 @@ def _unwhiten_reverse(
         j = split.head[positions[a]]
         d_z[j], q[j], d_log_t[j] = v[a], head_q[a], diagonal[a]
 
-    log_root = split.log_precision[0] / 2
-    for i in range(len(drivers)):
-        log_root += split.log_precision[i + 1] * drivers[i] / 2
+    log_root = _log_root(split, drivers)
     d_log_root = 0.0
     for j in range(size):
         if t[j] != 0:

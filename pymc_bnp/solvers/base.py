@@ -1,7 +1,7 @@
 """The interface that solvers share."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from pymc_bnp.backend.codec import Storable
 from pymc_bnp.backend.fused import Fused
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.processes.base import Orders, Process
+from pymc_bnp.processes.sum import Sum
 
 
 class TooLargeError(ValueError):
@@ -47,10 +48,6 @@ class Readout(Fused):
 
     def result_shapes(self, *inputs: Tensor) -> list[tuple[int]]:
         return [(self.design.rows,)]
-
-
-def weights(u: Array, factor: Array) -> Array:
-    return np.exp(factor) * u if factor.ndim == 1 else factor @ u
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,12 +90,25 @@ class Marginal(Storable):
 
 @dataclass(frozen=True, eq=False)
 class Target:
-    """What is wanted of a path, as in `Expansion.paths`."""
+    """What is wanted of a path. With `terms`, it is the sum of those in `process.terms`."""
 
     points: Array
     derivative: Orders = None
     joint: bool = True
     terms: Sequence[int] | None = None
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is f itself, which is all that values at the sites fix."""
+        return self.derivative is None and self.terms is None
+
+    def at(self, rows: Array | slice) -> "Target":
+        return replace(self, points=self.points[rows])
+
+    def part_of(self, process: Process) -> Process:
+        if self.terms is None:
+            return process
+        return Sum({str(i): process.terms[i] for i in self.terms})
 
 
 class Expansion(Storable):
@@ -119,7 +129,7 @@ class Expansion(Storable):
 
     def weights(self, u: Array, factor: Array) -> Array:
         """Return what a readout's design takes."""
-        return weights(u, factor)
+        return np.exp(factor) * u if factor.ndim == 1 else factor @ u
 
     def readout(self, process: Process, points: Array, derivative: Orders = None) -> Readout:
         """Return the Op for f at `points`, or raise `ValueError` if the draws leave it open."""
@@ -129,16 +139,10 @@ class Expansion(Storable):
         self,
         draws: Sequence[Process],
         coefficients: Array,
-        points: Array,
-        derivative: Orders,
-        joint: bool,
+        target: Target,
         rng: np.random.Generator,
-        terms: Sequence[int] | None = None,
     ) -> Array:
-        """Return f anywhere, with a row for each draw of the hyperparameters and coefficients.
-
-        With `terms`, return the sum of those positions in `process.terms`.
-        """
+        """Return f anywhere, with a row for each draw of the hyperparameters and coefficients."""
         raise NotImplementedError
 
     def shortfall(self, process: Process, information: float) -> str | None:

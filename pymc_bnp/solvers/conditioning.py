@@ -5,7 +5,8 @@ from scipy.linalg import cholesky, solve_triangular
 
 from pymc_bnp.backend.arrays import Array, Numeric
 from pymc_bnp.backend.gaussian import check_joint_size, correlated_noise
-from pymc_bnp.processes.base import Orders, Process
+from pymc_bnp.processes.base import Process
+from pymc_bnp.solvers.base import Target
 
 _CHUNK = 2_000_000  # covariances held at once
 PINNED = 1e-100  # the variance where a process is held at zero
@@ -26,21 +27,19 @@ def continue_path(
     sites: Array,
     site_root: Array,
     whitened: Array,
-    points: Array,
-    derivative: Orders,
-    joint: bool,
+    target: Target,
     rng: np.random.Generator,
-    part: Process | None = None,
 ) -> Array:
-    """Draw at `points`, given the values `site_root @ whitened` at `sites`.
+    """Draw at the target, given the values `site_root @ whitened` at `sites`.
 
-    `whitened` may have a row for each of several paths. With `part`, draw that summand alone.
+    `whitened` may have a row for each of several paths.
     """
+    points, derivative, joint = target.points, target.derivative, target.joint
     if joint:
         check_joint_size(len(points), "Use fewer points, or joint=False for pointwise draws.")
     # A series builds each covariance from thousands of features, however few the sites.
     chunks = 1 if joint else 1 + len(points) * max(len(sites), 1_000) // _CHUNK
-    part, values = part or process, []
+    part, values = target.part_of(process), []
     for chunk in np.array_split(points, chunks):
         cross = np.broadcast_to(part.kernel(chunk, sites, derivative), (len(chunk), len(sites)))
         loadings = solve_triangular(site_root, cross.T, lower=True, check_finite=False)

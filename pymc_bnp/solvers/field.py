@@ -1,6 +1,5 @@
 """One random function in a model, and its value at inputs that `pm.set_data` can change."""
 
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,10 +16,12 @@ from pytensor.tensor.rewriting.basic import register_canonicalize
 from pymc_bnp.backend.arrays import Array, Tensor
 from pymc_bnp.backend.codec import Storable
 from pymc_bnp.backend.fused import Interpreted
+from pymc_bnp.backend.gaussian import seeded_by
 from pymc_bnp.backend.graphs import current, mutable_data, while_unchanged
+from pymc_bnp.backend.memo import Memo
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.processes.base import Orders, Process
-from pymc_bnp.solvers.base import Expansion, Readout
+from pymc_bnp.solvers.base import Expansion, Readout, Target
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,10 +68,10 @@ class Field(Storable):
         for draw in draws if derivative else []:
             for term in [draw] if terms is None else [draw.terms[i] for i in terms]:
                 term.check_points(points[:1], derivative)
-        seeds = [zlib.crc32(np.ascontiguousarray(array)) for array in (coefficients, points)]
-        rng = rng or np.random.default_rng(seeds)
-        only = {} if terms is None else {"terms": terms}
-        return self.expansion.paths(draws, coefficients, points, derivative, joint, rng, **only)
+        target = Target(points, derivative, joint, terms)
+        return self.expansion.paths(
+            draws, coefficients, target, rng or seeded_by(coefficients, points)
+        )
 
 
 class AtInputs(Interpreted):
@@ -84,7 +85,7 @@ class AtInputs(Interpreted):
 
     def __init__(self, field: Field, derivative: tuple[int, ...] | None = None) -> None:
         self.field, self.derivative = field, derivative
-        self._last: tuple[Array, Array, Readout | ValueError] | None = None
+        self._last = Memo()
 
     def make_node(self, *inputs: Tensor) -> Apply:
         return Apply(self, inputs, [pt.dvector()])
@@ -93,15 +94,14 @@ class AtInputs(Interpreted):
         return [(shapes[2][0] * self.field.values_per_row,)]
 
     def _prepare(self, x: Array) -> tuple[Array, Readout | ValueError]:
-        if self._last is None or not np.array_equal(self._last[0], x):
+        def prepare() -> tuple[Array, Readout | ValueError]:
             points = self.field.encode(x)
-            readout: Readout | ValueError
             try:
-                readout = self.field.readout(points, self.derivative)
+                return points, self.field.readout(points, self.derivative)
             except ValueError as error:
-                readout = error
-            self._last = x.copy(), points, readout
-        return self._last[1:]
+                return points, error
+
+        return self._last.get((x,), prepare)
 
     def perform(self, node: Apply, inputs: list, storage: list) -> None:
         u, factor, x, *hyperparameters = inputs

@@ -15,7 +15,7 @@ import numpy as np
 
 from pymc_bnp.backend.arrays import Array, Numeric
 from pymc_bnp.backend.progress import with_progress
-from pymc_bnp.processes.base import Orders, Process
+from pymc_bnp.processes.base import Process
 from pymc_bnp.solvers.base import Expansion, Marginal, Observations, Target
 
 _STRIDE, _KEYS = 32, 2**16
@@ -80,19 +80,16 @@ class Seeded(Expansion):
         self,
         draws: Sequence[Process],
         coefficients: Array,
-        points: Array,
-        derivative: Orders,
-        joint: bool,
+        target: Target,
         rng: np.random.Generator,
-        terms: Sequence[int] | None = None,
     ) -> Array:
-        found, step = np.empty((len(draws), len(points))), max(len(points), 1) if joint else _CHUNK
-        for start, i in with_progress([*product(range(0, len(points), step), range(len(draws)))]):
+        count = len(target.points)
+        found, step = np.empty((len(draws), count)), max(count, 1) if target.joint else _CHUNK
+        for start, i in with_progress([*product(range(0, count, step), range(len(draws)))]):
             (seed, mean, sigma), rows = coefficients[i], slice(start, start + step)
             rngs = np.random.default_rng(np.float64(seed).view(np.uint64)), rng
             noise = sigma**2 / self.rho if key_in(seed) else None
-            target = Target(points[rows], derivative, joint, terms)
             found[i, rows] = self.method.path(
-                draws[i], self.data_of(seed), mean, noise, rngs, target
+                draws[i], self.data_of(seed), mean, noise, rngs, target.at(rows)
             )
         return found

@@ -13,10 +13,10 @@ import pytensor.tensor as pt
 from scipy import sparse
 
 from pymc_bnp.backend.arrays import Array, Numeric, Tensor
-from pymc_bnp.domains.inputs import distinct_rows
+from pymc_bnp.domains.inputs import distinct_rows, find_rows
 from pymc_bnp.processes.base import Orders, Process
 from pymc_bnp.processes.forms import BasisRequest
-from pymc_bnp.solvers.base import Expansion, Readout, TooLargeError
+from pymc_bnp.solvers.base import Expansion, Readout, Target, TooLargeError
 from pymc_bnp.solvers.basis.grid import Factors, GridDesign, OnGrid
 from pymc_bnp.solvers.conditioning import continue_path, root
 from pymc_bnp.solvers.exact import Exact
@@ -95,33 +95,25 @@ class SeparableExpansion(Expansion):
     ) -> Array:
         """Return the features' weights at rows of covariates, as (draws, rows, features)."""
         points = as_sites(given)
-        index, jitter = self.rows.find(points, None), self.rows.jitter
+        index, jitter = find_rows(self.sites, points), self.rows.jitter
         weights = np.empty((len(draws), len(given), self.basis.size))
         for out, draw, u in zip(weights, draws, coefficients.reshape(-1, *self.shape), strict=True):
             first, last = draw.parts.values()
             lower = root(first, self.sites, jitter)
             out[:] = (lower @ u)[index]
             if (index < 0).any():
-                new = points[index < 0]
-                out[index < 0] = continue_path(
-                    first, self.sites, lower, u.T, new, None, joint, rng
-                ).T
+                new = Target(points[index < 0], joint=joint)
+                out[index < 0] = continue_path(first, self.sites, lower, u.T, new, rng).T
             out *= np.exp(last.log_weights(self.basis))
         return weights
 
     def paths(
-        self,
-        draws: Sequence[Any],
-        coefficients: Array,
-        points: Array,
-        derivative: Orders,
-        joint: bool,
-        rng: np.random.Generator,
-        terms: Sequence[int] | None = None,
+        self, draws: Sequence[Any], coefficients: Array, target: Target, rng: np.random.Generator
     ) -> Array:
+        points = target.points
         given, index = distinct_rows(points[:, :-1])
         features = self.features([*draws[0].parts.values()][1], points[:, -1]).T
-        weights = self.row_weights(draws, coefficients, given, joint, rng)
+        weights = self.row_weights(draws, coefficients, given, target.joint, rng)
         return np.array([np.einsum("ij,ij->i", one[index], features) for one in weights])
 
     def shortfall(self, process: Any, information: float) -> str | None:

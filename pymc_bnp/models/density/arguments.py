@@ -6,9 +6,7 @@ import numpy as np
 import pandas as pd
 
 from pymc_bnp.domains.frames import as_frame
-from pymc_bnp.models.function import (
-    read_data,
-)
+from pymc_bnp.models.function import read_data
 from pymc_bnp.processes import Process
 from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.covariance import as_process

@@ -30,13 +30,12 @@ class _JointDesign(GridDesign):
 
 class ChartSpace(DensitySpace):
     def design(self, process: Process, bases: Sequence[Any], given: Array) -> GridDesign:
-        nodes, parts, before = [panels.nodes for panels in self.panels], [], np.zeros(2, dtype=int)
-        for term, basis in zip(process.terms, bases, strict=True):
-            leading, last, first, second = term.domain.separate(basis.size, *nodes)
-            parts.append((leading, last, first + before[0], second + before[1]))
-            before += len(leading), len(last)
-        factors = Factors(*map(np.concatenate, zip(*parts, strict=True)))
-        return _JointDesign(factors, self.masses, jointly=True)
+        nodes, pairs = (
+            [panels.nodes for panels in self.panels],
+            zip(process.terms, bases, strict=True),
+        )
+        parts = [Factors(*term.domain.separate(basis.size, *nodes)) for term, basis in pairs]
+        return _JointDesign(Factors.stack(parts), self.masses, jointly=True)
 
 
 @dataclass(frozen=True, eq=False)

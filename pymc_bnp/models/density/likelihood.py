@@ -1,6 +1,6 @@
 """The observed variable of a density model: a term for each point, and a cheaper sum."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -20,6 +20,7 @@ from pymc_bnp.backend.arrays import Array, Tensor, double
 from pymc_bnp.backend.fused import Interpreted
 from pymc_bnp.backend.graphs import current, is_data, while_unchanged
 from pymc_bnp.backend.linking import Held
+from pymc_bnp.backend.memo import Memo
 from pymc_bnp.models.density.space import Cells, DensitySpace
 from pymc_bnp.models.density.total import DensityTotal, summarise
 
@@ -30,33 +31,22 @@ class _Sample:
     """Remembers the last observations seen, since every draw brings the same ones."""
 
     def __init__(self, space: DensitySpace) -> None:
-        self.space = space
-        self._y: Array = np.zeros(0)
-        self._cells: list[tuple[slice, Cells]] = []
-        self._summary: Held | None = None
-
-    def _read(self, y: Array) -> Array:
-        y = np.reshape(y, (len(y), -1))
-        if not np.array_equal(y, self._y):
-            self._y, self._cells = np.array(y, dtype=float), []
-            self._summary = Held(partial(summarise, self.space, self._y))
-        return self._y
+        self.space, self._summary, self._cells = space, Memo(), Memo()
 
     def summary(self, y: Array) -> Held:
-        self._read(y)
-        assert self._summary
-        return self._summary
+        y = np.array(y, dtype=float).reshape(len(y), -1)
+        return self._summary.get((y,), lambda: Held(partial(summarise, self.space, y)))
 
     def logs(self, y: Array, f: Array) -> Iterator[tuple[slice, Cells, Array]]:
         """Yield chunks of observations, and the logs of what each one's points contribute."""
-        y = self._read(y)
+        y = np.reshape(y, (len(y), -1))
         if self.space.is_conditional and len(f) != len(y) * self.space.size:
             raise ValueError(
                 f"observed has {len(y)} rows, and given has {len(f) // self.space.size}."
             )
-        chunks: Any = self._cells or self.space.cells(y)
+        chunks: Iterable[tuple[slice, Cells]] = self.space.cells(y)
         if y.size <= _KEPT_VALUES:
-            chunks = self._cells = list(chunks)
+            chunks = self._cells.get((y,), partial(list, chunks))
         for part, cells in chunks:
             at_points = cells.to_points @ f[: cells.to_points.shape[1]]
             yield part, cells, at_points.reshape(cells.log_weights.shape) + cells.log_weights

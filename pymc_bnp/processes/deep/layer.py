@@ -1,6 +1,5 @@
 """A hidden layer: squared-exponential units, each fixed by its values at a few knots."""
 
-import zlib
 from typing import NamedTuple
 
 import numpy as np
@@ -10,8 +9,9 @@ from scipy.linalg import cholesky, solve_triangular
 from pymc_bnp.backend import linalg
 from pymc_bnp.backend.arrays import Array, Numeric, Tensor, namespace
 from pymc_bnp.backend.fused import Fused, Shape
+from pymc_bnp.backend.gaussian import seeded_by
 from pymc_bnp.backend.linalg import add_multiple, decay, dot, helper
-from pymc_bnp.backend.linking import Held, kernel, specialise
+from pymc_bnp.backend.linking import Held, kernel
 from pymc_bnp.processes.gram import correlation
 
 JITTER = 1e-8
@@ -140,10 +140,11 @@ class Units(Fused):
 
     def apply(self, inputs: Numeric, rates: Numeric, u: Numeric) -> Numeric:
         """Return a tensor for tensors, and numbers for numbers."""
-        if namespace(inputs, rates, u) is pt:
-            return self(inputs, rates, u)
-        compiled = specialise(self.forward, self.held, [2, 2, 2])
-        return compiled.entry_point(self.held.arrays, inputs, rates, u)[0]
+        return (
+            self(inputs, rates, u)
+            if namespace(inputs, rates, u) is pt
+            else self.run(inputs, rates, u)[0]
+        )
 
     def plain(self, *inputs: Tensor) -> list[Tensor]:
         columns, rates, u = inputs
@@ -171,7 +172,7 @@ def left_out(inputs: Array, rates: Array, u: Array) -> Array:
 
     The draw is seeded by `u`, so that it is one function wherever it is evaluated.
     """
-    rng = np.random.default_rng(zlib.crc32(np.ascontiguousarray(u)))
+    rng = seeded_by(u)
     knots, paths, whitened = u.shape[1], [], []
     for own in rates:
         frequencies = np.sqrt(2) * own * rng.standard_normal((_FREQUENCIES, len(own)))

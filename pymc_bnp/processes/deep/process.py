@@ -10,6 +10,7 @@ from pytensor.graph.basic import Variable
 from scipy import stats
 
 from pymc_bnp.backend.arrays import Array, Tensor
+from pymc_bnp.backend.numbers import read_count
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.domains.manifold import Manifold
 from pymc_bnp.hyperpriors import GammaBandwidth, HalfHorseshoe, SparsityPattern
@@ -82,9 +83,8 @@ class Deep(Process):
     def __post_init__(self) -> None:
         super().__post_init__()
         for name, limit in _LIMITS.items():
-            value = getattr(self, name)
-            if value not in range(1, limit + 1) and (value is not None or name == "layers"):
-                raise ValueError(f"{name} must be a whole number from 1 to {limit}; got {value!r}.")
+            if getattr(self, name) is not None or name == "layers":
+                read_count(name, getattr(self, name), 1, limit)
         if isinstance(self.clip, bool | Variable) or np.ndim(read_positive("clip", self.clip)):
             raise ValueError(f"clip must be a positive number or None; got {self.clip!r}.")
         check_single("scale", self.scale)

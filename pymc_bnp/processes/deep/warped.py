@@ -161,8 +161,7 @@ class Warped(Selected):
         return np.full(len(points), self.scale**2)
 
     @property
-    def outer_form(self) -> RadialForm:
-        """The last layer on `warp`'s coordinates. Its own serve only to find neighbours."""
+    def radial_form(self) -> RadialForm:
         network, columns = self.network, self.columns_of(self.knots)[0].shape[1]
         width = network.width if network.hidden else 0
         width += columns if network.skip or not network.hidden else 0
@@ -171,6 +170,7 @@ class Warped(Selected):
             np.ones(width),
             self.scale**2,
             lambda squares: np.exp(-np.minimum(squares, 200)),
+            warp=lambda points: self.warp(points).T,
         )
 
     def check_points(self, points: Array, derivative: Orders = None) -> None:

@@ -11,6 +11,7 @@ from scipy import sparse
 from pymc_bnp.backend.arrays import Array
 from pymc_bnp.backend.lanes import LANES
 from pymc_bnp.backend.linking import Held
+from pymc_bnp.backend.memo import Memo
 from pymc_bnp.domains.bases import ProductBasis
 from pymc_bnp.domains.inputs import distinct_rows
 from pymc_bnp.processes.base import Orders, Process
@@ -75,7 +76,7 @@ class Design:
         self.features, self.points, self.rows = features, points, len(points)
         self.held = Held(self._tabulate)
         # The last response seen and its moments: PyMC builds each logp several times.
-        self.summary: tuple[Array, Held] | None = None
+        self.summaries = Memo()
 
     @cached_property
     def _layout(self) -> tuple[Array, Array, Array]:

@@ -44,11 +44,17 @@ class Factors(NamedTuple):
             else:
                 ranks = np.arange(basis.size)
                 part = cls(np.ones((1, 1)), term.features(basis, nodes[:, None]), 0 * ranks, ranks)
-            before = [sum(len(one[axis]) for one in parts) for axis in (0, 1)]
-            parts.append(
-                cls(part.leading, part.last, part.first + before[0], part.second + before[1])
-            )
-        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+            parts.append(part)
+        return cls.stack(parts)
+
+    @classmethod
+    def stack(cls, parts: Sequence["Factors"]) -> "Factors":
+        starts = np.cumsum([(0, 0), *((len(one.leading), len(one.last)) for one in parts)], axis=0)
+        moved = [
+            one._replace(first=one.first + first, second=one.second + second)
+            for one, (first, second) in zip(parts, starts, strict=False)
+        ]
+        return cls(*map(np.concatenate, zip(*moved, strict=True)))
 
 
 class GridDesign:

@@ -10,13 +10,14 @@ import pytensor.tensor as pt
 from scipy.linalg import solve_triangular
 
 from pymc_bnp.backend.arrays import Array, Tensor, double
+from pymc_bnp.backend.numbers import read_count
 from pymc_bnp.domains.bases import ProductBasis
 from pymc_bnp.domains.inputs import distinct_rows
 from pymc_bnp.processes.base import Orders, Process
 from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.forms import BasisRequest
 from pymc_bnp.processes.hyperparameters import read_positive
-from pymc_bnp.solvers.base import Expansion, Readout, Response, Solver, TooLargeError
+from pymc_bnp.solvers.base import Expansion, Readout, Response, Solver, Target, TooLargeError
 from pymc_bnp.solvers.basis.design import MAX_TABLE, Design, Features
 from pymc_bnp.solvers.basis.ops import Combine
 from pymc_bnp.solvers.basis.sizing import MAX_FEATURES, size_from_response, too_many
@@ -47,8 +48,8 @@ class Basis(Solver):
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
             read_positive(name, value)
-        if self.size and (self.size != int(self.size) or self.size > _MAX_REQUESTED):
-            raise ValueError(f"size must be a whole number up to {_MAX_REQUESTED:,}.")
+        if self.size:
+            read_count("size", self.size, 1, _MAX_REQUESTED)
         if (self.min_bandwidth or 0) > (self.max_bandwidth or np.inf):
             raise ValueError("min_bandwidth must not exceed max_bandwidth.")
 
@@ -129,12 +130,10 @@ class BasisExpansion(Expansion):
         self,
         draws: Sequence[Process],
         coefficients: Array,
-        points: Array,
-        derivative: Orders,
-        joint: bool,
+        target: Target,
         rng: np.random.Generator,
-        terms: Sequence[int] | None = None,
     ) -> Array:
+        points, derivative, terms = target.points, target.derivative, target.terms
         total = np.zeros((len(draws), len(points)))
         blocks = np.split(
             coefficients, np.cumsum([basis.size for basis in self.bases])[:-1], axis=1
@@ -149,14 +148,12 @@ class BasisExpansion(Expansion):
                 total[:, rows] += weights @ (features * covered[rows])
             if covered.all():
                 continue
-            beyond = points[~covered]
-            anchors = term.anchors(versions, beyond)
+            beyond = Target(points[~covered], derivative, target.joint)
+            anchors = term.anchors(versions, beyond.points)
             known = weights @ term.features(basis, anchors)
             jitter = max(getattr(one, "anchor_jitter", _JITTER) for one in leaves(term).values())
             for row, version, values in zip(total, versions, known, strict=True):
                 factor = root(version, anchors, jitter)
                 whitened = solve_triangular(factor, values, lower=True, check_finite=False)
-                row[~covered] += continue_path(
-                    version, anchors, factor, whitened, beyond, derivative, joint, rng
-                )
+                row[~covered] += continue_path(version, anchors, factor, whitened, beyond, rng)
         return total

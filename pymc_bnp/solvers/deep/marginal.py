@@ -5,23 +5,18 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.linalg import cho_solve, cholesky, solve_triangular
 
 from pymc_bnp.backend.arrays import Array, Tensor
 from pymc_bnp.backend.linking import Held
 from pymc_bnp.processes.base import Process
-from pymc_bnp.processes.sum import Sum
 from pymc_bnp.solvers.base import Marginal, Observations, Target
 from pymc_bnp.solvers.conditioning import continue_path
 from pymc_bnp.solvers.deep.bound import Bound, Rows, factorise
-from pymc_bnp.solvers.exact.ops import Evidence, Sites
+from pymc_bnp.solvers.exact.ops import Evidence
+from pymc_bnp.solvers.radial.weights import Weights
 
 _GAP = 1e-5  # a draw is factorised once, so it can afford more points than a gradient
 _PRIOR_NOISE = 1e-4  # as a share of the variance: it decides where a prior path is pinned
-
-
-def _no_sites() -> Sites:
-    return Sites(np.zeros(0, dtype=int))
 
 
 def _parts(process: Process) -> tuple[float, Any]:
@@ -39,7 +34,7 @@ class PivotedMarginal(Marginal):
         level, deep = _parts(process)
         if self.is_dense:
             covariance = deep.kernel(data.points, data.points) + level
-            return Evidence(Held(_no_sites))(covariance, noise * data.spreads, data.y - mean)
+            return Evidence()(covariance, noise * data.spreads, data.y - mean)
         most = np.array([min(self.size, len(data.y))])
         rows = partial(Rows, data.y.copy(), data.spreads.copy(), np.array([level]), most)
         return Bound(Held(rows))(deep.warp(data.points), deep.scale, mean, noise)
@@ -57,8 +52,8 @@ class PivotedMarginal(Marginal):
         self, process: Process, data: Observations, mean: float, noise: float
     ) -> tuple[Array, Array]:
         factor, noises = self._factorise(process, data, noise)[0], noise * data.spreads
-        centre, root = _condition(factor, data.y - mean, noises)
-        variances = np.sum(solve_triangular(root, factor, lower=True) ** 2, axis=0)
+        weights = _condition(factor, data.y - mean, noises)
+        variances, centre = weights.variances(factor), weights.centre
         kept = 1 - variances / noises
         return data.y - mean - (data.y - mean - centre @ factor) / kept, variances / kept
 
@@ -73,18 +68,13 @@ class PivotedMarginal(Marginal):
     ) -> Array:
         pinning = noise or _PRIOR_NOISE * _parts(process)[1].scale ** 2 / data.spreads.mean()
         factor, pivots, _ = self._factorise(process, data, pinning)
-        whitened = rngs[0].standard_normal(len(pivots))
-        if noise is not None:
-            centre, root = _condition(factor, data.y - mean, noise * data.spreads)
-            whitened = centre + solve_triangular(root, whitened, trans="T", lower=True)
-        terms = target.terms
-        part = None if terms is None else Sum({str(i): process.terms[i] for i in terms})
+        noises = (noise or np.inf) * data.spreads
+        whitened = _condition(factor, data.y - mean, noises).draw(rngs[0])
         given = data.points[pivots], factor[:, pivots].T, whitened
-        return continue_path(process, *given, target.points, None, target.joint, rngs[1], part)
+        return continue_path(process, *given, target, rngs[1])
 
 
-def _condition(factor: Array, residuals: Array, noises: Array) -> tuple[Array, Array]:
-    """Return the whitened inducing values' mean, and the Cholesky factor of their precision."""
-    weighted = factor / noises
-    root = cholesky(np.eye(len(factor)) + weighted @ factor.T, lower=True, check_finite=False)
-    return cho_solve((root, True), weighted @ residuals, check_finite=False), root
+def _condition(factor: Array, residuals: Array, noises: Array) -> Weights:
+    """Return the posterior of the whitened inducing values."""
+    rows = np.vstack([factor, np.ones(len(residuals)), residuals]) / np.sqrt(noises)
+    return Weights(rows @ rows.T, np.ones(len(factor)), 0.0)

@@ -9,33 +9,17 @@ import pytensor.tensor as pt
 from pymc_bnp.backend import linalg
 from pymc_bnp.backend.arrays import Array, Tensor
 from pymc_bnp.backend.fused import Fused
-from pymc_bnp.backend.linking import Held, kernel
+from pymc_bnp.backend.linking import Held, Nothing, kernel
 from pymc_bnp.solvers.base import Readout
+from pymc_bnp.solvers.sites import SiteDesign
 
 
 class Sites(NamedTuple):
     of_row: Array
 
 
-class Selection:
-    """The linear map that gives each row its site's value."""
-
-    def __init__(self, index: Array, sites: int) -> None:
-        self.index, self.sites, self.rows = index, sites, len(index)
-        self.held = Held(partial(Sites, index))
-
-    def apply(self, values: Array) -> Array:
-        return values[self.index]
-
-    def adjoint(self, values: Array) -> Array:
-        totals = np.zeros((self.sites, *values.shape[1:]))
-        np.add.at(totals, self.index, values)
-        return totals
-
-    def gram(self, precision: Array, other: "Selection") -> Array:
-        gram = np.zeros((self.sites, other.sites))
-        np.add.at(gram, (self.index, other.index), precision)
-        return gram
+def selection(index: Array, sites: int) -> SiteDesign:
+    return SiteDesign(index, sites, Held(partial(Sites, index)))
 
 
 @kernel
@@ -71,7 +55,7 @@ class Colour(Readout):
 
 
 @kernel
-def _evidence(_: Sites, covariance: Array, noise: Array, y: Array) -> tuple:
+def _evidence(_: Nothing, covariance: Array, noise: Array, y: Array) -> tuple:
     count = len(y)
     root, whitened, total = linalg.workspace(count), np.empty(count), np.empty(())
     for i in range(count):
@@ -90,7 +74,7 @@ def _evidence(_: Sites, covariance: Array, noise: Array, y: Array) -> tuple:
 
 @kernel
 def _evidence_reverse(
-    _: Sites,
+    _: Nothing,
     covariance: Array,
     noise: Array,
     y: Array,

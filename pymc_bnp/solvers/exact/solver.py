@@ -7,12 +7,12 @@ import numpy as np
 import pytensor.tensor as pt
 
 from pymc_bnp.backend.arrays import Array, Numeric, Tensor, double
-from pymc_bnp.domains.inputs import distinct_rows
+from pymc_bnp.domains.inputs import distinct_rows, find_rows
 from pymc_bnp.processes.base import Orders, Process
-from pymc_bnp.processes.sum import Sum
-from pymc_bnp.solvers.base import Expansion, Readout, Response, Solver, TooLargeError
+from pymc_bnp.solvers.base import Expansion, Readout, Response, Solver, Target, TooLargeError
 from pymc_bnp.solvers.conditioning import PINNED, continue_path, root
-from pymc_bnp.solvers.exact.ops import Colour, Selection
+from pymc_bnp.solvers.exact.ops import Colour, selection
+from pymc_bnp.solvers.sites import check_at_sites
 
 MAX_SITES = 5_000
 
@@ -53,42 +53,23 @@ class ExactExpansion(Expansion):
         nugget = self.jitter * covariance[diagonal, diagonal] + PINNED
         return pt.linalg.cholesky(covariance[diagonal, diagonal].inc(nugget))
 
-    def find(self, points: Array, derivative: Orders) -> Array:
-        """Return each point's site, or -1."""
-        _, index = distinct_rows(np.concatenate([self.sites, points]))
-        site_of = np.full(index.max() + 1, -1)
-        if derivative is None:
-            site_of[index[: self.size]] = np.arange(self.size)
-        return site_of[index[self.size :]]
-
     def readout(self, process: Process, points: Array, derivative: Orders = None) -> Readout:
-        index = self.find(points, derivative)
-        if (index < 0).any():
-            raise ValueError(
-                "Under solver='exact' a likelihood can use f only at the x that it was built on. "
-                "Build the model on the new x, or use solver='basis'."
-            )
-        return Colour(Selection(index, self.size))
+        index = check_at_sites("exact", find_rows(self.sites, points), derivative)
+        return Colour(selection(index, self.size))
 
     def paths(
         self,
         draws: Sequence[Process],
         coefficients: Array,
-        points: Array,
-        derivative: Orders,
-        joint: bool,
+        target: Target,
         rng: np.random.Generator,
-        terms: Sequence[int] | None = None,
     ) -> Array:
-        index = self.find(points, derivative)
-        is_new = (index < 0) | (terms is not None)  # the sites fix only the total
-        values = np.empty((len(draws), len(points)))
+        index = find_rows(self.sites, target.points)
+        is_new = (index < 0) | (not target.is_plain)
+        values, new = np.empty((len(draws), len(index))), target.at(is_new)
         for row, draw, u in zip(values, draws, coefficients, strict=True):
             factor = root(draw, self.sites, self.jitter)
             row[:] = (factor @ u)[index]
             if is_new.any():
-                part = None if terms is None else Sum({str(i): draw.terms[i] for i in terms})
-                row[is_new] = continue_path(
-                    draw, self.sites, factor, u, points[is_new], derivative, joint, rng, part
-                )
+                row[is_new] = continue_path(draw, self.sites, factor, u, new, rng)
         return values

@@ -7,10 +7,10 @@ import numpy as np
 
 from pymc_bnp.backend.arrays import Array, Tensor
 from pymc_bnp.backend.gaussian import correlated_noise
+from pymc_bnp.backend.memo import Memo
 from pymc_bnp.processes.base import Process
 from pymc_bnp.solvers.base import Marginal, Observations, Target
 from pymc_bnp.solvers.inducing.bound import Bound, Whitening
-from pymc_bnp.solvers.radial.memo import Memo
 from pymc_bnp.solvers.radial.terms import Terms
 from pymc_bnp.solvers.vecchia.ordering import nearby_order
 

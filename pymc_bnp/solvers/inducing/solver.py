@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from pymc_bnp.backend.arrays import Array, Seed
+from pymc_bnp.backend.numbers import read_count
 from pymc_bnp.domains.groups import GroupedSchema
 from pymc_bnp.domains.inputs import distinct_rows
 from pymc_bnp.processes.base import Process
@@ -14,7 +15,6 @@ from pymc_bnp.solvers.inducing import choice
 from pymc_bnp.solvers.inducing.bound import Whitening
 from pymc_bnp.solvers.inducing.marginal import InducingMarginal
 from pymc_bnp.solvers.inducing.reference import Reference
-from pymc_bnp.solvers.radial.limits import read_count
 from pymc_bnp.solvers.radial.terms import Terms, obstacle
 
 TARGET_GAP = 1.0  # in tr(K − Q) / σ²
@@ -53,7 +53,7 @@ class Inducing(Solver):
 
     def __post_init__(self) -> None:
         if self.size is not None:
-            read_count("size", self.size, 1, _MAX_ANCHORS)
+            object.__setattr__(self, "size", read_count("size", self.size, 1, _MAX_ANCHORS))
         for name, known in (("kind", _KINDS), ("law", ("uniform", "normal"))):
             if getattr(self, name) not in known:
                 raise ValueError(f"{name} must be one of {known}; got {getattr(self, name)!r}.")

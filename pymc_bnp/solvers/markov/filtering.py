@@ -4,13 +4,13 @@ One pass gives the marginal likelihood of noisy rows. With next to no noise, the
 the prior: state[i] = A[i] @ state[i − 1] + gain[i] · u[i], for standard normal innovations u.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from pymc_bnp.backend.arrays import Array, Tensor
 from pymc_bnp.backend.fused import Fused
-from pymc_bnp.backend.linking import kernel, specialise
+from pymc_bnp.backend.linking import kernel
 from pymc_bnp.solvers.markov.small import (
     apply,
     inlined,
@@ -201,17 +201,7 @@ def _filter_reverse(
     return d_dynamics, d_mean, d_noise
 
 
-class Recursion(Fused):
-    """A loop over the rows, which has no counterpart in stock Ops."""
-
-    def run(self, *inputs: Any) -> Any:
-        """Evaluate on arrays."""
-        arrays = [np.asarray(value, dtype=float) for value in inputs]
-        compiled = specialise(self.forward, self.held, [array.ndim for array in arrays])
-        return compiled.entry_point(self.held.arrays, *arrays)
-
-
-class Filter(Recursion):
+class Filter(Fused):
     """`(log-likelihood, steps)` from `(dynamics, mean, noise variance)`."""
 
     forward, reverse = staticmethod(_filter), staticmethod(_filter_reverse)
@@ -221,7 +211,7 @@ class Filter(Recursion):
         return [(), (None, None, None)]
 
 
-class FilterReverse(Recursion):
+class FilterReverse(Fused):
     """For `run` alone: `Filter` makes its own gradient in a graph."""
 
     forward = staticmethod(_filter_reverse)

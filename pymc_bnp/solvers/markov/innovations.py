@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_bnp.backend.arrays import Array, Tensor
+from pymc_bnp.backend.fused import Fused
 from pymc_bnp.backend.linking import kernel
 from pymc_bnp.solvers.base import Readout
-from pymc_bnp.solvers.markov.filtering import Recursion
 from pymc_bnp.solvers.markov.small import (
     apply,
     inlined,
@@ -80,7 +80,7 @@ def _unroll_reverse(
     return d_u, d_steps
 
 
-class Unroll(Recursion):
+class Unroll(Fused):
     """f from `(u, steps)`."""
 
     forward, reverse = staticmethod(_unroll), staticmethod(_unroll_reverse)
@@ -224,7 +224,7 @@ def _steer_reverse(
     return d_z, d_steps, d_precision, d_linear, np.zeros(())
 
 
-class Steer(Recursion):
+class Steer(Fused):
     """`(u, log Jacobian)` from `(z, steps, precision, linear, 0)`; with 1, z from u.
 
     u has the posterior that follows from Σ linear · f − ½ precision · f² over the sites.

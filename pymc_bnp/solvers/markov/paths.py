@@ -16,8 +16,7 @@ def continue_sum(
     """Draw at the target, given the sum of the terms at the sorted, distinct `sites`."""
     times = target.points[:, system.axis]
     nearest = np.searchsorted(sites, times).clip(max=len(sites) - 1)
-    is_plain = target.derivative is None and target.terms is None
-    is_site = (sites[nearest] == times) & is_plain
+    is_site = (sites[nearest] == times) & target.is_plain
     if is_site.all():
         return values[nearest]
     order = target.derivative[system.axis] if target.derivative else 0

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
-from scipy import sparse
 
 from pymc_bnp.backend.arrays import Array, Tensor
 from pymc_bnp.backend.linking import Held
+from pymc_bnp.domains.inputs import find_rows
 from pymc_bnp.processes.base import Orders, Process
 from pymc_bnp.solvers.base import (
     Expansion,
@@ -23,6 +23,7 @@ from pymc_bnp.solvers.markov.filtering import Filter
 from pymc_bnp.solvers.markov.innovations import Unroll, UnrollAtRows
 from pymc_bnp.solvers.markov.paths import continue_sum
 from pymc_bnp.solvers.markov.system import Rows, System, hold_outputs, obstacle
+from pymc_bnp.solvers.sites import SiteDesign, check_at_sites
 
 
 @dataclass(frozen=True)
@@ -37,25 +38,6 @@ class Markov(Solver):
             raise ValueError(reason)
         system = System(process)
         return MarkovExpansion(np.unique(points[:, system.axis]), system.loadings().sum(axis=0))
-
-
-class SiteDesign:
-    """The linear map that gives each row its site's value."""
-
-    def __init__(self, index: Array, sites: int, held: Held) -> None:
-        self.index, self.sites, self.rows, self.held = index, sites, len(index), held
-        self._matrix = sparse.csr_array(
-            (np.ones(self.rows), index, np.arange(self.rows + 1)), (self.rows, sites)
-        )
-
-    def apply(self, values: Array) -> Array:
-        return values[self.index]
-
-    def adjoint(self, values: Array) -> Array:
-        return self._matrix.T @ values
-
-    def gram(self, precision: Array, other: "SiteDesign") -> sparse.csr_array:
-        return self._matrix.T @ sparse.diags_array(precision) @ other._matrix
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,29 +66,18 @@ class MarkovExpansion(Expansion):
         return Unroll(self.outputs()).run(u, factor)[0]
 
     def readout(self, process: Process, points: Array, derivative: Orders = None) -> Readout:
-        times = points[:, System(process).axis]
-        index = np.searchsorted(self.sites, times).clip(max=self.size - 1)
-        if derivative is not None or (self.sites[index] != times).any():
-            raise ValueError(
-                "Under solver='markov' a likelihood can use f only at the x that it was built on. "
-                "Build the model on the new x, or use solver='basis'."
-            )
+        index = find_rows(self.sites[:, None], points[:, [System(process).axis]])
+        check_at_sites("markov", index, derivative)
         return UnrollAtRows(SiteDesign(index, self.size, self.outputs(index)))
 
     def paths(
         self,
         draws: Sequence[Process],
         coefficients: Array,
-        points: Array,
-        derivative: Orders,
-        joint: bool,
+        target: Target,
         rng: np.random.Generator,
-        terms: Sequence[int] | None = None,
     ) -> Array:
-        found, target = (
-            np.empty((len(draws), len(points))),
-            Target(points, derivative, joint, terms),
-        )
+        found = np.empty((len(draws), len(target.points)))
         for row, system, u in zip(found, map(System, draws), coefficients, strict=True):
             jitters = np.full(self.size, system.jitter)
             values = Rows.of_sum(system, self.sites).unroll(u, system.dynamics, jitters)

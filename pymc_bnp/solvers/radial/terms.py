@@ -10,8 +10,7 @@ from pytensor.graph.basic import Variable
 from pymc_bnp.backend.arrays import Array, Numeric, namespace
 from pymc_bnp.backend.octaves import from_powers, tabulate, to_powers
 from pymc_bnp.processes.base import Orders, Process
-from pymc_bnp.processes.deep import Warped
-from pymc_bnp.processes.forms import BasisRequest, RadialForm
+from pymc_bnp.processes.forms import BasisRequest
 from pymc_bnp.processes.sum import Sum
 from pymc_bnp.solvers.base import Observations, Target
 from pymc_bnp.solvers.radial.pairs import Kernel, Sums
@@ -19,20 +18,16 @@ from pymc_bnp.solvers.radial.pairs import Kernel, Sums
 type Parameters = tuple[Numeric, Numeric, Numeric]  # rates, variances and tabulated correlations
 
 
-def _form(term: Process) -> RadialForm | None:
-    return term.outer_form if isinstance(term, Warped) else term.radial_form
-
-
 def obstacle(process: Process, solver: str, has_features: bool = True) -> str | None:
     """Say why a solver for large data cannot serve the process."""
-    if not all(_form(term) or term.is_finite for term in process.terms):
+    if not all(term.radial_form or term.is_finite for term in process.terms):
         return (
             f"solver={solver!r} serves Matern, SqExp, Linear and their sums, in a box or on a "
             "Sphere, and process has another term or domain. Use solver='basis' or 'exact'."
         )
     if all(term.is_finite for term in process.terms):
         return f"solver={solver!r} needs a Matern or SqExp term in process. Use solver='basis'."
-    if not has_features and not all(_form(term) for term in process.terms):
+    if not has_features and not all(term.radial_form for term in process.terms):
         return (
             f"Under solver={solver!r}, process can have a Linear term only in a Regression whose "
             "mean and sigma are not random vectors. Add the slopes as variables of the model."
@@ -64,8 +59,8 @@ class Terms:
         self.all = list(process.terms)
         self.finite = [i for i, term in enumerate(self.all) if term.is_finite and has_features]
         self.radial = [i for i in range(len(self.all)) if i not in self.finite]
-        self.forms = [form for i in self.radial if (form := _form(self.all[i]))]
-        self.is_warped = any(isinstance(term, Warped) for term in self.all)
+        self.forms = [form for i in self.radial if (form := self.all[i].radial_form)]
+        self.is_warped = any(form.warp for form in self.forms)
         self._bases = {i: self.all[i].generous_basis(BasisRequest(0)) for i in self.finite}
 
     def coordinates(self, points: Array) -> Array:
@@ -73,11 +68,7 @@ class Terms:
 
     def positions(self, points: Array) -> Numeric:
         """Return what the kernel reads: the coordinates, but for a deep term its hidden layer."""
-        terms = [self.all[i] for i in self.radial]
-        parts = [
-            term.warp(points).T if isinstance(term, Warped) else form.coordinates(points)
-            for term, form in zip(terms, self.forms, strict=True)
-        ]
+        parts = [(form.warp or form.coordinates)(points) for form in self.forms]
         joined = namespace(*parts).concatenate(parts, axis=1)
         return joined if isinstance(joined, Variable) else np.ascontiguousarray(joined)
 
@@ -100,12 +91,7 @@ class Terms:
         return np.vstack([self.features(data.points), np.ones(len(data.y)), data.y - data.y.mean()])
 
     def layout(self, points: Array) -> Layout:
-        widths = [
-            len(form.rates)
-            if isinstance(self.all[i], Warped)
-            else form.coordinates(points[:1]).shape[1]
-            for i, form in zip(self.radial, self.forms, strict=True)
-        ]
+        widths = [form.width(points) for form in self.forms]
         learnt = [isinstance(form.smoothness, Variable) for form in self.forms]
         return Layout(np.cumsum([0, *widths]), np.array(learnt))
 

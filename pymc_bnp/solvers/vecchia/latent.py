@@ -11,13 +11,13 @@ from pymc_bnp.backend.arrays import Array, Numeric, Tensor
 from pymc_bnp.backend.linking import Held, kernel
 from pymc_bnp.backend.progress import with_progress
 from pymc_bnp.backend.stepped import Stepped
-from pymc_bnp.domains.inputs import distinct_rows
+from pymc_bnp.domains.inputs import find_rows
 from pymc_bnp.processes.base import Orders, Process
 from pymc_bnp.solvers.base import Expansion, Marginal, Readout, Target
-from pymc_bnp.solvers.markov.solver import SiteDesign
 from pymc_bnp.solvers.radial.limits import check_memory
 from pymc_bnp.solvers.radial.pairs import Kernel
 from pymc_bnp.solvers.radial.terms import Layout, Terms, obstacle
+from pymc_bnp.solvers.sites import SiteDesign, check_at_sites
 from pymc_bnp.solvers.vecchia import triangular
 from pymc_bnp.solvers.vecchia.conditionals import conditionals, pull_conditionals
 from pymc_bnp.solvers.vecchia.graph import Rule
@@ -125,36 +125,24 @@ class VecchiaExpansion(Expansion):
 
     def find(self, terms: Terms, points: Array) -> Array:
         """Return each point's site, or -1."""
-        index = distinct_rows(terms.coordinates(np.concatenate([self.sites, points])))[1]
-        site_of = np.full(index.max() + 1, -1)
-        site_of[index[: self.size]] = np.arange(self.size)
-        return site_of[index[self.size :]]
+        return find_rows(terms.coordinates(self.sites), terms.coordinates(points))
 
     def readout(self, process: Process, points: Array, derivative: Orders = None) -> Readout:
-        index = self.find(_terms_of_record(process), points)
-        if derivative is not None or (index < 0).any():
-            raise ValueError(
-                "Under solver='vecchia' a likelihood can use f only at the x that it was built "
-                "on. Build the model on the new x, or use solver='basis'."
-            )
+        index = check_at_sites("vecchia", self.find(_terms_of_record(process), points), derivative)
         return Unroll(SiteDesign(index, self.size, Held(partial(Sites, self.members, index))))
 
     def paths(
         self,
         draws: Sequence[Process],
         coefficients: Array,
-        points: Array,
-        derivative: Orders,
-        joint: bool,
+        target: Target,
         rng: np.random.Generator,
-        terms: Sequence[int] | None = None,
     ) -> Array:
         first = Terms(draws[0], has_features=False)
-        index = self.find(first, points)
-        is_new = (index < 0) | (derivative is not None or terms is not None)
+        index = self.find(first, target.points)
+        is_new = (index < 0) | (not target.is_plain)
         continuation = Continuation(self.rule, first, self.sites)
-        target = Target(points[is_new], derivative, joint, terms)
-        found = np.empty((len(draws), len(points)))
+        found, target = np.empty((len(draws), len(index))), target.at(is_new)
         for i in with_progress(range(len(draws))):
             own = Terms(draws[i], has_features=False)
             numbers = own.kernel(self.sites)

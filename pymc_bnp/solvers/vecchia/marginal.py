@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from pymc_bnp.backend.arrays import Array, Tensor
+from pymc_bnp.backend.memo import Memo
 from pymc_bnp.backend.stepped import Objective
 from pymc_bnp.processes.base import Process
 from pymc_bnp.solvers.base import Marginal, Observations, Target
-from pymc_bnp.solvers.radial.memo import Memo
 from pymc_bnp.solvers.radial.pairs import Kernel
 from pymc_bnp.solvers.radial.terms import Terms
 from pymc_bnp.solvers.radial.weights import Weights

@@ -1,5 +1,6 @@
 """Continue the radial terms from noisy or exact values at the sites."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -7,11 +8,11 @@ from scipy.linalg import cholesky, solve_triangular
 from scipy.spatial import KDTree
 
 from pymc_bnp.backend.arrays import Array
+from pymc_bnp.backend.memo import Memo
 from pymc_bnp.domains.inputs import distinct_rows
 from pymc_bnp.solvers.base import Target
 from pymc_bnp.solvers.conditioning import continue_path, jittered
 from pymc_bnp.solvers.radial.limits import check_memory
-from pymc_bnp.solvers.radial.memo import Memo
 from pymc_bnp.solvers.radial.pairs import JITTER, Kernel
 from pymc_bnp.solvers.radial.terms import Terms
 from pymc_bnp.solvers.vecchia import triangular
@@ -92,8 +93,9 @@ class Continuation:
         target: Target,
         rng: np.random.Generator,
     ) -> Array:
-        whole, part = terms.part(), terms.part(target.terms)
+        whole = terms.part()
         assert whole
+        chosen = target.terms and [k for k, i in enumerate(terms.radial) if i in target.terms]
         coordinates = terms.coordinates(target.points)
         neighbours, found = self._neighbours(coordinates), np.empty(len(coordinates))
         tiles = 1 if target.joint else -(-len(found) // _TILE)
@@ -106,6 +108,5 @@ class Continuation:
             sites = self.sites[known]
             root = cholesky(jittered(whole, sites, JITTER) + np.diag(nugget[known]), lower=True)
             given = sites, root, solve_triangular(root, values[known], lower=True)
-            wanted = target.points[rows], target.derivative, target.joint
-            found[rows] = continue_path(whole, *given, *wanted, rng, part)
+            found[rows] = continue_path(whole, *given, replace(target.at(rows), terms=chosen), rng)
         return found

@@ -6,9 +6,10 @@ import numpy as np
 from pytensor.graph.basic import Variable
 
 from pymc_bnp.backend.arrays import Array
+from pymc_bnp.backend.numbers import read_count
 from pymc_bnp.processes.base import Process
 from pymc_bnp.solvers.base import Expansion, Response, Solver
-from pymc_bnp.solvers.radial.limits import check_memory, read_count
+from pymc_bnp.solvers.radial.limits import check_memory
 from pymc_bnp.solvers.radial.terms import Terms, obstacle
 from pymc_bnp.solvers.vecchia.graph import Rule
 from pymc_bnp.solvers.vecchia.latent import VecchiaExpansion
@@ -68,7 +69,7 @@ class Vecchia(Solver):
 
     def _degree(self, terms: Terms) -> int | None:
         if self.parents == "nearest" or self.degree is not None:
-            return self.degree
+            return self.degree and int(self.degree)
         nus = [form.smoothness for form in terms.forms]
         if any(isinstance(nu, Variable) or nu > _MAX_DEGREE + 1 for nu in nus):
             raise ValueError("parents='norming' needs degree=, or Matern terms with a fixed nu.")

@@ -4,7 +4,6 @@ import warnings
 from concurrent.futures import Executor
 from contextlib import closing
 from functools import lru_cache
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ import xarray as xr
 from pymc.progress_bar import create_simple_progress
 
 from pymc_bnp.backend.arrays import Array, Seed
-from pymc_bnp.backend.numbers import read_number, read_numbers
+from pymc_bnp.backend.numbers import read_count, read_number, read_numbers
 from pymc_bnp.models.tempering import read_rho
 from pymc_bnp.posterior.sets import read_level
 from pymc_bnp.processes import Process
@@ -104,9 +103,8 @@ def contraction_study(
     prior, sizes = Prior.read(process), _read_sizes(n, setting)
     prob, blowup = read_level(prob, blowup)
     _check_options(prior, setting, method, sigma, executor)
-    _check_count("replicates", replicates, 1)
-    _check_count("draws", draws, 50)
-    _check_count("cells", cells, 4**prior.placed.ndim, _MAX_CELLS)
+    replicates, draws = read_count("replicates", replicates), read_count("draws", draws, 50)
+    cells = read_count("cells", cells, 4**prior.placed.ndim, _MAX_CELLS)
     if beta is None and isinstance(truth, PowerLaw):
         beta = truth.beta
     predicted = minimax = np.nan
@@ -189,12 +187,6 @@ def _read_sizes(n: Any, setting: str) -> Array:
     if sizes.ndim > 1 or len(np.unique(sizes)) < len(sizes) or not sizes.all():
         raise ValueError(f"n must be a vector of different sample sizes; got {n!r}.")
     return np.sort(sizes)
-
-
-def _check_count(argument: str, value: Any, least: int, most: float = np.inf) -> None:
-    if not (isinstance(value, Integral) and least <= int(value) <= most):
-        limits = f"{least} or more" if np.isinf(most) else f"from {least} to {most}"
-        raise ValueError(f"{argument} must be a whole number, {limits}; got {value!r}.")
 
 
 def _check_options(prior: Prior, setting: str, method: str, sigma: float, executor: Any) -> None:

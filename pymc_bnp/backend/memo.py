@@ -25,4 +25,5 @@ class Memo:
 
 
 def _is_same(known: Any, given: Any) -> bool:
-    return np.array_equal(known, given) if isinstance(known, np.ndarray) else known == given
+    has_array = isinstance(known, np.ndarray) or isinstance(given, np.ndarray)
+    return np.array_equal(known, given) if has_array else known == given
