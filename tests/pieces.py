@@ -3,6 +3,7 @@
 import numpy as np
 import pymc as pm
 from scipy import special, stats
+from support import KEPT, leave_one_out
 
 import pymc_bnp as bnp
 from pymc_bnp.posterior.draws import Draws
@@ -11,6 +12,7 @@ _rng = np.random.default_rng(5)
 X = np.sort(_rng.uniform(0, 10, 40)).round(1)  # with ties
 COVARIATE = _rng.normal(size=40)
 MEASURED = 3 + np.sin(X) + 0.3 * _rng.normal(size=40)
+CENTRED = MEASURED - MEASURED.mean()
 COUNTS = _rng.poisson(np.exp(1.5 + 0.3 * COVARIATE + np.sin(X)))
 
 
@@ -70,12 +72,6 @@ class Seasonal(Regression):
         return bnp.Sum(trend=bnp.Linear(1.0), season=season)
 
 
-def leave_one_out(covariance):
-    precision = np.linalg.inv(covariance)
-    gaps = precision @ (MEASURED - MEASURED.mean()) / precision.diagonal()
-    return stats.norm(0, precision.diagonal() ** -0.5).logpdf(gaps)
-
-
 class Integrated(Regression):
     """With f integrated out, each term of the log-likelihood is given the other rows."""
 
@@ -85,7 +81,7 @@ class Integrated(Regression):
         for ls, scale, sigma in zip(*(column.ravel() for column in columns), strict=True):
             u = np.sqrt(3) * np.abs(np.subtract.outer(X, X)) / ls
             covariance = scale**2 * (1 + u) * np.exp(-u) + 4 * MEASURED.var()
-            terms.append(leave_one_out(covariance + sigma**2 * np.eye(len(X))))
+            terms.append(leave_one_out(covariance + sigma**2 * np.eye(len(X)), CENTRED))
         return np.reshape(terms, (*columns[0].shape, -1))
 
 
@@ -102,7 +98,7 @@ class Deep(Regression):
         draws, terms = Draws(idata, "y"), []
         for process, sigma in zip(draws.processes, draws.coefficients[:, 2], strict=True):
             covariance = process.kernel(draws.inputs, draws.inputs)
-            terms.append(leave_one_out(covariance + sigma**2 * np.eye(len(X))))
+            terms.append(leave_one_out(covariance + sigma**2 * np.eye(len(X)), CENTRED))
         return np.reshape(terms, (*draws.shape, -1))
 
 
@@ -206,7 +202,8 @@ class OnCircle(Density):
 
 PIECES = {
     "regression-sqexp-basis": Regression("sqexp", "basis"),
-    "regression-sqexp-exact": Regression("sqexp", "exact"),
+    "regression-matern-exact": Integrated("matern", "exact"),
+    "regression-exact-kept": Regression("sqexp", KEPT),
     "regression-series-tempered": Regression("series", "basis", rho=0.5),
     "regression-matern-markov": Integrated("matern", "markov"),
     "regression-matern-vecchia": Integrated("matern", bnp.solvers.Vecchia(neighbors=40)),
@@ -229,5 +226,5 @@ PIECES = {
 SLOW = {
     key
     for key in PIECES
-    if key.endswith(("vecchia", "inducing", "sum", "horseshoe", "sphere", "circle", "deep"))
+    if key.endswith(("vecchia", "inducing", "sum", "horseshoe", "sphere", "circle", "deep", "kept"))
 }

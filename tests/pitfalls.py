@@ -21,6 +21,7 @@ from support import assert_same_mean
 from pymc_bnp.backend.graphs import interpret
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.processes.covariance import as_process
+from pymc_bnp.solvers.exact.marginal import ExactMarginal
 from pymc_bnp.solvers.markov.solver import MarkovMarginal
 
 _CHECKS = []
@@ -80,7 +81,9 @@ def assert_close(found, expected, tolerance=1e-8):
 def other_points_do_not_move_a_prediction(cell):
     point, x = at(cell), cell.rows(cell.x[::2])
     idata, same = point.tree(), assert_close
-    if point.is_integrated and not isinstance(point.expansion.method, MarkovMarginal):
+    if point.is_integrated and not isinstance(
+        point.expansion.method, ExactMarginal | MarkovMarginal
+    ):
         # The others fix no path, so it is each point's law that must stay.
         idata = point.tree(point.u + np.linspace(0, 1, 100)[:, None])
         same = assert_same_mean

@@ -13,14 +13,30 @@ import xarray as xr
 from pymc.backends.arviz import find_constants, find_observations
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.graph.replace import clone_replace
+from scipy import stats
 
 import pymc_bnp as bnp
+from pymc_bnp.solvers.exact.solver import ExactExpansion
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 X = np.linspace(0, 10, 40)
 Y = np.sin(X) + 0.1 * np.random.default_rng(0).normal(size=40)
 PYTHON = {"mode": "FAST_COMPILE"}
 REWRITTEN = {"mode": pytensor.compile.mode.Mode("py", "fast_run")}
+
+
+class _KeptExpansion(ExactExpansion):
+    marginal = None
+
+
+class _KeptExact(bnp.solvers.Exact):
+    def expand(self, *arguments):
+        return _KeptExpansion(**vars(super().expand(*arguments)))
+
+
+# The exact solver as it serves a `Regression` whose mean is a random vector: f keeps its
+# coefficients, so that their centre is its conditional mean.
+KEPT = _KeptExact()
 
 
 def data_file(name):
@@ -66,6 +82,13 @@ def condition(kernel, x, y, noise_variance, new):
     """Return the posterior mean and covariance of a zero-mean process."""
     gain = np.linalg.solve(kernel(x, x) + noise_variance * np.eye(len(x)), kernel(x, new)).T
     return gain @ y, kernel(new, new) - gain @ kernel(x, new)
+
+
+def leave_one_out(covariance, residuals):
+    """Return the log density of each entry of a normal vector, given the others."""
+    precision = np.linalg.inv(covariance)
+    gaps = precision @ residuals / precision.diagonal()
+    return stats.norm(0, precision.diagonal() ** -0.5).logpdf(gaps)
 
 
 def assert_mean(draws, expected, reference_error=0.0):

@@ -63,11 +63,20 @@ def test_data_containers_and_tempering():
 
 
 @pytest.mark.slow
-def test_numpyro_finds_the_posterior():
+def test_a_random_mean_by_row_under_the_exact_solver():
+    with pm.Model() as model:
+        mean = pm.Normal("slope") * X
+        bnp.Regression("y", bnp.SqExp(), X, observed=Y, mean=mean, solver="exact")
+    assert_same_under_jax(model)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("solver", ["basis", "exact"])
+def test_numpyro_finds_the_posterior(solver):
     new, scales = np.array([2.2, 7.0]), np.geomspace(0.1, 100, 150)
     with pm.Model() as model:
         process = bnp.SqExp(ls=2, scale=pm.LogNormal.dist(0, 1))
-        bnp.Regression("y", process, X, observed=Y, sigma=0.1, mean=0)
+        bnp.Regression("y", process, X, observed=Y, sigma=0.1, mean=0, solver=solver)
     idata = sample(model, 500, tune=200, nuts_sampler="numpyro", chains=1)
 
     kernels = [partial(sqexp, ls=2, scale=scale) for scale in scales]

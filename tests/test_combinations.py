@@ -66,4 +66,4 @@ def test_a_trend_too_rough_for_any_basis_stays_exact():
     x = np.linspace(0, 30, 600)
     y = (trend := bnp.Brownian(scale=100.0)).draw(x, random_seed=0)[0].values
     _, model = trend_and_season(x, y, trend)
-    assert type(model["y_coef"].owner.op.field.expansion).__name__ == "ExactExpansion"
+    assert type(model["y_coef"].owner.op.field.expansion.method).__name__ == "ExactMarginal"

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special, stats
 from support import (
+    KEPT,
     PYTHON,
     assert_mean,
     at_centre,
@@ -69,7 +70,7 @@ def test_covariance(case):
     np.testing.assert_allclose(process.covariance(T, NEW), kernel(T, NEW), atol=1e-10)
 
 
-@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize("solver", ["basis", KEPT], ids=SOLVERS)
 @pytest.mark.parametrize("case", CASES)
 def test_posterior_and_its_slope(case, solver):
     (process, kernel), model = CASES[case], regression(CASES[case][0], solver=solver)

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from pymc.model.transform.conditioning import remove_value_transforms
 from scipy import stats
 from scipy.spatial.distance import cdist
-from support import PYTHON, X, Y, assert_mean, at_centre, central_differences
+from support import KEPT, PYTHON, X, Y, assert_mean, at_centre, central_differences
 
 import pymc_bnp as bnp
 from pymc_bnp.backend.codec import Storable
@@ -165,7 +165,7 @@ def test_latent_vecchia_with_every_neighbour_has_the_exact_covariance():
 def test_one_layer_is_the_horseshoe_process():
     def density(process, bandwidth):
         with pm.Model() as model:
-            bnp.Regression("y", process, PLANE, observed=HEIGHTS, solver="exact")
+            bnp.Regression("y", process, PLANE, observed=HEIGHTS, solver=KEPT)
         point = {"y_bandwidth": bandwidth, "y_scale": 1.2, "y_sigma": 0.3, "y_coef": POINT[:29]}
         return remove_value_transforms(model).compile_logp(**PYTHON)(point)
 

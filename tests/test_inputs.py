@@ -225,3 +225,12 @@ def replaced(values, value):
 def test_bad_input_is_refused_before_sampling(x, y, options, message):
     with pytest.raises(ValueError, match=message):
         regression(x, y, **options)
+
+
+def test_noise_by_row_meets_the_size_limit_at_construction():
+    x = np.random.default_rng(0).uniform(size=(30_000, 2))
+    options = {"observed": x[:, 0], "solver": bnp.solvers.Basis(size=9_000)}
+    with pm.Model():
+        bnp.Regression("summed", bnp.Series(), x, sigma=0.1, **options)
+        with pytest.raises(ValueError, match="their product may be at most"):
+            bnp.Regression("by_row", bnp.Series(), x, sigma=0.1 + x[:, 1], **options)

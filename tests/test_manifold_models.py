@@ -8,6 +8,7 @@ import pymc as pm
 import pytest
 from scipy import special, stats
 from support import (
+    KEPT,
     PYTHON,
     assert_mean,
     at_centre,
@@ -51,7 +52,7 @@ def figure_of(collection):
     ("name", "kind", "solver"),
     [
         *((name, "heat", "basis") for name in DOMAINS),
-        ("sphere", "matern", "exact"),
+        ("sphere", "matern", KEPT),
         ("sphere", "series", "auto"),
         ("graph", "matern", "auto"),
     ],

@@ -276,7 +276,6 @@ def test_what_it_cannot_do_is_refused():
     pm.set_data({"x": X}, model)
     with model, pytest.raises(ValueError, match="passing rho="):
         bnp.temper(y, 0.5)
-        model.logp()
     with pm.Model(), pytest.raises(ValueError, match="only at the x"):
         bnp.evaluate(bnp.Latent("f", bnp.Brownian(), X), [0.123])
     two = bnp.Brownian(active_dims=0) + bnp.Brownian(active_dims=1)

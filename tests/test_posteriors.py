@@ -12,6 +12,7 @@ from pieces import X as COUNT_X
 from pymc.model.transform.conditioning import remove_value_transforms
 from scipy import stats
 from support import (
+    KEPT,
     X,
     Y,
     assert_mean,
@@ -44,7 +45,7 @@ def series_kernel(alpha, terms):
     return lambda a, b: features(a) @ features(b).T
 
 
-@pytest.mark.parametrize("solver", ["basis", "exact"])
+@pytest.mark.parametrize("solver", ["basis", KEPT], ids=["basis", "exact"])
 @pytest.mark.parametrize(
     ("process", "kernel"),
     [
@@ -64,7 +65,7 @@ def test_conjugate_posterior(process, kernel, solver):
     np.testing.assert_allclose(fitted - 5, condition(kernel, X, Y, 0.04, X)[0], atol=2e-3)
 
 
-@pytest.mark.parametrize("solver", ["basis", "exact"])
+@pytest.mark.parametrize("solver", ["basis", KEPT], ids=["basis", "exact"])
 def test_noise_and_mean_by_row(solver):
     sigma, trend = np.linspace(0.05, 0.5, 40), 3 * X
     with pm.Model() as model:

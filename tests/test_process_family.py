@@ -17,6 +17,7 @@ from support import (
     at_centre,
     central_differences,
     condition,
+    draws_at,
     logp_and_gradient,
     sqexp,
     transported_draws,
@@ -316,20 +317,23 @@ def test_any_pymc_covariance_gives_the_marginal_model():
     with pm.Model() as reference:
         pm.gp.Marginal(cov_func=covariance()).marginal_likelihood("y", X[:, None], Y, 0.1, jitter=0)
     ours, theirs = logp_and_gradient(model)[0], logp_and_gradient(reference)[0]
-    found, expected = ours(np.r_[1.8, np.zeros(40)]), theirs(np.array([1.8]))
-    assert found[0] - 40 * stats.norm.logpdf(0) == pytest.approx(expected[0], abs=1e-5)
+    found, expected = ours(np.array([1.8, 0])), theirs(np.array([1.8]))
+    assert found[0] - stats.norm.logpdf(0) == pytest.approx(expected[0], abs=1e-5)
     assert found[1][0] == pytest.approx(expected[1][0], abs=1e-4)
 
-    idata, new = at_centre(model), np.array([3.3, 9.9])
-    period = idata.posterior["period"].item()
+    seeds = np.random.default_rng(0).normal(size=400)
+    idata, new = draws_at(model, np.c_[np.full(400, 1.8), seeds]), np.array([3.3, 9.9])
+    period = np.exp(1.8)
 
     def kernel(a, b):
         return np.exp(-(np.sin(np.pi * np.subtract.outer(a, b) / period) ** 2) / 2) * sqexp(
             a, b, 20
         )
 
-    found = bnp.predict(idata, "y", new, model=model)[0, 0]
-    np.testing.assert_allclose(found, condition(kernel, X, Y, 0.01, new)[0], atol=1e-3)
+    found = bnp.predict(idata, "y", new, model=model)
+    mean, spread = condition(kernel, X, Y, 0.01, new)
+    assert_mean(found, mean)
+    assert_mean((found - mean) ** 2, np.diag(spread))
     with pytest.raises(ValueError, match="Pass model="):
         bnp.predict(idata, "y", new)
     with pytest.raises(ValueError, match="derivative= is refused"):

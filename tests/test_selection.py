@@ -12,10 +12,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import integrate, special, stats
-from support import PYTHON, assert_mean, at_centre, draws_at, on_flat_values, sample
+from support import PYTHON, assert_mean, at_centre, draws_at, leave_one_out, on_flat_values, sample
 
 import pymc_bnp as bnp
 from pymc_bnp.backend.graphs import interpret
+from pymc_bnp.posterior.draws import Draws
 
 pytestmark = pytest.mark.filterwarnings("ignore:The effect of Potentials")
 UNIT = {"domain": (0, 1)}
@@ -248,7 +249,13 @@ def test_standard_calls_under_a_pattern(mixed):
     options = {"progressbar": False, "compile_kwargs": PYTHON}
     terms = pm.compute_log_likelihood(few.copy(), model=model, **options).log_likelihood["y"]
     law = stats.norm(bnp.predict(few, "y"), few.posterior["y_sigma"].values[..., None])
-    np.testing.assert_allclose(terms, law.logpdf(RESPONSE), atol=1e-3)
+    draws = Draws(few, "y")
+    for found, process, (*_, sigma) in zip(
+        terms.values.reshape(-1, 60), draws.processes, draws.coefficients, strict=True
+    ):
+        covariance = process.kernel(draws.inputs, draws.inputs) + sigma**2 * np.eye(60)
+        expected = leave_one_out(covariance, RESPONSE.values - RESPONSE.mean())
+        np.testing.assert_allclose(found, expected, atol=1e-3)
     new = pm.sample_posterior_predictive(few, model, random_seed=0, **options)
     assert_mean(new.posterior_predictive["y"].values[..., :5] - law.mean()[..., :5], 0)
     prior = pm.sample_prior_predictive(200, model, random_seed=0, compile_kwargs=PYTHON)

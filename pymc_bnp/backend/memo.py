@@ -7,7 +7,7 @@ import numpy as np
 
 
 class Memo:
-    """Arrays in a key are compared by their contents, and anything else by equality."""
+    """A key's arrays are compared by their contents, and the rest by equality. A copy is empty."""
 
     def __init__(self, size: int = 1) -> None:
         self.size = size
@@ -22,6 +22,9 @@ class Memo:
         kept = tuple(one.copy() if isinstance(one, np.ndarray) else one for one in key)
         self._entries = [(kept, value), *self._entries]
         return value
+
+    def __reduce__(self) -> tuple:
+        return Memo, (self.size,)
 
 
 def _is_same(known: Any, given: Any) -> bool:

@@ -1,7 +1,9 @@
-"""Move a likelihood's exponentials and logarithms into loops of their own, which vectorise."""
+"""Move a density's exponentials and logarithms into loops of their own, which vectorise."""
 
 from collections.abc import Callable
+from functools import partial
 
+import numba
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.compile import optdb
@@ -13,29 +15,30 @@ from pymc_bnp.backend.arrays import Array, Tensor
 from pymc_bnp.backend.fused import Fused, Shape
 from pymc_bnp.backend.linking import Nothing, kernel
 
+_LONG = 32  # entries, from which a loop repays its call
+
+
+@numba.njit(inline="always")
+def _mapped(function: Callable, x: Array) -> Array:
+    entries, found = np.ascontiguousarray(x), np.empty(len(x))
+    for i in range(len(x)):
+        found[i] = function(entries[i])
+    return found
+
 
 @kernel
 def _exp(_: Nothing, x: Array) -> Array:
-    x, found = np.ascontiguousarray(x), np.empty(len(x))
-    for i in range(len(x)):
-        found[i] = elementary.exp(x[i])
-    return found
+    return _mapped(elementary.exp, x)
 
 
 @kernel
 def _log(_: Nothing, x: Array) -> Array:
-    x, found = np.ascontiguousarray(x), np.empty(len(x))
-    for i in range(len(x)):
-        found[i] = elementary.log(x[i])
-    return found
+    return _mapped(elementary.log, x)
 
 
 @kernel
 def _log1p(_: Nothing, x: Array) -> Array:
-    x, found = np.ascontiguousarray(x), np.empty(len(x))
-    for i in range(len(x)):
-        found[i] = elementary.log1p(x[i])
-    return found
+    return _mapped(elementary.log1p, x)
 
 
 class Loop(Fused):
@@ -51,33 +54,38 @@ class Loop(Fused):
         return [inputs[0].type.shape]
 
 
+def _each(function: Callable, x: Tensor) -> Tensor:
+    if x.ndim == 1:
+        return Loop(function)(x)
+    return pt.specify_shape(Loop(function)(x.ravel()).reshape(x.shape, ndim=x.ndim), x.type.shape)
+
+
 def _decayed(x: Tensor) -> Tensor:
     """Return exp(−|x|), in one form for x and −x, so that a logit's four uses of it merge."""
-    return Loop(_exp)(-pt.abs(x.owner.inputs[0] if x.owner and x.owner.op == pt.neg else x))
+    return _each(_exp, -pt.abs(x.owner.inputs[0] if x.owner and x.owner.op == pt.neg else x))
 
 
 _FORMS: dict[object, Callable[[Tensor], Tensor]] = {
-    pt.exp: Loop(_exp),
-    pt.log: Loop(_log),
-    pt.log1p: Loop(_log1p),
+    pt.exp: partial(_each, _exp),
+    pt.log: partial(_each, _log),
+    pt.log1p: partial(_each, _log1p),
     pt.sigmoid: lambda x: pt.switch(x >= 0, 1.0, _decayed(x)) / (1 + _decayed(x)),
-    pt.softplus: lambda x: pt.switch(x > 0, x, 0.0) + Loop(_log1p)(_decayed(x)),
+    pt.softplus: lambda x: pt.switch(x > 0, x, 0.0) + _each(_log1p, _decayed(x)),
 }
 
 
 class _UseLoops(GraphRewriter):
-    """It changes only vectors that follow from one of our Ops."""
+    """It changes only graphs that hold one of our Ops."""
 
     def apply(self, fgraph: FunctionGraph) -> None:
-        following: set[Tensor] = set()
-        chosen = []
-        for node in fgraph.toposort():
-            if isinstance(node.op, Fused) or following.intersection(node.inputs):
-                following.update(one for one in node.outputs if getattr(one, "ndim", 0))
-                chosen += [node] if node.op in _FORMS else []
-        for node in chosen:
-            if (x := node.inputs[0]).ndim == 1 and x.dtype == "float64":
-                fgraph.replace(node.outputs[0], _FORMS[node.op](x), reason="bnp_loops")
+        if any(isinstance(node.op, Fused) for node in fgraph.apply_nodes):
+            for node in fgraph.toposort():
+                if node.op in _FORMS and _is_long(x := node.inputs[0]):
+                    fgraph.replace(node.outputs[0], _FORMS[node.op](x), reason="bnp_loops")
+
+
+def _is_long(x: Tensor) -> bool:
+    return x.dtype == "float64" and any(size is None or size >= _LONG for size in x.type.shape)
 
 
 # After the rewrites that know these functions by name, and before they are fused with others.

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 from pymc.model import Model
 from pytensor.graph.basic import Variable
 
-from pymc_bnp.backend.arrays import Array, Tensor
+from pymc_bnp.backend.arrays import Array, Tensor, double
 from pymc_bnp.backend.graphs import current, is_data, mutable_data
 from pymc_bnp.domains.groups import GroupedSchema
 from pymc_bnp.domains.inputs import Schema
@@ -18,9 +19,10 @@ from pymc_bnp.models.record import store_constant
 from pymc_bnp.processes import Process
 from pymc_bnp.processes.grouped import Grouped
 from pymc_bnp.sampling.transforms import Transport
-from pymc_bnp.sampling.variables import CoefficientsRV
+from pymc_bnp.sampling.variables import CoefficientsRV, SeedRV
 from pymc_bnp.solvers.base import Expansion
 from pymc_bnp.solvers.field import Field
+from pymc_bnp.solvers.seeded import Seeded
 
 
 @dataclass(frozen=True)
@@ -109,16 +111,20 @@ def add_process(
 
 
 def add_coefficients(
-    model: Model, name: str, process: Process, schema: Schema, expansion: Expansion
+    model: Model, name: str, process: Process, schema: Schema, expansion: Expansion, *shared: Tensor
 ) -> tuple[Field, Tensor]:
-    """Register `{name}_coef`, under a transport."""
+    """Register `{name}_coef`, under a transport. A seed also takes the `shared` mean and sigma."""
     process = register_mixing(model, name, process, expansion)
     field = Field(schema, process.map(lambda _, value: stored(value)), expansion)
-    factor, hyperparameters = expansion.factor(process), process.values(Variable)
-    rv = CoefficientsRV.build(model.name_for(name), field, factor, hyperparameters)
-    model.add_coord(
-        dim := model.name_for(f"{name}_feature"), np.arange(expansion.size), length=None
-    )
+    parameters = process.values(Variable)
+    if isinstance(expansion, Seeded):
+        # The pilot knows the hyperparameters as what the factor reads.
+        factor = pt.concatenate([double([0]), *(double(one).ravel() for one in parameters)])
+        rv = SeedRV.build(model.name_for(name), field, factor, [*parameters, *shared])
+    else:
+        factor = expansion.factor(process)
+        rv = CoefficientsRV.build(model.name_for(name), field, factor, parameters)
+    model.add_coord(dim := model.name_for(f"{name}_feature"), np.arange(expansion.size))
     rv = model.register_rv(rv, f"{name}_coef", dims=(dim,), default_transform=Transport())
     pm.Data(f"{name}_pilot", np.zeros(0, dtype=np.int16), model=model)
     return field, rv

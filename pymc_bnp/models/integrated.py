@@ -3,22 +3,17 @@
 from typing import Any
 
 import numpy as np
-import pymc as pm
-import pytensor.tensor as pt
 from pymc.model import Model
 from pytensor.graph.basic import Variable
 
 from pymc_bnp.backend.arrays import Array, Tensor, double
 from pymc_bnp.backend.graphs import current, is_data, mutable_data
-from pymc_bnp.models.function import Inputs
+from pymc_bnp.models.function import Inputs, add_coefficients
 from pymc_bnp.models.parameters import stored
 from pymc_bnp.models.record import IntegratedRecord, store_constant, store_record
 from pymc_bnp.processes import Process
 from pymc_bnp.sampling.integrated import IntegratedRV, Replay, read_observations
 from pymc_bnp.sampling.tempering import RHO
-from pymc_bnp.sampling.transforms import Transport
-from pymc_bnp.sampling.variables import SeedRV
-from pymc_bnp.solvers.field import Field
 from pymc_bnp.solvers.seeded import Seeded
 
 
@@ -39,17 +34,9 @@ def add_integrated(
     y: Array,
 ) -> Tensor:
     """Register the seed as `{name}_coef`, and return the response, yet to be registered."""
-    piece = model.name_for(name)
-    field = Field(inputs.schema, process.map(lambda _, value: stored(value)), expansion)
     expansion.remember(read_observations(inputs.points, y, double(mean), double(sigma)))
     shared = [double(usual if np.ndim(one) else one) for one, usual in ((mean, 0), (sigma, 1))]
-    parameters = [*process.values(Variable), *shared]
-    # The pilot knows the hyperparameters as what the factor reads.
-    factor = pt.concatenate([double([0]), *(double(one).ravel() for one in parameters[:-2])])
-    model.add_coord(dim := model.name_for(f"{name}_feature"), [0])
-    seed = SeedRV.build(piece, field, factor, parameters)
-    seed = model.register_rv(seed, f"{name}_coef", dims=(dim,), default_transform=Transport())
-    pm.Data(f"{name}_pilot", np.zeros(0, dtype=np.int16), model=model)
+    field, seed = add_coefficients(model, name, process, inputs.schema, expansion, *shared)
     if expansion.rho < 1:
         store_constant(model, name + RHO, expansion.rho)
 
@@ -57,9 +44,9 @@ def add_integrated(
     by_row = _store_rows(model, f"{name}_means", mean), _store_rows(model, f"{name}_sigmas", sigma)
     entries: list[Any] = [*inputs.store(model, name), *constants, *by_row]
     store_record(model, name, IntegratedRecord(field, seed.name, *entries))
-    is_encoded = not mutable_data([x])
+    is_encoded, parameters = not mutable_data([x]), seed.owner.inputs[2:]
     f = Replay(field, is_encoded)(double(inputs.points) if is_encoded else x, seed, *parameters)
-    return IntegratedRV.build(piece, f, double(mean), double(sigma))
+    return IntegratedRV.build(model.name_for(name), f, double(mean), double(sigma))
 
 
 def _store_rows(model: Model, name: str, value: Any) -> str | None:

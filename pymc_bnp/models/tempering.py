@@ -9,6 +9,7 @@ from pytensor.graph.traversal import ancestors
 
 from pymc_bnp.backend.arrays import Tensor
 from pymc_bnp.models.record import store_constant
+from pymc_bnp.sampling.integrated import IntegratedRV
 from pymc_bnp.sampling.tempering import POTENTIAL, RHO
 
 
@@ -44,6 +45,10 @@ def temper(observed_rv: Tensor, rho: float) -> Tensor:
         )
     if rho == 1:
         return None
+    if isinstance(observed_rv.owner.op, IntegratedRV):
+        raise ValueError(
+            f"With f integrated out, temper {observed_rv.name!r} by passing rho= to Regression."
+        )
     # Deriving a density may copy the graph, which would cut it off from the model's variables.
     parents = ancestors(observed_rv.owner.inputs, blockers=model.basic_RVs)
     stand_ins = {parent: parent.type() for parent in parents if parent in model.basic_RVs}

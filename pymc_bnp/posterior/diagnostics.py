@@ -19,7 +19,7 @@ from pymc_bnp.processes.deep import Warped
 from pymc_bnp.processes.hyperparameters import Stored
 from pymc_bnp.processes.selection import Projected, Sparse
 from pymc_bnp.processes.sum import without_level
-from pymc_bnp.sampling.pilot import Report
+from pymc_bnp.sampling.conclusion import Report
 
 MAX_RHAT, MIN_ESS = 1.01, 400
 _CHECKED_INPUTS = 12

@@ -18,9 +18,10 @@ from pymc_bnp.backend.arrays import Array, Tensor
 from pymc_bnp.backend.codec import encode
 from pymc_bnp.backend.graphs import mutable_data
 from pymc_bnp.processes.composite import leaves
+from pymc_bnp.sampling.conclusion import Fit, conclude
 from pymc_bnp.sampling.gaussian import RegressionRV
 from pymc_bnp.sampling.laplace import NotFiniteError
-from pymc_bnp.sampling.pilot import Fit, Pilot
+from pymc_bnp.sampling.pilot import Pilot
 from pymc_bnp.sampling.snapshot import Snapshot, coefficients_of, is_held
 from pymc_bnp.sampling.tempering import POTENTIAL, RHO
 
@@ -151,7 +152,7 @@ def _run_pilot(model: BaseModel) -> Fit:
         return Fit()
     try:
         pilot = Pilot(Snapshot(model))
-        return pilot.conclude(pilot.best_mode())
+        return conclude(pilot, pilot.best_mode())
     except (NotFiniteError, NullTypeGradError, NotImplementedError):
         # Sampling is still right, and PyMC will name whatever is wrong with the model.
         warnings.warn(

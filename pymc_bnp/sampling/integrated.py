@@ -28,7 +28,6 @@ from pymc_bnp.sampling.fits import calling_model
 from pymc_bnp.sampling.gaussian import RegressionRV
 from pymc_bnp.sampling.maps import Map, conjugate_map
 from pymc_bnp.sampling.shares import linear_terms, sum_without
-from pymc_bnp.sampling.tempering import POTENTIAL
 from pymc_bnp.sampling.variables import SeedRV, standard_normal_logp
 from pymc_bnp.solvers.base import Observations
 from pymc_bnp.solvers.field import Field
@@ -128,8 +127,6 @@ def _response_logp(
 def _response(piece: str) -> tuple[BaseModel, Tensor | None]:
     """Return the calling model and the piece's variable, unless an intervention replaced it."""
     model = calling_model(lambda model: f"{piece}_coef" in model.named_vars)
-    if piece + POTENTIAL in model.named_vars:
-        raise ValueError(f"With f integrated out, temper {piece!r} by passing rho= to Regression.")
     response = model.named_vars.get(piece)
     return model, response if response in model.observed_RVs else None
 

@@ -1,54 +1,27 @@
-"""A quick fit before sampling. It finds the best mode, and the changes of variable that suit it."""
+"""A quick fit before sampling. It finds the best mode."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 from pytensor.graph.basic import Variable
 
-from pymc_bnp.backend.arrays import Array, Tensor
-from pymc_bnp.backend.codec import Storable
+from pymc_bnp.backend.arrays import Array
 from pymc_bnp.processes import Process
 from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.deep import Warped
 from pymc_bnp.processes.selection import Projected, Selected
-from pymc_bnp.sampling.blocks import Block
 from pymc_bnp.sampling.laplace import Laplace, NotFiniteError
-from pymc_bnp.sampling.maps import BasisMap
 from pymc_bnp.sampling.mixtures import mixtures_of
-from pymc_bnp.sampling.placement import Affine, Warp
-from pymc_bnp.sampling.profiles import Profile
 from pymc_bnp.sampling.selection import Frame, search_bandwidths, search_pattern
 from pymc_bnp.sampling.snapshot import Snapshot
-from pymc_bnp.sampling.variables import HyperparameterRV
 from pymc_bnp.sampling.warpings import Warping
 
 _RUNG, _MAX_RUNGS = 0.5, 12
 _MIXTURE_ROUNDS = 4
 _HOPELESS_NATS = 25.0
-_LONG_TAIL = 2.5  # a range of log sigma
-
-
-@dataclass(frozen=True)
-class Report(Storable):
-    """What `diagnose` needs: the data's total precision on f, and each roughness's profile."""
-
-    information: float
-    profiles: dict[str, Array]  # rows of a value and the log density there
-
-
-@dataclass(frozen=True)
-class Fit:
-    """The pilot's result, by variable name. An empty one changes no variable."""
-
-    stand_ins: dict[str, Tensor] = field(default_factory=dict)
-    unconstrained: dict[str, Array] = field(default_factory=dict)
-    starts: dict[str, Array] = field(default_factory=dict)
-    placements: dict[str, Warp | Affine] = field(default_factory=dict)
-    blocks: dict[str, Block] = field(default_factory=dict)
-    reports: dict[str, Report] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -69,7 +42,7 @@ class Pilot:
         self.block_of = {name: block for block in self.laplace.blocks for name in block.columns}
         self.fields, self.terms, self._hyperparameters = {}, [], {}
         self._searches: dict[str, Callable[[Array], Array]] = {}
-        self._frames: dict[str, Frame] = {}
+        self.frames: dict[str, Frame] = {}
         for rv in (rv for rv in snapshot.coefficients if rv.name in self.block_of):
             self.fields[rv.name] = rv.owner.op.field
             graphs = snapshot.translate(rv.owner.inputs[2:])
@@ -84,7 +57,7 @@ class Pilot:
                     self._searches[f"{rv.name} {label}"] = partial(search, self)
                 elif isinstance(term, Selected):
                     self._plan_search(self.terms[-1], term)
-        self._drivers = {id(b): snapshot.function(b.drivers) for b in self.laplace.blocks}
+        self.drivers = {id(b): snapshot.function(b.drivers) for b in self.laplace.blocks}
         self.everything = np.ones(len(snapshot.start), dtype=bool)
         self.profiles: dict[str, dict[str, Array]] = {name: {} for name in self.fields}
 
@@ -99,7 +72,7 @@ class Pilot:
             at = snapshot.held.get(getattr(stored["dimension"], "name", ""), np.zeros(0, int))
             where = snapshot.positions[name].reshape(snapshot.initial[name].shape)
             frame = Frame(where, lambda point: int(self._leaf(term, point).dimension), at)
-            self._frames[name], self._searches[name] = frame, partial(frame.search, self)
+            self.frames[name], self._searches[name] = frame, partial(frame.search, self)
             self.landscape = self.landscape.plus(frame.volume)
         elif name in snapshot.positions and snapshot.is_logarithmic[snapshot.positions[name][0]]:
             self._searches[name] = partial(search_bandwidths, self, where=snapshot.positions[name])
@@ -212,99 +185,10 @@ class Pilot:
     def _leaf(self, term: _Term, point: Array) -> Any:
         return leaves(self._process(term.coefficients, point))[term.label]
 
-    def _information(self, name: str, point: Array) -> float:
+    def information(self, name: str, point: Array) -> float:
         block = self.block_of[name]
-        return block.map.information(self._drivers[id(block)](point), block.columns[name])
+        return block.map.information(self.drivers[id(block)](point), block.columns[name])
 
     def _shortfall(self, name: str, point: Array) -> str | None:
-        information = max(self._information(name, point), 1e-300)
+        information = max(self.information(name, point), 1e-300)
         return self.fields[name].expansion.shortfall(self._process(name, point), information)
-
-    def conclude(self, point: Array) -> Fit:
-        snapshot = self.snapshot
-        own = [rv for rv in snapshot.model.free_RVs if isinstance(rv.owner.op, HyperparameterRV)]
-        own = [rv for rv in own if rv.name in snapshot.positions]
-        placements, reached = self._place([rv.name for rv in own], point)
-        self.laplace.stiffen(point, self.sizes)
-        own += [snapshot.model[name] for name in (*snapshot.held, *self._frames)]
-        starts = snapshot.function(snapshot.translate(own))(point)
-        fit = Fit(snapshot.stand_ins, snapshot.values(point), placements=placements)
-        fit.starts.update(zip([rv.name for rv in own], starts, strict=True))
-        for i, (block, mode) in enumerate(
-            zip(self.laplace.blocks, self.laplace.modes(point), strict=True)
-        ):
-            final = replace(block, map=self._final_map(i, [point, *reached]))
-            for name, columns in block.columns.items():
-                fit.blocks[name], fit.starts[name] = final, mode[columns]
-                fit.reports[name] = Report(self._information(name, point), self.profiles[name])
-        return fit
-
-    def _place(self, own: list[str], point: Array) -> tuple[dict[str, Warp | Affine], list[Array]]:
-        """Make our own hyperparameters standard normal, and return points that they will reach."""
-        snapshot, sizes = self.snapshot, self.landscape.step_sizes(point)
-        centres, deviations = snapshot.values(point), snapshot.values(sizes)
-        placements: dict[str, Warp | Affine] = {n: Affine(centres[n], deviations[n]) for n in own}
-        for name, frame in self._frames.items():
-            placements[name] = Affine(
-                centres[name], frame.widths(self, point), frame.rotation(point)
-            )
-        place = {n: int(where[0]) for n, where in snapshot.positions.items() if not centres[n].ndim}
-        leaders = self._leaders([name for name in own if name in place], place, point, sizes)
-        profiles = {}
-        for name in dict.fromkeys(
-            n for follower in leaders for n in (follower, *leaders[follower])
-        ):
-            followers = [place[other] for other in leaders if name in leaders[other]]
-            free = ~snapshot.mask([name, *own]) & ~self.laplace.hyperparameters
-            free[followers] = True
-            profile = Profile.trace(self.landscape, point, sizes, place[name], free, followers)
-            if 0 < profile.mode < len(profile.heights) - 1:
-                profiles[name] = profile
-        for name in (name for name in leaders if name in profiles):
-            traced = [leader for leader in leaders[name] if leader in profiles]
-            centre = float(centres[name]) if traced else 0.0
-            follows: dict[str, tuple[Array, Array]] = {}
-            for leader in sorted(traced, key=lambda other: not leaders.get(other)):
-                known = {place[other]: tables for other, tables in follows.items()}
-                offset = centre / len(traced)
-                follows[leader] = profiles[leader].follow_curves(place[name], offset, known)
-            placements[name] = Warp(profiles[name].own_curve(centre), follows)
-        untraced = sizes * (self.laplace.hyperparameters & ~snapshot.mask(list(profiles)))
-        reached = [at for profile in profiles.values() for at in profile.likely]
-        return placements, [*reached, point + 3 * untraced, point - 3 * untraced]
-
-    def _leaders(
-        self, own: list[str], scalars: dict[str, int], point: Array, sizes: Array
-    ) -> dict[str, list[str]]:
-        """Let one of a function's roughness and noise follow the other, and its scale both."""
-        leaders: dict[str, list[str]] = {name: [] for name in own}
-        rough = {name for term in self.terms for name in term.roughness}
-        for term in (term for term in self.terms if term.roughness or term.scale):
-            block = self.block_of[term.coefficients]
-            noise = self.snapshot.read_by(block.drivers[-1]) if block.is_exact else []
-            noise = [name for name in noise if name in own and name not in rough][-1:]
-            first = (
-                term.roughness if len(term.roughness) == 1 and term.roughness[0] in scalars else []
-            )
-            if noise and first and not leaders[noise[0]]:
-                # Where a rough function can replace the noise, the noise's long tail must lead.
-                others = [scalars[name] for name in (*first, *term.scale) if name in scalars]
-                free = np.isin(np.arange(len(point)), others)
-                profile = Profile.trace(self.landscape, point, sizes, scalars[noise[0]], free, [])
-                if np.ptp(profile.likely[:, profile.leader]) < _LONG_TAIL:
-                    leaders[noise[0]] = first
-                elif first[0] in own and len(self.terms) <= 2:
-                    leaders[first[0]] = noise
-            for name in term.scale:
-                if name in own and name not in rough and name not in noise:
-                    leaders[name] = first + noise
-        return leaders
-
-    def _final_map(self, index: int, points: list[Array]) -> object:
-        block = self.laplace.blocks[index]
-        if block.quadratic is None:
-            return block.map
-        # A dense factor is dear, and only a basis has a part to leave out.
-        points = points if isinstance(block.map, BasisMap) else points[:1]
-        drivers = self._drivers[id(block)]
-        return block.map.final([(self.laplace.factors(at)[index], drivers(at)[0]) for at in points])

@@ -33,6 +33,7 @@ class Response:
     rho: float
     schema: Schema
     can_integrate: bool  # whether a `Marginal` would be used
+    has_statistics: bool  # whether a basis could sum over the rows once
 
 
 class Readout(Fused):

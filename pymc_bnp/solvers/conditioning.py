@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.linalg import cholesky, solve_triangular
 
-from pymc_bnp.backend.arrays import Array, Numeric
+from pymc_bnp.backend.arrays import Array
 from pymc_bnp.backend.gaussian import check_joint_size, correlated_noise
 from pymc_bnp.processes.base import Process
 from pymc_bnp.solvers.base import Target
@@ -12,10 +12,11 @@ _CHUNK = 2_000_000  # covariances held at once
 PINNED = 1e-100  # the variance where a process is held at zero
 
 
-def jittered(process: Process, sites: Array, jitter: float) -> Numeric:
+def jittered(process: Process, sites: Array, jitter: float) -> Array:
     """Return the covariance at `sites`, with each variance raised by a share `jitter`."""
-    identity = np.eye(len(sites))
-    return process.kernel(sites, sites) * (1 + jitter * identity) + PINNED * identity
+    covariance = np.full((len(sites),) * 2, process.kernel(sites, sites), dtype=float)
+    np.fill_diagonal(covariance, covariance.diagonal() * (1 + jitter) + PINNED)
+    return covariance
 
 
 def root(process: Process, sites: Array, jitter: float) -> Array:

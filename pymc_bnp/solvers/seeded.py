@@ -51,6 +51,10 @@ class Seeded(Expansion):
     def size(self) -> int:
         return 1
 
+    @property
+    def sites(self) -> Array:
+        return self.data_of(0).points
+
     @cached_property
     def _known(self) -> dict[int, Observations]:
         return {}

@@ -1,9 +1,9 @@
-"""What the solvers share that hold f at the distinct inputs, and nowhere else."""
+"""What the solvers share that work at the distinct inputs."""
 
 import numpy as np
 from scipy import sparse
 
-from pymc_bnp.backend.arrays import Array
+from pymc_bnp.backend.arrays import Array, Numeric, namespace
 from pymc_bnp.backend.linking import Held
 from pymc_bnp.processes.base import Orders
 
@@ -35,3 +35,32 @@ def check_at_sites(solver: str, index: Array, derivative: Orders) -> Array:
             "Build the model on the new x, or use solver='basis'."
         )
     return index
+
+
+class Ties:
+    """The rows at a site act as one observation of their weighted mean, and as pure noise about it.
+
+    `columns` and `contrasts` are those two parts of each given column, the latter over the spreads.
+    """
+
+    def __init__(self, index: Array, spreads: Array, columns: Array) -> None:
+        self.index, self.row_spreads = index, spreads
+        self.spreads = 1 / np.bincount(index, 1 / spreads)
+        self.shares = self.spreads[index] / spreads
+        self.columns = np.array([np.bincount(index, self.shares * one) for one in columns])
+        self.contrasts = (columns - self.columns[:, index]) / spreads
+        self.within = (self.contrasts * spreads) @ self.contrasts.T
+        self.count = len(index) - len(self.spreads)  # of independent contrasts
+        self.log_spreads = np.log(spreads).sum() - np.log(self.spreads).sum()
+
+    def log_normaliser(self, noise: Numeric) -> Numeric:
+        """Return that of the contrasts' density."""
+        return -(self.count * namespace(noise).log(2 * np.pi * noise) + self.log_spreads) / 2
+
+    def by_row(self, solved: Array, diagonal: Array, noise: float) -> tuple[Array, Array]:
+        """Given C⁻¹ times each column, and the diagonal of C⁻¹, at the sites, return the rows'."""
+        own = (1 - self.shares) / (noise * self.row_spreads)
+        return (
+            self.shares * solved[:, self.index] + self.contrasts / noise,
+            self.shares**2 * diagonal[self.index] + own,
+        )

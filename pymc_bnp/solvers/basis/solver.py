@@ -60,7 +60,7 @@ class Basis(Solver):
         else:
             bases = size_from_response(process, points, response, self.request(sites))
             expansion = self._within_limit(BasisExpansion(bases, sites))
-        needs_every_row = response is None or not response.can_integrate
+        needs_every_row = response is None or not response.has_statistics
         if needs_every_row and sites * expansion.size > MAX_TABLE:
             Design(Features(process.terms, expansion.bases), points).check_size()
         return expansion

@@ -1,5 +1,6 @@
 """The dense covariance matrix: the reference for the other solvers."""
 
-from pymc_bnp.solvers.exact.solver import MAX_SITES, Exact
+from pymc_bnp.solvers.exact.covariance import MAX_SITES
+from pymc_bnp.solvers.exact.solver import Exact
 
 __all__ = ["MAX_SITES", "Exact"]

@@ -2,19 +2,28 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pytensor.tensor as pt
 
-from pymc_bnp.backend.arrays import Array, Numeric, Tensor, double
-from pymc_bnp.domains.inputs import distinct_rows, find_rows
+from pymc_bnp.backend.arrays import Array, Tensor
+from pymc_bnp.backend.memo import Memo
+from pymc_bnp.domains.inputs import find_rows
 from pymc_bnp.processes.base import Orders, Process
-from pymc_bnp.solvers.base import Expansion, Readout, Response, Solver, Target, TooLargeError
-from pymc_bnp.solvers.conditioning import PINNED, continue_path, root
+from pymc_bnp.solvers.base import (
+    Expansion,
+    Marginal,
+    Readout,
+    Response,
+    Solver,
+    Target,
+)
+from pymc_bnp.solvers.conditioning import root
+from pymc_bnp.solvers.exact.covariance import covariance_graph, read_path, read_sites
+from pymc_bnp.solvers.exact.marginal import ExactMarginal
 from pymc_bnp.solvers.exact.ops import Colour, selection
 from pymc_bnp.solvers.sites import check_at_sites
-
-MAX_SITES = 5_000
 
 
 @dataclass(frozen=True)
@@ -22,17 +31,7 @@ class Exact(Solver):
     """The Cholesky factor of the covariance at the distinct inputs. A gradient costs n³."""
 
     def expand(self, process: Process, points: Array, response: Response | None) -> Expansion:
-        sites, _ = distinct_rows(points)
-        if len(sites) > MAX_SITES:
-            raise TooLargeError(
-                f"x has {len(sites):,} distinct rows, and the exact solver takes at most "
-                f"{MAX_SITES:,}. Use solver='basis' or 'vecchia', or fewer rows."
-            )
-        return ExactExpansion(sites, jitter=1e-10)
-
-
-def _is_single(value: Numeric) -> bool:
-    return getattr(value, "dtype", None) == "float32"
+        return ExactExpansion(read_sites(points)[0], jitter=1e-10)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,12 +45,12 @@ class ExactExpansion(Expansion):
     def size(self) -> int:
         return len(self.sites)
 
+    @property
+    def marginal(self) -> Marginal:
+        return ExactMarginal(self.jitter)
+
     def factor(self, process: Process) -> Tensor:
-        # A formula's float32 rounding would be far above the jitter.
-        process = process.map(lambda _, one: double(one) if _is_single(one) else one)
-        covariance, diagonal = double(process.kernel(self.sites, self.sites)), np.arange(self.size)
-        nugget = self.jitter * covariance[diagonal, diagonal] + PINNED
-        return pt.linalg.cholesky(covariance[diagonal, diagonal].inc(nugget))
+        return pt.linalg.cholesky(covariance_graph(process, self.sites, self.jitter))
 
     def readout(self, process: Process, points: Array, derivative: Orders = None) -> Readout:
         index = check_at_sites("exact", find_rows(self.sites, points), derivative)
@@ -65,11 +64,9 @@ class ExactExpansion(Expansion):
         rng: np.random.Generator,
     ) -> Array:
         index = find_rows(self.sites, target.points)
-        is_new = (index < 0) | (not target.is_plain)
-        values, new = np.empty((len(draws), len(index))), target.at(is_new)
+        values, roots = np.empty((len(draws), len(index))), Memo()
         for row, draw, u in zip(values, draws, coefficients, strict=True):
-            factor = root(draw, self.sites, self.jitter)
-            row[:] = (factor @ u)[index]
-            if is_new.any():
-                row[is_new] = continue_path(draw, self.sites, factor, u, new, rng)
+            key = tuple(draw.hyperparameters.values())
+            factor = roots.get(key, partial(root, draw, self.sites, self.jitter))
+            row[:] = read_path(draw, self.sites, factor, u, index, target, rng)
         return values

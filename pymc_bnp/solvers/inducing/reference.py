@@ -59,7 +59,7 @@ class Reference:
         if len(logs):
             rule = Rule(_NEIGHBORS, terms.metric(points), None)
             op = Evidence(rule, terms, Observations(points[rows], y, np.ones(len(y))))
-            log_scales = np.full(len(op.columns) - 2, np.log(100 * spread) / 2)
+            log_scales = np.full(len(op.ties.columns) - 2, np.log(100 * spread) / 2)
 
             def loss(logs: Array) -> tuple[float, Array]:
                 rates, variances, noise = found = unpack(logs)

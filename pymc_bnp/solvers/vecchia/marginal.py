@@ -13,6 +13,7 @@ from pymc_bnp.solvers.base import Marginal, Observations, Target
 from pymc_bnp.solvers.radial.pairs import Kernel
 from pymc_bnp.solvers.radial.terms import Terms
 from pymc_bnp.solvers.radial.weights import Weights
+from pymc_bnp.solvers.sites import Ties
 from pymc_bnp.solvers.vecchia import triangular
 from pymc_bnp.solvers.vecchia.conditionals import by_point, conditionals, pull_conditionals
 from pymc_bnp.solvers.vecchia.graph import Rule
@@ -24,8 +25,6 @@ class Evidence(Objective):
     """The log marginal likelihood, from `(*the kernel's parameters, log_scales, mean, noise)`.
 
     Under a deep term, the sites' positions end the kernel's parameters.
-    The rows at a site act as one observation of their weighted mean, and as contrasts that are
-    pure noise.
     """
 
     default_output = 0
@@ -35,40 +34,35 @@ class Evidence(Objective):
         coordinates = terms.coordinates(data.points)
         graph = rule.graph(coordinates)
         graph = graph.renumbered(nearby_order(coordinates[graph.rows] * rule.metric))
-        self.members, self.index, self.rows = graph.members, graph.site_of_row, graph.rows
+        self.members, self.rows, self.centre = graph.members, graph.rows, data.y.mean()
         self.coordinates, self.layout = coordinates[graph.rows], terms.layout(data.points)
-        self.spreads = 1 / np.bincount(self.index, 1 / data.spreads)
-        self.shares, self.centre = self.spreads[self.index] / data.spreads, data.y.mean()
-        by_row = terms.columns(data)
-        self.columns = np.array([np.bincount(self.index, self.shares * one) for one in by_row])
-        self.contrasts = (by_row - self.columns[:, self.index]) / data.spreads
-        self.within = (self.contrasts * data.spreads) @ self.contrasts.T
-        self.constant = np.log(2 * np.pi * data.spreads).sum() - np.log(self.spreads).sum()
+        self.ties = Ties(graph.site_of_row, data.spreads, terms.columns(data))
 
     def whiten(self, kernel: Kernel, noise: float, *moving: Array) -> tuple[Array, Array, Array]:
         """Return U, the whitened columns, and their Gram matrix."""
         positions = moving[0] if moving else self.coordinates
-        factor = conditionals(kernel, positions, noise * self.spreads, self.members)
-        white = np.array([triangular.times(self.members, factor, one) for one in self.columns])
-        return factor, white, white @ white.T + self.within / noise
+        factor = conditionals(kernel, positions, noise * self.ties.spreads, self.members)
+        white = np.array([triangular.times(self.members, factor, one) for one in self.ties.columns])
+        return factor, white, white @ white.T + self.ties.within / noise
 
     def forward(self, *inputs: Array) -> list:
         parameters, moving, (log_scales, mean, noise) = inputs[:3], inputs[3:-3], inputs[-3:]
-        kernel, ties = self.layout.kernel(*parameters), len(self.index) - len(self.spreads)
+        kernel, ties = self.layout.kernel(*parameters), self.ties
         factor, white, gram = self.whiten(kernel, float(noise), *moving)
         weights = Weights(gram, np.exp(log_scales), float(mean) - self.centre)
         total, d_gram, d_log_scales, d_mean = weights.evidence()
         pivots = factor[:, -1].copy()
-        total += np.log(pivots).sum() - (self.constant + ties * np.log(noise)) / 2
+        total += np.log(pivots / np.sqrt(2 * np.pi)).sum() + ties.log_normaliser(noise)
 
         d_factor = factor
         d_factor[:], d_factor[:, -1] = 0, 1 / pivots
-        for d_white, column in zip(2 * d_gram @ white, self.columns, strict=True):
+        for d_white, column in zip(2 * d_gram @ white, ties.columns, strict=True):
             triangular.add_outer(self.members, d_factor, d_white, column)
-        given = moving[0] if moving else self.coordinates, noise * self.spreads, self.members
+        given = moving[0] if moving else self.coordinates, noise * ties.spreads, self.members
         d_parameters, d_nugget = pull_conditionals(kernel, *given, d_factor, bool(moving))
         d_noise = (
-            d_nugget @ self.spreads - (np.sum(d_gram * self.within) / noise + ties / 2) / noise
+            d_nugget @ ties.spreads
+            - (np.sum(d_gram * ties.within) / noise + ties.count / 2) / noise
         )
         return [total, *d_parameters, d_log_scales, d_mean, d_noise]
 
@@ -101,9 +95,10 @@ class VecchiaMarginal(Marginal):
         )
         weights, variances = Weights(gram, terms.scales, mean - op.centre), noise * data.spreads
         solved = np.array([triangular.transposed_times(op.members, factor, one) for one in white])
-        solved = op.shares * solved[:, op.index] + op.contrasts / noise
-        diagonal = op.shares**2 * by_point(op.members, factor**2, len(factor))[op.index]
-        diagonal += (1 - op.shares) / variances - weights.variances(solved[:-2])
+        solved, diagonal = op.ties.by_row(
+            solved, by_point(op.members, factor**2, len(factor)), noise
+        )
+        diagonal -= weights.variances(solved[:-2])
         gaps = weights.residual @ solved / diagonal
         return data.y - mean - gaps, (1 / diagonal - variances).clip(0)
 
@@ -126,8 +121,8 @@ class VecchiaMarginal(Marginal):
             key = data, *kernel, noise, *moving
             gram = self._memos[2].get(key, lambda: op.whiten(kernel, noise, *moving)[2])
             slopes = Weights(gram, terms.scales, mean - op.centre).draw(rngs[0])
-            values = np.r_[-slopes, op.centre - mean, 1] @ op.columns
-            rows, nugget = op.rows, noise * op.spreads
+            values = np.r_[-slopes, op.centre - mean, 1] @ op.ties.columns
+            rows, nugget = op.rows, noise * op.ties.spreads
         continuation = self._memos[1].get(
             (data, noise is None), lambda: Continuation(self.rule, terms, data.points[rows])
         )
