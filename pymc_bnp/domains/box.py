@@ -47,7 +47,7 @@ class Box(Storable):
             if column.kind == "text" and not (allow_text and bounds is None):
                 column.refuse_text()
         if bounds is not None:
-            low, high = _read_bounds(bounds, columns)
+            low, high = read_bounds(bounds, columns).T
             return cls(axes, low, high - low)
         low, span = points[:, axes].min(axis=0), np.ptp(points[:, axes], axis=0)
         if not (span.all() or allow_constant):
@@ -94,15 +94,22 @@ class Box(Storable):
         return grid
 
 
-def _read_bounds(bounds: Any, columns: Sequence[Column]) -> tuple[Array, Array]:
-    pairs = [bounds] * len(columns) if np.shape(bounds) == (2,) else bounds
-    if np.shape(pairs) != (len(columns), 2):
+def read_bounds(domain: Any, columns: Sequence[Column], defaults: Array | None = None) -> Array:
+    """Return a row (low, high) for each column. With `defaults`, it or an end may be `None`."""
+    domain = (None, None) if domain is None else domain
+    shape = np.array(domain, dtype=object).shape
+    if shape not in ((2,), (len(columns), 2)):
         raise ValueError(
             f"domain must be (low, high), or one such pair for each of the {len(columns)} inputs."
         )
-    low, high = np.transpose(
-        [column.encode(list(pair), "domain") for column, pair in zip(columns, pairs, strict=True)]
-    )
-    if (low >= high).any():
-        raise ValueError(f"domain must have low < high; got {bounds}.")
-    return low, high
+    bounds = np.full((len(columns), 2), np.nan) if defaults is None else defaults.astype(float)
+    for row, column, pair in zip(
+        bounds, columns, [domain] * len(columns) if len(shape) == 1 else domain, strict=True
+    ):
+        for side, end in enumerate(pair):
+            is_default = end is None or (isinstance(end, float) and end == row[side])
+            if defaults is None or not is_default:
+                row[side] = column.encode([end], "domain")[0]
+    if (bounds[:, 0] >= bounds[:, 1]).any():
+        raise ValueError(f"domain must have low < high; got {domain}.")
+    return bounds

@@ -11,6 +11,7 @@ from scipy import stats
 from pymc_bnp.backend.arrays import Array
 from pymc_bnp.backend.codec import Storable
 from pymc_bnp.backend.graphs import current, is_data
+from pymc_bnp.domains.box import read_bounds
 from pymc_bnp.domains.columns import Column, in_days
 
 # The default base: a Student t, with the sample's 1% and 99% points this many scales either side.
@@ -54,7 +55,7 @@ class Margin(Storable):
     ) -> "Margin":
         if column.kind == "text":
             column.refuse_text(argument="observed")
-        low, high = _read_support(column, bounds)
+        [(low, high)] = read_bounds(bounds, [column], np.array([[-np.inf, np.inf]]))
         if base is not None:
             base = _read_base(base)
             low, high = max(low, base.support()[0]), min(high, base.support()[1])
@@ -149,19 +150,6 @@ class Arc(Margin):
 
     def round(self, values: Array) -> Array:
         return self.level(self._nearest(values))
-
-
-def _read_support(column: Column, bounds: Any) -> tuple[float, float]:
-    def end(bound: Any, default: float) -> float:
-        is_open = bound is None or (isinstance(bound, float) and np.isinf(bound))
-        return default if is_open else float(column.encode([bound], "domain")[0])
-
-    if bounds is not None and np.shape(bounds) != (2,):
-        raise ValueError("domain must be (low, high) for each column, with None for an open end.")
-    low, high = map(end, (None, None) if bounds is None else bounds, (-np.inf, np.inf))
-    if low >= high:
-        raise ValueError(f"domain must have low < high; got {bounds}.")
-    return low, high
 
 
 def _read_base(base: Any) -> Any:

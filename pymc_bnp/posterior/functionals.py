@@ -9,7 +9,7 @@ from scipy.stats import qmc
 
 from pymc_bnp.backend.arrays import Array
 from pymc_bnp.backend.progress import progress_bars
-from pymc_bnp.domains.columns import Column
+from pymc_bnp.domains.box import read_bounds
 from pymc_bnp.domains.grids import grid_of
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.domains.margins import Margin
@@ -175,7 +175,7 @@ def shift_and_rescale(draws: Any, rho: float, *, center: str = "mean") -> Any:
 def _integrals(draws: Draws, weights: list, domain: Any, options: dict[str, Any]) -> xr.DataArray:
     columns = draws.field.schema.columns
     inputs = draws.inputs[:, : len(columns)]  # without the groups
-    bounds = _read_bounds(domain, columns, np.transpose([inputs.min(axis=0), inputs.max(axis=0)]))
+    bounds = read_bounds(domain, columns, np.transpose([inputs.min(axis=0), inputs.max(axis=0)]))
     if len(columns) in _PANELS:
         axes = _resolving_axes(draws, bounds, options)
         points, rules = _nodes(axes), [product_rule(axes, one) for one in weights]
@@ -227,7 +227,7 @@ def _density_axes(draws: Draws, space: DensitySpace, domain: Any) -> list[Axis]:
     columns = draws.field.schema.columns[-len(space.margins) :]
     support = np.array([[margin.low, margin.high] for margin in space.margins])
     whole = np.tile([-np.inf, np.inf], (len(columns), 1))
-    bounds = _read_bounds(domain, columns, whole).clip(support[:, :1], support[:, 1:])
+    bounds = read_bounds(domain, columns, whole).clip(support[:, :1], support[:, 1:])
     axes = [Axis(*each) for each in zip(columns, space.margins, space.panels, bounds, strict=True)]
     if not all(np.ptp(axis.margin.level(axis.bounds)) for axis in axes):
         raise ValueError(f"domain must overlap the density's support; got {domain}.")
@@ -253,20 +253,3 @@ def _of_masses(draws: Draws, space: DensitySpace, given: Any, statistic: Callabl
         coords=draws.coords | labels,
     )
     return result if space.is_conditional else result.squeeze("point")
-
-
-def _read_bounds(domain: Any, columns: Sequence[Column], defaults: Array) -> Array:
-    domain = (None, None) if domain is None else domain
-    pairs = np.array(domain, dtype=object)
-    if pairs.shape not in ((2,), (len(columns), 2)):
-        raise ValueError(
-            f"domain must be (low, high), or one such pair for each of the {len(columns)} inputs."
-        )
-    bounds = defaults.astype(float)
-    for i, pair in enumerate([domain] * len(columns) if pairs.ndim == 1 else domain):
-        for side, end in enumerate(pair):
-            if end is not None and not (isinstance(end, float) and end == defaults[i, side]):
-                bounds[i, side] = columns[i].encode([end], "domain")[0]
-    if (bounds[:, 0] >= bounds[:, 1]).any():
-        raise ValueError(f"domain must have low < high, and its ends are {bounds.tolist()}.")
-    return bounds

@@ -18,6 +18,7 @@ from pymc_bnp.sampling.maps import fitted_map
 from pymc_bnp.sampling.snapshot import Snapshot
 
 _NEWTON_STEPS = 8
+_REMEMBERED = 8  # points, since a search comes back to its best
 _PRECISION_DRIVERS = 12
 _TAIL = 2.0  # posterior deviations, as a multiple of the Laplace approximation's
 
@@ -62,7 +63,7 @@ class Laplace:
         }
         height = clone_replace(self._given_f, coefficients | readouts) + log_det
         self._evaluate = snapshot.function([height, snapshot.gradient(height)])
-        self._last = Memo()
+        self._last = Memo(_REMEMBERED)
         self.landscape = snapshot.landscape(self._objective)
         self.modes = snapshot.function([self._mode(block)[0] for block in self.blocks])
         self.factors = snapshot.function([block.factor for block in self.blocks])
@@ -133,7 +134,7 @@ class Laplace:
         quadratic = block.taylor.quadratic(log_precision)
         if not (np.isfinite(quadratic.hessian.sum()) and np.isfinite(quadratic.linear).all()):
             raise NotFiniteError
-        block.quadratic, self._last = quadratic, Memo()
+        block.quadratic, self._last = quadratic, Memo(_REMEMBERED)
         if block.map is None:
             block.map = fitted_map(block.expansion, quadratic)
         else:

@@ -31,8 +31,9 @@ def fit(label, build, draws=500, chains=2):
     seconds, posterior = time.process_time() - start, idata.posterior.to_dataset()
     scalars = posterior[[name for name in posterior if posterior[name].ndim == 2]]
     medians = ", ".join(f"{name} {scalars[name].median():.3g}" for name in scalars)
+    expansion = Draws(idata, "y").field.expansion
     print(
-        f"{label}: {seconds:.0f} s, {type(Draws(idata, 'y').field.expansion).__name__} of "
+        f"{label}: {seconds:.0f} s, {type(getattr(expansion, 'method', expansion)).__name__} of "
         f"{posterior['y_coef'].shape[-1]}, least ESS {az.ess(scalars).to_dataarray().min():.0f}, "
         f"{int(idata.sample_stats['diverging'].sum())} divergences; {medians}",
         flush=True,

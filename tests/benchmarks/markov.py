@@ -73,6 +73,9 @@ if __name__ == "__main__":
     if len(sys.argv) > 1:
         measure(sys.argv[1], int(sys.argv[2]))
     else:
+        from timing import keep_to_one_core  # here, to keep its imports out of the peer's memory
+
+        keep_to_one_core()
         for count in SIZES:
             for library in ("ours", "tinygp"):
                 subprocess.run([sys.executable, __file__, library, str(count)], check=True)

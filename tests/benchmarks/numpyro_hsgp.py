@@ -11,7 +11,7 @@ from numpyro.contrib.hsgp.laplacian import eigenfunctions
 from numpyro.contrib.hsgp.spectral_densities import diag_spectral_density_squared_exponential
 from numpyro.infer import MCMC, NUTS, init_to_median
 from problems import Problem
-from timing import least_ess
+from timing import keep_to_one_core, least_ess
 
 numpyro.enable_x64()
 SIZE, HALF_WIDTH = 32, 1.5
@@ -55,6 +55,7 @@ def rates(problem, seeds):
 
 
 if __name__ == "__main__":
+    keep_to_one_core()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("-n", nargs="+", type=int, default=[200, 2_000])
     for n in parser.parse_args().n:

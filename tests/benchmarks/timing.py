@@ -1,5 +1,6 @@
 """Effective draws per CPU second, measured the same way for every model."""
 
+import os
 import time
 from dataclasses import dataclass
 
@@ -79,3 +80,8 @@ def best_of(variants, seeds, patience):
 
 def median_rate(runs):
     return float(np.median([run.rate for run in runs]))
+
+
+def keep_to_one_core():
+    """JAX spreads a loop over the cores, which multiplies its CPU time and saves none."""
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})

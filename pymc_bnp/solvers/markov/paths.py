@@ -45,7 +45,7 @@ def _condition(
     rng: np.random.Generator,
 ) -> Array:
     """Correct a draw from the prior by the smoothed gap between it and the values."""
-    loadings = np.r_[system.loadings().sum(axis=0)[None], system.loadings(order)[terms]]
+    loadings = np.r_[system.loading[None], system.loadings(order)[terms]]
     kinds = np.repeat(np.arange(len(loadings)), [len(sites), *[len(times)] * len(terms)])
     every = np.r_[sites, np.tile(times, len(terms))]
     ranks = np.argsort(every, kind="stable")

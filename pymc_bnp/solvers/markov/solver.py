@@ -37,7 +37,7 @@ class Markov(Solver):
         if reason := obstacle(process):
             raise ValueError(reason)
         system = System(process)
-        return MarkovExpansion(np.unique(points[:, system.axis]), system.loadings().sum(axis=0))
+        return MarkovExpansion(np.unique(points[:, system.axis]), system.loading)
 
 
 @dataclass(frozen=True, eq=False)

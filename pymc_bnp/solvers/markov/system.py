@@ -67,7 +67,7 @@ class System:
             entries = [double(entry) for entry in entries]
         return xp.stack(entries).reshape((-1, 3))
 
-    @property
+    @cached_property
     def jitter(self) -> Numeric:
         # A lone integrated term can have a vast variance, nearly all of which the filter sheds.
         vast = [block.origin is not None and block.size > 1 for block in self.blocks]
@@ -82,7 +82,12 @@ class System:
                     "Build it with a domain= that holds them."
                 )
 
-    def loadings(self, order: int = 0) -> Array:
+    @cached_property
+    def loading(self) -> Array:
+        """The row that gives f from the states."""
+        return np.isin(np.arange(self.edges[-1]), self.edges[:-1]).astype(float)
+
+    def loadings(self, order: int) -> Array:
         """Return the rows that give each term's derivative from the states."""
         rows = []
         for block, first in zip(self.blocks, self.edges, strict=False):
@@ -103,7 +108,7 @@ class Rows:
 
     @classmethod
     def of_sum(cls, system: System, times: Array) -> "Rows":
-        return cls(system, times, system.loadings().sum(axis=0)[None], np.zeros(len(times), int))
+        return cls(system, times, system.loading[None], np.zeros(len(times), int))
 
     def chain(
         self, y: Array, spreads: Array, wants_steps: bool = False, wants_slopes: bool = False
