@@ -52,6 +52,15 @@ def test_any_numbers(check, numbers):
     check(np.array(numbers))
 
 
+def test_a_matrix_keeps_its_layout():
+    x, u = pt.dmatrix(), pt.dvector()
+    values = x.T * Colour(selection(np.zeros(1, int), 1))(u, np.ones((1, 1)))
+    function = pytensor.function([x, u], pt.exp(values), mode="NUMBA")
+    assert any(isinstance(node.op, Loop) for node in function.maker.fgraph.apply_nodes)
+    matrix = np.random.default_rng(0).normal(size=(3, 40))
+    np.testing.assert_allclose(function(matrix, [1.0]), np.exp(matrix.T), rtol=1e-15)
+
+
 @pytest.mark.parametrize(
     "observe",
     [

@@ -1,7 +1,6 @@
 """Move a density's exponentials and logarithms into loops of their own, which vectorise."""
 
 from collections.abc import Callable
-from functools import partial
 
 import numba
 import numpy as np
@@ -44,33 +43,38 @@ def _log1p(_: Nothing, x: Array) -> Array:
 class Loop(Fused):
     """A function of each entry of a vector. It enters a graph after the gradient is taken."""
 
-    __props__ = ("forward",)
-
-    def __init__(self, forward: Callable) -> None:
-        super().__init__()
-        self.forward = forward
-
     def result_shapes(self, *inputs: Tensor) -> list[Shape]:
         return [inputs[0].type.shape]
 
+    def over(self, x: Tensor) -> Tensor:
+        if x.ndim == 1:
+            return self(x)
+        return pt.specify_shape(self(x.ravel()).reshape(x.shape, ndim=x.ndim), x.type.shape)
 
-def _each(function: Callable, x: Tensor) -> Tensor:
-    if x.ndim == 1:
-        return Loop(function)(x)
-    return pt.specify_shape(Loop(function)(x.ravel()).reshape(x.shape, ndim=x.ndim), x.type.shape)
+
+class Exp(Loop):
+    forward = staticmethod(_exp)
+
+
+class Log(Loop):
+    forward = staticmethod(_log)
+
+
+class Log1p(Loop):
+    forward = staticmethod(_log1p)
 
 
 def _decayed(x: Tensor) -> Tensor:
     """Return exp(−|x|), in one form for x and −x, so that a logit's four uses of it merge."""
-    return _each(_exp, -pt.abs(x.owner.inputs[0] if x.owner and x.owner.op == pt.neg else x))
+    return Exp().over(-pt.abs(x.owner.inputs[0] if x.owner and x.owner.op == pt.neg else x))
 
 
 _FORMS: dict[object, Callable[[Tensor], Tensor]] = {
-    pt.exp: partial(_each, _exp),
-    pt.log: partial(_each, _log),
-    pt.log1p: partial(_each, _log1p),
+    pt.exp: Exp().over,
+    pt.log: Log().over,
+    pt.log1p: Log1p().over,
     pt.sigmoid: lambda x: pt.switch(x >= 0, 1.0, _decayed(x)) / (1 + _decayed(x)),
-    pt.softplus: lambda x: pt.switch(x > 0, x, 0.0) + _each(_log1p, _decayed(x)),
+    pt.softplus: lambda x: pt.switch(x > 0, x, 0.0) + Log1p().over(_decayed(x)),
 }
 
 

@@ -54,6 +54,19 @@ def sequence(x, rng):
     )
 
 
+def on_sphere(x, rng):
+    places = pd.DataFrame((x - 0.5) * [360, 180], columns=["lon", "lat"])
+    bnp.Regression(
+        "f", bnp.Heat(domain=bnp.Sphere()), places, observed=rng.normal(truth(x / 2), 0.3)
+    )
+
+
+def slopes(x, rng):
+    """The derivative is observed, under a tempered likelihood."""
+    slope = bnp.evaluate(bnp.RescaledSqExp("f", x), x, derivative=1)
+    bnp.temper(pm.Normal("y", slope, 0.3, observed=rng.normal(truth(x), 0.3)), 0.5)
+
+
 @dataclass(frozen=True)
 class Case:
     add: Callable
@@ -70,26 +83,55 @@ CASES = {
     "sequence": Case(sequence, (30, 300, 3_000)),
     "selection": Case(regression(bnp.SqExp(select="horseshoe")), (25, 50, 500), 5, draws=150),
     "field": Case(counts(bnp.Matern(1.5), "vecchia"), (50, 100, 1_000), 2, draws=150),
+    "slopes": Case(slopes),
+    "sphere": Case(on_sphere, inputs=2),
+    "deep": Case(regression(bnp.Deep()), (30, 100, 1_000), draws=100),
+    "tools": Case(None),
 }
+
+
+class Clock(dict):
+    """Seconds, by the label of the call."""
+
+    def __call__(self, label, function, *arguments, **options):
+        start = time.process_time()
+        result = function(*arguments, **options)
+        self[label] = time.process_time() - start
+        return result
+
+
+def plot(function, *arguments, **options):
+    function(*arguments, **options)
+    plt.gcf().canvas.draw()
+    plt.close("all")
+
+
+def time_tools(rows, rng):
+    """The calls that need no model. `rows` counts the points, or the n of a rate or a study."""
+    timed, theory, x = Clock(), bnp.theory, rng.random(rows)
+    process, f0 = bnp.Matern(1.5, rng.uniform(2, 4), 1), theory.PowerLaw(rng.uniform(1, 1.5))
+    timed("covariance", process.covariance, x[:5_000])
+    paths = timed("draw", bnp.SqExp().draw, x[:2_000], 20, rng)
+    timed("renyi_divergence", theory.renyi_divergence, paths, np.sin, 0.5, sigma=1)
+    timed("rkhs_norm", theory.rkhs_norm, process, np.sin)
+    timed("small_ball", theory.small_ball, process, rows**-0.3)
+    timed("small_ball, sup", theory.small_ball, process, rows**-0.3, "sup")
+    timed("concentration", theory.concentration, process, f0, rows**-0.3)
+    timed("rate", theory.rate, process, f0, rows)
+    options = {"setting": "regression", "replicates": 20, "progressbar": False, "random_seed": rng}
+    study = timed("study", theory.contraction_study, bnp.SqExp(), f0, [rows / 4, rows], **options)
+    timed("plot_contraction", plot, theory.plot_contraction, study)
+    return timed
 
 
 def time_calls(key, rows, rng):
     """Return each call's seconds, made in the order that a user would."""
-    case, seconds = CASES[key], {}
-
-    def timed(label, function, *arguments, **options):
-        start = time.process_time()
-        result = function(*arguments, **options)
-        seconds[label] = time.process_time() - start
-        return result
-
-    def plot(function, *arguments, **options):
-        function(*arguments, **options)
-        plt.gcf().canvas.draw()
-        plt.close("all")
-
+    if key == "tools":
+        return time_tools(rows, rng)
+    case, timed = CASES[key], Clock()
     x, new = (rng.random((count, case.inputs)) for count in (rows, NEW_POINTS))
     options = {"tune": case.draws // 2, "chains": 2, "cores": 1, "random_seed": rng, "quiet": True}
+    options |= {"nuts": {"max_treedepth": 6}} if key == "deep" else {}
     with pm.Model() as model:
         timed("construction", case.add, x, rng)
         timed("pilot", model.logp)
@@ -97,20 +139,24 @@ def time_calls(key, rows, rng):
         timed("prior predictive", pm.sample_prior_predictive, case.draws)
         timed("posterior predictive", pm.sample_posterior_predictive, idata, progressbar=False)
         idata = timed("log-likelihood", pm.compute_log_likelihood, idata, progressbar=False)
-        timed("empirical_bayes", bnp.empirical_bayes, model, case.draws, **options)
+        if key != "deep":
+            timed("empirical_bayes", bnp.empirical_bayes, model, case.draws, **options)
     timed("loo", bnp.loo, idata)
     timed("diagnose", bnp.diagnose, idata, show=False)
     paths = timed("predict", bnp.predict, idata, "f", new)
     timed("band and ball", lambda: (bnp.credible_band(paths), bnp.credible_ball(paths)))
+    if key == "deep":
+        timed("plot_warping", plot, bnp.plot_warping, idata, "f")
+        timed("plot_connections", plot, bnp.plot_connections, idata, "f")
     if key == "selection":
         timed("inclusion", lambda: (bnp.inclusion(idata, "f"), bnp.top_patterns(idata, "f")))
         timed("plot", plot, bnp.plot_inclusion, idata, "f")
-        return seconds
-    timed("integral", bnp.integral, idata, "f", lambda *x: x[0])
+        return timed
+    timed("integral", lambda: bnp.shift_and_rescale(bnp.integral(idata, "f", lambda *x: x[0]), 0.5))
     if key == "density":
         timed("quantile", bnp.quantile, idata, "f", [0.1, 0.5, 0.9])
     timed("plot", plot, bnp.plot_density if key == "density" else bnp.plot_function, idata, "f")
-    return seconds
+    return timed
 
 
 def main():
@@ -121,7 +167,7 @@ def main():
     options = parser.parse_args()
     plt.switch_backend("Agg")
     logging.getLogger("pymc").setLevel(logging.ERROR)
-    warnings.filterwarnings("ignore", "Estimated shape parameter")
+    warnings.filterwarnings("ignore", "Estimated shape parameter|The effect of Potentials")
     rng = np.random.default_rng(options.seed)
     for key in options.cases:
         rows = [CASES[key].rows[SIZES.index(size)] for size in options.sizes]

@@ -72,6 +72,43 @@ def values(points):
     assert bnp.predict(idata, "y", np.linspace(0.1, 0.9, points)).size == 1_000 * points
 
 
+def states(count):
+    """Each term has one, and so has the level."""
+    terms = {f"term{i}": bnp.Matern(0.5, 1.0 + i, 1) for i in range(count - 1)}
+    gradient(regression(bnp.Sum(terms), 100_000, solver="markov"))
+
+
+def neighbors(count):
+    gradient(regression(bnp.Matern(1.5, 3, 1), 20_000, 2, solver=bnp.solvers.Vecchia(count)))
+
+
+def operator(count):
+    y, matrix = rng.normal(size=1_000) / 100, rng.normal(size=(1_000, count)) / count
+    with pm.Model() as model:
+        bnp.SequenceModel("y", bnp.Series(1, 1), observed=y, n=1e4, operator=matrix)
+    gradient(model)
+
+
+def conditional(rows, process=None):
+    x = rng.uniform(size=(rows, 1 if process is None else 2))
+    with pm.Model() as model:
+        options = {"observed": rng.beta(2 + x[:, 0], 2), "given": x, "domain": (0, 1)}
+        bnp.LogisticGP("y", process or bnp.SqExp(1, 1), **options)
+    gradient(model)
+
+
+def selected(rows):
+    conditional(rows, bnp.SqExp(1, 1, select=[1, 0]))
+
+
+def subspace(inputs):
+    gradient(regression(bnp.SqExp(3, 1, select="subspace", dimension=1), 200, inputs))
+
+
+def deep(inputs):
+    gradient(regression(bnp.Deep(bandwidth=0.3, scale=1), 200, inputs))
+
+
 LIMITS = {
     features: 10_000,
     table: 1_000_000,
@@ -80,6 +117,13 @@ LIMITS = {
     sequence: 100_000,
     joint: 5_000,
     values: 500_000,
+    states: 12,
+    neighbors: 200,
+    operator: 3_000,
+    conditional: 83_333,  # on 48 nodes
+    selected: 1_000,
+    subspace: 50,
+    deep: 100,
 }
 
 
