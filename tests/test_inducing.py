@@ -11,13 +11,21 @@ from hypothesis import given
 from hypothesis import strategies as st
 from large_support import NEW, X, Y, kernel_of, learnt, marginal, method_of, regression
 from scipy import stats
-from support import PYTHON, assert_mean, central_differences, logp_and_gradient, transported_draws
+from support import (
+    PYTHON,
+    assert_mean,
+    at_centre,
+    central_differences,
+    logp_and_gradient,
+    transported_draws,
+)
 
 import pymc_bnp as bnp
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.posterior.approximation import inducing_gap
 from pymc_bnp.posterior.draws import Draws
 from pymc_bnp.solvers import Inducing
+from pymc_bnp.solvers.basis.solver import BasisExpansion
 from pymc_bnp.solvers.inducing import bound, choice
 from pymc_bnp.solvers.radial.terms import Terms
 
@@ -167,6 +175,18 @@ def test_auto_takes_few_inducing_points_only_if_they_are_enough():
     for ls, expected in ((3.0, "InducingMarginal"), (0.2, "VecchiaMarginal")):
         model = regression(bnp.SqExp(ls=ls, scale=1), "auto", x, rng.normal(size=5001), sigma=1)
         assert type(method_of(model)).__name__ == expected
+
+
+@pytest.mark.slow
+def test_a_jump_does_not_cost_a_large_smooth_fit_its_basis():
+    x = (rng := np.random.default_rng(0)).uniform(size=(6000, 2))
+    f = np.sin(4 * x[:, 0]) * x[:, 1] + 1.5 * (x[:, 0] > 0.5)
+    y = rng.normal(f, 0.3)
+    with pytest.raises(ValueError, match="leave room for"):
+        regression(bnp.SqExp(), "basis", x, y)
+    model = regression(bnp.SqExp(), "auto", x, y)
+    assert isinstance(model["y_coef"].owner.op.field.expansion, BasisExpansion)
+    assert np.std(bnp.predict(at_centre(model), "y")[0, 0] - f) < 0.2  # two thirds of the noise
 
 
 def sequence(y, n, solver, process):

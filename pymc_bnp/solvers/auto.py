@@ -33,7 +33,7 @@ class Auto(Solver):
             return Markov().expand(process, points, response)
         sites = len(distinct_rows(points)[0])
         if response and sites > _QUICKLY_EXACT and _is_trend_and_smooth(process):
-            if whole := Basis().if_whole(process, points, response):
+            if whole := Basis().if_possible(process, points, response, whole=True):
                 return whole
         if sites <= MAX_SITES and not all(term.has_lean_basis for term in process.terms):
             return Exact().expand(process, points, response)
@@ -59,7 +59,10 @@ class Auto(Solver):
                 raise
         if response and is_integrated:
             if few := Inducing.if_enough(process, points, response, _FEW_INDUCING):
-                return few
+                # They come from a fit that holds at any roughness, so the ladder may stop early.
+                is_lean = process.has_lean_basis and response.has_statistics
+                basis = is_lean and Basis().if_possible(process, points, response, is_smooth=True)
+                return basis or few
         return Vecchia().expand(process, points, response)
 
 

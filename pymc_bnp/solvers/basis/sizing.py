@@ -49,11 +49,17 @@ def too_many(limit: int) -> TooLargeError:
 
 
 def size_from_response(
-    process: Process, points: Array, response: Response, request: BasisRequest, whole: bool = False
+    process: Process,
+    points: Array,
+    response: Response,
+    request: BasisRequest,
+    whole: bool = False,
+    is_smooth: bool = False,
 ) -> list[ProductBasis]:
     """With several terms, each is sized on what the others leave of the response.
 
-    With `whole`, a rough term's basis must leave out nothing that the data could show.
+    With `whole`, a rough term's basis must leave out nothing that the data could show. With
+    `is_smooth`, the caller has found that no much rougher version fits better.
     """
     terms = process.terms
     sized = [i for i, term in enumerate(terms) if term.roughness and term.is_sized_by_response]
@@ -95,7 +101,7 @@ def size_from_response(
             )
             fitted[i], left = left - rung.residuals, rung.residuals
     for i in sized[::-1]:
-        left = climb(i, np.inf if is_alone else _SHALLOW)
+        left = climb(i, np.inf if is_alone and not is_smooth else _SHALLOW)
 
     def basis(i: int) -> ProductBasis:
         top = max(rung.score for rung in ladders[i])

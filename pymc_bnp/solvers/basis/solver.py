@@ -65,11 +65,13 @@ class Basis(Solver):
             Design(Features(process.terms, expansion.bases), points).check_size()
         return expansion
 
-    def if_whole(self, process: Process, points: Array, response: Response) -> Expansion | None:
-        """Return a basis, if the data could not tell its rough terms from the process's own."""
+    def if_possible(
+        self, process: Process, points: Array, response: Response, **options: bool
+    ) -> Expansion | None:
+        """Return a basis under these options of `size_from_response`, unless it is too large."""
         sites = len(distinct_rows(points)[0])
         with suppress(TooLargeError):
-            bases = size_from_response(process, points, response, self.request(sites), whole=True)
+            bases = size_from_response(process, points, response, self.request(sites), **options)
             return self._within_limit(BasisExpansion(bases, sites))
         return None
 
