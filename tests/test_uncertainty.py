@@ -14,6 +14,8 @@ from support import X, Y, assert_mean, sample, transported_draws
 
 import pymc_bnp as bnp
 from pymc_bnp import credible_ball, credible_band, integral, quantile, shift_and_rescale
+from pymc_bnp.posterior.draws import Draws
+from pymc_bnp.posterior.functionals import _resolving_axes
 
 pytestmark = pytest.mark.xdist_group("uncertainty")
 K = np.arange(1, 257)
@@ -321,3 +323,16 @@ def test_the_recipe_for_a_monotone_function():
     assert (rising.diff("point") >= 0).all()
     assert (rising - curve).max("point").mean() < 0.2 * curve.std(("chain", "draw")).mean()
     assert np.sqrt(((rising.mean(("chain", "draw")) - np.tanh(grid - 5)) ** 2).mean()) < 0.08
+
+
+def test_integral_of_a_rough_dense_path_takes_few_nodes():
+    """Given both ends, the area under Brownian motion has a variance of 1/12."""
+    with pm.Model() as model:
+        process = bnp.FractionalBrownian(0.5, released=False, scale=1)
+        bnp.Regression("y", process, [0.0, 1.0], observed=[0.0, 1.0], sigma=1e-3, mean=0)
+    draws = Draws(idata := transported_draws(model, 150), "y")
+    [axis] = _resolving_axes(draws, np.array([[0.0, 1.0]]), {})
+    assert axis.panels.size < 400
+    gaps = bnp.integral(idata, "y") - 0.5
+    assert_mean(gaps, 0)
+    assert_mean(gaps**2, 1 / 12)

@@ -26,7 +26,8 @@ from pymc_bnp.posterior.quadrature import Axis, level_quantiles, product_rule, r
 _PANELS = {1: (8, 16, 32, 64, 128, 256, 400), 2: (2, 3, 5)}  # to try, by number of inputs
 _SOBOL_POINTS = 4096
 _PROBED_DRAWS = 16
-_TOLERANCE = 1e-3  # of f's posterior standard deviation
+# Shares of f's posterior standard deviation. A dense path costs the cube of its nodes.
+_TOLERANCE, _DENSE_TOLERANCE = 1e-3, 2e-2
 
 
 def integral(
@@ -191,6 +192,7 @@ def _integrals(draws: Draws, weights: list, domain: Any, options: dict[str, Any]
 def _resolving_axes(draws: Draws, bounds: Array, options: dict[str, Any]) -> list[Axis]:
     """Return the fewest panels on which a few paths leave little unresolved."""
     few = draws.thinned(_PROBED_DRAWS)
+    tolerance = _DENSE_TOLERANCE if draws.field.expansion.has_dense_paths else _TOLERANCE
     options = options | ({} if options.get("mean") is None else {"mean": 0.0})
     for count in _PANELS[len(bounds)]:
         axes = []
@@ -201,7 +203,7 @@ def _resolving_axes(draws: Draws, bounds: Array, options: dict[str, Any]) -> lis
         values = paths.to_numpy().reshape(few.count, -1, *(axis.panels.size for axis in axes))
         left = max(roughness(values.swapaxes(-1, -1 - i)) for i in range(len(axes)))
         # The panels' errors are independent, and average out.
-        if left <= _TOLERANCE * np.sqrt(count * values.var(axis=0).mean()):
+        if left <= tolerance * np.sqrt(count * values.var(axis=0).mean()):
             break
     return axes
 

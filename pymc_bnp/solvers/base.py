@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -63,6 +63,8 @@ class Observations:
 class Marginal(Storable):
     """A solver's way to integrate f out of Gaussian data. `noise` is the common factor."""
 
+    has_dense_paths: ClassVar[bool] = False  # as for an `Expansion`
+
     def evidence(self, process: Process, data: Observations, mean: Tensor, noise: Tensor) -> Tensor:
         """Return the log marginal likelihood."""
         raise NotImplementedError
@@ -118,6 +120,11 @@ class Expansion(Storable):
     @property
     def size(self) -> int:
         raise NotImplementedError
+
+    @property
+    def has_dense_paths(self) -> bool:
+        """Whether each joint path factorises the covariance of its points."""
+        return False
 
     @property
     def marginal(self) -> Marginal | None:

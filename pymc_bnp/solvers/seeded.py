@@ -52,6 +52,10 @@ class Seeded(Expansion):
         return 1
 
     @property
+    def has_dense_paths(self) -> bool:
+        return self.method.has_dense_paths
+
+    @property
     def sites(self) -> Array:
         return self.data_of(0).points
 

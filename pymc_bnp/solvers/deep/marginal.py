@@ -30,6 +30,8 @@ class PivotedMarginal(Marginal):
     size: int  # the most inducing points
     is_dense: bool  # whether the sampler takes the marginal likelihood itself
 
+    has_dense_paths = True
+
     def evidence(self, process: Process, data: Observations, mean: Tensor, noise: Tensor) -> Tensor:
         level, deep = _parts(process)
         if self.is_dense:

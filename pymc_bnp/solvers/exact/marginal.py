@@ -47,6 +47,8 @@ class _Factors:
 class ExactMarginal(Marginal):
     jitter: float
 
+    has_dense_paths = True
+
     @cached_property
     def _memos(self) -> tuple[Memo, Memo]:
         return Memo(), Memo()

@@ -46,6 +46,10 @@ class ExactExpansion(Expansion):
         return len(self.sites)
 
     @property
+    def has_dense_paths(self) -> bool:
+        return True
+
+    @property
     def marginal(self) -> Marginal:
         return ExactMarginal(self.jitter)
 
