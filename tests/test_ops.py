@@ -196,3 +196,13 @@ def test_a_compiled_model_is_the_interpreted_one(solver):
     point = start + 0.3 * np.random.default_rng(1).normal(size=len(start))
     for found, expected in zip(compiled(point), reference(point), strict=True):
         np.testing.assert_allclose(found, expected, rtol=1e-6, atol=1e-6)
+
+
+def test_a_curvature_that_rounds_below_zero_leaves_the_dense_transport_whole():
+    """A density ignores its constant feature, whose curvature is then rounding error."""
+    root = np.random.default_rng(0).normal(size=(450, 450))
+    hessian = 100 * root @ root.T
+    hessian[0] = hessian[:, 0] = -1e-13
+    quadratic = Quadratic(hessian, np.zeros((1, 450)), np.zeros(1))
+    final = BasisMap(quadratic).final([(np.zeros(450), np.zeros(0))])
+    np.testing.assert_array_equal(final.op.held.arrays.head, np.arange(1, 450))

@@ -61,7 +61,9 @@ class Quadratic:
     @cached_property
     def correlations(self) -> Array:
         """The size of the Hessian's entries, relative to its diagonal."""
-        roots = np.sqrt(self.hessian.diagonal()).clip(1e-150)
+        # Where the likelihood ignores a feature, rounding can leave its curvature negative.
+        diagonal = self.hessian.diagonal()
+        roots = np.sqrt(np.where(diagonal > 0, diagonal, np.inf)).clip(1e-150)
         return np.abs(self.hessian) / roots / roots[:, None]
 
     def coupled(self, features: Array) -> Array:
