@@ -103,9 +103,8 @@ def read_bounds(domain: Any, columns: Sequence[Column], defaults: Array | None =
             f"domain must be (low, high), or one such pair for each of the {len(columns)} inputs."
         )
     bounds = np.full((len(columns), 2), np.nan) if defaults is None else defaults.astype(float)
-    for row, column, pair in zip(
-        bounds, columns, [domain] * len(columns) if len(shape) == 1 else domain, strict=True
-    ):
+    pairs = [domain] * len(columns) if len(shape) == 1 else domain
+    for row, column, pair in zip(bounds, columns, pairs, strict=True):
         for side, end in enumerate(pair):
             is_default = end is None or (isinstance(end, float) and end == row[side])
             if defaults is None or not is_default:

@@ -83,5 +83,5 @@ def median_rate(runs):
 
 
 def keep_to_one_core():
-    """JAX spreads a loop over the cores, which multiplies its CPU time and saves none."""
+    """JAX's threads on other cores would count in its CPU time."""
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})

@@ -30,10 +30,8 @@ class _JointDesign(GridDesign):
 
 class ChartSpace(DensitySpace):
     def design(self, process: Process, bases: Sequence[Any], given: Array) -> GridDesign:
-        nodes, pairs = (
-            [panels.nodes for panels in self.panels],
-            zip(process.terms, bases, strict=True),
-        )
+        nodes = [panels.nodes for panels in self.panels]
+        pairs = zip(process.terms, bases, strict=True)
         parts = [Factors(*term.domain.separate(basis.size, *nodes)) for term, basis in pairs]
         return _JointDesign(Factors.stack(parts), self.masses, jointly=True)
 

@@ -140,11 +140,9 @@ class Units(Fused):
 
     def apply(self, inputs: Numeric, rates: Numeric, u: Numeric) -> Numeric:
         """Return a tensor for tensors, and numbers for numbers."""
-        return (
-            self(inputs, rates, u)
-            if namespace(inputs, rates, u) is pt
-            else self.run(inputs, rates, u)[0]
-        )
+        if namespace(inputs, rates, u) is pt:
+            return self(inputs, rates, u)
+        return self.run(inputs, rates, u)[0]
 
     def plain(self, *inputs: Tensor) -> list[Tensor]:
         columns, rates, u = inputs

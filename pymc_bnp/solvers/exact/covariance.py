@@ -27,7 +27,7 @@ def _is_single(value: Numeric) -> bool:
 
 
 def covariance_graph(process: Process, sites: Array, jitter: float) -> Tensor:
-    """Return `jittered` as a tensor, without its two constants the size of the matrix."""
+    """Return `jittered` as a tensor."""
     # A formula's float32 rounding would be far above the jitter.
     process = process.map(lambda _, one: double(one) if _is_single(one) else one)
     covariance, diagonal = double(process.kernel(sites, sites)), np.arange(len(sites))

@@ -70,10 +70,8 @@ class ExactMarginal(Marginal):
         self, process: Process, data: Observations, mean: float, noise: float
     ) -> tuple[Array, Array]:
         ties, factors = _merged(data)[1], self._factors(process, data, noise)
-        inverse, solved = (
-            dtrtri(factors.noisy, lower=True)[0],
-            factors.solve(ties.columns[0] - mean),
-        )
+        inverse, _ = dtrtri(factors.noisy, lower=True)
+        solved = factors.solve(ties.columns[0] - mean)
         [solved], diagonal = ties.by_row(solved[None], (inverse**2).sum(axis=0), noise)
         return data.y - mean - solved / diagonal, (1 / diagonal - noise * data.spreads).clip(0)
 
