@@ -123,8 +123,10 @@ def Regression(
     used = replace(inputs, points=inputs.points[present])
     known_sigma = sigma if isinstance(sigma, float) else None
     prior, integrable = partial(log_prior, model), can_integrate(mean) and can_integrate(sigma)
-    shortcuts = integrable, integrable and not np.ndim(sigma)
-    response = Response(residuals, prior, known_sigma, final, rho, inputs.schema, *shortcuts)
+    has_statistics = integrable and not np.ndim(sigma)
+    response = Response(
+        residuals, prior, known_sigma, final, rho, inputs.schema, integrable, has_statistics
+    )
     expansion = expand(solver, process, used.points, response)
     if not present.all():
         used = replace(used, given=None)

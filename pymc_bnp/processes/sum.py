@@ -76,6 +76,10 @@ class Level(Process):
         return np.log([self.sd])
 
 
+def sum_of(terms: Sequence[Process], positions: Sequence[int]) -> Process:
+    return Sum({str(i): terms[i] for i in positions})
+
+
 def without_level(process: Process) -> Process:
     """Return the process that the user gave to `Regression`, which may have added a level."""
     parts = [*process.parts.values()] if isinstance(process, Sum) else [process]

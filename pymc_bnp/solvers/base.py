@@ -11,7 +11,7 @@ from pymc_bnp.backend.codec import Storable
 from pymc_bnp.backend.fused import Fused
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.processes.base import Orders, Process
-from pymc_bnp.processes.sum import Sum
+from pymc_bnp.processes.sum import sum_of
 
 
 class TooLargeError(ValueError):
@@ -109,9 +109,7 @@ class Target:
         return replace(self, points=self.points[rows])
 
     def part_of(self, process: Process) -> Process:
-        if self.terms is None:
-            return process
-        return Sum({str(i): process.terms[i] for i in self.terms})
+        return process if self.terms is None else sum_of(process.terms, self.terms)
 
 
 class Expansion(Storable):

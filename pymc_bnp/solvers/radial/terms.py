@@ -11,7 +11,7 @@ from pymc_bnp.backend.arrays import Array, Numeric, namespace
 from pymc_bnp.backend.octaves import from_powers, tabulate, to_powers
 from pymc_bnp.processes.base import Orders, Process
 from pymc_bnp.processes.forms import BasisRequest
-from pymc_bnp.processes.sum import Sum
+from pymc_bnp.processes.sum import sum_of
 from pymc_bnp.solvers.base import Observations, Target
 from pymc_bnp.solvers.radial.pairs import Kernel, Sums
 
@@ -78,8 +78,8 @@ class Terms:
 
     def part(self, chosen: Sequence[int] | None = None) -> Process | None:
         """Return the sum of the radial terms among those `chosen`, if there are any."""
-        parts = {str(i): self.all[i] for i in self.radial if chosen is None or i in chosen}
-        return Sum(parts) if parts else None
+        positions = [i for i in self.radial if chosen is None or i in chosen]
+        return sum_of(self.all, positions) if positions else None
 
     def is_tabulated(self, target: Target) -> bool:
         """The tables give neither a derivative nor one radial term of several."""
