@@ -13,6 +13,7 @@ from pymc_bnp.backend.codec import FORMAT
 NEW = {
     "smooth": ["2020-01-09T12", "2020-01-30"],
     "exact": ["2020-01-09", "2020-01-12"],
+    "dense": ["2020-01-09", "2020-01-12"],
     "series": [[0.2, 0.4], [0.7, 0.1]],
     "density": [0.5, 4.0],
     "sequence": [0.1, 0.9],
@@ -31,6 +32,7 @@ if __name__ == "__main__":
     with pm.Model():
         bnp.Regression("smooth", bnp.SqExp(), days, observed=y)
         bnp.Regression("exact", bnp.SqExp(), days, observed=y, solver="exact")
+        bnp.Regression("dense", bnp.Matern(1.5), days, observed=y, solver="exact")
         bnp.SeriesGP("series", rng.uniform(size=(30, 2)), basis="legendre", domain=(0, 1))
         bnp.LogisticGP("density", observed=np.exp(y).round(1), domain=(0, None))
         bnp.SequenceModel("sequence", bnp.Series(basis="fourier"), observed=y, n=10, rho=0.5)
