@@ -1,14 +1,18 @@
-"""Save draws in the present format, with their predictions. Run once for each new format."""
+"""Save draws in the installed release's format, with their predictions.
 
+cd tests && python -m formats.write 2
+"""
+
+import sys
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pymc as pm
 import xarray as xr
+from formats.cases import CASES, build, results
 
 import pymc_bnp as bnp
-from pymc_bnp.backend.codec import FORMAT
 
 NEW = {
     "smooth": ["2020-01-09T12", "2020-01-30"],
@@ -25,7 +29,9 @@ NEW = {
     **dict.fromkeys(["pattern", "subspace", "groups", "markov", "integrated", "vecchia"]),
 }
 
-if __name__ == "__main__":
+
+def prior_draws():
+    """Return one tree with many pieces."""
     rng = np.random.default_rng(0)
     days, y = pd.date_range("2020", periods=30), np.sin(np.arange(30) / 4) + rng.normal(size=30) / 5
     table = rng.uniform(size=(30, 3))
@@ -58,4 +64,24 @@ if __name__ == "__main__":
             for name, x in NEW.items()
         }
     )
-    saved.to_netcdf(Path(__file__).with_name(f"format_{FORMAT}.nc"))
+    return saved
+
+
+def posterior_draws(case):
+    options = {"chains": 2, "cores": 1, "random_seed": 0, "quiet": True}
+    saved = pm.sample(2, tune=60, model=build(case), **options)
+    found = results(case, saved)
+    saved["expected"] = xr.Dataset(
+        {key: ([f"{key}_{i}" for i in range(one.ndim)], one) for key, one in found.items()}
+    )
+    return saved
+
+
+if __name__ == "__main__":
+    version, *cases = sys.argv[1:]
+    folder = Path(__file__).with_name(f"posterior_{version}")
+    folder.mkdir(exist_ok=True)
+    if not cases:
+        prior_draws().to_netcdf(folder.with_name(f"format_{version}.nc"))
+    for case in cases or CASES:
+        posterior_draws(case).to_netcdf(folder / f"{case}.nc")

@@ -1,0 +1,160 @@
+"""Small models that between them hold every saved type, and what to ask of their draws.
+
+They use documented names alone, so that any release can fit them.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+from scipy.spatial.distance import cdist
+
+import pymc_bnp as bnp
+from pymc_bnp import solvers
+
+
+@dataclass(frozen=True, eq=False)
+class Cauchy(bnp.processes.Process):
+    """A user's own process, as the manual shows one."""
+
+    bandwidth: object = None
+    scale: object = None
+
+    roughness = "bandwidth"
+    is_series = has_lean_basis = False
+
+    @property
+    def hyperparameters(self):
+        return {"bandwidth": self.bandwidth, "scale": self.scale}
+
+    @property
+    def pace(self):
+        return float(self.bandwidth)
+
+    def default_priors(self):
+        return {"bandwidth": lambda: bnp.GammaBandwidth.dist(self.domain.ndim)}
+
+    def kernel(self, a, b, da=None, db=None):
+        squares = cdist(self.domain.to_unit(a), self.domain.to_unit(b), "sqeuclidean")
+        return self.scale**2 / (1 + self.bandwidth**2 * squares)
+
+
+_rng = np.random.RandomState(0)  # unlike a Generator's, its stream never changes
+X = np.sort(_rng.uniform(0, 10, 30))
+Y = np.sin(X) + 0.3 * _rng.normal(size=30)
+COUNTS = _rng.poisson(np.exp(1 + np.sin(X)))
+TABLE = pd.DataFrame({"a": X / 10, "b": _rng.uniform(size=30), "c": _rng.uniform(size=30)})
+PLANE, KINDS = TABLE[["a", "b"]], ["u", "v", "w"] * 10
+DAYS = pd.date_range("2020", periods=30)
+# Across a change of the clocks.
+HOURS = pd.date_range("2023-03-23", periods=30, freq="5h", tz="Europe/Berlin")
+PLACES = pd.DataFrame({"lat": 100 * TABLE["b"] - 50, "lon": 30 * X - 150})
+_ANGLES = np.linspace(0, 2 * np.pi, 30, endpoint=False)
+RING = np.c_[np.cos(_ANGLES), np.sin(_ANGLES)]
+PATH = bnp.Graph(np.eye(6, k=1) + np.eye(6, k=-1), nodes=[*"abcdef"])
+NODES = [*"abcdef"] * 5
+DAY = bnp.Circle(pd.Timedelta(days=1))
+
+# Inside the data and beyond them, where f is drawn afresh.
+NEW_X, NEW_PLANE = [2.5, 7.1, 13.0], PLANE[:3] + 0.01
+NEW_PLACES = pd.DataFrame({"lon": [10.0, -170], "lat": [20.0, -80]})
+
+
+def regression(process, x=X, **options):
+    return lambda: bnp.Regression("f", process, x, observed=Y, **options)
+
+
+def counts(process, x=X, **options):
+    def add():
+        f = bnp.Latent("f", process, x, **options)
+        pm.Poisson("y", pm.math.exp(pm.Normal("intercept", 0, 2) + f), observed=COUNTS)
+
+    return add
+
+
+def density(process=None, observed=Y, **options):
+    return lambda: bnp.LogisticGP("f", process, observed=observed, **options)
+
+
+def sequence(process, **options):
+    observed = Y / np.arange(1, 31)
+    return lambda: bnp.SequenceModel("f", process, observed=observed, n=100, **options)
+
+
+def with_data():
+    x, y = pm.Data("x", X), pm.Data("y", Y)
+    bnp.Regression("f", bnp.Matern(1.5), x, observed=y, sigma=0.2 + X / 50, rho=0.5)
+
+
+def with_covariance():
+    ls = pm.LogNormal("ls", 0, 0.5)
+    bnp.Regression("f", pm.gp.cov.RatQuad(1, 2.0, ls), X, observed=Y)
+
+
+def _small(**options):
+    return solvers.Basis(**options or {"size": 16})
+
+
+# Each adds the piece "f" to a model, and gives the inputs to predict at.
+CASES = {
+    "dates": (regression(bnp.SqExp(), DAYS), ["2020-01-09T12", "2020-02-20"]),
+    "zoned": (regression(bnp.Linear() + bnp.SqExp(2, domain=DAY), HOURS), HOURS[[3, 25]]),
+    "durations": (regression(bnp.SqExp(3), DAYS - DAYS[0]), [pd.Timedelta(hours=50)]),
+    "exact": (regression(bnp.SqExp(), solver="exact"), NEW_X),
+    "exact_latent": (counts(bnp.Matern(), solver="exact"), NEW_X),
+    "markov": (regression(bnp.Matern(1.5)), NEW_X),
+    "markov_latent": (counts(bnp.Brownian(1)), NEW_X),
+    "vecchia": (regression(bnp.Matern(1.5), PLANE, solver=solvers.Vecchia(8)), NEW_PLANE),
+    "vecchia_latent": (counts(bnp.Matern(1.2), PLANE, solver=solvers.Vecchia(8)), NEW_PLANE),
+    "inducing": (regression(bnp.SqExp(), solver=solvers.Inducing(10)), NEW_X),
+    "spectral": (regression(bnp.SqExp(), solver=solvers.Inducing(10, "population")), NEW_X),
+    "legendre": (counts(bnp.Series(basis="legendre"), PLANE, solver=_small()), NEW_PLANE),
+    "wavelets": (regression(bnp.Series(basis="wavelet", tails=3), solver=_small()), NEW_X[:2]),
+    "liouville": (regression(bnp.RiemannLiouville(0.8), solver=_small()), NEW_X[:2]),
+    "fractional": (regression(bnp.FractionalBrownian(), solver=_small()), NEW_X[:2]),
+    "stationary": (regression(bnp.Stationary(lambda w: (1 + w**2) ** -3.0)), NEW_X),
+    "product": (counts(bnp.SqExp(1) * bnp.SqExp(2, domain=bnp.Circle(6))), NEW_X),
+    "groups": (regression(bnp.SqExp(3), by=KINDS), NEW_X),
+    "numbered_groups": (counts(bnp.SqExp(3), np.c_[X, np.arange(30) % 2], by=1), [[4.0, 1]]),
+    "horseshoe": (regression(bnp.SqExp(select="horseshoe"), TABLE), TABLE[:3] + 0.01),
+    "pattern": (
+        regression(bnp.SqExp(select="pattern"), PLANE.assign(kind=KINDS)),
+        NEW_PLANE.assign(kind=["w", "u", "v"]),
+    ),
+    "subspace": (regression(bnp.SqExp(select="subspace", dimension=1), TABLE), TABLE[:3] + 0.01),
+    "deep": (regression(bnp.Deep(knots=6), PLANE), NEW_PLANE),
+    "sphere": (regression(bnp.Heat(domain=bnp.Sphere()), PLACES), NEW_PLACES),
+    "extrinsic": (regression(bnp.SqExp(domain=bnp.Sphere(), extrinsic=True), PLACES), NEW_PLACES),
+    "graph": (counts(bnp.Matern(1.5, domain=PATH), NODES), ["f", "a"]),
+    "graph_series": (regression(bnp.Series(domain=PATH), NODES), ["f", "a"]),
+    "cloud": (regression(bnp.Heat(domain=bnp.PointCloud()), RING), RING[:2] + 0.01),
+    "sequence": (sequence(bnp.Series(basis="fourier"), rho=0.5), [0.1, 0.9]),
+    "sequence_inducing": (sequence(bnp.Series(), solver=solvers.Inducing(8)), [0.1, 0.9]),
+    "density": (density(observed=np.exp(Y).round(1), domain=(0, None)), [0.5, 4.0]),
+    "conditional": (density(bnp.Series(), given=X, solver=_small()), [[2.0, 0.5], [6.0, -1]]),
+    "selecting_density": (
+        density(bnp.SqExp(select="horseshoe"), Y[:12], given=PLANE[:12]),
+        NEW_PLANE.assign(f=0.3),
+    ),
+    "circle_density": (density(observed=HOURS, domain=DAY, resolution=0), HOURS[[3, 25]]),
+    "torus_density": (density(observed=6 * PLANE, domain=bnp.Torus()), NEW_PLANE),
+    "sphere_density": (density(observed=PLACES, domain=bnp.Sphere()), NEW_PLACES),
+    "graph_density": (density(observed=NODES[:20], domain=PATH), ["f", "a"]),
+    "data": (with_data, NEW_X),
+    "covariance": (with_covariance, NEW_X),
+    "own_process": (regression(Cauchy()), NEW_X),
+}
+
+
+def build(case):
+    with pm.Model() as model:
+        CASES[case][0]()
+    return model
+
+
+def results(case, idata):
+    """Return what the draws predict at new inputs and at the fitted ones."""
+    model = build(case) if case == "covariance" else None  # which draws cannot hold
+    inputs = {"new": CASES[case][1], "fitted": None}
+    return {key: bnp.predict(idata, "f", x, model=model).to_numpy() for key, x in inputs.items()}
