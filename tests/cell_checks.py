@@ -16,7 +16,7 @@ from pymc_bnp.backend.graphs import interpret
 from pymc_bnp.processes.covariance import as_process
 from pymc_bnp.solvers.basis.solver import BasisExpansion
 from pymc_bnp.solvers.deep.bound import GAP
-from pymc_bnp.solvers.seeded import Seeded, key_of
+from pymc_bnp.solvers.seeded import Seeded
 from pymc_bnp.solvers.separable import SeparableExpansion
 
 
@@ -39,7 +39,9 @@ class Point:
         if (dimension := f"{cell.name}_dimension") in self.values:
             self.values[dimension] += DOMAINS[cell.domain].ndim - 1
         self.normals = np.random.default_rng(0).normal(size=self.expansion.size)
-        self.u = self.normals + (key_of(self.expansion.data_of(0)) if self.is_integrated else 0)
+        self.u = self.normals + (
+            self.expansion.key_of(self.expansion.data_of(0)) if self.is_integrated else 0
+        )
         self.stand_in = self.coefficients.type()
 
     @property
@@ -151,5 +153,11 @@ def check_sampler_can_start(cell):
     assert all(np.isfinite(part).all() for part in evaluate(start))
     idata = at_centre(model)
     assert np.isfinite(bnp.predict(idata, cell.name, cell.rows(cell.x), model=model)).all()
-    terms = pm.compute_log_likelihood(idata, model=model, progressbar=False, compile_kwargs=PYTHON)
+    terms = pm.compute_log_likelihood(
+        idata,
+        var_names=[rv.name for rv in model.observed_RVs],
+        model=model,
+        progressbar=False,
+        compile_kwargs=PYTHON,
+    )
     assert np.isfinite(terms.log_likelihood["y"]).sum() == len(cell.y)

@@ -57,7 +57,7 @@ PAGES = {
         "adjacency": np.eye(8, k=1) + np.eye(8, k=-1),
         "county": np.arange(8),
     },
-    "models": {},
+    "models": {"frame": _columns[["a", "b"]]},
     "priors": {},
     "processes": {},
     "results": {"new_x": np.linspace(0, 10, 7)},

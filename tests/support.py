@@ -10,7 +10,7 @@ import pytensor
 import pytensor.tensor as pt
 import pytest
 import xarray as xr
-from pymc.backends.arviz import find_constants, find_observations
+from pymc.backends.arviz import coords_and_dims_for_inferencedata, find_constants, find_observations
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.graph.replace import clone_replace
 from scipy import stats
@@ -138,7 +138,8 @@ def draws_at(model, values):
         rv.name: np.array(c)[None] for rv, c in zip(model.unobserved_RVs, columns, strict=True)
     }
     groups = {"constant_data": find_constants(model), "observed_data": find_observations(model)}
-    return az.from_dict({"posterior": posterior, **groups})
+    coords, dims = coords_and_dims_for_inferencedata(model)
+    return az.from_dict({"posterior": posterior, **groups}, coords=coords, dims=dims)
 
 
 def transported_draws(model, draws=50):

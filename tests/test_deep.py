@@ -15,7 +15,7 @@ from scipy.spatial.distance import cdist
 from support import KEPT, PYTHON, X, Y, assert_mean, at_centre, central_differences
 
 import pymc_bnp as bnp
-from pymc_bnp.backend.codec import Storable
+from pymc_bnp.backend.storable import Storable
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.posterior.draws import Draws
 from pymc_bnp.processes.deep.layer import Units

@@ -8,7 +8,7 @@ from support import assert_mean, at_centre, sample
 
 import pymc_bnp as bnp
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.long
 
 X = np.array([0, 0.3, 0.45, 0.55, 1])
 Y, COUNTS = np.array([-1.1, -0.9, -1, 1, 1.1]), np.array([0, 0, 1, 4, 3])

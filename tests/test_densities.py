@@ -96,6 +96,7 @@ def test_dates_have_a_density_per_day():
     assert bnp.predict(idata, "y", ["2020-01-02"]).item() == pytest.approx(expected, rel=5e-3)
 
 
+@pytest.mark.slow
 def test_two_columns():
     model = density_model(PAIRS, dims="row")
     idata = transported_draws(model, 3)
@@ -176,6 +177,7 @@ def test_a_narrow_conditional_ridge_is_resolved():
     )
 
 
+@pytest.mark.slow
 def test_posterior_matches_plain_pymc():
     k, (nodes, weights) = np.arange(16), special.roots_sh_legendre(200)
 

@@ -36,6 +36,7 @@ def coefficients(idata, scales):
     return (posterior["y_coef"].values * np.sqrt(posterior["y_mixing"].values) * scales)[..., :12]
 
 
+@pytest.mark.slow
 def test_sequence_model_crosses_between_spike_and_bump():
     """The last coordinate's modes have a valley of 10 nats between them."""
     ranks = np.arange(1.0, 257)
@@ -54,7 +55,7 @@ def test_sequence_model_crosses_between_spike_and_bump():
     assert np.mean(np.diff(found[..., -1] > 0.2)) > 0.1
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("likelihood", ["regression", "poisson"])
 def test_correlated_features_match_importance_sampling(likelihood):
     rng, ranks = np.random.default_rng(0), np.arange(1.0, 6)

@@ -140,7 +140,9 @@ def test_log_likelihood_terms_leave_one_out():
     x = X[:, :2]
     model = regression(MATERN, Inducing(7), x, sigma=0.3, mean=0, rho=0.5)
     idata, expected = transported_draws(model, 2), []
-    pm.compute_log_likelihood(idata, model=model, progressbar=False, compile_kwargs=PYTHON)
+    pm.compute_log_likelihood(
+        idata, var_names=["y"], model=model, progressbar=False, compile_kwargs=PYTHON
+    )
     for i in range(34):
         rest = np.delete(x, i, axis=0), np.delete(Y, i)
         *_, mean, variance = titsias(MATERN, method_of(model), *rest, 0.18, x[[i]])
@@ -177,7 +179,7 @@ def test_auto_takes_few_inducing_points_only_if_they_are_enough():
         assert type(method_of(model)).__name__ == expected
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_jump_does_not_cost_a_large_smooth_fit_its_basis():
     x = (rng := np.random.default_rng(0)).uniform(size=(6000, 2))
     f = np.sin(4 * x[:, 0]) * x[:, 1] + 1.5 * (x[:, 0] > 0.5)

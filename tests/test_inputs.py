@@ -71,6 +71,7 @@ def test_units_of_the_response_do_not_matter(log_unit, offset, process):
     np.testing.assert_allclose(found, curve(X, Y, process=process), atol=2e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("unit", [1e-6, 1e6])
 def test_latent_finds_a_function_in_any_units(unit):
     with pm.Model() as model:

@@ -46,6 +46,7 @@ def test_posterior_at_fixed_smoothness(operator, kappa, rho):
     )
 
 
+@pytest.mark.slow
 def test_smoothness_posterior_matches_quadrature():
     idata, grid = (
         sample(sequence(bnp.Series(scale=1), 1 / K, operator=1 / K)),
@@ -166,6 +167,7 @@ def test_empirical_bayes_finds_the_better_of_two_modes(solver):
     )
 
 
+@pytest.mark.slow
 def test_empirical_bayes_for_counts_maximises_the_laplace_evidence():
     x = np.linspace(0, 10, 100)
     counts = np.random.default_rng(0).poisson(np.exp(3 + np.sin(2 * x)))

@@ -243,7 +243,7 @@ def test_heat_time_posterior_matches_quadrature():
     assert_mean(-np.log(idata.posterior["y_time"]), special.softmax(logs) @ depths)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_wind_direction_beats_a_von_mises_law():
     direction = read_data("wind_direction")["direction"]
     held = np.arange(len(direction)) // 5 % 4 == 0  # whole nights

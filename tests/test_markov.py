@@ -164,7 +164,9 @@ def test_log_likelihood_terms_leave_one_out():
     process = bnp.Matern(1.5, ls=1.5, scale=1)
     model = regression(process, sigma=0.2, mean=0, rho=0.5)
     idata = transported_draws(model, 100)
-    pm.compute_log_likelihood(idata, model=model, progressbar=False, compile_kwargs=PYTHON)
+    pm.compute_log_likelihood(
+        idata, var_names=["y"], model=model, progressbar=False, compile_kwargs=PYTHON
+    )
     expected = []
     for i in range(len(X)):
         mean, variance = condition(
@@ -174,6 +176,7 @@ def test_log_likelihood_terms_leave_one_out():
     np.testing.assert_allclose(idata.log_likelihood["y"][0, 7], expected, atol=1e-8)
 
 
+@pytest.mark.slow
 def test_tempered_loo_matches_quadrature():
     x, y, sigmas = X[:12], Y[:12], np.geomspace(0.02, 5, 150)
     kernel = kernel_of(process := bnp.Matern(1.5, ls=1.5, scale=1))
@@ -202,7 +205,9 @@ def test_tempered_loo_matches_quadrature():
     rng = np.random.default_rng(0)
     chosen = np.searchsorted(weights(x, y).cumsum(), (rng.permutation(1000) + 0.5) / 1000)
     idata = draws_at(model, np.c_[np.log(sigmas[chosen]), rng.normal(size=1000)])
-    pm.compute_log_likelihood(idata, model=model, progressbar=False, compile_kwargs=PYTHON)
+    pm.compute_log_likelihood(
+        idata, var_names=["y"], model=model, progressbar=False, compile_kwargs=PYTHON
+    )
     np.testing.assert_allclose(bnp.loo(idata).elpd_i, expected, atol=2e-3)
 
 
@@ -283,7 +288,7 @@ def test_what_it_cannot_do_is_refused():
         regression(two, x=np.c_[X, Y])
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_many_rows_cost_no_coefficients():
     rng = np.random.default_rng(0)
     x = rng.uniform(size=6000)

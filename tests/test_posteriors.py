@@ -98,6 +98,7 @@ def quadrature(grid, kernels, log_prior):
     return weights @ grid, weights @ grid**2, weights @ curves
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", ["basis", "exact"])
 def test_bandwidth_posterior_matches_quadrature(solver):
     with pm.Model() as model:
@@ -218,6 +219,7 @@ def test_chains_start_at_the_cycle_not_the_smooth_mode(through_latent):
     assert 40 < at_centre(model).posterior["f_bandwidth"].item() < 80
 
 
+@pytest.mark.slow
 def test_regression_grows_its_basis_to_reach_a_fast_cycle():
     x = np.linspace(0, 1, 4000)
     signal = np.sin(2 * np.pi * 200 * x)
@@ -238,6 +240,7 @@ def test_pilot_stops_when_the_basis_is_too_small():
         model.logp()  # and not a density without its transforms
 
 
+@pytest.mark.slow
 def test_a_learnt_mean_for_each_row():
     y = Y + 2 * COVARIATE
     with pm.Model() as model:

@@ -141,6 +141,7 @@ def test_many_points_need_little_memory(solver):
         bnp.predict(idata, "y", many + 5)
 
 
+@pytest.mark.slow
 def test_seeds_repeat_and_global_state_is_untouched():
     runs = []
     with pm.Model() as model:
@@ -155,6 +156,7 @@ def test_seeds_repeat_and_global_state_is_untouched():
     assert not np.allclose(runs[0][0], runs[0][1])
 
 
+@pytest.mark.slow
 def test_saved_draws_predict_the_same_in_a_new_process(tmp_path):
     dates = np.datetime64("2020-01-01") + np.arange(40) * np.timedelta64(1, "D")
     with pm.Model() as model:

@@ -1,10 +1,7 @@
 """A slow prediction shows a bar, unless it is told not to."""
 
-from functools import partial
-
 import pymc as pm
 import pytest
-from pymc.progress_bar import create_simple_progress
 from support import X, Y, transported_draws
 
 import pymc_bnp as bnp
@@ -19,18 +16,9 @@ def idata():
 
 
 @pytest.mark.parametrize("call", [bnp.predict, bnp.integral, bnp.plot_function])
-def test_progressbar_turns_the_bar_off_for_one_call(call, idata, monkeypatch):
-    shown = []
-
-    def recorded(progressbar):
-        shown.append(progressbar)
-        return create_simple_progress(False)
-
+def test_progressbar_turns_the_bar_off_for_one_call(call, idata, monkeypatch, capsys):
     monkeypatch.setattr(progress, "_PATIENCE", 0.0)
-    monkeypatch.setattr(progress, "create_simple_progress", recorded)
-    call = partial(call, idata, "y")
-    call(progressbar=False)
-    assert set(shown) == {False}
-    shown.clear()
-    call()
-    assert set(shown) == {True}
+    call(idata, "y", progressbar=False)
+    assert not capsys.readouterr().out.strip()
+    call(idata, "y")
+    assert "Predicting" in capsys.readouterr().out

@@ -11,7 +11,7 @@ from support import converged, read_data, sample
 
 import pymc_bnp as bnp
 
-pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:observed is missing")]
+pytestmark = [pytest.mark.long, pytest.mark.filterwarnings("ignore:observed is missing")]
 PROCESSES = {"sqexp": bnp.SqExp(), "series": bnp.Series()}
 NOISE_BELOW = {"co2_weekly": 0.5, "sunspots": 8}
 

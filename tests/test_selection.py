@@ -128,7 +128,7 @@ def test_pattern_under_a_bernoulli_likelihood_matches_brute_force():
     assert_patterns(sample(model, 2500, tune=300), "f", log_masses)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_pattern_in_a_conditional_density_matches_brute_force():
     rng = np.random.default_rng(0)
     x = np.r_[[[0, 0], [1, 1]], rng.uniform(size=(8, 2))]
@@ -182,7 +182,7 @@ def test_bandwidths_match_quadrature(select):
     np.testing.assert_allclose(bnp.inclusion(idata, "y", threshold=0.2), expected)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_subspace_of_learnt_dimension_matches_quadrature():
     rng = np.random.default_rng(2)
     x = rng.uniform(size=(14, 2))
@@ -320,7 +320,7 @@ def test_pilot_finds_an_interaction_without_main_effects(select):
         ({"select": "subspace"}, FRAME, "'site' of x is a category"),
         ({"select": "subspace", "dimension": 4}, FRAME.iloc[:, :3], "from 1 to 3"),
         ({"select": "subspace"}, np.eye(60), "up to 50 inputs"),
-        ({"select": "pattern"}, FRAME.astype({"a": str}), "'a' of x holds values such as"),
+        ({"select": "pattern"}, FRAME.astype({"a": str}), "'a' of x holds '0.94.*in row 0"),
         ({}, FRAME[["a", "site"]], r"SqExp\(select=\)"),
     ],
 )

@@ -5,11 +5,14 @@ import cloudpickle
 import numpy as np
 import pymc as pm
 import pytensor
+import pytensor.tensor as pt
 import pytest
 from pieces import PIECES, SLOW
 from pymc.model.transform.conditioning import remove_value_transforms
 from pymc.model.transform.optimization import freeze_dims_and_data, freeze_model
 from pymc.model.transform_values import _build_transform_graph
+from pymc.pytensorf import join_nonshared_inputs, rewrite_pregrad
+from pytensor.graph.replace import clone_replace, vectorize_graph
 from support import (
     PYTHON,
     assert_mean,
@@ -25,13 +28,34 @@ from support import (
 pytestmark = pytest.mark.filterwarnings("ignore:The effect of Potentials")
 
 
-@pytest.fixture(
-    scope="module",
-    params=[
-        pytest.param(key, marks=[pytest.mark.xdist_group(key)] + [pytest.mark.slow] * (key in SLOW))
-        for key in PIECES
-    ],
-)
+# Other samplers meet one piece of each solver in CI, and the rest in the long suite.
+OTHER_SAMPLERS = ("test_pymc_nuts", "test_advi", "test_samples_with_every")
+ROUTES = "copy", "pickle", "freeze", "frozen", "observe"
+ONE_FOR_EACH_SOLVER = {
+    "latent-sqexp-basis",
+    "regression-matern-exact",
+    "latent-brownian-markov",
+    "regression-matern-vecchia",
+    "regression-matern-inducing",
+}
+
+
+def pytest_generate_tests(metafunc):
+    """Give every test every piece, in the suite that its cost allows."""
+    name, is_sampled = metafunc.function.__name__, "idata" in metafunc.fixturenames
+
+    def marks(key):
+        yield pytest.mark.xdist_group(key)
+        if name.startswith(OTHER_SAMPLERS):
+            yield pytest.mark.slow if key in ONE_FOR_EACH_SOLVER else pytest.mark.long
+        elif key in SLOW or (is_sampled and key != "regression-sqexp-basis"):
+            yield pytest.mark.slow
+
+    pieces = [pytest.param(key, marks=[*marks(key)]) for key in PIECES]
+    metafunc.parametrize("piece", pieces, indirect=True, scope="module")
+
+
+@pytest.fixture(scope="module")
 def piece(request):
     return PIECES[request.param]
 
@@ -76,7 +100,6 @@ def test_nutpie_samples_cleanly_in_few_steps(piece, model, idata):
     assert not [finding for finding in settled(model, idata)[1] if "diverged" not in finding]
 
 
-@pytest.mark.slow
 def test_pymc_nuts_finds_the_same_posterior(piece, model, idata):
     other = sample(model, 400, tune=400, nuts_sampler="pymc")
     assert other.sample_stats["n_steps"].mean() < piece.most_steps + 5
@@ -115,7 +138,7 @@ def test_gradient_matches_finite_differences(model):
 
 
 def test_transform_round_trip(model):
-    """Back through the graph of PyMC's `unconstrain_values`."""
+    """Through the graphs of PyMC's `unconstrain_values` and `constrain_values`."""
     point = nearby(on_flat_values(model, [])[1])
     posterior = draws_at(model, [point]).posterior
     forward, backward = (
@@ -124,14 +147,30 @@ def test_transform_round_trip(model):
     )
     unconstrained = forward(*(posterior[rv.name].values[0, 0] for rv in model.free_RVs))
     np.testing.assert_allclose(np.concatenate(unconstrained, axis=None), point, atol=1e-5)
-    with pytest.raises(NotImplementedError, match="one at a time"):
-        backward(*unconstrained)
+    for rv, value in zip(model.free_RVs, backward(*unconstrained), strict=True):
+        np.testing.assert_allclose(value, posterior[rv.name].values[0, 0], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "order", ["gradient first", pytest.param("batch first", marks=pytest.mark.long)]
+)
+def test_density_and_gradient_can_be_vectorised(model, order):
+    """As Pathfinder does."""
+    evaluate, start = logp_and_gradient(model)
+    points, batch = np.array([nearby(start, seed) for seed in range(3)]), pt.dmatrix()
+    logp = rewrite_pregrad(clone_replace(model.logp()))
+    [logp], flat = join_nonshared_inputs(model.initial_point(0), [logp], model.value_vars)
+    logps, slopes = vectorize_graph([logp, pt.grad(logp, flat)], {flat: batch})
+    slopes = slopes if order == "gradient first" else pt.grad(logps.sum(), batch)
+    found = pytensor.function([batch], [logps, slopes], **PYTHON)(points)
+    for one, expected in zip(found, zip(*map(evaluate, points), strict=True), strict=True):
+        np.testing.assert_allclose(one, expected, rtol=1e-6, atol=1e-6)
 
 
 @pytest.mark.filterwarnings("ignore:Estimated shape parameter")
 def test_log_likelihood_is_pointwise_and_serves_loo(piece, model, few):
     found = pm.compute_log_likelihood(
-        few.copy(), model=model, progressbar=False, compile_kwargs=PYTHON
+        few.copy(), var_names=["y"], model=model, progressbar=False, compile_kwargs=PYTHON
     )
     np.testing.assert_allclose(found.log_likelihood["y"], piece.log_likelihood(few), atol=1e-4)
     assert az.loo(found).n_data_points == len(piece.observed)
@@ -172,7 +211,9 @@ def test_set_data_and_sampling_again_refits(piece):
         stale(start)
 
 
-@pytest.mark.parametrize("route", ["copy", "pickle", "freeze", "frozen", "do", "observe"])
+@pytest.mark.parametrize(
+    "route", ["do", *(pytest.param(one, marks=pytest.mark.slow) for one in ROUTES)]
+)
 def test_derived_model_fits_its_own_transport(piece, model, route):
     model.logp()
     derived = {
@@ -221,7 +262,6 @@ def test_find_map_reaches_the_mode(piece):
     assert np.abs(slope).max() < 0.05
 
 
-@pytest.mark.slow
 def test_advi_agrees_with_nuts(piece, model, idata):
     fitted = pm.fit(
         8000,

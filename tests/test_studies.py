@@ -265,7 +265,7 @@ def test_too_few_cells_fail_only_the_sizes_that_need_more():
 
 def test_progress_is_shown_and_the_result_saves_and_plots(monkeypatch, tmp_path):
     progress = Progress(disable=True)
-    monkeypatch.setattr(run, "create_simple_progress", lambda shown: shown and progress)
+    monkeypatch.setattr(run, "Progress", lambda disable: not disable and progress)
     found = study(bnp.Series(2, 1), PowerLaw(1), [1e2, 1e4], replicates=5, progressbar=True)
     assert (progress.tasks[0].completed, progress.tasks[0].total) == (10, 10)
     found.to_netcdf(tmp_path / "study.nc")

@@ -121,7 +121,9 @@ def with_log_likelihood(rho, x=X, y=Y, ls=1.5, sigma=0.2):
     with pm.Model() as model:
         bnp.Regression("y", bnp.SqExp(ls=ls, scale=1), x, observed=y, sigma=sigma, mean=0, rho=rho)
     idata = transported_draws(model, 4000)
-    return pm.compute_log_likelihood(idata, model=model, progressbar=False, compile_kwargs=PYTHON)
+    return pm.compute_log_likelihood(
+        idata, var_names=["y"], model=model, progressbar=False, compile_kwargs=PYTHON
+    )
 
 
 @pytest.mark.filterwarnings("ignore:Estimated shape parameter")
@@ -155,7 +157,9 @@ def test_loo_asks_for_what_it_lacks():
     idata = at_centre(model)
     with pytest.raises(ValueError, match="Pass model="):
         bnp.loo(idata)
-    pm.compute_log_likelihood(idata, model=model, progressbar=False, compile_kwargs=PYTHON)
+    pm.compute_log_likelihood(
+        idata, var_names=["y"], model=model, progressbar=False, compile_kwargs=PYTHON
+    )
     with pytest.raises(ValueError, match=r"var_name must be one of \['y'\]"):
         bnp.loo(idata, "z")
 

@@ -190,7 +190,9 @@ def test_log_likelihood_terms_are_conditionals_of_the_approximate_law():
     process, options = PROCESSES["sum"](1.0, 1.5), {"sigma": np.linspace(0.1, 0.3, 34), "mean": 0}
     model = regression(process, Vecchia(4), **options)
     idata = transported_draws(model, 2)
-    pm.compute_log_likelihood(idata, model=model, progressbar=False, compile_kwargs=PYTHON)
+    pm.compute_log_likelihood(
+        idata, var_names=["y"], model=model, progressbar=False, compile_kwargs=PYTHON
+    )
     for i in (0, 17, 31):
         moved = (Y + step * np.eye(34)[i] for step in (-1, 0, 1))
         low, at, high = (

@@ -1,3 +1,4 @@
 """What the other layers need from PyTensor and numba. Nothing here knows about priors."""
 
-from pymc_bnp.backend import assembly, vectorising  # noqa: F401  # they change how graphs compile
+# They say how a graph that holds our Ops is compiled and batched.
+from pymc_bnp.backend import assembly, batching, vectorising  # noqa: F401

@@ -1,9 +1,9 @@
 """Ops that run as one numba kernel and are defined by a plain PyTensor graph."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any, ClassVar, NoReturn
 
+import numba
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.compile import optdb
@@ -13,7 +13,7 @@ from pytensor.graph.op import Op
 from pytensor.graph.replace import graph_replace
 from pytensor.graph.rewriting.basic import in2out, node_rewriter
 from pytensor.link.numba.dispatch.basic import (
-    generate_fallback_impl,
+    numba_njit,
     register_funcify_and_cache_key,
 )
 
@@ -83,32 +83,32 @@ class Fused(Op):
 class Reverse(Fused):
     """The gradient of a fused Op."""
 
-    __props__ = ("op",)
+    __props__ = ("reverses",)
 
     def __init__(self, op: Fused, inputs: int, results: int) -> None:
         super().__init__(op.held)
-        self.op, self.inputs, self.results = op, inputs, results
+        self.reverses, self.inputs, self.results = op, inputs, results
 
     @property
     def forward(self) -> Any:
-        return self.op.reverse
+        return self.reverses.reverse
 
     @property
     def has_plain(self) -> bool:
-        return self.op.has_plain
+        return self.reverses.has_plain
 
     def result_shapes(self, *arguments: Tensor) -> list[Shape]:
         return [value.type.shape for value in arguments[: self.inputs]]
 
     def plain(self, *arguments: Tensor) -> list[Tensor]:
         inputs = list(arguments[: self.inputs])
-        return _plain_pullback(self.op, inputs, list(arguments[-self.results :]))
+        return _plain_pullback(self.reverses, inputs, list(arguments[-self.results :]))
 
     def pullback(self, inputs: list, outputs: list, cotangents: list) -> list[Tensor]:
         return _plain_pullback(self, inputs, cotangents)
 
     def __str__(self) -> str:
-        return f"Reverse{self.op}"
+        return f"Reverse{self.reverses}"
 
 
 def _plain_pullback(op: Fused, inputs: list[Tensor], cotangents: list[Tensor]) -> list[Tensor]:
@@ -130,13 +130,51 @@ def _link_fused(op: Fused, node: Apply, **_: Any) -> tuple[Any, str]:
 
 
 class Interpreted(Op):
-    """An Op whose `perform` runs as Python under numba too. It stays off the sampler's path."""
+    """An Op whose `perform` runs as Python under numba too. `saved` is as for `Fused`."""
+
+    saved: tuple[int, ...] = ()
+
+    @property
+    def has_plain(self) -> bool:
+        return hasattr(self, "plain")
 
 
 @register_funcify_and_cache_key(Interpreted)
 def _link_interpreted(op: Interpreted, node: Apply, **_: Any) -> tuple[Any, None]:
-    with warnings.catch_warnings(action="ignore"):
-        return generate_fallback_impl(op, node), None
+    kinds = [
+        numba.types.Array(numba.from_dtype(np.dtype(o.dtype)), o.ndim, "A") for o in node.outputs
+    ]
+    result_type = numba.types.Tuple(kinds) if len(kinds) > 1 else kinds[0]
+
+    def perform(inputs: tuple) -> Any:
+        storage: list[list] = [[None] for _ in kinds]
+        op.perform(node, list(inputs), storage)
+        results = tuple(np.asarray(value) for [value] in storage)
+        return results if len(kinds) > 1 else results[0]
+
+    @numba_njit
+    def run(*inputs: Any) -> Any:
+        with numba.objmode(result=result_type):
+            result = perform(inputs)
+        return result
+
+    return run, None
+
+
+class Copy(Interpreted):
+    """Returns its input as a new NumPy array."""
+
+    def make_node(self, value: Tensor) -> Apply:
+        return Apply(self, [value], [value.type()])
+
+    def infer_shape(self, node: Apply, shapes: list) -> list:
+        return shapes
+
+    def plain(self, value: Tensor) -> list[Tensor]:
+        return [value]
+
+    def perform(self, node: Apply, inputs: list, storage: list) -> None:
+        storage[0][0] = np.array(inputs[0])
 
 
 def _refuse_jax(op: Op, **_: Any) -> NoReturn:
@@ -154,7 +192,7 @@ def _use_plain_definition(fgraph: Any, node: Apply) -> list[Tensor] | None:
 
     # PyTensor only logs an error in a rewrite, so the refusal waits for the conversion.
     jax_funcify.register(Fused | Interpreted, _refuse_jax)
-    if isinstance(node.op, Interpreted) or not node.op.has_plain:
+    if not node.op.has_plain:
         return None
     return [*node.op.plain(*node.inputs), *(pt.zeros((0,) * rank) for rank in node.op.saved)]
 

@@ -1,9 +1,11 @@
 """Evaluate small graphs without compiling them, and read the data in a graph."""
 
+import threading
 from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
+from itertools import batched
 from typing import Any
 
-import numpy as np
 import pytensor
 import pytensor.tensor as pt
 from pymc.distributions.distribution import SymbolicRandomVariable
@@ -16,13 +18,14 @@ from pytensor.graph.rewriting.basic import in2out, node_rewriter
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import explicit_graph_inputs, graph_inputs
 from pytensor.link.vm import VMLinker
-from pytensor.raise_op import CheckAndRaise
+from pytensor.tensor.math import Sum
 from pytensor.tensor.random.op import RandomVariable
 
 from pymc_bnp.backend.arrays import Array, Tensor
 from pymc_bnp.backend.markers import drop_marker
 
 _PYTHON = Mode(VMLinker(use_cloop=False, c_thunks=False), "merge")
+_MAX_OPERANDS = 30  # of one NumPy call
 
 
 @node_rewriter([pt.softplus, pt.log1mexp, pt.second])
@@ -37,13 +40,33 @@ def _use_ufuncs(fgraph: Any, node: Any) -> list[Tensor]:
     return [pt.log(-pt.expm1(x))]
 
 
+@node_rewriter([pt.add, pt.mul])
+def _split_wide(fgraph: Any, node: Any) -> list[Tensor] | None:
+    if len(node.inputs) <= _MAX_OPERANDS:
+        return None
+    return [reduce(node.op, (node.op(*part) for part in batched(node.inputs, _MAX_OPERANDS)))]
+
+
+class _OneAtATime:
+    """A PyTensor function keeps its arguments in itself, so threads must take turns."""
+
+    def __init__(self, function: Callable) -> None:
+        self.function, self._lock = function, threading.Lock()
+
+    def __call__(self, *arguments: Any) -> list[Array]:
+        with self._lock:
+            return self.function(*arguments)
+
+    def __reduce__(self) -> tuple:
+        return _OneAtATime, (self.function,)
+
+
 def interpret(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Callable[..., list[Array]]:
     """Return a function that NumPy evaluates: slower per call than numba, but ready at once."""
-    rewrite = in2out(drop_marker, _use_ufuncs)
+    rewrite = in2out(drop_marker, _use_ufuncs, _split_wide)
     outputs = rewrite_graph(clone_replace(list(outputs)), include=(), custom_rewrite=rewrite)
-    return pytensor.function(
-        list(inputs), outputs, mode=_PYTHON, on_unused_input="ignore", accept_inplace=True
-    )
+    options = {"on_unused_input": "ignore", "accept_inplace": True, "allow_input_downcast": True}
+    return _OneAtATime(pytensor.function(list(inputs), outputs, mode=_PYTHON, **options))
 
 
 def is_data(value: Any) -> bool:
@@ -77,13 +100,10 @@ def mutable_data(graphs: Iterable[Any]) -> list[Tensor]:
     ]
 
 
-def while_unchanged(result: Tensor, sources: Iterable[Any]) -> Tensor:
-    """Make `result`, which was built from the present value of `sources`, fail once they change."""
-    checks = [pt.all(pt.eq(data, np.array(data.get_value()))) for data in mutable_data(sources)]
-    if not checks:
-        return result
-    message = "pm.Data changed after this function was compiled. Compile it again."
-    return CheckAndRaise(ValueError, message)(result, *checks)
+def totals_of(fgraph: Any, terms: Tensor) -> list[Tensor]:
+    """Return the sums over all of `terms` that a graph takes."""
+    sums = (client for client, _ in fgraph.clients[terms] if isinstance(client.op, Sum))
+    return [node.outputs[0] for node in sums if not node.outputs[0].ndim]
 
 
 def is_random(value: Any) -> bool:

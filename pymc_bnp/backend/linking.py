@@ -5,6 +5,7 @@ array copies it. Here the graph holds only addresses: of the kernel, which is co
 cached on disk, and of its arrays.
 """
 
+import threading
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -17,14 +18,12 @@ from numba.np.arrayobj import populate_array
 from pytensor.link.numba.dispatch.basic import numba_njit
 
 from pymc_bnp.backend.arrays import Array
+from pymc_bnp.backend.caching import cached_jit
 from pymc_bnp.backend.linalg import FAST_MATH
 
-kernel = numba.njit(cache=True, fastmath=FAST_MATH, error_model="numpy", no_cfunc_wrapper=True)
+kernel = cached_jit(fastmath=FAST_MATH, error_model="numpy", no_cfunc_wrapper=True)
 
-# glibc returns freed memory to the system unless it has seen a larger block freed, up to 32 MB.
-# Every gradient would then fault its matrices in again, which takes as long as computing them.
-np.empty(31 * 2**20, dtype=np.uint8)
-
+_building = threading.RLock()
 _specialised: dict[tuple, Any] = {}
 
 
@@ -40,7 +39,8 @@ class Held:
     def arrays(self) -> Any:
         """The arrays, built on first use: most graphs are rewritten without being run."""
         if self._arrays is None:
-            self._arrays = self._build()
+            with _building:  # a second copy would free the one that compiled code points to
+                self._arrays = self._arrays or self._build()
         return self._arrays
 
     def rebuild(self, build: Callable[[], Any]) -> None:
@@ -75,6 +75,9 @@ def specialise(function: Any, held: Held, ndims: Sequence[int]) -> Any:
     forms = [(array.dtype, array.ndim, array.flags.num) for array in held.arrays]
     key = function, type(held.arrays), *forms, *ndims
     if key not in _specialised:
+        # glibc returns freed memory to the system until it has seen a larger block freed. Each
+        # gradient would fault its matrices in again, which takes nearly as long as computing them.
+        np.empty(31 * 2**20, dtype=np.uint8)
         inputs = (numba.types.Array(numba.float64, ndim, "A", True) for ndim in ndims)
         function.compile(arguments := (numba.typeof(held.arrays), *inputs))
         _specialised[key] = function.overloads[arguments]

@@ -14,10 +14,10 @@ import pytensor.tensor as pt
 from numpy.polynomial import legendre
 
 from pymc_bnp.backend.arrays import Array, Numeric, Tensor, namespace
-from pymc_bnp.backend.codec import Storable
 from pymc_bnp.backend.fused import Fused
 from pymc_bnp.backend.linalg import helper
 from pymc_bnp.backend.linking import Held, kernel
+from pymc_bnp.backend.storable import Storable
 
 TERMS = 16
 _NODES = legendre.leggauss(TERMS)[0]

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from pymc.progress_bar import create_simple_progress
+from rich.progress import track
 
 _PATIENCE = 5.0  # seconds before a bar appears
 _wanted = ContextVar("progressbar", default=True)
@@ -28,9 +28,4 @@ def with_progress[T](items: Sequence[T], label: str = "Predicting") -> Iterator[
         yield items[done]
         done += 1
     if done < len(items):
-        bar = create_simple_progress(_wanted.get())
-        with bar:
-            task = bar.add_task(label, total=len(items), completed=done)
-            for item in items[done:]:
-                yield item
-                bar.advance(task)
+        yield from track(items[done:], label, len(items), done, disable=not _wanted.get())

@@ -21,6 +21,10 @@ class Stepped(Interpreted):
     results: ClassVar[int] = 1
     ranks: tuple[int, ...]  # of every output
 
+    @property
+    def saved(self) -> tuple[int, ...]:  # type: ignore[override]
+        return self.ranks[self.results :]
+
     def forward(self, *inputs: Array) -> Sequence[Array | float]:
         raise NotImplementedError
 
@@ -53,15 +57,19 @@ class Stepped(Interpreted):
 
 
 class _Reverse(Stepped):
+    saved = ()
+
     def __init__(self, op: Stepped, inputs: list[Tensor]) -> None:
-        self.op, self.ranks = op, tuple(value.ndim for value in inputs)
+        self.reverses, self.ranks = op, tuple(value.ndim for value in inputs)
 
     def forward(self, *inputs: Array) -> Sequence[Array | float]:
-        return self.op.reverse(*inputs)
+        return self.reverses.reverse(*inputs)
 
 
 class Objective(Stepped):
     """`forward` returns a number and then its gradient in each input."""
+
+    saved = ()
 
     def pullback(self, inputs: list, outputs: list, cotangents: list) -> list[Tensor]:
         pairs = zip(outputs[1:], inputs, strict=True)

@@ -8,10 +8,11 @@ from functools import cache
 
 import numba
 
+from pymc_bnp.backend.caching import cached_jit
 from pymc_bnp.backend.linalg import FAST_MATH
 
 # numba's own pool is not safe under both nutpie's threads and PyMC's forks.
-unlocked = numba.njit(cache=True, nogil=True, fastmath=FAST_MATH, error_model="numpy")
+unlocked = cached_jit(nogil=True, fastmath=FAST_MATH, error_model="numpy")
 
 _callers: list[None] = []  # appending and popping are atomic
 

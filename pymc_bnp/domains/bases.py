@@ -8,7 +8,7 @@ import numpy as np
 from numpy.polynomial import legendre
 
 from pymc_bnp.backend.arrays import Array
-from pymc_bnp.backend.codec import Storable
+from pymc_bnp.backend.storable import Storable
 
 
 @dataclass(frozen=True, eq=False)

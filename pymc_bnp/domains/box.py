@@ -8,7 +8,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from pymc_bnp.backend.arrays import Array
-from pymc_bnp.backend.codec import Storable
+from pymc_bnp.backend.storable import Storable
 from pymc_bnp.domains.columns import Column
 from pymc_bnp.domains.grids import grid_of
 from pymc_bnp.domains.inputs import Schema
@@ -43,9 +43,9 @@ class Box(Storable):
             )
         axes = schema.locate(keys)
         columns = [schema.columns[axis] for axis in axes]
-        for column in columns:
+        for axis, column in zip(axes, columns, strict=True):
             if column.kind == "text" and not (allow_text and bounds is None):
-                column.refuse_text()
+                column.refuse_text(column.decode(points[:, axis]))
         if bounds is not None:
             low, high = read_bounds(bounds, columns).T
             return cls(axes, low, high - low)

@@ -9,10 +9,14 @@ import numpy as np
 
 from pymc_bnp.backend.arrays import Array
 from pymc_bnp.domains.bases import ProductBasis, Waves, lowest_indices
-from pymc_bnp.domains.columns import in_days, is_duration
+from pymc_bnp.domains.columns import Column
 from pymc_bnp.domains.grids import grid_of
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.domains.manifold import Eigenbasis, Keys, Manifold, Orders, Space
+from pymc_bnp.domains.times import in_days, is_duration
+
+_LONGEST_CIVIL = 31  # days. In a longer period an hour does not show
+_PROBED_DAYS = np.arange(-3_650.0, 36_500, 20)  # from the first row, for a change of the clocks
 
 
 @dataclass(frozen=True)
@@ -54,11 +58,23 @@ class Torus(Manifold):
         for axis, period in zip(axes, periods, strict=True):
             column = schema.columns[axis]
             if column.kind == "text":
-                column.refuse_text()
+                column.refuse_text(column.decode(points[:, axis]))
             if is_duration(period) == (column.kind == "numbers"):
                 wanted = "a number" if column.kind == "numbers" else "a Timedelta"
                 raise ValueError(f"period must be {wanted}, as x holds {column.kind}.")
-        return Ring(axes, np.zeros(len(axes)), np.array([*map(_length, periods)]))
+        spans = np.array([*map(_length, periods)])
+        clocks = [
+            schema.columns[axis] if _follows_clock(schema.columns[axis], span) else None
+            for axis, span in zip(axes, spans, strict=True)
+        ]
+        return Ring(axes, np.zeros(len(axes)), spans, clocks if any(clocks) else [])
+
+    def for_sample(self, schema: Schema) -> Schema:
+        # Nothing else reads these times, so they can count clock time from the start.
+        pairs = zip(schema.columns, map(_length, self._one_each(len(schema.columns))), strict=True)
+        return schema.evolve(
+            columns=[one.evolve(counts_clock_time=_follows_clock(one, span)) for one, span in pairs]
+        )
 
     def example(self) -> Any:
         periods = self._periods * (1 if np.ndim(self.period) or isinstance(self, Circle) else 2)
@@ -72,7 +88,8 @@ class Circle(Torus):
     Parameters
     ----------
     period : number or Timedelta, default 2π
-        In the units of x. With dates, a `Timedelta`, such as `pd.Timedelta(days=365.25)`.
+        In the units of x. With dates, a `Timedelta`, such as `pd.Timedelta(days=365.25)`. If they
+        have a zone, a period that divides a day, or of up to 31 whole days, follows its clocks.
 
     Examples
     --------
@@ -92,13 +109,36 @@ def _length(period: Any) -> float:
     return float(length) if isinstance(length, int | float | np.number) else np.nan
 
 
+def _follows_clock(column: Column, period: float) -> bool:
+    """Return whether this is a season of the local day or week, in a zone whose clocks change."""
+    cycles = max(period, 1 / period)
+    is_civil = 1.5 / 24 < period <= _LONGEST_CIVIL and abs(cycles - round(cycles)) < 1e-9
+    if not (is_civil and column.zone) or column.counts_clock_time:
+        return False
+    if column.has_mixed_zones:
+        raise ValueError(
+            f"{column.describe()} has several offsets from UTC and no one zone, so a season cannot "
+            "follow its clock. Convert it with pd.to_datetime(..., utc=True).dt.tz_convert(zone)."
+        )
+    return bool(column.clock_shift(_PROBED_DAYS).any())
+
+
+@dataclass(frozen=True, eq=False)
 class Ring(Space):
-    """One period of each input, which every value wraps into."""
+    """One period of each input, which every value wraps into.
+
+    `clocks` has the column of each input whose phase follows local time. It is empty if none does.
+    """
+
+    clocks: Sequence[Column | None] = ()
 
     label = "Torus"
 
     def to_unit(self, points: Array) -> Array:
-        unit = super().to_unit(points) % 1
+        unit = super().to_unit(points)
+        for i, clock in enumerate(self.clocks):
+            unit[:, i] += clock.clock_shift(points[:, self.axes[i]]) / self.span[i] if clock else 0
+        unit %= 1
         return unit - (unit > 1 - 1e-10)  # so that rounding cannot part equal phases
 
     def check(self, points: Array, derivative: Orders = None) -> None:
@@ -128,7 +168,8 @@ class Ring(Space):
         return leading(rows / self.span[0]), last(nodes / self.span[1]), *waves.index.T
 
     def bandlimit(self, basis: Eigenbasis) -> float:
-        return float(np.sqrt(basis.eigenvalues[-1]))
+        # The phase jumps where the clocks change.
+        return np.inf if self.clocks else float(np.sqrt(basis.eigenvalues[-1]))
 
     def quadrature(self, size: int) -> tuple[Array, Array]:
         counts = 2 + self.waves(size).index.max(axis=0)

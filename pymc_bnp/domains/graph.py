@@ -14,8 +14,9 @@ from pymc_bnp.backend.arrays import Array
 from pymc_bnp.backend.numbers import read_count
 from pymc_bnp.domains.columns import Column
 from pymc_bnp.domains.finite import Finite, solved_once, tied, wavelengths
-from pymc_bnp.domains.frames import column_names, positions_of
+from pymc_bnp.domains.frames import as_pandas, column_names, positions_of, row_index
 from pymc_bnp.domains.inputs import Schema
+from pymc_bnp.domains.labels import match_labels
 from pymc_bnp.domains.manifold import Keys, Manifold, Orders
 
 _DENSE = 3_000  # nodes
@@ -57,11 +58,12 @@ class Graph(Manifold):
         for name, least in (("dimension", 1), ("eigenpairs", 2)):
             if (value := getattr(self, name)) is not None:
                 object.__setattr__(self, name, read_count(name, value, least))
-        matrix, nodes = self.adjacency, self.nodes
+        matrix, nodes = as_pandas(self.adjacency), as_pandas(self.nodes)
         if isinstance(matrix, pd.DataFrame):
-            if set(matrix.index) == set(matrix.columns) and matrix.index.is_unique:
-                matrix = matrix[matrix.index]
-            nodes = matrix.index if nodes is None else nodes
+            # A table from polars or Arrow names only its columns.
+            own = matrix.columns if row_index(self.adjacency) is None else matrix.index
+            nodes = own if nodes is None else nodes
+            matrix = matrix.iloc[_order(own, nodes), _order(matrix.columns, nodes, own)]
         matrix = _read_adjacency(matrix)
         labels = pd.Index(np.arange(matrix.shape[0]) if nodes is None else list(nodes))
         labels = labels if labels.dtype.kind in "iuf" else pd.Index([*map(str, labels)])
@@ -110,6 +112,15 @@ class Graph(Manifold):
         return {"node": self.nodes}
 
 
+def _order(labels: pd.Index, *candidates: Any) -> Array:
+    """Return the places in `labels` of the first candidate that has the same ones, or keep them."""
+    for wanted in candidates:
+        places, _ = match_labels(labels.tolist(), pd.Series(wanted), "nodes")
+        if np.array_equal(np.sort(places), np.arange(len(labels))):
+            return places
+    return np.arange(len(labels))
+
+
 def _read_adjacency(adjacency: Any) -> sparse.csr_array:
     try:
         given = adjacency if sparse.issparse(adjacency) else np.asarray(adjacency, dtype=float)
@@ -138,19 +149,13 @@ def _read_adjacency(adjacency: Any) -> sparse.csr_array:
 class NodeColumn(Column):
     """Nodes become their rows in the adjacency."""
 
-    def encode(self, values: Any, argument: str) -> Array:
+    @property
+    def _not_a_level(self) -> str:
         assert self.levels
-        column = pd.Series(values).astype(object)
-        if isinstance(self.levels[0], str):
-            column = column.map(str, na_action="ignore")
-        rows = pd.Index(self.levels, dtype=object).get_indexer(column)
-        if (rows < 0).any():
-            raise ValueError(
-                f"{self.describe(argument)} holds {column.iloc[np.argmin(rows)]!r} in row "
-                f"{np.argmin(rows)}, which is not a node of the graph. Its {len(self.levels)} "
-                f"nodes begin {list(self.levels[:3])}. Give others by Graph(nodes=)."
-            )
-        return rows.astype(float)
+        return (
+            f"which is not a node of the graph. Its {len(self.levels)} nodes begin "
+            f"{list(self.levels[:3])}. Give others by Graph(nodes=)."
+        )
 
 
 @dataclass(frozen=True, eq=False)

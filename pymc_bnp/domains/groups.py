@@ -1,24 +1,35 @@
 """Inputs with a column of group labels, which is encoded last."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from pymc_bnp.backend.arrays import Array
-from pymc_bnp.domains.columns import check_spacing
-from pymc_bnp.domains.frames import as_frame, column_names, positions_of
-from pymc_bnp.domains.inputs import Schema, check_same_rows
+from pymc_bnp.domains.frames import (
+    as_frame,
+    as_pandas,
+    check_same_rows,
+    column_names,
+    positions_of,
+)
+from pymc_bnp.domains.inputs import Schema
+from pymc_bnp.domains.labels import check_distinct, is_alike, match_labels
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class GroupedSchema(Schema):
-    """`columns` are the inputs. The labels stand at `position` in a table of `width` columns."""
+    """`columns` are the inputs. The labels stand at `position` in a table of `width` columns.
+
+    Labels other than numbers are kept as text, and `label_dtype` restores dates and the like.
+    """
 
     position: int
     name: str | None
     labels: list[Any]
+    label_dtype: str | None = None
 
     @classmethod
     def read_with(cls, x: Any, selections: Any, by: Any) -> tuple["GroupedSchema", Array]:
@@ -30,17 +41,25 @@ class GroupedSchema(Schema):
             labels, name = frame.iloc[:, position], names[position] if names else None
         else:
             check_same_rows(x, by, "by")
-            labels, position, name = _one_column(by, len(frame)), width, getattr(by, "name", None)
+            labels, position = _one_column(by, len(frame)), width
+            name = labels.name if isinstance(labels.name, str) and labels.name else None
         others = [i for i in range(width) if i != position]
         inputs = Schema.read(frame, [others if keys is None else keys for keys in selections])
         if not others or any(column.position == position for column in inputs.columns):
             raise ValueError("The column that by= names cannot be an input too.")
         levels = pd.Categorical(labels).remove_unused_categories().categories
-        stored = levels.tolist() if levels.dtype.kind in "biuf" else list(map(str, levels))
-        check_spacing(stored, "by")
-        name = name if isinstance(name, str) else None
-        schema = cls(inputs.columns, len(others) + 1, position, name, stored)
-        return schema, np.column_stack([inputs.encode(frame), schema.number(labels, len(frame))])
+        check_distinct(levels.tolist(), "by")
+        levels = pd.DatetimeIndex(levels) if levels.inferred_type == "date" else levels
+        is_time = levels.dtype.kind in "mM" or isinstance(levels, pd.PeriodIndex)
+        schema = cls(
+            inputs.columns,
+            len(others) + 1,
+            position=position,
+            name=name,
+            labels=levels.tolist() if levels.dtype.kind in "biuf" else list(map(str, levels)),
+            label_dtype=str(levels.dtype) if is_time and "(" not in str(levels.dtype) else None,
+        )
+        return schema, np.column_stack([inputs.encode(frame), schema.number(labels, len(frame))[0]])
 
     @property
     def dim(self) -> str:
@@ -48,34 +67,42 @@ class GroupedSchema(Schema):
         return self.name if self.name and self.name not in taken else "group"
 
     @property
+    def groups(self) -> pd.Index:
+        """The fitted labels, in the user's type."""
+        return pd.Index(self.labels, dtype=self.label_dtype, name=self.dim)
+
+    @property
     def ungrouped(self) -> Schema:
         """For an x without the labels."""
         columns = [
-            replace(c, position=c.position - (c.position > self.position)) for c in self.columns
+            c.evolve(position=c.position - (c.position > self.position)) for c in self.columns
         ]
-        return Schema(columns, self.width - 1)
+        return Schema(columns, self.width - 1, self.may_have_lost_names)
 
-    def number(self, by: Any, rows: int) -> Array:
-        """Return each row's group. Labels that were not fitted are numbered after the others."""
-        labels = _one_column([by] * rows if np.isscalar(by) else by, rows)
-        if labels.isna().any():
-            raise ValueError(f"by is missing in row {labels.isna().argmax()}. Drop or label it.")
-        if isinstance(self.labels[0], str):
-            labels = labels.map(str)
-        found, _ = pd.factorize(np.array([*self.labels, *labels], dtype=object))
-        return found[len(self.labels) :].astype(float)
+    def number(self, by: Any, rows: int) -> tuple[Array, pd.Index]:
+        """Return each row's group and its label. New groups are numbered after the fitted ones."""
+        is_one = not isinstance(by, list | tuple) and np.ndim(as_pandas(by)) == 0
+        if isinstance(by, str) and by == self.name and by not in self.labels:
+            raise ValueError(f"by={by!r} names the column of groups, which x lacks. Give a label.")
+        column = _one_column([by] * rows if is_one else by, rows)
+        places, new = match_labels(self.labels, column, "by")
+        labels = pd.Index([*self.groups, *new], tupleize_cols=False) if new else self.groups
+        return places.astype(float), labels[places].infer_objects()
 
     def labels_in(self, x: Any) -> pd.Series | None:
         """Return the column of labels, if x has one."""
-        frame = as_frame(x, "x")
+        frame = self.ungrouped.table(x, "x")
         if names := column_names(frame):
-            return frame.iloc[:, names.index(self.name)] if self.name in names else None
+            # Were a misspelt name passed over, every row would silently get every group.
+            alike = [i for i, name in enumerate(names) if self.name and is_alike(name, self.name)]
+            alike = [names.index(self.name)] if self.name in names else alike
+            return frame.iloc[:, alike[0]] if alike else None
         return frame.iloc[:, self.position] if frame.shape[1] == self.width else None
 
     def encode(self, x: Any, argument: str = "x") -> Array:
         if (labels := self.labels_in(x)) is None:
             raise ValueError(f"{argument} needs a column of group labels, as the model has by=.")
-        return np.column_stack([super().encode(x, argument), self.number(labels, len(labels))])
+        return np.column_stack([super().encode(x, argument), self.number(labels, len(labels))[0]])
 
     def encode_inputs(self, x: Any) -> Array:
         """Encode all but the labels, whether x has them or not."""
@@ -86,7 +113,9 @@ class GroupedSchema(Schema):
 
 
 def _one_column(by: Any, rows: int) -> pd.Series:
-    frame = as_frame(list(by) if isinstance(by, tuple) else by, "by")
+    if isinstance(by, list | tuple):
+        by = pd.Series([as_pandas(one) if isinstance(one, xr.DataArray) else one for one in by])
+    frame = as_frame(by, "by")
     if frame.shape != (rows, 1):
         raise ValueError(f"by must have one label for each of the {rows} rows of x.")
     return frame.iloc[:, 0]

@@ -8,9 +8,18 @@ import numpy as np
 import pandas as pd
 
 from pymc_bnp.backend.arrays import Array
-from pymc_bnp.backend.codec import Storable
-from pymc_bnp.domains.columns import Column, read_columns
-from pymc_bnp.domains.frames import as_frame, column_names, kind_of, plainly_typed
+from pymc_bnp.backend.storable import Storable
+from pymc_bnp.domains.columns import Column, find_by_name, read_columns
+from pymc_bnp.domains.frames import (
+    as_frame,
+    as_pandas,
+    check_same_rows,
+    column_names,
+    kind_of,
+    name_row,
+    plainly_typed,
+    quote_text,
+)
 
 
 @dataclass(frozen=True)
@@ -19,6 +28,7 @@ class Schema(Storable):
 
     columns: Sequence[Column]
     width: int
+    may_have_lost_names: bool = False  # since x came through `pm.Data`, which drops them
 
     @classmethod
     def read(cls, x: Any, selections: Sequence[Any] = (None,)) -> "Schema":
@@ -42,24 +52,53 @@ class Schema(Storable):
             index |= {column.name: i, column.position: i, column.position - self.width: i}
         return [index[key] for key in keys]
 
+    @property
+    def without_last(self) -> "Schema":
+        return self.evolve(columns=self.columns[:-1], width=self.width - 1)
+
+    def table(self, x: Any, argument: str) -> pd.DataFrame:
+        """Return x as a frame. A vector is one row if its length or its labels say so."""
+        x = as_pandas(x)
+        if isinstance(x, Mapping) or np.ndim(x) != 1:
+            return as_frame(x, argument)
+        is_row = 1 < self.width == len(x)
+        if isinstance(x, pd.Series):
+            is_row |= all(column.name and column.name in x.index for column in self.columns) and (
+                x.index.inferred_type in ("string", "mixed", "mixed-integer")
+            )
+            return as_frame(x.to_frame().T if is_row else x, argument)
+        cells = as_frame(x, argument)  # records, such as dictionaries, give several columns
+        return as_frame([list(x)], argument) if is_row and cells.shape[1] == 1 else cells
+
+    def positions_in(self, frame: pd.DataFrame, argument: str) -> list[int]:
+        """Find each column by its name or its role, and else by its position."""
+        names, found = column_names(frame), {}
+        if names and sorted(names) == sorted(map(str, range(self.width))):  # numbered, but shuffled
+            found = {int(name): i for i, name in enumerate(names)}
+        elif names and max(self.width, len(names)) > 1:
+            if self.may_have_lost_names and len(self.columns) > 1:
+                raise ValueError(
+                    f"{argument} has the columns {names}, but the model's came through pm.Data "
+                    "without names, so their order is unknown. Pass an array in the fitted order, "
+                    "or give pm.Data a dims= whose coords name the columns."
+                )
+            found = find_by_name(self.columns, names)
+            if missing := [c.name for c in self.columns if c.name and c.position not in found]:
+                raise ValueError(f"{argument} lacks the columns {missing}. It has {names[:20]}.")
+        if any(column.position not in found for column in self.columns):
+            if frame.shape[1] != self.width:
+                raise ValueError(
+                    f"{argument} has {frame.shape[1]} columns, and the model was built on "
+                    f"{self.width}."
+                )
+            others = iter(sorted(set(range(self.width)) - set(found.values())))
+            found |= {i: next(others) for i in range(self.width) if i not in found}
+        return [found[column.position] for column in self.columns]
+
     def encode(self, x: Any, argument: str = "x") -> Array:
         """Return floats of shape (points, columns)."""
-        if self.width > 1 and not isinstance(x, Mapping) and np.shape(x) == (self.width,):
-            x = x.to_frame().T if isinstance(x, pd.Series) else [list(x)]
-        frame = as_frame(x, argument)
-        names = column_names(frame)
-        wanted = [column.name for column in self.columns]
-        if names and None not in wanted and max(self.width, len(names)) > 1:
-            if missing := [name for name in wanted if name not in names]:
-                raise ValueError(f"{argument} lacks the columns {missing}.")
-            positions = [names.index(str(name)) for name in wanted]
-        elif frame.shape[1] == self.width:
-            positions = [column.position for column in self.columns]
-        else:
-            raise ValueError(
-                f"{argument} has {frame.shape[1]} columns, and the model was built on {self.width}."
-            )
-        pairs = zip(self.columns, positions, strict=True)
+        frame = self.table(x, argument)
+        pairs = zip(self.columns, self.positions_in(frame, argument), strict=True)
         return np.column_stack([column.encode(frame.iloc[:, i], argument) for column, i in pairs])
 
     def orders(self, derivative: Any) -> tuple[int, ...] | None:
@@ -83,10 +122,11 @@ class Schema(Storable):
         labels = [column.label for column in self.columns]
         if self.width == 1 and self.columns[0].name is None:
             labels = ["x"]
+        # An array of Timestamps keeps its zone in `.values`, where an index would turn to UTC.
         return {
             f"{label}_" if label in ("chain", "draw", "point") else label: (
                 "point",
-                column.decode(values),
+                np.asarray(column.decode(values)),
             )
             for label, column, values in zip(labels, self.columns, points.T, strict=True)
         }
@@ -99,21 +139,25 @@ def read_response(y: Any, argument: str = "observed") -> Array:
         raise ValueError(f"{argument} must be one column; it has {frame.shape[1]}.")
     column = plainly_typed(frame.iloc[:, 0])
     if kind_of(column) != "numbers":
-        raise ValueError(f"{argument} must hold numbers; it holds {kind_of(column)}.")
+        raise ValueError(
+            f"{argument} must hold numbers; it holds {kind_of(column)}, such as "
+            f"{quote_text(column)}. Convert it with pd.to_numeric."
+        )
     values = column.to_numpy(float, na_value=np.nan)
-    if np.isinf(values).any():
-        raise ValueError(f"{argument} is infinite in row {np.argmax(np.isinf(values))}.")
+    if (is_infinite := np.isinf(values)).any():
+        raise ValueError(f"{argument} is infinite in {name_row(column, np.argmax(is_infinite))}.")
     return values
 
 
-def check_same_rows(x: Any, y: Any, argument: str = "observed") -> None:
-    """Refuse pandas objects that hold the same labels in different orders."""
-    if all(isinstance(value, pd.Series | pd.DataFrame) for value in (x, y)):
-        if not x.index.equals(y.index) and set(x.index) == set(y.index):
-            raise ValueError(
-                f"x and {argument} list the same index in different orders. Align them, or "
-                "pass .to_numpy() to pair the rows by position."
-            )
+def read_by_row(values: Any, argument: str, x: Any = None) -> Any:
+    """Return one number, or one for each row of x, with none missing."""
+    check_same_rows(x, values, argument)
+    values = as_pandas(values)
+    numbers = read_response(values, argument)
+    if (is_missing := np.isnan(numbers)).any():
+        row = name_row(as_frame(values, argument).iloc[:, 0], np.argmax(is_missing))
+        raise ValueError(f"{argument} is missing in {row}.")
+    return numbers if np.ndim(values) else float(numbers[0])
 
 
 def distinct_rows(points: Array) -> tuple[Array, Array]:

@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist
 from scipy.special import roots_sh_legendre
 
 from pymc_bnp.backend.arrays import Array, Numeric, namespace
-from pymc_bnp.backend.codec import Storable
+from pymc_bnp.backend.storable import Storable
 from pymc_bnp.domains.box import Box
 from pymc_bnp.domains.columns import Column
 from pymc_bnp.domains.inputs import Schema
@@ -37,6 +37,10 @@ class Manifold:
 
     def fit(self, schema: Schema, points: Array, keys: Keys) -> "Space":
         raise NotImplementedError
+
+    def for_sample(self, schema: Schema) -> Schema:
+        """Return how a density on this domain reads its sample."""
+        return schema
 
     def example(self) -> Any:
         """Return some inputs, for a model that observes nothing at a point."""

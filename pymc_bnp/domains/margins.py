@@ -9,10 +9,11 @@ from pytensor.graph.basic import Variable
 from scipy import stats
 
 from pymc_bnp.backend.arrays import Array
-from pymc_bnp.backend.codec import Storable
 from pymc_bnp.backend.graphs import current, is_data
+from pymc_bnp.backend.storable import Storable
 from pymc_bnp.domains.box import read_bounds
-from pymc_bnp.domains.columns import Column, in_days
+from pymc_bnp.domains.columns import Column
+from pymc_bnp.domains.times import in_days
 
 # The default base: a Student t, with the sample's 1% and 99% points this many scales either side.
 _DEGREES, _SCALES = 3.0, 1.25
@@ -54,7 +55,7 @@ class Margin(Storable):
         cls, column: Column, values: Array, bounds: Any, base: Any, resolution: Any
     ) -> "Margin":
         if column.kind == "text":
-            column.refuse_text(argument="observed")
+            column.refuse_text(column.decode(values), "observed")
         [(low, high)] = read_bounds(bounds, [column], np.array([[-np.inf, np.inf]]))
         if base is not None:
             base = _read_base(base)
@@ -66,9 +67,7 @@ class Margin(Storable):
                 "is rounded, give resolution=."
             )
         if base is None and not np.isfinite([low, high]).all():
-            ends = np.quantile(values, [0.01, 0.99])
-            spread = (np.ptp(ends) or np.ptp(values)) + width
-            base = stats.t(_DEGREES, ends.mean(), spread / (2 * _SCALES))
+            base = default_base(values, width)
         stored = base and [
             base.dist.name,
             list(map(float, base.args)),
@@ -87,6 +86,12 @@ class Margin(Storable):
                 f"{subject} is {values[np.argmin(inside)]:g} in row {np.argmin(inside)}, outside "
                 f"the support [{self.low:g}, {self.high:g}]. Widen domain= or base=."
             )
+
+    def is_rounded_alike(self, values: Array) -> bool:
+        """Return whether another sample shows the resolution that was inferred for this one."""
+        if not self.resolution:
+            return not _infer_resolution(values)
+        return bool(np.abs(self._nearest(values) - values).max() < 0.05 * self.resolution)
 
     def _base(self, method: str, values: Array) -> Array:
         assert self.base
@@ -150,6 +155,13 @@ class Arc(Margin):
 
     def round(self, values: Array) -> Array:
         return self.level(self._nearest(values))
+
+
+def default_base(values: Array, resolution: float) -> Any:
+    """Return a Student t law that covers the sample."""
+    ends = np.quantile(values, [0.01, 0.99])
+    spread = (np.ptp(ends) or np.ptp(values)) + resolution
+    return stats.t(_DEGREES, ends.mean(), spread / (2 * _SCALES))
 
 
 def _read_base(base: Any) -> Any:

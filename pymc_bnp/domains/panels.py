@@ -6,7 +6,7 @@ import numpy as np
 from numpy.polynomial import legendre
 
 from pymc_bnp.backend.arrays import Array
-from pymc_bnp.backend.codec import Storable
+from pymc_bnp.backend.storable import Storable
 
 ORDER = 12
 _NODES, _WEIGHTS = legendre.leggauss(ORDER)

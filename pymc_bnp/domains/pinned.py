@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import betaln, gammaln, poch
 
 from pymc_bnp.backend.arrays import Array
-from pymc_bnp.backend.codec import Storable
+from pymc_bnp.backend.storable import Storable
 from pymc_bnp.domains.bases import Waves
 
 

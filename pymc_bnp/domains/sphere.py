@@ -1,6 +1,5 @@
 """The sphere, in degrees of longitude and latitude."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -14,14 +13,14 @@ from scipy.special import cosdg, roots_legendre, sindg, sph_legendre_p_all
 from pymc_bnp.backend.arrays import Array, Numeric
 from pymc_bnp.backend.numbers import read_number
 from pymc_bnp.domains.bases import Waves
-from pymc_bnp.domains.columns import Column, read_columns
-from pymc_bnp.domains.frames import column_names
+from pymc_bnp.domains.columns import Column, names_for_role, read_columns
+from pymc_bnp.domains.frames import column_names, positions_of
 from pymc_bnp.domains.grids import grid_of
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.domains.manifold import Keys, Manifold, Orders, Space, Spectrum, numeric_columns
 from pymc_bnp.domains.zonal import by_chord, zonal_correlation
 
-_NAMES = [{"lon", "long", "lng", "longitude"}, {"lat", "latitude"}]
+_ROLES = "longitude", "latitude"
 _CHUNK = 4_000_000
 
 
@@ -50,10 +49,11 @@ class Sphere(Manifold):
         read_number("radius", self.radius)
 
     def selection(self, keys: Keys) -> Any:
-        return _read_named if keys is None else keys
+        return partial(_read_named, keys)
 
     def fit(self, schema: Schema, points: Array, keys: Keys) -> "Globe":
-        axes = schema.locate(keys)
+        # Other terms may read other columns, and the keys may name more than these two.
+        axes = [axis for axis in schema.locate(keys) if schema.columns[axis].role]
         axes = [axes[i] for i in _by_name([schema.columns[axis].name for axis in axes])]
         numeric_columns(schema, axes, "Sphere")
         globe = Globe(axes, np.zeros(2), np.full(2, np.sqrt(2) * np.pi * self.radius))
@@ -64,17 +64,17 @@ class Sphere(Manifold):
         return {"longitude": np.linspace(-180, 180, 100), "latitude": np.linspace(-90, 90, 100)}
 
 
-def _read_named(frame: pd.DataFrame) -> list[Column]:
-    return read_columns(frame, _by_name(column_names(frame) or [None] * frame.shape[1]))
+def _read_named(keys: Keys, frame: pd.DataFrame) -> list[Column]:
+    names = column_names(frame)
+    positions = positions_of(keys, names, frame.shape[1])
+    found = _by_name([names[i] if names else None for i in positions])
+    columns = read_columns(frame, [positions[i] for i in found])
+    return [column.evolve(role=role) for column, role in zip(columns, _ROLES, strict=True)]
 
 
 def _by_name(names: list[Any]) -> list[int]:
     """Return the positions of longitude and latitude."""
-    words = [
-        set(re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name or "").lower()))
-        for name in names
-    ]
-    east, north = ([i for i, own in enumerate(words) if own & known] for known in _NAMES)
+    east, north = (names_for_role(role, names) for role in _ROLES)
     if len(names) == 2:
         return [1, 0] if east == [1] or north == [0] else [0, 1]
     if len(east) != 1 or len(north) != 1 or east == north:

@@ -14,10 +14,10 @@ def trapezoid_weights(columns: Sequence[Array]) -> Array | None:
     Repeated rows share their weight. A column of labels, or of one value, is summed over.
     """
     weights, codes, cells = np.ones(len(columns[0])), [], 1
-    for column in columns:
+    for column in map(pd.Index, columns):
         index, nodes = pd.factorize(column, sort=column.dtype.kind in "iufmM")
         if column.dtype.kind in "iufmM" and len(nodes) > 1:
-            gaps = np.diff(nodes).astype(float)
+            gaps = np.asarray(nodes[1:] - nodes[:-1]).astype(float)
             weights *= (np.r_[gaps, 0] + np.r_[0, gaps])[index] / 2
         codes.append(index)
         cells *= len(nodes)

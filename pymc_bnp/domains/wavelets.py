@@ -7,7 +7,7 @@ import numpy as np
 import pywt
 
 from pymc_bnp.backend.arrays import Array
-from pymc_bnp.backend.codec import Storable
+from pymc_bnp.backend.storable import Storable
 
 CELLS = 2048
 NAMES = [name for name in pywt.wavelist(kind="discrete") if pywt.Wavelet(name).orthogonal]

@@ -5,12 +5,12 @@ One fixed matrix takes S at a few hundred degrees to a table in the log of the s
 
 from functools import cache, partial
 
-import numba
 import numpy as np
 from scipy.spatial.distance import cdist
 from scipy.special import gammainc, gammaincc, legendre_p_all, roots_sh_legendre
 
 from pymc_bnp.backend.arrays import Array, Numeric, namespace
+from pymc_bnp.backend.caching import cached_jit
 from pymc_bnp.backend.lanes import LANES
 from pymc_bnp.backend.octaves import look_up, tabulate, to_powers
 from pymc_bnp.backend.piecewise import TERMS, Piecewise, nodes
@@ -76,7 +76,7 @@ def _matrices() -> tuple[Array, Array, Array]:
     return needed * (needed + 1), np.ascontiguousarray(matrix[:-1]), to_total
 
 
-@numba.njit(cache=True)
+@cached_jit()
 def _gram(powers: Array, a: Array, columns: Array, found: Array) -> Array:
     count = columns.shape[1] // LANES
     for i in range(len(a)):

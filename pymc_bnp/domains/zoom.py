@@ -6,7 +6,7 @@ import numpy as np
 from scipy.optimize import minimize
 
 from pymc_bnp.backend.arrays import Array
-from pymc_bnp.backend.codec import Storable
+from pymc_bnp.backend.storable import Storable
 from pymc_bnp.domains.sphere import to_degrees, to_vectors
 
 # The likeliest law would crowd half the sample into the far hemisphere, and shrink its details.

@@ -7,7 +7,7 @@ import pytensor.tensor as pt
 from pymc.distributions.distribution import Continuous, SymbolicRandomVariable
 from pymc.distributions.transforms import _default_transform
 from pymc.logprob.transforms import Transform
-from pymc.pytensorf import normalize_rng_param
+from pymc.pytensorf import floatX, normalize_rng_param
 from pytensor.tensor.random.utils import normalize_size_param
 
 from pymc_bnp.backend.arrays import Tensor, double
@@ -24,7 +24,7 @@ class AmplitudeRV(SymbolicRandomVariable):
         rng, size = normalize_rng_param(rng), normalize_size_param(size)
         next_rng, level = pt.random.uniform(size=size, rng=rng, return_next_rng=True)
         draws = floor + width * pt.tan(np.pi / 2 * level)
-        return cls([rng, size, width, floor], [next_rng, draws])(rng, size, width, floor)
+        return cls([rng, size, width, floor], [next_rng, floatX(draws)])(rng, size, width, floor)
 
 
 class Amplitude(Continuous):
@@ -54,7 +54,7 @@ class _LogAboveFloor(Transform):
     ndim_supp = 0
 
     def forward(self, value: Tensor, *inputs: Tensor) -> Tensor:
-        return pt.log(value - inputs[-1])
+        return pt.log(value - inputs[-1]).astype(value.dtype)
 
     def backward(self, value: Tensor, *inputs: Tensor) -> Tensor:
         return inputs[-1] + pt.exp(value)

@@ -7,7 +7,7 @@ import pytensor.tensor as pt
 from pymc.distributions.continuous import PositiveContinuous
 from pymc.distributions.distribution import SymbolicRandomVariable
 from pymc.distributions.shape_utils import implicit_size_from_params, rv_size_is_none
-from pymc.pytensorf import normalize_rng_param
+from pymc.pytensorf import floatX, normalize_rng_param
 from pytensor.tensor.random.utils import normalize_size_param
 
 from pymc_bnp.backend.arrays import Numeric, Tensor, double
@@ -28,7 +28,7 @@ class GammaBandwidthRV(SymbolicRandomVariable):
         next_rng, power = pt.random.gamma(
             alpha, scale=1.0, size=size, rng=rng, return_next_rng=True
         )
-        op = cls([rng, size, d, alpha, beta], [next_rng, (power / beta) ** (1 / d)])
+        op = cls([rng, size, d, alpha, beta], [next_rng, floatX((power / beta) ** (1 / d))])
         return op(rng, size, *map(double, parameters))
 
 

@@ -7,7 +7,7 @@ import pytensor.tensor as pt
 from pymc.distributions.continuous import PositiveContinuous
 from pymc.distributions.distribution import SymbolicRandomVariable
 from pymc.distributions.shape_utils import implicit_size_from_params, rv_size_is_none
-from pymc.pytensorf import normalize_rng_param
+from pymc.pytensorf import floatX, normalize_rng_param
 from pytensor.tensor.random.utils import normalize_size_param
 
 from pymc_bnp.backend.arrays import Numeric, Tensor, double
@@ -32,7 +32,9 @@ class HalfHorseshoeRV(SymbolicRandomVariable):
             size = implicit_size_from_params(tau, ndims_params=cls.ndims_params)
         between, cauchy = pt.random.cauchy(size=size, rng=rng, return_next_rng=True)
         next_rng, normal = pt.random.normal(size=size, rng=between, return_next_rng=True)
-        return cls([rng, size, tau], [next_rng, tau * pt.abs(cauchy * normal)])(rng, size, tau)
+        return cls([rng, size, tau], [next_rng, floatX(tau * pt.abs(cauchy * normal))])(
+            rng, size, tau
+        )
 
 
 class HalfHorseshoe(PositiveContinuous):

@@ -7,7 +7,7 @@ import pytensor.tensor as pt
 from pymc.distributions.distribution import Continuous, SymbolicRandomVariable
 from pymc.distributions.shape_utils import rv_size_is_none
 from pymc.distributions.transforms import Interval, _default_transform
-from pymc.pytensorf import normalize_rng_param
+from pymc.pytensorf import floatX, normalize_rng_param
 from pytensor.tensor.random.utils import normalize_size_param
 
 from pymc_bnp.backend.arrays import Numeric, Tensor, double
@@ -46,7 +46,7 @@ class HeatTimeRV(SymbolicRandomVariable):
         own = [pt.dscalar() for _ in parameters]
         rng, size = normalize_rng_param(rng), normalize_size_param(size)
         next_rng, level = pt.random.uniform(size=size, rng=rng, return_next_rng=True)
-        op = cls([rng, size, *own], [next_rng, _quantile(level, *own)])
+        op = cls([rng, size, *own], [next_rng, floatX(_quantile(level, *own))])
         return op(rng, size, *(double(parameter).squeeze() for parameter in parameters))
 
 

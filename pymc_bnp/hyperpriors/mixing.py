@@ -6,7 +6,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pymc.distributions.continuous import PositiveContinuous
 from pymc.distributions.distribution import SymbolicRandomVariable
-from pymc.pytensorf import normalize_rng_param
+from pymc.pytensorf import floatX, normalize_rng_param
 from pytensor.tensor.random.utils import normalize_size_param
 
 from pymc_bnp.backend.arrays import Tensor, double
@@ -23,7 +23,7 @@ class MixingRV(SymbolicRandomVariable):
         next_rng, gamma = pt.random.gamma(
             nu / 2, scale=1.0, size=size, rng=rng, return_next_rng=True
         )
-        return cls([rng, size, nu], [next_rng, nu / 2 / gamma])(rng, size, nu)
+        return cls([rng, size, nu], [next_rng, floatX(nu / 2 / gamma)])(rng, size, nu)
 
 
 class Mixing(PositiveContinuous):

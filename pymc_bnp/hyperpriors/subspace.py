@@ -21,7 +21,7 @@ class SubspaceRV(SymbolicRandomVariable):
     def rv_op(cls, *, size: Any = None, rng: Any = None) -> Tensor:
         rng, size = normalize_rng_param(rng), normalize_size_param(size)
         next_rng, frame = pt.random.normal(size=size, rng=rng, return_next_rng=True)
-        return cls([rng, size], [next_rng, frame.astype("float64")])(rng, size)
+        return cls([rng, size], [next_rng, frame])(rng, size)
 
 
 class Subspace(Continuous):
@@ -52,7 +52,7 @@ class Subspace(Continuous):
 
     def support_point(rv: Tensor, size: Tensor) -> Tensor:
         # Every input counts, so none starts where its gradient vanishes.
-        return pt.eye(size[-2], size[-1], dtype="float64") + 1
+        return pt.eye(size[-2], size[-1]) + 1
 
     def logp(value: Tensor) -> Tensor:
         return -(value**2 + np.log(2 * np.pi)) / 2

@@ -1,5 +1,6 @@
 """The pieces that put a process in a `pm.Model`."""
 
+from pymc_bnp.models import reuse  # noqa: F401  # it checks the draws that PyMC is given
 from pymc_bnp.models.density import LogisticGP
 from pymc_bnp.models.evaluation import evaluate
 from pymc_bnp.models.latent import Latent, RescaledSqExp, SeriesGP

@@ -2,11 +2,13 @@
 
 from typing import Any
 
+import numpy as np
 import pymc as pm
 from pytensor.graph.basic import Variable
 
 from pymc_bnp.backend.arrays import Tensor
-from pymc_bnp.models.function import read_data
+from pymc_bnp.backend.graphs import current, mutable_data
+from pymc_bnp.models.data import read_data
 from pymc_bnp.sampling.gaussian import RegressionRV
 from pymc_bnp.sampling.integrated import Replay
 from pymc_bnp.sampling.variables import CoefficientsRV
@@ -47,7 +49,10 @@ def evaluate(f: Tensor, x: Any, derivative: Any = 0) -> Tensor:
     if mean is not None and mean.ndim:
         raise ValueError("f has a mean for each row, which is unknown at x. Use Latent for it.")
     field = coefficients.owner.op.field
-    points, orders = field.schema.encode(read_data(x, "x")), field.schema.orders(derivative)
+    given = read_data(x, "x")
+    points, orders = field.schema.encode(given), field.schema.orders(derivative)
+    if mutable_data([x]) and not np.array_equal(field.schema.encode(current(x)), points):
+        raise ValueError("As pm.Data, x must have its columns in the order of the fitted ones.")
     field.process.check_points(points, orders)
     field.readout(points, orders)  # refuses now what a sampler could not use later
     values = field_at(field, coefficients, x, points, orders)

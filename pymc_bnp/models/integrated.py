@@ -8,13 +8,15 @@ from pytensor.graph.basic import Variable
 
 from pymc_bnp.backend.arrays import Array, Tensor, double
 from pymc_bnp.backend.graphs import current, is_data, mutable_data
-from pymc_bnp.models.function import Inputs, add_coefficients
+from pymc_bnp.models.data import Inputs
+from pymc_bnp.models.function import add_coefficients
 from pymc_bnp.models.parameters import stored
-from pymc_bnp.models.record import IntegratedRecord, store_constant, store_record
+from pymc_bnp.models.saving import store_constant, store_record
 from pymc_bnp.processes import Process
 from pymc_bnp.sampling.integrated import IntegratedRV, Replay, read_observations
 from pymc_bnp.sampling.tempering import RHO
 from pymc_bnp.solvers.seeded import Seeded
+from pymc_bnp.storage.records import IntegratedRecord
 
 
 def can_integrate(parameter: Any) -> bool:

@@ -5,14 +5,16 @@ from typing import Any
 import pymc as pm
 
 from pymc_bnp.backend.arrays import Tensor
-from pymc_bnp.models.function import Inputs, add_coefficients, add_process, check_dims
-from pymc_bnp.models.record import LatentRecord, store_record
+from pymc_bnp.models.data import Inputs, check_dims, data_checks
+from pymc_bnp.models.function import add_coefficients, add_process
+from pymc_bnp.models.saving import store_record
 from pymc_bnp.processes import Process, Series, SqExp
 from pymc_bnp.processes.covariance import as_process
 from pymc_bnp.solvers import Solver
 from pymc_bnp.solvers.auto import read_solver
 from pymc_bnp.solvers.deep import expand
 from pymc_bnp.solvers.field import field_at
+from pymc_bnp.storage.records import LatentRecord
 
 
 def Latent(
@@ -31,7 +33,7 @@ def Latent(
     name : str
         Hyperparameters are registered as `{name}_{parameter}`, and coefficients as `{name}_coef`.
     process : Process
-    x : array, list, pandas or xarray object, or `pm.Data`
+    x : array, list, pandas, polars, Arrow or xarray object, or `pm.Data`
         One row for each point. Numbers in any units, dates or durations.
     by : a label for each row, or the name or position of a column of x, optional
         One function for each group, with shared hyperparameters.
@@ -50,11 +52,12 @@ def Latent(
     model, solver = pm.modelcontext(None), read_solver(solver)
     process = as_process(process)
     inputs = Inputs.read(x, process, by)
-    dims = check_dims(model, dims, len(inputs.points))
+    dims = check_dims(model, dims, len(inputs.points), x)
     process = add_process(model, name, process, inputs, amplitude=1.0)
     expansion = expand(solver, process, inputs.points, None)
     field, coefficients = add_coefficients(model, name, process, inputs.schema, expansion)
     store_record(model, name, LatentRecord(field, coefficients.name, *inputs.store(model, name)))
+    coefficients.owner.op.data_checks = data_checks(x)
     f = field_at(field, coefficients, x, inputs.points)
     if dims is None:
         return f

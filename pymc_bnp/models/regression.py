@@ -8,21 +8,23 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.model import Model
+from pytensor import config
 from pytensor.graph.basic import Variable
 
 from pymc_bnp.backend.arrays import Array, Tensor, double
 from pymc_bnp.backend.graphs import current, is_data, length, mutable_data
-from pymc_bnp.domains.inputs import check_same_rows, read_response
+from pymc_bnp.domains.frames import check_same_rows, row_index
+from pymc_bnp.domains.inputs import read_by_row, read_response
 from pymc_bnp.hyperpriors.amplitude import Amplitude
-from pymc_bnp.models.function import (
+from pymc_bnp.models.data import (
     Inputs,
-    add_coefficients,
-    add_process,
     check_dims,
+    data_checks,
     read_data,
     rows_present,
     subset_dim,
 )
+from pymc_bnp.models.function import add_coefficients, add_process
 from pymc_bnp.models.integrated import add_integrated, can_integrate
 from pymc_bnp.models.parameters import (
     check_parameter,
@@ -31,7 +33,8 @@ from pymc_bnp.models.parameters import (
     register_parameter,
     stored,
 )
-from pymc_bnp.models.record import RegressionRecord, store_record
+from pymc_bnp.models.refits import SimilarResponse, has_default_scale, size_of
+from pymc_bnp.models.saving import store_record
 from pymc_bnp.models.tempering import read_rho, temper
 from pymc_bnp.processes.base import Process
 from pymc_bnp.processes.composite import leaves
@@ -44,7 +47,8 @@ from pymc_bnp.solvers.auto import read_solver
 from pymc_bnp.solvers.base import Response
 from pymc_bnp.solvers.deep import expand
 from pymc_bnp.solvers.field import field_at
-from pymc_bnp.solvers.seeded import Seeded
+from pymc_bnp.solvers.seeded import KEY_COUNTS, Seeded
+from pymc_bnp.storage.records import RegressionRecord
 
 # In standard deviations of the response.
 _LEVEL_SD = 2.0
@@ -72,7 +76,7 @@ def Regression(
         Of the observed variable. The others are registered as `{name}_{parameter}`.
     process : Process, or a `pm.gp.cov` covariance
         The prior on f. Its `scale` is in the units of the response.
-    x : array, list, pandas or xarray object, or `pm.Data`
+    x : array, list, pandas, polars, Arrow or xarray object, or `pm.Data`
     observed : the same
         Rows where it is missing are left out, with a warning.
     sigma : number, vector, variable or `.dist()`, optional
@@ -99,9 +103,10 @@ def Regression(
     inputs, y = Inputs.read(x, process, by), read_response(read_data(observed, "observed"))
     if len(y) != len(inputs.points):
         raise ValueError(f"observed has {len(y)} values, and x has {len(inputs.points)} rows.")
-    dims = check_dims(model, dims, len(y))
-    mean = _read_by_row(model, "mean", mean, x, len(y))
-    sigma = read_positive("sigma", _read_by_row(model, "sigma", sigma, x, len(y)))
+    dims = check_dims(model, dims, len(y), x, observed)
+    rows = observed if row_index(x) is None else x
+    mean = _read_by_row(model, "mean", mean, rows, len(y))
+    sigma = read_positive("sigma", _read_by_row(model, "sigma", sigma, rows, len(y)))
     present = rows_present(name, ~np.isnan(y))
 
     is_known = mean is not None and (not isinstance(mean, Variable) or is_data(mean))
@@ -110,14 +115,20 @@ def Regression(
     final = not mutable_data([x, observed]) and (mean is None or is_known)
     final &= all(leaf.hyperparameters.get("scale") is None for leaf in leaves(process).values())
     final &= not isinstance(sigma, Variable)
+    amplitude = size_of(residuals, 0.0) or spread
+    is_scaled = has_default_scale(process) or sigma is None or mean is None
+    level = y[present].mean() if mean is None else None
+    similar = SimilarResponse(
+        model.name_for(name), amplitude if is_scaled else None, level, spread, is_known
+    )
 
     # The domain holds every row, so that predictions reach those whose response is missing.
-    process = add_process(model, name, process, inputs, np.sqrt(np.mean(residuals**2)) or spread)
+    process = add_process(model, name, process, inputs, amplitude)
     if sigma is None:
         sigma = Amplitude.dist(spread, floor=_NOISE_FLOOR * spread)
     sigma = _register(model, f"{name}_sigma", sigma)
     if mean is None:
-        mean, process = y[present].mean(), Sum({"level": Level(_LEVEL_SD * spread), "f": process})
+        mean, process = level, Sum({"level": Level(_LEVEL_SD * spread), "f": process})
     mean = _register(model, f"{name}_mean", mean)
 
     used = replace(inputs, points=inputs.points[present])
@@ -132,20 +143,23 @@ def Regression(
         used = replace(used, given=None)
         x, mean, sigma = _without_missing(x, mean, sigma, present)
         dims = dims and subset_dim(model, name, dims[0], present)
-    data = pt.flatten(observed) if isinstance(observed, Variable) else y[present]
+    data = pt.flatten(observed) if mutable_data([observed]) else y[present]
     constants = [None if np.ndim(value) else stored(value) for value in (mean, sigma)]
 
     if expansion.marginal and integrable:
-        seeded = Seeded(expansion.marginal, rho)
+        seeded = Seeded(expansion.marginal, rho, KEY_COUNTS[config.floatX])
         rv = add_integrated(model, name, process, seeded, x, used, mean, sigma, y[present])
-        return model.register_rv(rv, name, observed=data, dims=dims)
-    field, coefficients = add_coefficients(model, name, process, inputs.schema, expansion)
-    record = RegressionRecord(field, coefficients.name, *used.store(model, name), *constants)
-    store_record(model, name, record)
-    f = field_at(field, coefficients, x, used.points)
-    rv = RegressionRV.build(model.name_for(name), f, double(mean), double(sigma))
-    rv = model.register_rv(rv, name, observed=data, dims=dims)
-    temper(rv, rho)
+        rv = model.register_rv(rv, name, observed=data, dims=dims)
+    else:
+        field, coefficients = add_coefficients(model, name, process, inputs.schema, expansion)
+        record = RegressionRecord(field, coefficients.name, *used.store(model, name), *constants)
+        store_record(model, name, record)
+        f = field_at(field, coefficients, x, used.points)
+        rv = RegressionRV.build(model.name_for(name), f, double(mean), double(sigma))
+        rv = model.register_rv(rv, name, observed=data, dims=dims)
+        temper(rv, rho)
+    op = model[f"{name}_coef"].owner.op
+    op.data_checks, op.fit_checks = data_checks(inputs.given), [similar]
     return rv
 
 
@@ -155,11 +169,7 @@ def _read_by_row(model: Model, argument: str, value: Any, x: Any, rows: int) -> 
     if value is None:
         return None
     if not isinstance(value, Variable):
-        check_same_rows(x, value, argument)
-        numbers = read_response(value, argument)
-        if np.isnan(numbers).any():
-            raise ValueError(f"{argument} is missing in row {np.argmax(np.isnan(numbers))}.")
-        value = numbers if np.ndim(value) else float(numbers[0])
+        value = read_by_row(value, argument, x)
     if np.ndim(value) and (value.ndim > 1 or length(value) != rows):
         raise ValueError(f"{argument} must be one value, or a vector with one for each row of x.")
     return value

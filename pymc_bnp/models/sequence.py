@@ -1,6 +1,5 @@
 """The Gaussian white-noise model, and linear inverse problems in it."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,18 +11,13 @@ from pymc_bnp.backend.graphs import mutable_data
 from pymc_bnp.backend.numbers import read_number
 from pymc_bnp.domains.bases import Waves
 from pymc_bnp.domains.circle import Circle
+from pymc_bnp.domains.frames import as_pandas, check_same_rows
 from pymc_bnp.domains.inputs import read_response
 from pymc_bnp.domains.manifold import Manifold
-from pymc_bnp.models.function import (
-    Inputs,
-    add_coefficients,
-    add_process,
-    check_dims,
-    read_data,
-    rows_present,
-    subset_dim,
-)
-from pymc_bnp.models.record import LatentRecord, store_record
+from pymc_bnp.models.data import Inputs, check_dims, read_data, rows_present, subset_dim
+from pymc_bnp.models.function import add_coefficients, add_process
+from pymc_bnp.models.refits import SimilarResponse, has_default_scale, size_of
+from pymc_bnp.models.saving import store_record
 from pymc_bnp.models.tempering import read_rho, temper
 from pymc_bnp.processes import Process
 from pymc_bnp.processes.composite import leaves, with_domain
@@ -39,14 +33,10 @@ from pymc_bnp.solvers.basis.functionals import Amplify, DiagonalDesign, MatrixDe
 from pymc_bnp.solvers.basis.ops import Combine
 from pymc_bnp.solvers.basis.solver import BasisExpansion
 from pymc_bnp.solvers.inducing.sequence import InducedSeries
+from pymc_bnp.storage.records import SequenceRecord
 
 _FEWEST_TERMS = 256
 _MAX_DIAGONAL, _MAX_DENSE = 100_000, 3_000
-
-
-@dataclass(frozen=True, eq=False)
-class SequenceRecord(LatentRecord):
-    """`inputs` only span the domain: nothing is observed at a point."""
 
 
 def SequenceModel(
@@ -87,7 +77,8 @@ def SequenceModel(
     model, rho, process = pm.modelcontext(None), read_rho(rho), as_process(process)
     n = read_number("n", n)
     y = read_response(read_data(observed, "observed"))
-    dims, present = check_dims(model, dims, len(y)), rows_present(name, ~np.isnan(y))
+    dims, present = check_dims(model, dims, len(y), observed), rows_present(name, ~np.isnan(y))
+    check_same_rows(observed, operator, "operator", "observed")
     operator = _read_operator(operator, len(y))
     _check_manifolds(process)
     is_series = process.is_series or isinstance(process.domain, Manifold)
@@ -111,6 +102,7 @@ def SequenceModel(
     inputs = _spanning_inputs(process, domain)
     if not is_series and inputs.schema.width > 1:
         raise ValueError("domain must be one interval. With several inputs, use a Series.")
+    size = (size_of(y[present], 0.0) or 1.0) if has_default_scale(process) else None
     process = add_process(model, name, process, inputs, np.sqrt(np.nansum(y**2)) or 1.0)
     requests = (BasisRequest(count, _size(term, count)) for term in process.terms)
     bases = [term.generous_basis(one) for term, one in zip(process.terms, requests, strict=True)]
@@ -122,6 +114,7 @@ def SequenceModel(
         expansion = InducedSeries.choose(solver, expansion, process, scores, gains)
     field, coefficients = add_coefficients(model, name, process, inputs.schema, expansion)
     store_record(model, name, SequenceRecord(field, coefficients.name, *inputs.store(model, name)))
+    coefficients.owner.op.fit_checks = [SimilarResponse(model.name_for(name), size, None, 0, True)]
 
     readout: Readout
     if is_diagonal:
@@ -147,7 +140,7 @@ def SequenceModel(
 def _read_operator(operator: Any, count: int) -> Array:
     if callable(operator):
         operator = operator(np.arange(1.0, count + 1))
-    operator = np.asarray(1.0 if operator is None else operator, dtype=float)
+    operator = np.asarray(1.0 if operator is None else as_pandas(operator), dtype=float)
     operator = np.full(count, operator) if operator.ndim == 0 else operator
     if operator.ndim > 2 or len(operator) != count or not np.isfinite(operator).all():
         raise ValueError(

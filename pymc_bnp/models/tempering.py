@@ -8,7 +8,7 @@ from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors
 
 from pymc_bnp.backend.arrays import Tensor
-from pymc_bnp.models.record import store_constant
+from pymc_bnp.models.saving import store_constant
 from pymc_bnp.sampling.integrated import IntegratedRV
 from pymc_bnp.sampling.tempering import POTENTIAL, RHO
 
@@ -22,9 +22,9 @@ def read_rho(rho: float) -> float:
 def temper(observed_rv: Tensor, rho: float) -> Tensor:
     """Raise the likelihood of any observed variable, given its parameters, to the power `rho`.
 
-    It adds the Potential `{name}_tempering` and returns it; `rho=1` adds nothing. The stored
-    log-likelihood and both predictives stay untempered, so PyMC's warning that predictive sampling
-    ignores Potentials does not apply. Use `bnp.loo` in place of `az.loo`.
+    It adds the Potential `{name}_tempering` and returns it; `rho=1` adds nothing. Both predictives
+    stay untempered, so PyMC's warning that they ignore Potentials does not apply. Use `bnp.loo` in
+    place of `pm.compute_log_likelihood` and `az.loo`.
 
     Examples
     --------

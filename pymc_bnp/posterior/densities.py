@@ -7,9 +7,9 @@ import numpy as np
 from pymc_bnp.backend.arrays import Array
 from pymc_bnp.backend.gaussian import seeded_by
 from pymc_bnp.domains.inputs import distinct_rows
-from pymc_bnp.models.density.space import DensitySpace
 from pymc_bnp.posterior.draws import Draws
 from pymc_bnp.processes.hyperparameters import Stored
+from pymc_bnp.solvers.density.space import DensitySpace
 from pymc_bnp.solvers.separable import SeparableExpansion, as_sites
 
 _CHUNK = 10_000_000  # values of f held at once

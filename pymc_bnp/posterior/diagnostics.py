@@ -7,19 +7,18 @@ import numpy as np
 import xarray as xr
 from arviz_stats import ess, rhat
 
-from pymc_bnp.backend.codec import decode
 from pymc_bnp.backend.progress import progress_bars
-from pymc_bnp.models.density.record import DensityRecord
 from pymc_bnp.posterior.approximation import approximation_findings
 from pymc_bnp.posterior.densities import density_at, log_normalisers
-from pymc_bnp.posterior.draws import Draws, piece_names
+from pymc_bnp.posterior.draws import Draws, describe_finished, select_draws
 from pymc_bnp.posterior.selection import indicators, selecting_terms
 from pymc_bnp.processes.composite import joined, leaves
 from pymc_bnp.processes.deep import Warped
 from pymc_bnp.processes.hyperparameters import Stored
 from pymc_bnp.processes.selection import Projected, Sparse
 from pymc_bnp.processes.sum import without_level
-from pymc_bnp.sampling.conclusion import Report
+from pymc_bnp.storage.records import DensityRecord, Report
+from pymc_bnp.storage.trees import finished_part, piece_names
 
 MAX_RHAT, MIN_ESS = 1.01, 400
 _CHECKED_INPUTS = 12
@@ -40,16 +39,19 @@ def diagnose(idata: xr.DataTree, *, show: bool = True, model: Any = None) -> lis
     --------
     >>> findings = bnp.diagnose(idata, show=False)
     """
-    pieces = [Draws(idata, name, model) for name in piece_names(idata, model)]
+    names, findings = piece_names(idata, model), []
     if "posterior" not in idata.children:
         raise ValueError("idata has no posterior draws.")
+    if part := finished_part(idata["posterior"].to_dataset()):
+        idata = select_draws(idata, part)
+        findings.append(f"{describe_finished(part)} Only those were checked. Sample again.")
+    pieces = [Draws(idata, name, model) for name in names]
     with progress_bars(show):
-        findings = [*_divergences(idata), *_mixing(idata, pieces)]
+        findings += [*_divergences(idata), *_mixing(idata, pieces)]
     for draws in pieces:
         findings += [*_coarse_quadrature(draws), *_disputed_inputs(draws)]
         findings += approximation_findings(draws, show)
-        if len(stored := draws.constants.get(f"{draws.name}_pilot", np.zeros(0))):
-            report = decode(stored)
+        if report := draws.report:
             findings += [*_missed_modes(draws, report), *_unresolved(draws, report)]
     if show:
         passed = (
@@ -136,7 +138,7 @@ def _listed(values: dict[str, float], style: str) -> str:
 
 def _missed_modes(draws: Draws, report: Report) -> Iterator[str]:
     for name, profile in report.profiles.items():
-        values, heights = profile[np.argsort(profile[:, 0])].T
+        values, heights = np.array(sorted(map(tuple, profile))).T
         best, chains = np.argmax(heights), draws[Stored(name)].reshape(draws.shape)
         # The scan is coarse, so a chain has reached its peak if it came between the next rungs.
         low, high = values[max(best - 1, 0)], values[min(best + 1, len(values) - 1)]

@@ -50,6 +50,7 @@ def draw_line(
         label = f"{100 * prob:g}% simultaneous band" + (f" × {blowup:g}" if blowup != 1 else "")
         ax.fill_between(along, *band, label=None if group else label, alpha=0.15, **shade)
     ax.set_xlabel(view.labels[0], **PLAIN)
+    _mark_dates(ax.xaxis, view.columns[0])
     ax.set_ylabel(title, **PLAIN)
     return collection, ax
 
@@ -85,9 +86,19 @@ def _paint_flat(
     ax.scatter(*on_axes(fitted), s=3, color="white", alpha=0.5, linewidths=0)
     for axis, column, label in zip((ax.xaxis, ax.yaxis), view.columns, view.labels, strict=True):
         axis.set_label_text(label, **PLAIN)
-        if column.kind == "dates":
-            axis.axis_date()
+        _mark_dates(axis, column)
     return shown
+
+
+def _mark_dates(axis: Any, column: Any) -> None:
+    """Label an axis of dates briefly, in the column's zone."""
+    from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+
+    if getattr(column, "kind", None) == "dates":
+        zone = column.decode(np.zeros(1)).tz if column.zone else None
+        axis.axis_date(zone)
+        axis.set_major_locator(locator := AutoDateLocator(zone))
+        axis.set_major_formatter(ConciseDateFormatter(locator, zone))
 
 
 def draw_legend(ax: Any) -> None:

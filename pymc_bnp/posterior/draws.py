@@ -1,46 +1,70 @@
 """The draws of one model piece, read from a tree."""
 
+import warnings
 from collections.abc import Sequence
 from copy import copy
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import xarray as xr
-from pymc.backends.arviz import find_constants, find_observations
 
 from pymc_bnp.backend.arrays import Array
-from pymc_bnp.backend.codec import decode
 from pymc_bnp.domains.inputs import distinct_rows
-from pymc_bnp.models.record import IntegratedRecord
+from pymc_bnp.models.reuse import check_same_model
 from pymc_bnp.processes.base import Orders, Process
 from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.hyperparameters import Stored
 from pymc_bnp.solvers.seeded import key_in, observations
+from pymc_bnp.storage.codec import decode
+from pymc_bnp.storage.records import IntegratedRecord, Report
+from pymc_bnp.storage.trees import (
+    PILOT,
+    constants_of,
+    fingerprint_in,
+    finished_part,
+    piece_names,
+    record_of,
+)
 
-_SUFFIX = "_record"
 _MAX_VALUES = 500_000_000  # 4 GB
 
 
-def constants_of(idata: xr.DataTree, model: Any = None) -> dict[str, Array]:
-    """Return the data that the draws were fitted to. The model fills in any that they lack."""
-    if not isinstance(idata, xr.DataTree):
-        raise TypeError(f"idata must be the whole tree from pm.sample; got {type(idata).__name__}.")
-    found = {} if model is None else find_constants(model) | find_observations(model)
-    for group in ("observed_data", "constant_data"):
-        if group in idata.children:
-            found |= {str(name): data.to_numpy() for name, data in idata[group].data_vars.items()}
-    return found
+def finished_draws(idata: xr.DataTree) -> xr.DataTree:
+    """Leave out what an interrupted sampler did not reach, with a warning."""
+    posterior = idata["posterior"].to_dataset() if "posterior" in idata.children else xr.Dataset()
+    if not {"chain", "draw"} <= set(posterior.dims) or not (part := finished_part(posterior)):
+        return idata
+    warnings.warn(
+        f"{describe_finished(part)} The rest are left out.",
+        skip_file_prefixes=(str(Path(__file__).parent),),
+    )
+    return select_draws(idata, part)
 
 
-def piece_names(idata: xr.DataTree, model: Any = None) -> list[str]:
-    stored = constants_of(idata, model).items()
-    records = (name for name, value in stored if name.endswith(_SUFFIX) and value.dtype == np.int16)
-    return [name.removesuffix(_SUFFIX) for name in records]
+def select_draws(idata: xr.DataTree, part: dict[str, Any]) -> xr.DataTree:
+    """Apply the selection to the groups that have the posterior's draws."""
+    fewer = idata.copy()
+    for group in {"posterior", "sample_stats", "log_likelihood"} & set(idata.children):
+        fewer[group] = idata[group].to_dataset().isel(part)
+    return fewer
 
 
-def record_of(constants: dict[str, Array], name: str) -> Any:
-    return decode(constants[name + _SUFFIX]) if name + _SUFFIX in constants else None
+def describe_finished(part: dict[str, Any]) -> str:
+    return (
+        "Some draws are NaN, as sampling was stopped early. The finished ones are "
+        f"idata.isel(chain={part['chain']}, draw=slice({part['draw'].stop}))."
+    )
+
+
+def samples_of(idata: xr.DataTree) -> xr.Dataset:
+    """Return the posterior's draws, or else the prior's."""
+    groups = [group for group in ("posterior", "prior") if group in idata.children]
+    if not groups:
+        raise ValueError("idata has neither posterior nor prior draws.")
+    samples = finished_draws(idata)[groups[0]].to_dataset()
+    return samples.expand_dims([dim for dim in ("chain", "draw") if dim not in samples.dims])
 
 
 class Draws:
@@ -54,7 +78,15 @@ class Draws:
                 f"name must be one of {piece_names(idata, model)}, the pymc_bnp pieces that "
                 f"idata.constant_data describes; got {name!r}."
             )
-        self.field = self.record.field
+        self.samples, self.field = samples_of(idata), self.record.field
+        coefficients = self.samples.get(self.record.coefficients)
+        marked = None if coefficients is None else fingerprint_in(coefficients)
+        if marked not in (None, self.record.fingerprint):
+            raise ValueError(
+                f"The draws of {name!r} were made by another model than idata.constant_data "
+                "describes. Was the tree updated from a model built on other data? Keep the "
+                "constant_data that pm.sample returned."
+            )
         if any(leaf.needs_model for leaf in leaves(self.field.process).values()):
             model = model or pm.Model.get_context(error_if_none=False)
             if model is None or self.record.coefficients not in model.named_vars:
@@ -62,12 +94,14 @@ class Draws:
                     f"{name!r} has a pm.gp.cov covariance, which the draws cannot hold. Pass "
                     "model=, or call this inside the model."
                 )
-            self.field = model[self.record.coefficients].owner.op.field
-        groups = [group for group in ("posterior", "prior") if group in idata.children]
-        if not groups:
-            raise ValueError("idata has neither posterior nor prior draws.")
-        samples = idata[groups[0]].to_dataset()
-        self.samples = samples.expand_dims([d for d in ("chain", "draw") if d not in samples.dims])
+            check_same_model(idata, self.samples, rv := model[self.record.coefficients])
+            self.field = rv.owner.op.field
+
+    @property
+    def report(self) -> Report | None:
+        """What the pilot found, if it ran."""
+        has_run = len(self.constants.get(self.name + PILOT, []))
+        return decode(self.constants, self.name + PILOT) if has_run else None
 
     def thinned(self, limit: int) -> "Draws":
         """Keep about `limit` draws, evenly spaced in each chain."""

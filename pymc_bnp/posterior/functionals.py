@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from scipy.stats import qmc
 
@@ -11,17 +12,16 @@ from pymc_bnp.backend.arrays import Array
 from pymc_bnp.backend.progress import progress_bars
 from pymc_bnp.domains.box import read_bounds
 from pymc_bnp.domains.grids import grid_of
-from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.domains.margins import Margin
 from pymc_bnp.domains.panels import Panels
-from pymc_bnp.models.density.record import DensityRecord
-from pymc_bnp.models.density.space import DensitySpace
 from pymc_bnp.models.tempering import read_rho
 from pymc_bnp.posterior.densities import node_masses
 from pymc_bnp.posterior.draws import Draws
 from pymc_bnp.posterior.manifolds import is_curved, manifold_integrals
 from pymc_bnp.posterior.prediction import predict_at
 from pymc_bnp.posterior.quadrature import Axis, level_quantiles, product_rule, roughness, weight_at
+from pymc_bnp.solvers.density.space import DensitySpace
+from pymc_bnp.storage.records import DensityRecord
 
 _PANELS = {1: (8, 16, 32, 64, 128, 256, 400), 2: (2, 3, 5)}  # to try, by number of inputs
 _SOBOL_POINTS = 4096
@@ -51,8 +51,9 @@ def integral(
     idata, name, progressbar, model
         As for `predict`.
     weight : function, or a mapping of names to functions, optional
-        It gets an array for each input, in the user's types, and may jump. A mapping gives a
-        Dataset, whose integrals are of the same paths.
+        It gets an array for each input, in the user's types and zone, and may jump. They come in
+        the fitted order, unless its parameters have the inputs' names. A mapping gives a Dataset,
+        whose integrals are of the same paths.
     domain : (low, high), or one pair for each input, optional
         By default, and for an end that is `None`, the range of the fitted inputs or the density's
         support.
@@ -142,7 +143,8 @@ def quantile(
     result = _of_masses(draws, space, given, statistic).rename(entry="q").rename(f"{name}_quantile")
     result = result.assign_coords(q=np.atleast_1d(levels))
     if axis.column.kind != "numbers":
-        result.attrs["units"] = f"days since {axis.column.origin}" if axis.column.origin else "days"
+        [origin] = pd.Index(axis.column.decode(np.zeros(1)))
+        result.attrs["units"] = f"days since {origin}" if axis.column.origin else "days"
     return result if levels.ndim else result.squeeze("q")
 
 
@@ -182,9 +184,8 @@ def _integrals(draws: Draws, weights: list, domain: Any, options: dict[str, Any]
         points, rules = _nodes(axes), [product_rule(axes, one) for one in weights]
     else:
         points = qmc.scale(qmc.Sobol(len(columns), rng=0).random(_SOBOL_POINTS), *bounds.T)
-        values = [column.decode(one) for column, one in zip(columns, points.T, strict=True)]
         cell = np.prod(np.diff(bounds)) / _SOBOL_POINTS
-        rules = [cell * weight_at(one, values) for one in weights]
+        rules = [cell * weight_at(one, columns, points) for one in weights]
     paths = predict_at(draws, points, **options)
     return paths.dot(xr.DataArray(rules, dims=("entry", "point")))
 
@@ -243,7 +244,7 @@ def _of_masses(draws: Draws, space: DensitySpace, given: Any, statistic: Callabl
         kind = "is" if space.is_conditional else "is not"
         raise ValueError(f"A conditional density needs given=, and {draws.name!r} {kind} one.")
     if space.is_conditional:
-        covariates = Schema(schema.columns[:-1], schema.width - 1)
+        covariates = schema.without_last
         rows = covariates.encode(given, "given")
         labels = covariates.coordinates(rows)
     values = np.stack(

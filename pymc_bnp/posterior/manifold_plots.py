@@ -17,11 +17,11 @@ from pymc_bnp.domains.graph import Network
 from pymc_bnp.domains.grids import grid_of
 from pymc_bnp.domains.manifold import Space
 from pymc_bnp.domains.sphere import Globe
-from pymc_bnp.models.density.record import DensityRecord
 from pymc_bnp.posterior.draws import Draws
 from pymc_bnp.posterior.figures import PLAIN
 from pymc_bnp.posterior.manifolds import manifold_of, on_axes
 from pymc_bnp.posterior.prediction import chosen_terms
+from pymc_bnp.storage.records import DensityRecord
 
 _PERIOD_POINTS, _TORUS_SIDE = 361, 60
 _MAP_STEP = {True: 2.0, False: 4.0}  # degrees, with a basis and without

@@ -10,12 +10,12 @@ from pymc_bnp.backend.arrays import Array
 from pymc_bnp.domains.circle import Ring
 from pymc_bnp.domains.manifold import Space
 from pymc_bnp.domains.sphere import Globe
-from pymc_bnp.models.density.record import DensityRecord
 from pymc_bnp.posterior.densities import node_masses
 from pymc_bnp.posterior.draws import Draws
 from pymc_bnp.posterior.prediction import predict_at
 from pymc_bnp.posterior.quadrature import weight_at
 from pymc_bnp.processes.composite import leaves
+from pymc_bnp.storage.records import DensityRecord
 
 _FUNCTIONS = 4096  # whose products the quadrature of f integrates
 
@@ -61,9 +61,7 @@ def manifold_integrals(
         )
 
     def rules(points: Array) -> Array:
-        pairs = zip(draws.field.schema.columns, points.T, strict=True)
-        columns = [column.decode(values) for column, values in pairs]
-        return np.array([weight_at(weight, columns) for weight in weights])
+        return np.array([weight_at(one, draws.field.schema.columns, points) for one in weights])
 
     if not isinstance(draws.record, DensityRecord):
         has_basis = hasattr(draws.field.expansion, "bases")

@@ -7,14 +7,13 @@ import xarray as xr
 
 from pymc_bnp.backend.arrays import Array
 from pymc_bnp.backend.progress import progress_bars
+from pymc_bnp.domains.frames import as_pandas
 from pymc_bnp.domains.groups import GroupedSchema
-from pymc_bnp.models.density.record import DensityRecord
-from pymc_bnp.models.record import RegressionRecord
-from pymc_bnp.models.sequence import SequenceRecord
 from pymc_bnp.posterior.drawing import draw_legend, draw_line, draw_maps
 from pymc_bnp.posterior.draws import Draws
 from pymc_bnp.posterior.prediction import predict_at, read_points
 from pymc_bnp.posterior.views import View, grid_over, sample_rows, view_of
+from pymc_bnp.storage.records import DensityRecord, RegressionRecord, SequenceRecord
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection
@@ -73,8 +72,8 @@ def plot_function(
         raise ValueError(f"{name!r} is a density: use plot_density.")
     view, grid = view_of(draws, term, ax)
     widening = _read_band(view, band, blowup)
-    points = grid if x is None else read_points(draws, x, by)[:, : len(schema.columns)]
-    if mean is None and np.ndim(noise) == 0:
+    points = grid if x is None else read_points(draws, x, mean=mean, noise=noise)[0]
+    if mean is None and np.ndim(as_pandas(noise)) == 0:
         draws = draws.thinned(_PLOTTED_DRAWS)
     if center is None:
         lacks_level = not is_regression or (draws.record.mean is None and mean is None)
@@ -88,15 +87,15 @@ def plot_function(
     title = f"derivative of {title}" if is_derivative else f"{title}, centred" if center else title
     shows_data = is_regression and not (center or is_derivative or term) and name in draws.constants
 
-    groups = [by] if np.ndim(by) == 0 else list(by)
+    groups = [by] if np.ndim(by := as_pandas(by)) == 0 else list(by)
     if by is None and isinstance(schema, GroupedSchema):
-        groups = schema.labels
+        groups = schema.groups.tolist()
     if len(view.columns) == 2 and len(groups) > 1:
         raise ValueError(f"A map shows one group. Give by= one of {groups}.")
     for group in groups:
         rows, own = sample_rows(len(draws.inputs)), points
         if group is not None and isinstance(schema, GroupedSchema):
-            rows = rows[draws.inputs[rows, -1] == schema.number(group, 1)]
+            rows = rows[draws.inputs[rows, -1] == schema.number(group, 1)[0]]
             if x is term is view.scene is None and len(rows) > 1:  # each over its own range
                 own = grid_over(draws.inputs[rows, :-1])
         with progress_bars(progressbar):

@@ -15,7 +15,9 @@ from scipy import sparse
 from scipy.optimize.elementwise import find_root
 
 from pymc_bnp.backend.arrays import Array
-from pymc_bnp.domains.columns import Column
+from pymc_bnp.domains.columns import Column, call_on_columns
+from pymc_bnp.domains.frames import as_pandas
+from pymc_bnp.domains.grids import grid_of
 from pymc_bnp.domains.margins import Margin
 from pymc_bnp.domains.panels import ORDER, Panels
 
@@ -53,10 +55,9 @@ class Axis:
 def product_rule(axes: Sequence[Axis], weight: Callable | None) -> Array:
     """Return r, for which ∫ weight · f over the levels is r · (f at the grid of nodes)."""
     fine = [axis.fine(1 if weight is None else _FINE_CELLS[len(axes)]) for axis in axes]
-    values = [a.column.decode(a.values(one.nodes)) for a, one in zip(axes, fine, strict=True)]
-    columns = [grid.ravel() for grid in np.meshgrid(*values, indexing="ij")]
+    points = grid_of((a.values(one.nodes) for a, one in zip(axes, fine, strict=True)), "ij")
     terms = reduce(np.multiply.outer, [one.weights for one in fine])
-    terms = terms * weight_at(weight, columns).reshape(terms.shape)
+    terms = terms * weight_at(weight, [axis.column for axis in axes], points).reshape(terms.shape)
     for axis, one in zip(axes, fine, strict=True):
         if axis.margin.base:
             _check_tails(terms)
@@ -67,19 +68,16 @@ def product_rule(axes: Sequence[Axis], weight: Callable | None) -> Array:
     return terms.ravel()
 
 
-def weight_at(weight: Callable | None, columns: Sequence[Array]) -> Array:
-    values: Any = 1.0 if weight is None else weight(*columns)
-    if (
-        np.shape(values) not in ((), columns[0].shape)
-        or np.asarray(values).dtype.kind not in "biuf"
-    ):
+def weight_at(weight: Callable | None, columns: Sequence[Column], points: Array) -> Array:
+    values: Any = 1.0 if weight is None else as_pandas(call_on_columns(weight, columns, points))
+    if np.shape(values) not in ((), (len(points),)) or np.asarray(values).dtype.kind not in "biuf":
         raise ValueError(
             "weight must take an array for each input, and return one number for each entry. Wrap "
             "a function of single values in np.vectorize."
         )
     if not np.isfinite(values).all():
         raise ValueError("weight is missing or infinite in places. Keep them out with domain=.")
-    return np.broadcast_to(np.asarray(values, dtype=float), columns[0].shape)
+    return np.broadcast_to(np.asarray(values, dtype=float), len(points))
 
 
 def _check_tails(terms: Array) -> None:

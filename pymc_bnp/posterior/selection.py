@@ -7,7 +7,6 @@ import pandas as pd
 import xarray as xr
 
 from pymc_bnp.backend.arrays import Array, Numeric
-from pymc_bnp.backend.codec import decode
 from pymc_bnp.posterior.draws import Draws
 from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.deep import Warped
@@ -116,7 +115,6 @@ def _information(draws: Draws) -> Numeric:
                 * np.sum(1 / expansion.data_of(seeds[0]).spreads)
                 / sigmas[:, None] ** 2
             )
-    stored = draws.constants.get(f"{draws.name}_pilot", np.zeros(0))
-    if not (len(stored) and (information := decode(stored).information)):
+    if not ((report := draws.report) and (information := report.information)):
         raise ValueError(f"No data informed these draws of {draws.name!r}, so give threshold=.")
     return information

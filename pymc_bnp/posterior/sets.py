@@ -8,6 +8,8 @@ import xarray as xr
 from arviz_base import rcParams
 
 from pymc_bnp.backend.arrays import Array
+from pymc_bnp.domains.frames import check_same_points
+from pymc_bnp.domains.inputs import read_response
 from pymc_bnp.domains.trapezoid import trapezoid_weights
 
 _ROUNDING = 1e-13  # of a value; a spread below this is not uncertainty
@@ -121,10 +123,11 @@ def _read_paths(draws: Any) -> tuple[Array, xr.DataArray]:
 
 def _read_weights(weights: Any, layout: xr.DataArray) -> Array:
     if weights is None:
-        columns = [c.to_numpy() for c in layout.coords.values() if c.dims == layout.dims[-1:]]
+        columns = [c.data for c in layout.coords.values() if c.dims == layout.dims[-1:]]
         found = trapezoid_weights(columns) if columns else None
         return np.ones(layout.shape[-1]) if found is None else found
-    given = np.asarray(weights, dtype=float)
+    check_same_points(weights, layout, "weights")
+    given = read_response(weights, "weights")
     if given.shape != layout.shape[-1:] or not ((given >= 0).all() and 0 < given.sum() < np.inf):
         raise ValueError(
             f"weights must be finite and not negative, one for each of the {layout.shape[-1]} "

@@ -9,13 +9,18 @@ import xarray as xr
 from scipy.stats import norm
 
 from pymc_bnp.backend.arrays import Array
-from pymc_bnp.models.record import IntegratedRecord
-from pymc_bnp.posterior.draws import Draws, constants_of, record_of
+from pymc_bnp.posterior.draws import Draws, finished_draws
 from pymc_bnp.sampling.tempering import RHO
+from pymc_bnp.storage.records import IntegratedRecord
+from pymc_bnp.storage.trees import PILOT, RECORD, changed_data, constants_of, piece_names, record_of
 
 
 def loo(
-    idata: xr.DataTree, var_name: str | None = None, *, pointwise: bool = True, model: Any = None
+    idata: xr.DataTree,
+    var_name: str | None = None,
+    *,
+    pointwise: bool | None = None,
+    model: Any = None,
 ) -> Any:
     """Return `az.loo`'s estimate, with importance weights that allow for `rho`.
 
@@ -27,7 +32,8 @@ def loo(
     idata : DataTree
     var_name : str, optional
         The observed variable, if there are several.
-    pointwise : bool
+    pointwise : bool, optional
+        By default ArviZ's `rcParams["stats.ic_pointwise"]`.
     model : Model, optional
         Needed, here or as the context, only if `idata` has no `log_likelihood` group.
 
@@ -39,15 +45,11 @@ def loo(
     >>> int(score.n_data_points)
     50
     """
+    idata = finished_draws(idata)
     if "log_likelihood" not in idata.children:
-        model = model or pm.Model.get_context(error_if_none=False)
-        if model is None:
-            raise ValueError(
-                "idata has no log_likelihood. Pass model=, or call pm.compute_log_likelihood."
-            )
-        idata = pm.compute_log_likelihood(idata.copy(), model=model, progressbar=False)
+        idata = _with_log_likelihood(idata, model or pm.Model.get_context(error_if_none=False))
     names = list(idata["log_likelihood"].data_vars)
-    if var_name not in names and (var_name is not None or len(names) > 1):
+    if var_name not in names and (var_name is not None or len(names) != 1):
         raise ValueError(f"var_name must be one of {names}; got {var_name!r}.")
     var_name = var_name or str(names[0])
     constants = constants_of(idata, model)
@@ -63,6 +65,20 @@ def loo(
     return arviz_stats.loo(
         idata, pointwise, var_name, efficiency, log_weights=log_weights, pareto_k=pareto_k
     )
+
+
+def _with_log_likelihood(idata: xr.DataTree, model: Any) -> xr.DataTree:
+    if model is None:
+        raise ValueError("idata has no log_likelihood. Pass model=, or call this inside the model.")
+    if not (names := [rv.name for rv in model.observed_RVs]):
+        raise ValueError("The model has no observed variable, so there is nothing to leave out.")
+    ours = [piece + suffix for piece in piece_names(idata) for suffix in (PILOT, RECORD)]
+    if changed := [one for one in changed_data(idata, model) if not one.startswith(tuple(ours))]:
+        raise ValueError(
+            f"The model's {changed} are not those that the draws were fitted to, so no row of "
+            "them can be left out. Use the fitted model, and undo any pm.set_data."
+        )
+    return pm.compute_log_likelihood(idata.copy(), var_names=names, model=model, progressbar=False)
 
 
 def _integrated_powers(draws: Draws, rho: float) -> Array:

@@ -10,8 +10,8 @@ import xarray as xr
 from pytensor.graph.basic import Variable
 
 from pymc_bnp.backend.arrays import Array, Numeric, Seed, Tensor
-from pymc_bnp.backend.codec import Storable
 from pymc_bnp.backend.gaussian import check_joint_size, correlated_noise
+from pymc_bnp.backend.storable import Storable
 from pymc_bnp.domains.bases import ProductBasis
 from pymc_bnp.domains.box import Box
 from pymc_bnp.domains.inputs import Schema
@@ -100,11 +100,17 @@ class Process(Storable):
 
         return Product.of(self, other) if isinstance(other, Process) else NotImplemented
 
+    def _lacks(self, method: str) -> TypeError:
+        return TypeError(
+            f"{type(self).__name__} must define `{method}` to be used so. The manual's page on the "
+            "architecture lists what each solver needs."
+        )
+
     # Structure
 
     @property
     def hyperparameters(self) -> dict[str, Any]:
-        raise NotImplementedError
+        raise self._lacks("hyperparameters")
 
     @property
     def terms(self) -> Sequence["Process"]:
@@ -145,7 +151,7 @@ class Process(Storable):
     @property
     def pace(self) -> float:
         """A number that grows as paths get rougher."""
-        raise NotImplementedError
+        raise self._lacks("pace")
 
     def reports(self) -> dict[str, Numeric]:
         """Quantities in the user's units for the posterior to show."""
@@ -155,7 +161,7 @@ class Process(Storable):
 
     def kernel(self, a: Array, b: Array, da: Orders = None, db: Orders = None) -> Numeric:
         """Return the covariances between derivative `da` at `a` and derivative `db` at `b`."""
-        raise NotImplementedError
+        raise self._lacks("kernel")
 
     def variance(self, points: Array, derivative: Orders = None) -> Array:
         def diagonal(x: Array) -> Array:
@@ -182,7 +188,7 @@ class Process(Storable):
 
     def dynamics(self) -> tuple[Numeric, Numeric, Numeric]:
         """Return the rate at which time runs, the noise's intensity and the starting variance."""
-        raise NotImplementedError
+        raise self._lacks("dynamics")
 
     # Bases: f = Σ exp(log_weights[j]) · u[j] · features[j], with u standard normal
 
@@ -197,10 +203,10 @@ class Process(Storable):
 
     def generous_basis(self, request: BasisRequest) -> ProductBasis:
         """Return a basis for any response that the design could show, up to a cap."""
-        raise NotImplementedError
+        raise self._lacks("generous_basis")
 
     def log_weights(self, basis: Any) -> Numeric:
-        raise NotImplementedError
+        raise self._lacks("log_weights")
 
     def features(self, basis: ProductBasis, points: Array, derivative: Orders = None) -> Array:
         """Return the basis functions, or their derivatives in the user's units: (features, n)."""
@@ -223,7 +229,7 @@ class Process(Storable):
 
     def anchors(self, draws: Sequence[Self], points: Array) -> Array:
         """Return covered inputs whose values say what a path says about uncovered `points`."""
-        raise NotImplementedError
+        raise self._lacks("anchors")
 
     def shortfall(self, basis: Any, information: float, sites: int) -> str | None:
         """Say what the basis lacks, if data with this total precision would notice."""
@@ -231,7 +237,7 @@ class Process(Storable):
 
     def trials(self, request: BasisRequest) -> Iterator[tuple[Self, ProductBasis]]:
         """Yield ever rougher versions at unit scale, each with a basis that is just enough."""
-        raise NotImplementedError
+        raise self._lacks("trials")
 
     def basis_for(
         self, request: BasisRequest, plausible: Sequence[Self], information: float, tight: bool
@@ -240,4 +246,4 @@ class Process(Storable):
 
         It may drop what only smoother versions need if `tight`.
         """
-        raise NotImplementedError
+        raise self._lacks("basis_for")

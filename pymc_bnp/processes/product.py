@@ -11,7 +11,7 @@ import numpy as np
 from pytensor.graph.basic import Variable
 
 from pymc_bnp.backend.arrays import Array, Numeric
-from pymc_bnp.backend.codec import Storable
+from pymc_bnp.backend.storable import Storable
 from pymc_bnp.processes.base import Orders, Process
 from pymc_bnp.processes.composite import Composite, leaves
 from pymc_bnp.processes.forms import BasisRequest

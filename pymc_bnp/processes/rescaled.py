@@ -13,10 +13,10 @@ from pymc_bnp.backend.arrays import Array, Numeric, Tensor
 from pymc_bnp.backend.graphs import length
 from pymc_bnp.domains.ambient import Ambient
 from pymc_bnp.domains.box import Box
-from pymc_bnp.domains.columns import in_days, is_duration
 from pymc_bnp.domains.frequencies import MARGIN, SpectralBasis
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.domains.manifold import Manifold, Space
+from pymc_bnp.domains.times import in_days, is_duration
 from pymc_bnp.hyperpriors import GammaBandwidth
 from pymc_bnp.processes.base import Process
 from pymc_bnp.processes.forms import BasisRequest, RadialForm

@@ -5,23 +5,15 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from pymc_bnp.backend.arrays import Array, Tensor
-from pymc_bnp.backend.codec import Storable
 from pymc_bnp.sampling.blocks import Block
 from pymc_bnp.sampling.maps import BasisMap
 from pymc_bnp.sampling.pilot import Pilot
 from pymc_bnp.sampling.placement import Affine, Warp
 from pymc_bnp.sampling.profiles import Profile
 from pymc_bnp.sampling.variables import HyperparameterRV
+from pymc_bnp.storage.records import Report
 
 _LONG_TAIL = 2.5  # a range of log sigma
-
-
-@dataclass(frozen=True)
-class Report(Storable):
-    """What `diagnose` needs: the data's total precision on f, and each roughness's profile."""
-
-    information: float
-    profiles: dict[str, Array]  # rows of a value and the log density there
 
 
 @dataclass(frozen=True)

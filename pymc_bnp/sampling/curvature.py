@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from pytensor import config
 
 from pymc_bnp.backend.arrays import Array
 from pymc_bnp.sampling.quadratic import Quadratic
@@ -120,7 +121,8 @@ def differentiate(gradient: Gradient, f: Array, drivers: Array) -> tuple[Array, 
 
 def _cross(gradient: Gradient, f: Array, drivers: Array, steps: Array, slope: Array) -> Array:
     """Return the gradient's derivative in each driver."""
-    nudges = np.diag(_STEP * steps)
+    rounding = 1e3 * np.finfo(config.floatX).eps * np.abs(drivers)
+    nudges = np.diag(np.maximum(_STEP * steps, rounding))
     changes = [(gradient(f, drivers + nudge) - slope) / nudge.sum() for nudge in nudges]
     return np.reshape(changes, (len(drivers), len(f)))
 

@@ -1,10 +1,14 @@
 """One pilot fit for each model, made when its density is first built."""
 
+import threading
 import traceback
 import warnings
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -15,8 +19,8 @@ from pytensor.gradient import NullTypeGradError
 from pytensor.graph.traversal import ancestors
 
 from pymc_bnp.backend.arrays import Array, Tensor
-from pymc_bnp.backend.codec import encode
-from pymc_bnp.backend.graphs import mutable_data
+from pymc_bnp.backend.graphs import current, mutable_data
+from pymc_bnp.backend.staleness import check_complete
 from pymc_bnp.processes.composite import leaves
 from pymc_bnp.sampling.conclusion import Fit, conclude
 from pymc_bnp.sampling.gaussian import RegressionRV
@@ -24,61 +28,79 @@ from pymc_bnp.sampling.laplace import NotFiniteError
 from pymc_bnp.sampling.pilot import Pilot
 from pymc_bnp.sampling.snapshot import Snapshot, coefficients_of, is_held
 from pymc_bnp.sampling.tempering import POTENTIAL, RHO
+from pymc_bnp.storage.codec import encode
+from pymc_bnp.storage.trees import PILOT
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Entry:
-    state: list[object]
-    fit: Fit | ValueError  # a refusal is remembered too, since PyMC asks many times
+    """A model's fit, and the `state` of the model that it was made for."""
+
+    lock: Any = field(default_factory=threading.Lock)
+    state: list[object] = field(default_factory=list)
+    fit: Fit | ValueError = field(default_factory=Fit)  # PyMC asks many times for a refusal too
 
 
 _entries: WeakKeyDictionary[BaseModel, _Entry] = WeakKeyDictionary()
-
-
-def calling_model(is_ours: Callable[[BaseModel], bool]) -> BaseModel:
-    """Return the model on whose behalf PyMC is calling a transform or a support point.
-
-    PyMC does not pass it, and a reference would go stale: `pm.do`, `pm.observe` and `copy` put
-    the same transform into a new model. But a model always makes the call, or is its argument.
-    """
-    for frame, _ in traceback.walk_stack(None):
-        for name in ("self", "model"):
-            candidate = frame.f_locals.get(name)
-            if isinstance(candidate, BaseModel) and is_ours(candidate):
-                return candidate.root
-    raise NotImplementedError(
-        "pymc_bnp's transforms work only through their model, as in model.logp(). Remove them "
-        "with pymc.model.transform.conditioning.remove_value_transforms."
-    )
+_piloted: ContextVar[BaseModel | None] = ContextVar("piloted", default=None)
 
 
 def watched_data(model: BaseModel) -> list[Tensor]:
-    """Return the data whose change calls for a new fit.
-
-    A frozen model keeps its compiled density, so it must keep its fit too.
-    """
-    if isinstance(model, FrozenModel):
-        return []
+    """Return the data whose change calls for a new fit."""
     observed = [model.rvs_to_values[rv] for rv in model.observed_RVs]
     return mutable_data([*model.basic_RVs, *model.potentials, *observed])
 
 
 def _state(model: BaseModel) -> list[object]:
-    data = [one.container.storage[0] for one in watched_data(model)]
+    data = map(current, watched_data(model))
     return [*model.basic_RVs, *model.potentials, *model.rvs_to_transforms.values(), *data]
+
+
+def _is_same(state: list[object], other: list[object]) -> bool:
+    return list(map(id, state)) == list(map(id, other))
+
+
+class _FrozenCache(defaultdict):
+    """A frozen model's cache, by method. It forgets the densities when the data change.
+
+    They hold the transport and sums over the data. The predictives' functions do not, and stay.
+    """
+
+    def __init__(self, cache: defaultdict, data: list[Tensor]) -> None:
+        super().__init__(cache.default_factory, cache)
+        self.data, self.seen = data, [*map(current, data)]
+
+    def __getitem__(self, method: str) -> Any:
+        if not _is_same(self.seen, now := [*map(current, self.data)]):
+            self.seen = now
+            for name in set(self) - {"_compiled_fn"}:
+                del self[name]
+        return super().__getitem__(method)
+
+
+def _watch_frozen(model: FrozenModel) -> None:
+    cache = vars(model).get("_cache")
+    if type(cache) is defaultdict:
+        vars(model)["_cache"] = _FrozenCache(cache, watched_data(model))
 
 
 @contextmanager
 def _untransformed(model: BaseModel) -> Iterator[None]:
-    """Give the model the empty fit while a pilot builds and explores its density."""
-    before, _entries[model] = _entries.get(model), _Entry(_state(model), Fit())
+    """Give this thread the empty fit, while a pilot builds and explores the model's density."""
+    token = _piloted.set(model)
     try:
         with np.errstate(all="ignore"):
             yield
     finally:
-        del _entries[model]
-        if before:
-            _entries[model] = before
+        _piloted.reset(token)
+
+
+def _check_data(model: BaseModel) -> None:
+    for data in watched_data(model):
+        check_complete(data)
+    for op in (rv.owner.op for rv in coefficients_of(model)):
+        for check in (*op.data_checks, *op.fit_checks):
+            check(model)
 
 
 def _check_tempering(model: BaseModel) -> None:
@@ -112,6 +134,7 @@ def estimate_hyperparameters(model: BaseModel) -> dict[str, Array]:
             f"Empirical Bayes cannot estimate {discrete}, which are discrete or one for each "
             "coefficient. Use pm.sample."
         )
+    _check_data(model)
     with _untransformed(model):
         snapshot = Snapshot(model, flat=estimated)
         pilot = Pilot(snapshot)
@@ -124,13 +147,18 @@ def fit_of(model: BaseModel) -> Fit:
 
     The density and the stored draws must see one and the same change of variables.
     """
-    state, entry = _state(model), _entries.get(model)
-    if not entry or list(map(id, entry.state)) != list(map(id, state)):
-        try:
-            entry = _Entry(state, _fit(model))
-        except ValueError as error:
-            entry = _Entry(state, error)
-        _entries[model] = entry
+    if _piloted.get() is model:
+        return Fit()
+    if isinstance(model, FrozenModel):
+        _watch_frozen(model)
+    entry = _entries.setdefault(model, _Entry())
+    with entry.lock:
+        if not _is_same(entry.state, state := _state(model)):
+            try:
+                entry.fit = _fit(model)
+            except ValueError as error:
+                entry.fit = error
+            entry.state = state
     if isinstance(entry.fit, ValueError):
         raise entry.fit
     return entry.fit
@@ -138,12 +166,13 @@ def fit_of(model: BaseModel) -> Fit:
 
 def _fit(model: BaseModel) -> Fit:
     _check_tempering(model)
+    _check_data(model)
     with _untransformed(model):
         fit = _run_pilot(model)
     for name, report in fit.reports.items():
-        holder = model.named_vars.get(f"{model[name].owner.op.piece}_pilot")
+        holder = model.named_vars.get(model[name].owner.op.piece + PILOT)
         if isinstance(holder, SharedVariable):
-            holder.set_value(encode(report))
+            holder.set_value(encode(report, holder.name)[holder.name])
     return fit
 
 
@@ -153,11 +182,14 @@ def _run_pilot(model: BaseModel) -> Fit:
     try:
         pilot = Pilot(Snapshot(model))
         return conclude(pilot, pilot.best_mode())
-    except (NotFiniteError, NullTypeGradError, NotImplementedError):
+    except (NotFiniteError, NullTypeGradError, NotImplementedError) as error:
         # Sampling is still right, and PyMC will name whatever is wrong with the model.
+        cause = "the likelihood has no finite gradient where the function is zero"
+        if isinstance(error, NotImplementedError):
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            cause = f"{frame.name} is not implemented" + (f": {error}" if error.args else "")
         warnings.warn(
-            "pymc_bnp could not fit a transport, because the likelihood has no finite gradient "
-            "where the function is zero. Sampling will be slower.",
+            f"pymc_bnp could not fit a transport, because {cause}. Sampling will be slower.",
             stacklevel=2,
         )
         return Fit()

@@ -11,13 +11,13 @@ from pymc.logprob.abstract import _logprob
 from pymc.pytensorf import normalize_rng_param
 from pytensor.graph.basic import Apply
 from pytensor.graph.rewriting.basic import node_rewriter
-from pytensor.tensor.math import Sum
 from pytensor.tensor.rewriting.basic import register_canonicalize
 
 from pymc_bnp.backend.arrays import Array, Tensor
-from pymc_bnp.backend.graphs import current, is_data, while_unchanged
+from pymc_bnp.backend.graphs import current, is_data, totals_of
 from pymc_bnp.backend.linking import Held
 from pymc_bnp.backend.markers import Marker
+from pymc_bnp.backend.staleness import while_unchanged
 from pymc_bnp.sampling.shares import Share
 from pymc_bnp.solvers.basis.design import Design
 from pymc_bnp.solvers.basis.ops import Combine, GaussianTotal, Moments
@@ -93,17 +93,16 @@ def _moments(design: Design, y: Array) -> Moments:
 
 
 @register_canonicalize
-@node_rewriter([Sum])
-def _sum_gaussian_terms(fgraph: Any, node: Apply) -> list[Tensor] | None:
-    marker = node.inputs[0].owner
-    if marker is None or not isinstance(marker.op, GaussianTerms) or node.outputs[0].ndim:
+@node_rewriter([GaussianTerms])
+def _sum_gaussian_terms(fgraph: Any, node: Apply) -> dict[Tensor, Tensor] | None:
+    if not (totals := totals_of(fgraph, node.outputs[0])):
         return None
-    terms, y, f, mean, sigma = marker.inputs
+    terms, y, f, mean, sigma = node.inputs
     readout = f.owner.op if f.owner else None
     if isinstance(readout, Colour):
-        return [Share(marker.op.piece, "likelihood")(terms.sum())]
+        return dict.fromkeys(totals, Share(node.op.piece, "likelihood")(terms.sum()))
     if not (isinstance(readout, Combine) and has_statistics(y, mean, sigma)):
         return None
     moments, shift = statistics(readout.design, y, mean)
     shift = while_unchanged(shift, [y, mean] if mean.ndim else [y])
-    return [GaussianTotal(moments)(*f.owner.inputs, shift, sigma)]
+    return dict.fromkeys(totals, GaussianTotal(moments)(*f.owner.inputs, shift, sigma))

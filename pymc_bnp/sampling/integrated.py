@@ -5,7 +5,6 @@ likelihood, so the seed's density holds the difference. A rewrite cancels the te
 both, and missing it costs only time.
 """
 
-from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -21,17 +20,18 @@ from pytensor.tensor.rewriting.basic import register_canonicalize
 from scipy.stats import norm
 
 from pymc_bnp.backend.arrays import Array, Tensor, double
+from pymc_bnp.backend.callers import calling_model
 from pymc_bnp.backend.fused import Interpreted
-from pymc_bnp.backend.graphs import current, while_unchanged
+from pymc_bnp.backend.graphs import current, totals_of
 from pymc_bnp.backend.memo import Memo
-from pymc_bnp.sampling.fits import calling_model
+from pymc_bnp.backend.staleness import while_unchanged
 from pymc_bnp.sampling.gaussian import RegressionRV
 from pymc_bnp.sampling.maps import Map, conjugate_map
-from pymc_bnp.sampling.shares import linear_terms, sum_without
+from pymc_bnp.sampling.shares import sum_without, sums_around
 from pymc_bnp.sampling.variables import SeedRV, standard_normal_logp
 from pymc_bnp.solvers.base import Observations
 from pymc_bnp.solvers.field import Field
-from pymc_bnp.solvers.seeded import Seeded, key_in, key_of, observations
+from pymc_bnp.solvers.seeded import Seeded, key_in, observations
 
 
 class Replay(Interpreted):
@@ -87,7 +87,7 @@ class LeaveOneOut(Interpreted):
         y, mean, sigma, x, seed, *parameters = inputs
         field: Any = self.replay.field
         data = read_observations(self.replay.points(x), y, mean, sigma)
-        if not np.isfinite(seed[0]) or key_of(data) != key_in(seed[0]):
+        if not np.isfinite(seed[0]) or field.expansion.key_of(data) != key_in(seed[0]):
             storage[0][0] = norm.logpdf(y, mean + self.replay.path(*inputs[3:]), sigma)
             return
         field.expansion.remember(data)
@@ -157,30 +157,31 @@ def _seed_logp(
         log_variances = count * pt.log(2 * np.pi * variance) + np.log(data.spreads).sum()
         evidence += (np.float64(1 - rho) * log_variances - count * np.log(rho)) / 2
     evidence = check_parameters(evidence, sigma > 0, msg="sigma > 0")
-    return standard_normal_logp(seed - double(key_of(data)), 1) + evidence - terms.sum()
+    key = double(op.field.expansion.key_of(data))
+    return standard_normal_logp(seed - key, 1) + evidence - terms.sum()
 
 
 @register_canonicalize
-@node_rewriter([pt.add, pt.sub])
-def _cancel_terms(fgraph: Any, node: Apply) -> list[Tensor] | None:
-    weights = linear_terms(node.outputs[0])
-    by_piece = defaultdict(list)
-    for term in weights:
-        summed = term.owner and isinstance(term.owner.op, Sum) and term.owner.inputs[0].owner
-        if summed and isinstance(summed.op, LeaveOneOut):
-            by_piece[summed.op.piece].append(term)
-    for own in by_piece.values():
-        if sum(weights[term] for term in own) == 0:
-            return [sum_without(weights, own, double(0))]
+@node_rewriter([LeaveOneOut])
+def _cancel_terms(fgraph: Any, node: Apply) -> dict[Tensor, Tensor] | None:
+    def is_own(term: Tensor) -> bool:
+        summed: Any = term.owner and isinstance(term.owner.op, Sum) and term.owner.inputs[0].owner
+        return bool(summed) and summed.op == node.op
+
+    for summed in totals_of(fgraph, node.outputs[0]):
+        for total, weights in sums_around(fgraph, summed):
+            own = [*filter(is_own, weights)]
+            if sum(weights[term] for term in own) == 0:
+                return {total: sum_without(weights, own, double(0))}
     return None
 
 
 class SeedMap(Map):
     """Adds the key of the data to a standard normal z."""
 
-    def __init__(self, piece: str) -> None:
+    def __init__(self, expansion: Seeded, piece: str) -> None:
         model, response = _response(piece)
-        self.key = double(key_of(_present_data(model, response)))
+        self.key = double(expansion.key_of(_present_data(model, response)))
 
     def unwhiten(self, z: Tensor, factor: Tensor, drivers: list[Tensor]) -> tuple[Tensor, Tensor]:
         return z + self.key, double(0)
@@ -189,4 +190,4 @@ class SeedMap(Map):
         return u - self.key
 
 
-conjugate_map.register(Seeded, lambda _, piece, *rest: SeedMap(piece))
+conjugate_map.register(Seeded, lambda expansion, piece, *rest: SeedMap(expansion, piece))

@@ -80,7 +80,9 @@ class Laplace:
             u, log_det = self._mode(block)
             total += log_det
             for name, columns in block.columns.items():
-                coefficients[self.snapshot.stand_ins[name]] = u[columns]
+                coefficients[self.snapshot.stand_ins[name]] = u[columns].astype(
+                    self.snapshot.stand_ins[name].dtype
+                )
         return coefficients, total
 
     def _first_fit(self) -> Array:

@@ -59,7 +59,7 @@ class Pilot:
                     self._plan_search(self.terms[-1], term)
         self.drivers = {id(b): snapshot.function(b.drivers) for b in self.laplace.blocks}
         self.everything = np.ones(len(snapshot.start), dtype=bool)
-        self.profiles: dict[str, dict[str, Array]] = {name: {} for name in self.fields}
+        self.profiles: dict[str, dict[str, list]] = {name: {} for name in self.fields}
 
     def _plan_search(self, term: _Term, process: Selected) -> None:
         """Search the variable that selects, if it is one of the model's free variables."""
@@ -155,7 +155,7 @@ class Pilot:
         if np.ndim(values[0]) == 0:
             stored = template.hyperparameters[str(template.roughness)].name
             rows = np.column_stack([values, [rung[1] for rung in profile]])
-            self.profiles[term.coefficients][stored] = rows
+            self.profiles[term.coefficients][stored] = rows.tolist()
         return point, height
 
     def _walk(

@@ -8,13 +8,13 @@ then draws its variance. Where the quadratic is not the likelihood, a Metropolis
 from math import lgamma
 from typing import Any, ClassVar
 
-import numba
 import numpy as np
 import pytensor.tensor as pt
 from pymc.step_methods.compound import StepMethodState
 from pymc.step_methods.state import dataclass_state
 
 from pymc_bnp.backend.arrays import Array, Tensor
+from pymc_bnp.backend.caching import cached_jit
 from pymc_bnp.backend.graphs import interpret
 from pymc_bnp.hyperpriors.mixing import MixingRV
 from pymc_bnp.sampling.mixtures import mixtures_of
@@ -25,7 +25,7 @@ _ROUNDS = 6  # of the corrected move, each on a random share of the weights
 _ACCEPTANCE = 0.4
 
 
-@numba.njit(cache=True, error_model="numpy")
+@cached_jit(error_model="numpy")
 def _log_odds(value: float, scale: float, nu: float, centre: float, precision: float) -> float:
     """Return log(target / proposal), which is prior · likelihood / (prior + likelihood)."""
     prior = lgamma((nu + 1) / 2) - lgamma(nu / 2) - np.log(np.sqrt(nu * np.pi) * scale)
@@ -34,7 +34,7 @@ def _log_odds(value: float, scale: float, nu: float, centre: float, precision: f
     return -np.logaddexp(-prior, -likelihood)
 
 
-@numba.njit(cache=True, error_model="numpy")
+@cached_jit(error_model="numpy")
 def _sweep(
     w: Array, slope: Array, hessian: tuple, order: Array, scales: Array, nu: float, noise: Array
 ) -> None:
@@ -116,7 +116,8 @@ class TailStep(OwnStep):
         factor[order] = log_scales + logs[chosen] / 2
         u[order] = w[order] * np.exp(-factor[order])
         [z] = self._whiten(u, factor, *values)
-        return point | {name: logs} | {part: z[at] for part, at in self.parts.items()}
+        moved = {part: z[at].astype(point[part].dtype) for part, at in self.parts.items()}
+        return point | {name: logs} | moved
 
     def _misfit(self, point: dict) -> float:
         """Return the log-likelihood less the quadratic, up to a constant."""

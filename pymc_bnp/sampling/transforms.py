@@ -1,6 +1,6 @@
 """The PyMC transforms that apply the pilot's fit."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from functools import wraps
 from typing import Any
@@ -9,73 +9,22 @@ import numpy as np
 import pytensor.tensor as pt
 from pymc.distributions.distribution import _support_point, support_point
 from pymc.distributions.transforms import _default_transform
+from pymc.initial_point import convert_str_to_rv_dict
 from pymc.logprob.transforms import Transform
 from pymc.model import BaseModel
 from pytensor.graph.basic import Apply
-from pytensor.graph.replace import clone_replace, graph_replace
-from pytensor.graph.traversal import explicit_graph_inputs
 
 from pymc_bnp.backend.arrays import Tensor, double
+from pymc_bnp.backend.callers import calling_model, locals_of
 from pymc_bnp.backend.fused import Interpreted
-from pymc_bnp.backend.graphs import while_unchanged
+from pymc_bnp.backend.graphs import current
+from pymc_bnp.backend.staleness import while_unchanged
 from pymc_bnp.hyperpriors import SparsityPattern, Subspace
 from pymc_bnp.hyperpriors.mixing import MixingRV
 from pymc_bnp.sampling.blocks import Block
-from pymc_bnp.sampling.fits import calling_model, fit_of, watched_data
-from pymc_bnp.sampling.placement import Affine, Warp
+from pymc_bnp.sampling.calls import Call, ConstrainingCall, DensityCall, FittedTransform, StartCall
+from pymc_bnp.sampling.fits import fit_of, watched_data
 from pymc_bnp.sampling.variables import CoefficientsRV, HyperparameterRV
-
-
-class _Caller:
-    """The calling model's fit, and its other variables in the form that this call can use.
-
-    PyMC applies a transform to a value variable in a density, to a stand-in for the variable
-    itself in `unconstrain_values`, and to a constant in an initial point.
-    """
-
-    def __init__(self, transform: Transform, value: Tensor, constraining: bool = True) -> None:
-        self.model = calling_model(lambda model: transform in model.rvs_to_transforms.values())
-        self.fit = fit_of(self.model)
-        self.name = next(
-            rv.name for rv, one in self.model.rvs_to_transforms.items() if one is transform
-        )
-        self.in_density = value in self.model.values_to_rvs
-        self.at_start = not any(True for _ in explicit_graph_inputs([value]))
-        if constraining and not (self.in_density or self.at_start):
-            raise NotImplementedError(
-                "pymc_bnp's transforms read each other's values, so they cannot be undone one at "
-                "a time. Evaluate model.unobserved_value_vars, or use the stored draws."
-            )
-
-    def unconstrained(self, name: str) -> Tensor:
-        """Return a variable on its ordinary unconstrained scale."""
-        rv = self.model[name]
-        transform = self.model.rvs_to_transforms[rv]
-        if self.at_start:
-            return pt.constant(self.fit.unconstrained[name])
-        if self.in_density:
-            value = self.model.rvs_to_values[rv]
-            return self.place(name, value)[0] if isinstance(transform, Standardise) else value
-        if isinstance(transform, Standardise):
-            return transform.unconstrain(rv, *rv.owner.inputs)
-        return transform.forward(rv, *rv.owner.inputs) if transform else rv
-
-    def placement(self, name: str) -> tuple[Warp | Affine, list[Tensor]]:
-        placement = self.fit.placements.get(name, Affine())
-        return placement, [self.unconstrained(leader) for leader in placement.leaders]
-
-    def place(self, name: str, z: Tensor) -> tuple[Tensor, Tensor]:
-        placement, leaders = self.placement(name)
-        value, log_slope = placement.apply(z, leaders)
-        return value.astype(z.dtype), log_slope
-
-    def resolve(self, graphs: Sequence[Tensor]) -> list[Tensor]:
-        """Rewrite the pilot's graphs in terms of this call's variables."""
-        read = set(explicit_graph_inputs(graphs))
-        stand_ins = self.fit.stand_ins.items()
-        replacements = {one: self.unconstrained(name) for name, one in stand_ins if one in read}
-        # PyMC rewrites a copy in place, but must meet the model's own variables.
-        return graph_replace(clone_replace(list(graphs)), replacements, strict=False)
 
 
 class _Refusal(Interpreted):
@@ -108,14 +57,25 @@ def _refuse_prior_draw(value: Tensor) -> Tensor:
     return _Refusal(NotImplementedError(message))(value)
 
 
-def _deferring_errors(backward: Callable) -> Callable:
-    """PyMC logs an error in `backward` and goes on without the transform, to a wrong density.
+def _guarded(backward: Callable) -> Callable:
+    """Serve two habits of PyMC's around a transform's `backward`.
 
-    So the error waits for `log_jac_det`, which meets it again, or for the graph to be run.
+    It logs an error there and goes on without the transform, to a wrong density. So the error
+    waits for `log_jac_det`, which meets it again, or for the graph to be run.
+
+    It takes an initial value that is given under the transformed name backward alone, and later
+    forward. So the result remembers where it came from.
     """
 
     @wraps(backward)
-    def guarded(self: Transform, value: Tensor, *inputs: Tensor) -> Tensor:
+    def guarded(self: Transform, value: Any, *inputs: Tensor) -> Tensor:
+        if (call := locals_of(convert_str_to_rv_dict)) and value is call["initval"]:
+            rv = call["rv"]
+            # The pilot's start only stands in, for any support point that reads this variable.
+            start = _start(rv.name)
+            stand_in = pt.constant(np.ones(np.shape(value), rv.dtype) if start is None else start)
+            stand_in.tag.bnp_value = pt.constant(np.asarray(current(value), dtype=rv.dtype))
+            return stand_in
         try:
             return backward(self, value, *inputs)
         except Exception as error:
@@ -128,38 +88,58 @@ def _is_prior_draw(value: Tensor) -> bool:
     return bool(value.owner) and isinstance(value.owner.op, CoefficientsRV | HyperparameterRV)
 
 
-class Standardise(Transform):
+class _Usual(Transform):
+    """A distribution's own transform, for the `HyperparameterRV` that wraps it."""
+
+    def __init__(self, transform: Transform) -> None:
+        self.transform = transform
+
+    def forward(self, value: Tensor, dist: Tensor) -> Tensor:
+        return self.transform.forward(value, *dist.owner.inputs).astype(value.dtype)
+
+    def backward(self, value: Tensor, dist: Tensor) -> Tensor:
+        return self.transform.backward(value, *dist.owner.inputs)
+
+    def log_jac_det(self, value: Tensor, dist: Tensor) -> Tensor:
+        return self.transform.log_jac_det(value, *dist.owner.inputs)
+
+
+class Standardise(FittedTransform):
     """A hyperparameter's usual transform, then bent to make its posterior standard normal."""
 
     ndim_supp = 0
     name = "standard"
 
     def __init__(self, dist: Tensor) -> None:
-        self.usual = _default_transform(dist.owner.op, dist)
-
-    def unconstrain(self, value: Tensor, dist: Tensor) -> Tensor:
-        return self.usual.forward(value, *dist.owner.inputs) if self.usual else value
+        usual = _default_transform(dist.owner.op, dist)
+        self.usual = usual and _Usual(usual)
 
     def forward(self, value: Tensor, dist: Tensor) -> Tensor:
         if _is_prior_draw(value):
             return _refuse_prior_draw(value)
-        caller = _Caller(self, value, constraining=False)
-        placement, leaders = caller.placement(caller.name)
-        return placement.invert(self.unconstrain(value, dist), leaders).astype(value.dtype)
+        call = Call.of(self, value, constraining=False)
+        if isinstance(call, StartCall):
+            if (z := call.given_value(call.name)) is not None:
+                return z
+            if getattr(value.tag, "is_mode", False):
+                return call.at_mode(call.name)
+        placement, leaders = call.placement(call.name)
+        free = self.usual.forward(value, dist) if self.usual else value
+        return placement.invert(free, leaders).astype(value.dtype)
 
-    @_deferring_errors
+    @_guarded
     def backward(self, z: Tensor, dist: Tensor) -> Tensor:
-        caller = _Caller(self, z)
-        value, _ = caller.place(caller.name, z)
-        return self.usual.backward(value, *dist.owner.inputs) if self.usual else value
+        call = Call.of(self, z, constraining=True)
+        value, _ = call.place(call.name, z)
+        return (self.usual.backward(value, dist) if self.usual else value).astype(z.dtype)
 
     def log_jac_det(self, z: Tensor, dist: Tensor) -> Tensor:
-        caller = _Caller(self, z)
-        value, log_slope = caller.place(caller.name, z)
-        return log_slope + (self.usual.log_jac_det(value, *dist.owner.inputs) if self.usual else 0)
+        call = Call.of(self, z, constraining=True)
+        value, log_slope = call.place(call.name, z)
+        return log_slope + (self.usual.log_jac_det(value, dist) if self.usual else 0)
 
 
-class Transport(Transform):
+class Transport(FittedTransform):
     """Maps z, close to standard normal under the posterior, to a function's coefficients."""
 
     ndim_supp = 1
@@ -170,62 +150,60 @@ class Transport(Transform):
             return _refuse_prior_draw(u)
         if getattr(u.tag, "is_mode", False):
             return pt.zeros_like(u)
-        caller = _Caller(self, u, constraining=False)
-        if (block := caller.fit.blocks.get(caller.name)) is None:
+        call = Call.of(self, u, constraining=False)
+        if isinstance(call, StartCall) and (z := call.given_value(call.name)) is not None:
+            return z
+        if (block := call.fit.blocks.get(call.name)) is None:
             return u.copy()
-        others = caller.fit.starts if caller.at_start else caller.model
-        parts = [u if name == caller.name else others[name] for name in block.columns]
-        z = block.map.whiten(_join(parts), *_parameters(caller, block, factor))
-        return z[block.columns[caller.name]]
+        parts = [u if name == call.name else call.coefficients(name) for name in block.columns]
+        factor, *drivers = call.resolve([block.factor, *block.drivers])
+        z = block.map.whiten(double(_join(parts)), factor, drivers)
+        return z[block.columns[call.name]].astype(u.dtype)
 
-    @_deferring_errors
+    @_guarded
     def backward(self, z: Tensor, _: Tensor, factor: Tensor, *hyperparameters: Tensor) -> Tensor:
-        return self._apply(z, factor)[0]
+        return self._apply(z, factor)[0].astype(z.dtype)
 
     def log_jac_det(self, z: Tensor, _: Tensor, factor: Tensor, *hyperparameters: Tensor) -> Tensor:
         return self._apply(z, factor)[1]
 
     def _apply(self, z: Tensor, factor: Tensor) -> tuple[Tensor, Tensor]:
-        caller = _Caller(self, z)
-        model, block = caller.model, caller.fit.blocks.get(caller.name)
-        if block is None:
+        call = Call.of(self, z, constraining=True)
+        if (block := call.fit.blocks.get(call.name)) is None:
             return z.copy(), double(0)
-        parts = [
-            z if name == caller.name
-            else model.rvs_to_values[model[name]] if caller.in_density
-            else np.zeros(columns.stop - columns.start)
-            for name, columns in block.columns.items()
-        ]  # fmt: skip
-        joined = _join(parts)
-        if caller.in_density:
+        joined = _join([z if name == call.name else call.value(name) for name in block.columns])
+        if isinstance(call, DensityCall):
             # A density compiled for other data would disagree with the draws stored under this fit.
-            joined = while_unchanged(joined, watched_data(model))
-        u, log_det = block.map.unwhiten(joined, *_parameters(caller, block, factor))
-        columns = block.columns[caller.name]
-        return u[columns] if len(parts) > 1 else u, double(0) if columns.start else log_det
+            joined = while_unchanged(joined, watched_data(call.model))
+        # Otherwise the variable's own factor serves, which the likelihood shares.
+        if len(block.columns) > 1 or isinstance(call, ConstrainingCall):
+            [factor] = call.resolve([block.factor])
+        u, log_det = block.map.unwhiten(double(joined), factor, call.resolve(block.drivers))
+        columns = block.columns[call.name]
+        return u[columns] if len(block.columns) > 1 else u, double(0) if columns.start else log_det
 
 
 def transport_of(model: BaseModel, rv: Tensor) -> tuple[Block, list[Tensor], Tensor, list[Tensor]]:
     """Return some coefficients' block, and its z, factor and drivers in the model's values."""
-    caller = _Caller(model.rvs_to_transforms[rv], model.rvs_to_values[rv])
-    block = caller.fit.blocks[rv.name]
-    factor, *drivers = caller.resolve([block.factor, *block.drivers])
-    return block, [model.rvs_to_values[model[name]] for name in block.columns], factor, drivers
+    call = DensityCall(model, rv.name)
+    block = call.fit.blocks[rv.name]
+    factor, *drivers = call.resolve([block.factor, *block.drivers])
+    return block, [call.value(name) for name in block.columns], factor, drivers
 
 
 def _join(parts: list[Any]) -> Tensor:
     return pt.concatenate(parts) if len(parts) > 1 else parts[0]
 
 
-def _parameters(caller: _Caller, block: Block, factor: Tensor) -> tuple[Tensor, list[Tensor]]:
-    if len(block.columns) > 1:
-        [factor] = caller.resolve([block.factor])
-    return factor, caller.resolve(block.drivers)
-
-
 def _start(name: str) -> Any:
     model: BaseModel = calling_model(lambda model: name in model.named_vars)
     return fit_of(model).starts.get(name)
+
+
+def _at_mode(start: Any, rv: Tensor) -> Tensor:
+    mode = pt.constant(np.asarray(start, rv.dtype))
+    mode.tag.is_mode = True  # so that it follows the other variables, wherever they start
+    return mode
 
 
 def _start_at_pilot(rv_type: type) -> None:
@@ -236,7 +214,7 @@ def _start_at_pilot(rv_type: type) -> None:
     def _(op: Any, rv: Tensor, *inputs: Tensor) -> Tensor:
         with suppress(NotImplementedError):  # outside a model
             if (start := _start(rv.name)) is not None:
-                return pt.constant(start)
+                return pt.constant(np.asarray(start, rv.dtype))
         return usual(op, rv, *inputs)
 
 
@@ -248,12 +226,10 @@ _start_at_pilot(MixingRV)
 @_support_point.register(CoefficientsRV)
 def _coefficients_start(op: CoefficientsRV, rv: Tensor, *inputs: Tensor) -> Tensor:
     start = _start(rv.name)
-    mode = pt.constant(np.zeros(rv.type.shape) if start is None else start)
-    mode.tag.is_mode = True  # so that z starts at zero wherever the other variables start
-    return mode
+    return _at_mode(np.zeros(rv.type.shape) if start is None else start, rv)
 
 
 @_support_point.register(HyperparameterRV)
 def _hyperparameter_start(op: HyperparameterRV, rv: Tensor, dist: Tensor) -> Tensor:
     start = _start(rv.name)
-    return support_point(dist) if start is None else pt.constant(start)
+    return support_point(dist).astype(rv.dtype) if start is None else _at_mode(start, rv)

@@ -1,18 +1,22 @@
 """The random variables that the pilot looks for in a model."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.distribution import SymbolicRandomVariable
 from pymc.distributions.shape_utils import change_dist_size
-from pymc.logprob.abstract import _logprob, _logprob_helper
+from pymc.logprob.abstract import _logprob
+from pymc.model import BaseModel
 from pymc.pytensorf import normalize_rng_param
 
 from pymc_bnp.backend.arrays import Tensor
 from pymc_bnp.sampling.shares import Share
 from pymc_bnp.solvers.field import Field
+
+type Check = Callable[[BaseModel], None]
 
 
 class CoefficientsRV(SymbolicRandomVariable):
@@ -26,6 +30,9 @@ class CoefficientsRV(SymbolicRandomVariable):
     _print_name = ("Coefficients", "\\operatorname{Coefficients}")
     field: Field
     piece: str  # the name of the model piece
+    fingerprint: int  # of its record
+    data_checks: Sequence[Check] = ()  # before any use of data that `pm.set_data` may have changed
+    fit_checks: Sequence[Check] = ()  # and before a fit to them
 
     @classmethod
     def build(
@@ -39,7 +46,7 @@ class CoefficientsRV(SymbolicRandomVariable):
         ]
         op = cls(
             [rng, *(parameter.type() for parameter in parameters)],
-            [next_rng, u.astype("float64")],
+            [next_rng, u],
             extended_signature=f"[rng],{','.join(cores)}->[rng],(m)",
         )
         op.field, op.piece = field, piece
@@ -89,4 +96,4 @@ class HyperparameterRV(SymbolicRandomVariable):
 
 @_logprob.register(HyperparameterRV)
 def _hyperparameter_logp(op: HyperparameterRV, values: list, dist: Tensor, **kwargs: Any) -> Tensor:
-    return _logprob_helper(dist, *values)
+    return pm.logp(dist, *values, warn_rvs=False)

@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from pymc_bnp.backend.arrays import Array, Tensor
-from pymc_bnp.backend.codec import Storable
 from pymc_bnp.backend.fused import Fused
+from pymc_bnp.backend.storable import Storable
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.processes.base import Orders, Process
 from pymc_bnp.processes.sum import sum_of

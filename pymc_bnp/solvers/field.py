@@ -14,11 +14,12 @@ from pytensor.tensor.random.op import RNGConsumerOp
 from pytensor.tensor.rewriting.basic import register_canonicalize
 
 from pymc_bnp.backend.arrays import Array, Tensor
-from pymc_bnp.backend.codec import Storable
 from pymc_bnp.backend.fused import Interpreted
 from pymc_bnp.backend.gaussian import seeded_by
-from pymc_bnp.backend.graphs import current, mutable_data, while_unchanged
+from pymc_bnp.backend.graphs import current, mutable_data
 from pymc_bnp.backend.memo import Memo
+from pymc_bnp.backend.staleness import while_unchanged
+from pymc_bnp.backend.storable import Storable
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.processes.base import Orders, Process
 from pymc_bnp.solvers.base import Expansion, Readout, Target

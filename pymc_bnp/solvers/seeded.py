@@ -18,7 +18,9 @@ from pymc_bnp.backend.progress import with_progress
 from pymc_bnp.processes.base import Process
 from pymc_bnp.solvers.base import Expansion, Marginal, Observations, Target
 
-_STRIDE, _KEYS = 32, 2**16
+_STRIDE = 32
+# How many keys a seed's type can hold, beside enough digits of its normal part.
+KEY_COUNTS = {"float64": 2**16, "float32": 2**7}
 _CHUNK = 20_000  # points, where each is drawn on its own
 
 
@@ -27,13 +29,6 @@ def observations(points: Array, y: Array, means: Numeric, sigmas: Numeric) -> Ob
     if len(y) != len(points):
         raise ValueError(f"observed has {len(y)} values, and x has {len(points)} rows.")
     return Observations(points, np.asarray(y, float) - means, np.square(sigmas) * np.ones(len(y)))
-
-
-def key_of(data: Observations) -> int:
-    checksum = 0
-    for array in (data.points, data.y, data.spreads):
-        checksum = zlib.crc32(np.ascontiguousarray(array), checksum)
-    return _STRIDE * (1 + checksum % _KEYS)
 
 
 def key_in(seed: float) -> int:
@@ -46,6 +41,7 @@ class Seeded(Expansion):
 
     method: Marginal
     rho: float
+    key_count: int
 
     @property
     def size(self) -> int:
@@ -63,10 +59,17 @@ class Seeded(Expansion):
     def _known(self) -> dict[int, Observations]:
         return {}
 
+    def key_of(self, data: Observations) -> int:
+        checksum = 0
+        for array in (data.points, data.y, data.spreads):
+            checksum = zlib.crc32(np.ascontiguousarray(array), checksum)
+        return _STRIDE * (1 + checksum % self.key_count)
+
     def remember(self, data: Observations) -> Observations:
         """Keep data that draws may name. The first are also where prior paths are pinned."""
         self._known.setdefault(0, data)
-        return self._known.setdefault(key_of(data), data)
+        self._known[self.key_of(data)] = data  # of two with one key, the later is being fitted
+        return data
 
     def data_of(self, seed: float) -> Observations:
         if (data := self._known.get(key_in(seed))) is None:

@@ -7,6 +7,8 @@ import xarray as xr
 from scipy.special import rel_entr
 
 from pymc_bnp.backend.arrays import Array
+from pymc_bnp.domains.columns import call_on_columns
+from pymc_bnp.domains.frames import as_pandas, check_same_points, check_same_rows
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.domains.trapezoid import trapezoid_weights
 from pymc_bnp.models.tempering import read_rho
@@ -33,13 +35,15 @@ def renyi_divergence(
     rho = read_rho(rho)
     labelled = [one for one in (first, second) if isinstance(one, xr.DataArray)]
     if x is None and labelled:
-        x = {
-            name: c.to_numpy() for name, c in labelled[0].coords.items() if c.dims == ("point",)
-        } or None
+        x = {name: c for name, c in labelled[0].coords.items() if c.dims == ("point",)} or None
+    if len(labelled) == 2:
+        check_same_points(second, first, "second")
+    for argument, one in (("first", first), ("second", second)):
+        check_same_rows(x, one, argument)
     if x is None and (sigma is None or callable(first) or callable(second)):
         raise ValueError("x is needed, unless one argument is a result of bnp.predict.")
     points = None if x is None else Schema.read(x).encode(x)
-    p, q = (_on_points(one, points) for one in (first, second))
+    p, q = (_on_points(one, x, points) for one in (first, second))
     if sigma is not None:
         result = rho * ((p - q) ** 2).mean("point") / (2 * sigma**2)
     else:
@@ -61,10 +65,10 @@ def renyi_divergence(
     return result.rename("renyi_divergence") if labelled else result.to_numpy()[()]
 
 
-def _on_points(values: Any, points: Array | None) -> xr.DataArray:
+def _on_points(values: Any, x: Any, points: Array | None) -> xr.DataArray:
     if isinstance(values, xr.DataArray):
         return values.drop_vars([name for name, c in values.coords.items() if "point" in c.dims])
-    array = np.asarray(
-        values(*points.T) if callable(values) and points is not None else values, float
-    )
+    if callable(values) and points is not None:
+        values = call_on_columns(values, Schema.read(x).columns, points)
+    array = np.asarray(as_pandas(values), float)
     return xr.DataArray(array, dims=[*(f"dim_{i}" for i in range(array.ndim - 1, 0, -1)), "point"])

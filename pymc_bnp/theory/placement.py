@@ -9,9 +9,10 @@ import numpy as np
 from pymc_bnp.backend.arrays import Array
 from pymc_bnp.domains.box import Box
 from pymc_bnp.domains.circle import Circle
+from pymc_bnp.domains.columns import call_on_columns
 from pymc_bnp.domains.grids import grid_of
 from pymc_bnp.domains.inputs import Schema
-from pymc_bnp.models.function import check_process
+from pymc_bnp.models.data import check_process
 from pymc_bnp.processes import Process, Series
 from pymc_bnp.processes.composite import Composite, leaves, with_domain
 from pymc_bnp.processes.forms import BasisRequest
@@ -84,9 +85,7 @@ class Placed:
     def evaluate(self, function: Callable, unit: Array, argument: str) -> Array:
         """Call a user's function with an array for each input, in the user's units."""
         points = self.box.low + self.box.span * unit
-        values = function(
-            *(c.decode(x) for c, x in zip(self.schema.columns, points.T, strict=True))
-        )
+        values = call_on_columns(function, self.schema.columns, points)
         if np.shape(values) not in ((), (len(unit),)) or not np.isfinite(values).all():
             raise ValueError(
                 f"{argument} must take an array for each input, and return a finite number for "

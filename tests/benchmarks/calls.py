@@ -138,7 +138,8 @@ def time_calls(key, rows, rng):
         idata = timed("sample", pm.sample, case.draws, **options)
         timed("prior predictive", pm.sample_prior_predictive, case.draws)
         timed("posterior predictive", pm.sample_posterior_predictive, idata, progressbar=False)
-        idata = timed("log-likelihood", pm.compute_log_likelihood, idata, progressbar=False)
+        terms = {"var_names": [rv.name for rv in model.observed_RVs], "progressbar": False}
+        idata = timed("log-likelihood", pm.compute_log_likelihood, idata, **terms)
         if key != "deep":
             timed("empirical_bayes", bnp.empirical_bayes, model, case.draws, **options)
     timed("loo", bnp.loo, idata)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from pymc_bnp.domains.frames import as_frame
-from pymc_bnp.models.function import read_data
+from pymc_bnp.models.data import read_data
 from pymc_bnp.processes import Process
 from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.covariance import as_process
@@ -38,21 +38,21 @@ def read_basis(solver: Solver | str) -> Basis:
 
 def read_table(name: str, observed: Any, given: Any) -> tuple[pd.DataFrame, int]:
     """Return the covariates and then the observations, and how many columns the latter have."""
-    response = as_frame(read_data(observed, "observed"), "observed").reset_index(drop=True)
+    response = as_frame(read_data(observed, "observed"), "observed")
     ndim = response.shape[1]
     if ndim > (2 if given is None else 1):
         raise ValueError(f"observed has {ndim} columns. It may have two, or one with given=.")
     if given is None:
         return response, ndim
-    covariates = as_frame(read_data(given, "given"), "given").reset_index(drop=True)
+    covariates = as_frame(read_data(given, "given"), "given")
     if len(covariates) != len(response):
         raise ValueError(f"observed has {len(response)} rows, and given has {len(covariates)}.")
     labels = [*covariates.columns, *response.columns]
-    frame = pd.concat([covariates, response], axis=1, ignore_index=True)
-    if any(isinstance(label, str) for label in labels):
+    frame = pd.concat([covariates, response.set_axis(covariates.index)], axis=1, ignore_index=True)
+    if any(label and isinstance(label, str) for label in labels):
         defaults = [*(f"x{i}" for i in range(covariates.shape[1])), name]
         frame.columns = [
-            a if isinstance(a, str) else b for a, b in zip(labels, defaults, strict=True)
+            a if a and isinstance(a, str) else b for a, b in zip(labels, defaults, strict=True)
         ]
     return as_frame(frame, "given with observed"), ndim
 

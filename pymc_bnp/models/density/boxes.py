@@ -11,11 +11,11 @@ from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.domains.margins import Margin
 from pymc_bnp.domains.panels import Panels
 from pymc_bnp.models.density.arguments import per_column
-from pymc_bnp.models.density.space import DensitySpace, cell_points, telling_sites
 from pymc_bnp.processes import Process, SqExp
 from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.product import Product
 from pymc_bnp.solvers import Basis
+from pymc_bnp.solvers.density.space import DensitySpace, cell_points, telling_sites
 from pymc_bnp.solvers.separable import SeparableExpansion
 
 _MAX_GRID = 4_000_000

@@ -12,17 +12,17 @@ from pymc.pytensorf import normalize_rng_param
 from pytensor.gradient import grad_undefined
 from pytensor.graph.basic import Apply
 from pytensor.graph.rewriting.basic import node_rewriter
-from pytensor.tensor.math import Sum
 from pytensor.tensor.rewriting.basic import register_canonicalize
 from scipy.special import logsumexp, softmax
 
 from pymc_bnp.backend.arrays import Array, Tensor, double
 from pymc_bnp.backend.fused import Interpreted
-from pymc_bnp.backend.graphs import current, is_data, while_unchanged
+from pymc_bnp.backend.graphs import current, is_data, totals_of
 from pymc_bnp.backend.linking import Held
 from pymc_bnp.backend.memo import Memo
-from pymc_bnp.models.density.space import Cells, DensitySpace
+from pymc_bnp.backend.staleness import while_unchanged
 from pymc_bnp.models.density.total import DensityTotal, summarise
+from pymc_bnp.solvers.density.space import Cells, DensitySpace
 
 _KEPT_VALUES = 200_000
 
@@ -104,15 +104,14 @@ class _Draw(_SampleOp):
 
 
 @register_canonicalize
-@node_rewriter([Sum])
-def _sum_density_terms(fgraph: Any, node: Apply) -> list[Tensor] | None:
-    terms = node.inputs[0].owner
-    if terms is None or not isinstance(terms.op, DensityTerms) or not is_data(terms.inputs[0]):
+@node_rewriter([DensityTerms])
+def _sum_density_terms(fgraph: Any, node: Apply) -> dict[Tensor, Tensor] | None:
+    (y, f), totals = node.inputs, totals_of(fgraph, node.outputs[0])
+    if not (totals and is_data(y)):
         return None
-    y, f = terms.inputs
-    summary = terms.op.sample.summary(current(y))
+    summary = node.op.sample.summary(current(y))
     f = pt.specify_shape(while_unchanged(f, [y]), len(summary.arrays.linear))
-    return [DensityTotal(summary)(f)]
+    return dict.fromkeys(totals, DensityTotal(summary)(f))
 
 
 class DensityRV(SymbolicRandomVariable):

@@ -16,14 +16,14 @@ from pymc_bnp.domains.margins import Arc, Margin
 from pymc_bnp.domains.panels import Panels
 from pymc_bnp.domains.sphere import Globe
 from pymc_bnp.domains.zoom import Zoom
-from pymc_bnp.models.density.charts import ChartSpace, SphereSpace
-from pymc_bnp.models.density.nodes import NodeSpace
-from pymc_bnp.models.density.space import DensitySpace, cell_points, telling_sites
 from pymc_bnp.processes import Process
 from pymc_bnp.processes.composite import Composite, leaves
 from pymc_bnp.processes.heat import Heat
 from pymc_bnp.processes.product import Product
 from pymc_bnp.solvers import Basis
+from pymc_bnp.solvers.density.charts import ChartSpace, SphereSpace
+from pymc_bnp.solvers.density.nodes import NodeSpace
+from pymc_bnp.solvers.density.space import DensitySpace, cell_points, telling_sites
 
 
 def find_manifold(process: Process | None, domain: Any, given: Any) -> Manifold | None:
@@ -51,10 +51,11 @@ def process_on(manifold: Manifold, process: Process | None) -> Process:
     return process.evolve(domain=manifold)
 
 
-def read_sample(manifold: Manifold, observed: Any) -> pd.DataFrame:
-    """Return the columns that the manifold reads, in its order."""
-    frame, read = as_frame(observed, "observed").reset_index(drop=True), manifold.selection(None)
-    return frame.iloc[:, [column.position for column in read(frame)]] if read else frame
+def read_sample(manifold: Manifold, observed: Any) -> tuple[pd.DataFrame, list[int]]:
+    """Return the columns that the manifold reads, and their positions in its own order."""
+    frame, read = as_frame(observed, "observed"), manifold.selection(None)
+    positions = [column.position for column in read(frame)] if read else range(frame.shape[1])
+    return frame.iloc[:, sorted(positions)], list(positions)
 
 
 def on_manifold(

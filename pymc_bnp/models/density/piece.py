@@ -8,32 +8,35 @@ import pymc as pm
 from pymc.model import Model
 
 from pymc_bnp.backend.arrays import Array, Tensor
-from pymc_bnp.backend.graphs import mutable_data
-from pymc_bnp.domains.inputs import Schema, check_same_rows
-from pymc_bnp.models.density.arguments import per_column, read_basis, read_process, read_table
-from pymc_bnp.models.density.boxes import in_box
-from pymc_bnp.models.density.likelihood import DensityRV
-from pymc_bnp.models.density.manifolds import find_manifold, on_manifold, process_on, read_sample
-from pymc_bnp.models.density.record import DensityRecord
-from pymc_bnp.models.density.space import DensitySpace
-from pymc_bnp.models.function import (
+from pymc_bnp.backend.graphs import current, mutable_data
+from pymc_bnp.domains.frames import check_same_rows
+from pymc_bnp.domains.inputs import Schema
+from pymc_bnp.models.data import (
     Inputs,
-    add_coefficients,
-    add_process,
     check_dims,
+    data_checks,
+    is_unnamed_table,
     read_data,
     rows_present,
     subset_dim,
 )
-from pymc_bnp.models.record import store_constant, store_record
+from pymc_bnp.models.density.arguments import per_column, read_basis, read_process, read_table
+from pymc_bnp.models.density.boxes import in_box
+from pymc_bnp.models.density.likelihood import DensityRV
+from pymc_bnp.models.density.manifolds import find_manifold, on_manifold, process_on, read_sample
+from pymc_bnp.models.function import add_coefficients, add_process
+from pymc_bnp.models.refits import SimilarSample
+from pymc_bnp.models.saving import store_constant, store_record
 from pymc_bnp.models.tempering import read_rho, temper
 from pymc_bnp.processes import Process, SqExp
 from pymc_bnp.processes.base import Orders
 from pymc_bnp.solvers import Solver
 from pymc_bnp.solvers.base import Readout
 from pymc_bnp.solvers.basis.grid import OnGrid
+from pymc_bnp.solvers.density.space import DensitySpace
 from pymc_bnp.solvers.field import AtInputs, Field
 from pymc_bnp.solvers.separable import SeparableExpansion
+from pymc_bnp.storage.records import DensityRecord
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,24 +111,30 @@ def LogisticGP(
     """
     model, rho, solver = pm.modelcontext(None), read_rho(rho), read_basis(solver)
     process = None if process is None else read_process(process)
-    check_same_rows(given, observed)
+    check_same_rows(given, observed, first="given")
     if manifold := find_manifold(process, domain, given):
-        frame = read_sample(manifold, read_data(observed, "observed"))
+        frame, positions = read_sample(manifold, read_data(observed, "observed"))
         process, ndim = process_on(manifold, process), frame.shape[1]
     else:
         process, (frame, ndim) = process or SqExp(), read_table(name, observed, given)
     present = rows_present(name, frame.iloc[:, -ndim:].notna().all(axis=1).to_numpy())
-    dims = check_dims(model, dims, len(frame))
+    dims = check_dims(model, dims, len(frame), given, observed)
     if mutable_data([given]) and not present.all():
         raise ValueError("observed has missing values, and given is pm.Data. Drop those rows.")
     schema = Schema.read(frame[present], process.selections if manifold else [None])
-    points = schema.encode(frame[present], "observed" if given is None else "given and observed")
+    if manifold:
+        columns = [schema.columns[i] for i in np.argsort(np.argsort(positions))]
+        schema = manifold.for_sample(schema.evolve(columns=columns))
+    # Rows that are left out borrow another's values, so that a refusal counts them too.
+    filled = frame.iloc[np.where(present, np.arange(len(frame)), np.argmax(present))]
+    points = schema.encode(filled, "observed" if given is None else "given and observed")[present]
+    schema = schema.evolve(may_have_lost_names=any(map(is_unnamed_table, (observed, given))))
 
     def register(process: Process, levels: Array) -> Process:
         return add_process(model, name, process, Inputs(None, schema, levels), amplitude=2.0)
 
     if manifold:
-        if mutable_data([observed]) and not np.array_equal(frame, points):
+        if mutable_data([observed]) and not np.array_equal(np.sort(frame), np.sort(points)):
             raise ValueError("With observed as pm.Data, number the nodes 0, 1, …: drop nodes=.")
         steps = per_column("resolution", resolution, ndim)
         process, expansion, space = on_manifold(
@@ -137,15 +146,21 @@ def LogisticGP(
     field, coefficients = add_coefficients(model, name, process, schema, expansion)
     stored = store_constant(model, f"{name}_inputs", points)
     store_record(model, name, DensityRecord(field, coefficients.name, stored, True, space))
+    options = (("base", base), ("resolution", resolution))
+    defaults = [[one is None for one in per_column(*pair, ndim)] for pair in options]
+    coefficients.owner.op.fit_checks = [SimilarSample(model.name_for(name), space, *defaults)]
+    coefficients.owner.op.data_checks = data_checks(observed, given)
 
     _, factor, *hyperparameters = coefficients.owner.inputs
     data, count = points[:, -ndim:].reshape(-1, *[ndim][: ndim - 1]), len(points)
     if mutable_data([observed]):
-        data = observed.flatten() if ndim == 1 else observed
+        data = observed
+        if manifold and observed.ndim == 2 and positions != list(range(current(observed).shape[1])):
+            data = observed[:, positions]
+        data = data.flatten() if ndim == 1 else data
         count = data.shape[0]
     if mutable_data([given]):
-        covariates = Schema(schema.columns[:-1], schema.width - 1)
-        on_grid = AtInputs(_GridField(covariates, field.process, expansion, space))
+        on_grid = AtInputs(_GridField(schema.without_last, field.process, expansion, space))
         f, count = on_grid(coefficients, factor, given, *hyperparameters), given.shape[0]
     else:
         rows = points[:, :-1] if space.is_conditional else np.zeros((1, 0))

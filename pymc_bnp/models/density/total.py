@@ -10,7 +10,7 @@ from pymc_bnp.backend.arrays import Array, Tensor
 from pymc_bnp.backend.fused import Fused
 from pymc_bnp.backend.linking import kernel
 from pymc_bnp.domains.inputs import distinct_rows
-from pymc_bnp.models.density.space import DensitySpace
+from pymc_bnp.solvers.density.space import DensitySpace
 
 
 class Summary(NamedTuple):

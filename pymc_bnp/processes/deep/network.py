@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pymc_bnp.backend.arrays import Numeric, namespace
-from pymc_bnp.backend.codec import Storable
+from pymc_bnp.backend.storable import Storable
 
 OUTPUT = "f"
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from pymc.progress_bar import create_simple_progress
+from rich.progress import Progress
 
 from pymc_bnp.backend.arrays import Array, Seed
 from pymc_bnp.backend.numbers import read_count, read_number, read_numbers
@@ -123,7 +123,7 @@ def contraction_study(
     results = {name: np.full((len(sizes), replicates), np.nan) for name in names}
     failures = np.full((len(sizes), replicates), "", dtype=object)
     runs = run_tasks(_replicate, tasks, executor)
-    progress = create_simple_progress(progressbar)
+    progress = Progress(disable=not progressbar)
     with progress, closing(runs):
         bar = progress.add_task("Simulating", completed=0, total=len(tasks))
         for place, result in runs:

@@ -8,12 +8,12 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from pymc_bnp.backend.arrays import Array
-from pymc_bnp.backend.codec import Storable
+from pymc_bnp.backend.storable import Storable
 from pymc_bnp.domains.finite import Finite
-from pymc_bnp.models.density.space import Cells
 from pymc_bnp.processes import Process
 from pymc_bnp.solvers.basis.design import Features
 from pymc_bnp.solvers.basis.grid import Factors, GridDesign
+from pymc_bnp.solvers.density.space import Cells
 
 
 @dataclass(frozen=True, eq=False)

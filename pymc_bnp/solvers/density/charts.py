@@ -11,9 +11,9 @@ from pymc_bnp.backend.arrays import Array
 from pymc_bnp.domains.grids import grid_of
 from pymc_bnp.domains.panels import Panels
 from pymc_bnp.domains.zoom import Zoom
-from pymc_bnp.models.density.space import Cells, DensitySpace
 from pymc_bnp.processes import Process
 from pymc_bnp.solvers.basis.grid import Factors, GridDesign
+from pymc_bnp.solvers.density.space import Cells, DensitySpace
 
 
 class _JointDesign(GridDesign):

@@ -14,7 +14,7 @@ from scipy import sparse
 from scipy.special import logsumexp, roots_sh_legendre, softmax
 
 from pymc_bnp.backend.arrays import Array
-from pymc_bnp.backend.codec import Storable
+from pymc_bnp.backend.storable import Storable
 from pymc_bnp.domains.inputs import distinct_rows
 from pymc_bnp.domains.margins import Margin
 from pymc_bnp.domains.panels import ORDER, Panels

@@ -1,0 +1,139 @@
+"""Read a model piece's data, whether plain or `pm.Data`."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+from pymc.model import BaseModel, Model
+from pytensor.graph.basic import Variable
+
+from pymc_bnp.backend.arrays import Array
+from pymc_bnp.backend.graphs import current, is_data, mutable_data
+from pymc_bnp.backend.staleness import check_complete
+from pymc_bnp.domains.frames import as_frame, check_same_rows, column_names
+from pymc_bnp.domains.groups import GroupedSchema
+from pymc_bnp.domains.inputs import Schema
+from pymc_bnp.models.saving import store_constant
+from pymc_bnp.processes import Process
+from pymc_bnp.sampling.variables import Check
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """x as the user gave it, how it is read, and its present value as numbers."""
+
+    given: Any
+    schema: Schema
+    points: Array
+
+    @classmethod
+    def read(cls, x: Any, process: Process, by: Any = None) -> "Inputs":
+        value, selections = read_data(x, "x"), check_process(process).selections
+        schema: Schema
+        if by is None:
+            schema = Schema.read(value, selections)
+            points = schema.encode(value)
+        elif mutable_data([x, by]) and not isinstance(by, str | int):
+            raise ValueError(
+                "With pm.Data, number the groups in a column of x, and give by= its position."
+            )
+        else:
+            schema, points = GroupedSchema.read_with(value, selections, read_data(by, "by"))
+        return cls(x, schema.evolve(may_have_lost_names=is_unnamed_table(x)), points)
+
+    def store(self, model: Model, name: str) -> tuple[str, bool]:
+        """Return the name under which the draws hold x, and whether it is encoded there."""
+        if mutable_data([self.given]) and self.given in model.data_vars:
+            return self.given.name, False
+        return store_constant(model, f"{name}_inputs", self.points), True
+
+
+def check_process(process: Process) -> Process:
+    if not isinstance(process, Process):
+        raise TypeError(f"process must be a process such as bnp.SqExp(); got {process!r}.")
+    return process
+
+
+def read_data(value: Any, argument: str) -> Any:
+    """Return a tensor's present value, as a frame if the model's coords name its columns."""
+    if isinstance(value, Variable) and not is_data(value):
+        raise ValueError(f"{argument} must be data, but it depends on a random variable.")
+    labels = _is_table(value) and _column_labels(pm.modelcontext(None), value.name)
+    return pd.DataFrame(current(value), columns=labels) if labels else current(value)
+
+
+def _is_table(value: Any) -> bool:
+    is_table = isinstance(value, Variable) and value.ndim == 2
+    return is_table and value in pm.modelcontext(None).data_vars
+
+
+def _column_labels(model: BaseModel, name: str) -> list[Any]:
+    return list(model.coords.get(model.named_vars_to_dims.get(name, [None])[-1]) or [])
+
+
+def is_unnamed_table(value: Any) -> bool:
+    """Return whether this is a `pm.Data` whose columns have no names, or have lost them."""
+    return _is_table(value) and not column_names(as_frame(read_data(value, "x"), "x"))
+
+
+@dataclass(frozen=True)
+class _StillReadable:
+    data: str
+    labels: list[Any]
+
+    def __call__(self, model: BaseModel) -> None:
+        if mutable_data([data := model.named_vars.get(self.data)]):
+            check_complete(data)
+        if self.labels and (labels := _column_labels(model, self.data)) not in ([], self.labels):
+            raise ValueError(
+                f"{self.data!r} now has the columns {labels}, and the model was built on "
+                f"{self.labels}. pm.set_data goes by position, so give them in that order."
+            )
+
+
+def data_checks(*inputs: Any) -> list[Check]:
+    """Return checks that `pm.set_data` leaves no gap, and named columns in their order."""
+    model = pm.modelcontext(None)
+    return [
+        _StillReadable(data.name, _column_labels(model, data.name) if data.ndim == 2 else [])
+        for data in mutable_data(inputs)
+    ]
+
+
+def rows_present(name: str, present: Array) -> Array:
+    if not present.any():
+        raise ValueError("observed is missing in every row.")
+    if not present.all():
+        warnings.warn(
+            f"observed is missing in {(~present).sum()} of {len(present)} rows, which {name!r} "
+            "leaves out.",
+            stacklevel=3,
+        )
+    return present
+
+
+def subset_dim(model: Model, name: str, dim: str, present: Array) -> tuple[str]:
+    """Add a dimension for the rows that are present, with their own labels."""
+    labels = model.coords.get(dim) or range(len(present))
+    subset = model.name_for(f"{name}_{dim}")
+    model.add_coord(subset, [label for label, kept in zip(labels, present, strict=True) if kept])
+    return (subset,)
+
+
+def check_dims(model: Model, dims: Any, rows: int, *data: Any) -> tuple[str] | None:
+    """Return `dims` as a tuple, if it fits the rows of the `data`."""
+    if dims is None:
+        return None
+    dims = (dims,) if isinstance(dims, str) else tuple(dims)
+    if len(dims) != 1:
+        raise ValueError(f"dims must name one dimension, for the rows of x; got {dims}.")
+    if dims[0] in model.dim_lengths and (size := current(model.dim_lengths[dims[0]])) != rows:
+        raise ValueError(f"dims {dims[0]!r} has length {size}, and x has {rows} rows.")
+    labels = model.coords.get(dims[0])
+    if labels and labels != tuple(range(rows)):  # which only count the rows
+        for one in data:
+            check_same_rows(one, pd.Series(np.zeros(rows), list(labels)), f"dims {dims[0]!r}")
+    return dims

@@ -1,0 +1,1 @@
+"""The grids on which a density is normalised."""

@@ -1,0 +1,187 @@
+"""Every type that saved draws hold: its tag, the version of its meaning, and its keys.
+
+Tags and keys never change. A class may take any name, and a field too, as `key=field`. A change to
+a type's keys, or to what its draws predict, raises its version and needs a migration.
+"""
+
+from dataclasses import dataclass
+
+from pymc_bnp.backend.piecewise import Piecewise
+from pymc_bnp.backend.storable import Storable
+from pymc_bnp.domains.ambient import Ambient
+from pymc_bnp.domains.bases import Legendre, ProductBasis, Waves
+from pymc_bnp.domains.box import Box
+from pymc_bnp.domains.circle import Ring
+from pymc_bnp.domains.columns import Column
+from pymc_bnp.domains.frequencies import SpectralBasis
+from pymc_bnp.domains.graph import Network, NodeColumn
+from pymc_bnp.domains.groups import GroupedSchema
+from pymc_bnp.domains.inputs import Schema
+from pymc_bnp.domains.manifold import Eigenbasis
+from pymc_bnp.domains.margins import Arc, Margin
+from pymc_bnp.domains.panels import Panels
+from pymc_bnp.domains.pinned import IntegratedLegendre, PinnedWaves
+from pymc_bnp.domains.point_cloud import Cloud
+from pymc_bnp.domains.spectra import Spectrum
+from pymc_bnp.domains.sphere import Globe
+from pymc_bnp.domains.wavelets import Wavelets
+from pymc_bnp.domains.zoom import Zoom
+from pymc_bnp.processes.brownian import Brownian, RiemannLiouville
+from pymc_bnp.processes.covariance import Covariance, Formula
+from pymc_bnp.processes.deep.network import Wiring
+from pymc_bnp.processes.deep.warped import Warped
+from pymc_bnp.processes.eigenseries import Eigenseries
+from pymc_bnp.processes.fractional import FractionalBrownian
+from pymc_bnp.processes.grouped import Copies, Grouped
+from pymc_bnp.processes.heat import Heat
+from pymc_bnp.processes.hyperparameters import Stored
+from pymc_bnp.processes.intrinsic import Intrinsic
+from pymc_bnp.processes.linear import Linear
+from pymc_bnp.processes.matern import Matern
+from pymc_bnp.processes.product import Factors, Product
+from pymc_bnp.processes.selection import Projected, Selected, Sparse
+from pymc_bnp.processes.series import Series
+from pymc_bnp.processes.sqexp import SqExp
+from pymc_bnp.processes.stationary import Stationary
+from pymc_bnp.processes.sum import Level, Sum
+from pymc_bnp.solvers.basis.solver import BasisExpansion
+from pymc_bnp.solvers.deep.marginal import PivotedMarginal
+from pymc_bnp.solvers.density.charts import ChartSpace, SphereSpace
+from pymc_bnp.solvers.density.nodes import NodeSpace
+from pymc_bnp.solvers.density.space import DensitySpace
+from pymc_bnp.solvers.exact.marginal import ExactMarginal
+from pymc_bnp.solvers.exact.solver import ExactExpansion
+from pymc_bnp.solvers.field import Field
+from pymc_bnp.solvers.inducing.marginal import InducingMarginal
+from pymc_bnp.solvers.inducing.sequence import InducedSeries
+from pymc_bnp.solvers.markov.solver import MarkovExpansion, MarkovMarginal
+from pymc_bnp.solvers.seeded import Seeded
+from pymc_bnp.solvers.separable import SeparableExpansion
+from pymc_bnp.solvers.vecchia.graph import Rule
+from pymc_bnp.solvers.vecchia.latent import VecchiaExpansion
+from pymc_bnp.solvers.vecchia.marginal import VecchiaMarginal
+from pymc_bnp.storage.records import (
+    DensityRecord,
+    IntegratedRecord,
+    LatentRecord,
+    RegressionRecord,
+    Report,
+    SequenceRecord,
+)
+
+
+@dataclass(frozen=True)
+class SavedType:
+    """`keys` are separated by spaces."""
+
+    tag: str
+    version: int
+    cls: type[Storable]
+    keys: str
+
+    @property
+    def fields(self) -> dict[str, str]:
+        """The field that each key holds."""
+        return {key.split("=")[0]: key.split("=")[-1] for key in self.keys.split()}
+
+
+_RESCALED = "domain active_dims bandwidth ls scale isotropic extrinsic timed"
+_SELECTED = "domain active_dims bandwidth scale columns stretch"
+_PROCESS = "domain active_dims"
+_RECORD = "field coefficients inputs inputs_are_encoded fingerprint"
+_BOX = "axes low span"
+_GRID = "margins panels cell_points is_conditional"
+_COLUMN = "position name kind origin zone levels role has_mixed_zones counts_clock_time"
+
+SAVED_TYPES = [
+    SavedType("input.column", 1, Column, _COLUMN),
+    SavedType("input.nodes", 1, NodeColumn, _COLUMN),
+    SavedType("input.table", 1, Schema, "columns width may_have_lost_names"),
+    SavedType(
+        "input.grouped_table",
+        1,
+        GroupedSchema,
+        "columns width position name labels may_have_lost_names label_dtype",
+    ),
+    SavedType("domain.box", 1, Box, _BOX),
+    SavedType("domain.ambient", 1, Ambient, f"{_BOX} filled space"),
+    SavedType("domain.torus", 1, Ring, f"{_BOX} clocks"),
+    SavedType("domain.sphere", 1, Globe, _BOX),
+    SavedType("domain.graph", 1, Network, f"{_BOX} values ends weights count wanted"),
+    SavedType("domain.point_cloud", 1, Cloud, f"{_BOX} values sites epsilon time reach"),
+    SavedType("basis.waves", 1, Waves, "frequency turns amplitude centre"),
+    SavedType("basis.legendre", 1, Legendre, "size"),
+    SavedType("basis.wavelets", 1, Wavelets, "name size"),
+    SavedType("basis.integrated_legendre", 1, IntegratedLegendre, "leading count order"),
+    SavedType("basis.pinned_waves", 1, PinnedWaves, "leading count"),
+    SavedType("basis.tensor_product", 1, ProductBasis, "families index"),
+    SavedType("basis.spectral", 1, SpectralBasis, "families index log_steps slowest top floor"),
+    SavedType("basis.eigenfunctions", 1, Eigenbasis, "eigenvalues"),
+    SavedType("basis.copies", 1, Copies, "basis count"),
+    SavedType("basis.factors", 1, Factors, "bases"),
+    SavedType("table.piecewise", 1, Piecewise, "edges series"),
+    SavedType("table.spectrum", 1, Spectrum, "logs"),
+    SavedType("variable", 1, Stored, "name"),
+    SavedType("process.squared_exponential", 1, SqExp, f"{_RESCALED} select dimension"),
+    SavedType("process.matern", 1, Matern, f"{_RESCALED} nu"),
+    SavedType("process.stationary", 1, Stationary, f"{_RESCALED} spectral_density"),
+    SavedType("process.heat", 1, Heat, f"{_PROCESS} time scale"),
+    SavedType("process.series", 1, Series, f"{_PROCESS} alpha scale basis tails mixing"),
+    SavedType("process.eigenseries", 1, Eigenseries, f"{_PROCESS} alpha scale basis tails mixing"),
+    SavedType("process.brownian", 1, Brownian, f"{_PROCESS} integrated released scale"),
+    SavedType(
+        "process.riemann_liouville", 1, RiemannLiouville, f"{_PROCESS} alpha released scale degree"
+    ),
+    SavedType(
+        "process.fractional_brownian", 1, FractionalBrownian, f"{_PROCESS} hurst released scale"
+    ),
+    SavedType("process.linear", 1, Linear, f"{_PROCESS} scale"),
+    SavedType("process.constant", 1, Level, f"{_PROCESS} sd"),
+    SavedType("process.sum", 1, Sum, f"{_PROCESS} parts"),
+    SavedType("process.product", 1, Product, f"{_PROCESS} parts"),
+    SavedType("process.grouped", 1, Grouped, f"{_PROCESS} parts count"),
+    SavedType("process.intrinsic", 1, Intrinsic, f"{_PROCESS} parts places"),
+    SavedType("process.relevance", 1, Selected, _SELECTED),
+    SavedType("process.pattern", 1, Sparse, f"{_SELECTED} pattern"),
+    SavedType("process.subspace", 1, Projected, f"{_SELECTED} frame dimension"),
+    SavedType(
+        "process.deep",
+        1,
+        Warped,
+        f"{_SELECTED} network clip knots reach extent coupling hidden pattern",
+    ),
+    SavedType("process.deep.network", 1, Wiring, "layers width inputs skip"),
+    SavedType("process.pymc", 1, Covariance, f"{_PROCESS} formula parameters width"),
+    SavedType("process.pymc.graph", 1, Formula, ""),
+    SavedType("function", 1, Field, "schema process expansion"),
+    SavedType("solver.basis", 1, BasisExpansion, "bases sites"),
+    SavedType("solver.basis.inducing", 1, InducedSeries, "bases sites omitted"),
+    SavedType("solver.separable", 1, SeparableExpansion, "rows basis"),
+    SavedType("solver.exact", 1, ExactExpansion, "sites jitter"),
+    SavedType("solver.markov", 1, MarkovExpansion, "sites loading"),
+    SavedType("solver.vecchia", 1, VecchiaExpansion, "rule sites members nuggets"),
+    SavedType("solver.vecchia.neighbors", 1, Rule, "neighbors metric degree"),
+    SavedType("solver.marginalized", 1, Seeded, "method rho key_count"),
+    SavedType("marginal.exact", 1, ExactMarginal, "jitter"),
+    SavedType("marginal.markov", 1, MarkovMarginal, ""),
+    SavedType("marginal.vecchia", 1, VecchiaMarginal, "rule"),
+    SavedType("marginal.inducing", 1, InducingMarginal, "anchors mixing"),
+    SavedType("marginal.pivoted", 1, PivotedMarginal, "size is_dense"),
+    SavedType("density.margin", 1, Margin, "low high base resolution origin"),
+    SavedType("density.arc", 1, Arc, "low high base resolution origin"),
+    SavedType("density.panels", 1, Panels, "edges"),
+    SavedType("density.conformal_map", 1, Zoom, "centre"),
+    SavedType("density.box", 1, DensitySpace, _GRID),
+    SavedType("density.torus", 1, ChartSpace, _GRID),
+    SavedType("density.sphere", 1, SphereSpace, f"{_GRID} zoom radius"),
+    SavedType("density.nodes", 1, NodeSpace, "domain origin"),
+    SavedType("record.latent", 1, LatentRecord, _RECORD),
+    SavedType("record.regression", 1, RegressionRecord, f"{_RECORD} mean sigma"),
+    SavedType("record.marginalized", 1, IntegratedRecord, f"{_RECORD} mean sigma means sigmas"),
+    SavedType("record.sequence", 1, SequenceRecord, _RECORD),
+    SavedType("record.density", 1, DensityRecord, f"{_RECORD} space"),
+    SavedType("record.pilot", 1, Report, "information profiles"),
+]
+BY_TAG = {one.tag: one for one in SAVED_TYPES}
+BY_CLASS = {one.cls: one for one in SAVED_TYPES}
+assert len(BY_TAG) == len(BY_CLASS) == len(SAVED_TYPES), "a tag or a class is listed twice"
