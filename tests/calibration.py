@@ -1,4 +1,4 @@
-"""Simulation-based calibration of each model piece under each exact solver.
+"""Simulation-based calibration of each model piece under each solver, where it is exact.
 
 NumPy draws the hyperparameters, f and the data from the model's definition. The model is then
 built on those data, so that its pilot fits a transport to them. If sampling is right, the rank of
@@ -158,9 +158,10 @@ class Sequence:
         return stats.norm.logpdf(y, f[..., 2:], self.n**-0.5)
 
 
+SOLVERS = "basis", "exact", "markov", "vecchia"  # the last has every earlier row as a neighbour
 CASES = {
-    **{f"latent-{solver}": Counts(solver) for solver in ("basis", "exact", "markov")},
-    **{f"regression-{solver}": Regression(solver) for solver in ("basis", "exact", "markov")},
+    **{f"latent-{solver}": Counts(solver) for solver in SOLVERS},
+    **{f"regression-{solver}": Regression(solver) for solver in SOLVERS},
     "density-basis": Density(),
     "sequence-diagonal": Sequence(np.arange(1.0, TERMS + 1) ** -0.5),
     "sequence-matrix": Sequence(np.tri(TERMS) / 2),
