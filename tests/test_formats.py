@@ -1,5 +1,6 @@
 """Draws saved by any release predict as they did then, and a bad file says what is wrong."""
 
+import dataclasses
 import json
 import zlib
 from dataclasses import dataclass
@@ -105,7 +106,8 @@ def test_draws_of_format_1_find_longitude_and_latitude_under_other_names():
 
 def test_keys_name_exactly_the_fields_of_their_class():
     for one in tags.SAVED_TYPES:
-        assert sorted(one.fields.values()) == sorted(one.cls.field_names()), one.tag
+        saved = [own.name for own in dataclasses.fields(one.cls) if own.metadata.get("saved", True)]
+        assert sorted(one.fields.values()) == sorted(saved), one.tag
 
 
 def test_a_class_and_its_field_can_be_renamed_without_a_new_format(monkeypatch, own_classes):

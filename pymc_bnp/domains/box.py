@@ -1,7 +1,7 @@
 """An interval or a box, and its map to the unit cube."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from scipy.spatial import KDTree
 from pymc_bnp.backend.arrays import Array
 from pymc_bnp.backend.storable import Storable
 from pymc_bnp.domains.columns import Column
+from pymc_bnp.domains.extent import occupied_share
 from pymc_bnp.domains.grids import grid_of
 from pymc_bnp.domains.inputs import Schema
 
@@ -23,6 +24,8 @@ class Box(Storable):
     axes: Sequence[int]
     low: Array
     span: Array
+    # The share of each side that the inputs occupy. It sets priors, so the draws do not hold it.
+    occupied: Array | float = field(default=1.0, kw_only=True, metadata={"saved": False})
 
     @classmethod
     def fit(
@@ -46,9 +49,10 @@ class Box(Storable):
         for axis, column in zip(axes, columns, strict=True):
             if column.kind == "text" and not (allow_text and bounds is None):
                 column.refuse_text(column.decode(points[:, axis]))
+        occupied = occupied_share(points[:, axes])
         if bounds is not None:
             low, high = read_bounds(bounds, columns).T
-            return cls(axes, low, high - low)
+            return cls(axes, low, high - low, occupied=occupied)
         low, span = points[:, axes].min(axis=0), np.ptp(points[:, axes], axis=0)
         if not (span.all() or allow_constant):
             raise ValueError(
@@ -56,7 +60,7 @@ class Box(Storable):
                 "to scale by. Drop the column, or give domain=."
             )
         span = np.where(span > 0, span, 1.0)
-        return cls(axes, low - padding * span, (1 + 2 * padding) * span)
+        return cls(axes, low - padding * span, (1 + 2 * padding) * span, occupied=occupied)
 
     @property
     def ndim(self) -> int:
