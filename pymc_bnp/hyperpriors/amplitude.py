@@ -10,7 +10,7 @@ from pymc.logprob.transforms import Transform
 from pymc.pytensorf import floatX, normalize_rng_param
 from pytensor.tensor.random.utils import normalize_size_param
 
-from pymc_bnp.backend.arrays import Tensor, double
+from pymc_bnp.backend.arrays import Numeric, Tensor, double
 
 
 class AmplitudeRV(SymbolicRandomVariable):
@@ -38,7 +38,7 @@ class Amplitude(Continuous):
     rv_op = AmplitudeRV.rv_op
 
     @classmethod
-    def dist(cls, width: float, floor: float = 0.0, **kwargs: Any) -> Tensor:
+    def dist(cls, width: Numeric, floor: float = 0.0, **kwargs: Any) -> Tensor:
         return super().dist([width, floor], **kwargs)
 
     def support_point(rv: Tensor, size: Any, width: Tensor, floor: Tensor) -> Tensor:

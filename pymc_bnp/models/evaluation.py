@@ -13,7 +13,7 @@ from pymc_bnp.sampling.gaussian import RegressionRV
 from pymc_bnp.sampling.integrated import Replay
 from pymc_bnp.sampling.variables import CoefficientsRV
 from pymc_bnp.solvers.base import Readout
-from pymc_bnp.solvers.field import AtInputs, field_at
+from pymc_bnp.solvers.evaluation import AtInputs, field_at
 
 
 def evaluate(f: Tensor, x: Any, derivative: Any = 0) -> Tensor:
@@ -55,5 +55,5 @@ def evaluate(f: Tensor, x: Any, derivative: Any = 0) -> Tensor:
         raise ValueError("As pm.Data, x must have its columns in the order of the fitted ones.")
     field.process.check_points(points, orders)
     field.readout(points, orders)  # refuses now what a sampler could not use later
-    values = field_at(field, coefficients, x, points, orders)
+    values = field_at(coefficients, x, points, orders)
     return values if mean is None or orders else mean + values

@@ -6,23 +6,27 @@ import pytensor.tensor as pt
 from pymc.model import Model
 from pytensor.graph.basic import Variable
 
-from pymc_bnp.backend.arrays import Tensor, double
+from pymc_bnp.backend.arrays import Numeric, Tensor, double
 from pymc_bnp.domains.groups import GroupedSchema
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.models.data import Inputs
 from pymc_bnp.models.parameters import check_parameter, register_mixing, register_process, stored
 from pymc_bnp.processes import Process
+from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.grouped import Grouped
 from pymc_bnp.sampling.transforms import Transport
 from pymc_bnp.sampling.variables import CoefficientsRV, SeedRV
-from pymc_bnp.solvers.base import Expansion
+from pymc_bnp.solvers.auto import Auto
+from pymc_bnp.solvers.base import Expansion, Solver
+from pymc_bnp.solvers.basis.solver import BasisExpansion
 from pymc_bnp.solvers.field import Field
+from pymc_bnp.solvers.resolution import Growth
 from pymc_bnp.solvers.seeded import Seeded
 from pymc_bnp.storage.trees import PILOT
 
 
 def add_process(
-    model: Model, name: str, process: Process, inputs: Inputs, amplitude: float
+    model: Model, name: str, process: Process, inputs: Inputs, amplitude: Numeric
 ) -> Process:
     """Place the process on the data and register its hyperparameters."""
     if not isinstance(name, str):
@@ -36,8 +40,23 @@ def add_process(
     return placed
 
 
+def growth_of(solver: Solver, process: Process, expansion: Expansion) -> Growth | None:
+    """Let a fit refine a basis, unless its size was given, or ties it to a variance for each."""
+    if not isinstance(expansion, BasisExpansion) or getattr(solver, "is_by_hand", False):
+        return None
+    if any("mixing" in leaf.hyperparameters for leaf in leaves(process).values()):
+        return None
+    return Growth(may_be_exact=isinstance(solver, Auto))
+
+
 def add_coefficients(
-    model: Model, name: str, process: Process, schema: Schema, expansion: Expansion, *shared: Tensor
+    model: Model,
+    name: str,
+    process: Process,
+    schema: Schema,
+    expansion: Expansion,
+    *shared: Tensor,
+    growth: Growth | None = None,
 ) -> tuple[Field, Tensor]:
     """Register `{name}_coef`, under a transport. A seed also takes the `shared` mean and sigma."""
     process = register_mixing(model, name, process, expansion)
@@ -53,7 +72,7 @@ def add_coefficients(
         rv = SeedRV.build(model.name_for(name), field, factor, [*parameters, *shared])
     else:
         factor = expansion.factor(process)
-        rv = CoefficientsRV.build(model.name_for(name), field, factor, parameters)
+        rv = CoefficientsRV.build(model.name_for(name), field, factor, parameters, growth)
     model.add_coord(dim := model.name_for(f"{name}_feature"), np.arange(expansion.size))
     rv = model.register_rv(rv, f"{name}_coef", dims=(dim,), default_transform=Transport())
     model.register_data_var(pytensor.shared(np.zeros(0, np.int16), model.name_for(name + PILOT)))

@@ -6,14 +6,15 @@ import pymc as pm
 
 from pymc_bnp.backend.arrays import Tensor
 from pymc_bnp.models.data import Inputs, check_dims, data_checks
-from pymc_bnp.models.function import add_coefficients, add_process
+from pymc_bnp.models.function import add_coefficients, add_process, growth_of
 from pymc_bnp.models.saving import store_record
 from pymc_bnp.processes import Process, Series, SqExp
 from pymc_bnp.processes.covariance import as_process
+from pymc_bnp.sampling.units import Unit
 from pymc_bnp.solvers import Solver
 from pymc_bnp.solvers.auto import read_solver
 from pymc_bnp.solvers.deep import expand
-from pymc_bnp.solvers.field import field_at
+from pymc_bnp.solvers.evaluation import field_at
 from pymc_bnp.storage.records import LatentRecord
 
 
@@ -53,12 +54,15 @@ def Latent(
     process = as_process(process)
     inputs = Inputs.read(x, process, by)
     dims = check_dims(model, dims, len(inputs.points), x)
-    process = add_process(model, name, process, inputs, amplitude=1.0)
+    process = add_process(model, name, process, inputs, Unit(model.name_for(f"{name}_coef"))())
     expansion = expand(solver, process, inputs.points, None)
-    field, coefficients = add_coefficients(model, name, process, inputs.schema, expansion)
+    growth = growth_of(solver, process, expansion)
+    field, coefficients = add_coefficients(
+        model, name, process, inputs.schema, expansion, growth=growth
+    )
     store_record(model, name, LatentRecord(field, coefficients.name, *inputs.store(model, name)))
     coefficients.owner.op.data_checks = data_checks(x)
-    f = field_at(field, coefficients, x, inputs.points)
+    f = field_at(coefficients, x, inputs.points)
     if dims is None:
         return f
     if dims[0] not in model.dim_lengths:

@@ -10,6 +10,7 @@ from pymc.model import Model
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
+from pymc_bnp.backend.arrays import Numeric
 from pymc_bnp.backend.graphs import interpret, is_data, is_random
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.hyperpriors.mixing import Mixing
@@ -72,7 +73,7 @@ def _axes(schema: Schema, leaf: Process, key: str, value: Variable) -> dict[str,
 
 
 def register_process(
-    model: Model, name: str, process: Process, schema: Schema, amplitude: float
+    model: Model, name: str, process: Process, schema: Schema, amplitude: Numeric
 ) -> Process:
     """Register each hyperparameter as `{name}_{parameter}`, and then what the process reports."""
 

@@ -24,7 +24,7 @@ from pymc_bnp.models.data import (
     rows_present,
     subset_dim,
 )
-from pymc_bnp.models.function import add_coefficients, add_process
+from pymc_bnp.models.function import add_coefficients, add_process, growth_of
 from pymc_bnp.models.integrated import add_integrated, can_integrate
 from pymc_bnp.models.parameters import (
     check_parameter,
@@ -46,7 +46,7 @@ from pymc_bnp.solvers import Solver
 from pymc_bnp.solvers.auto import read_solver
 from pymc_bnp.solvers.base import Response
 from pymc_bnp.solvers.deep import expand
-from pymc_bnp.solvers.field import field_at
+from pymc_bnp.solvers.evaluation import field_at
 from pymc_bnp.solvers.seeded import KEY_COUNTS, Seeded
 from pymc_bnp.storage.records import RegressionRecord
 
@@ -151,10 +151,13 @@ def Regression(
         rv = add_integrated(model, name, process, seeded, x, used, mean, sigma, y[present])
         rv = model.register_rv(rv, name, observed=data, dims=dims)
     else:
-        field, coefficients = add_coefficients(model, name, process, inputs.schema, expansion)
+        growth = growth_of(solver, process, expansion)
+        field, coefficients = add_coefficients(
+            model, name, process, inputs.schema, expansion, growth=growth
+        )
         record = RegressionRecord(field, coefficients.name, *used.store(model, name), *constants)
         store_record(model, name, record)
-        f = field_at(field, coefficients, x, used.points)
+        f = field_at(coefficients, x, used.points)
         rv = RegressionRV.build(model.name_for(name), f, double(mean), double(sigma))
         rv = model.register_rv(rv, name, observed=data, dims=dims)
         temper(rv, rho)

@@ -6,10 +6,11 @@ import numpy as np
 import pytensor.tensor as pt
 from pymc.model import Model
 
+from pymc_bnp.solvers.resolution import feature_labels
 from pymc_bnp.storage.codec import encode
 from pymc_bnp.storage.records import LatentRecord
 from pymc_bnp.storage.specs import fingerprint
-from pymc_bnp.storage.trees import RECORD, feature_labels
+from pymc_bnp.storage.trees import RECORD
 
 
 def store_constant(model: Model, name: str, value: Any) -> str:
@@ -22,9 +23,8 @@ def store_constant(model: Model, name: str, value: Any) -> str:
 def store_record(model: Model, name: str, record: LatentRecord) -> None:
     """Also mark the coefficients with its fingerprint, so that their draws can be told apart."""
     op, size = model[record.coefficients].owner.op, record.field.expansion.size
-    op.fingerprint = fingerprint(record)
-    marked = record.evolve(fingerprint=op.fingerprint)
-    for variable, values in encode(marked, name + RECORD).items():
+    op.record = record.evolve(fingerprint=fingerprint(record))
+    for variable, values in encode(op.record, name + RECORD).items():
         store_constant(model, variable, values)
     [dim] = model.named_vars_to_dims[record.coefficients]
-    model.set_dim(dim, size, feature_labels(size, op.fingerprint))
+    model.set_dim(dim, size, feature_labels(size, op.record.fingerprint))

@@ -11,6 +11,7 @@ from pymc_bnp.backend.progress import progress_bars
 from pymc_bnp.posterior.approximation import approximation_findings
 from pymc_bnp.posterior.densities import density_at, log_normalisers
 from pymc_bnp.posterior.draws import Draws, describe_finished, select_draws
+from pymc_bnp.posterior.residuals import describe_structure
 from pymc_bnp.posterior.selection import indicators, selecting_terms
 from pymc_bnp.processes.composite import joined, leaves
 from pymc_bnp.processes.deep import Warped
@@ -32,8 +33,8 @@ def diagnose(idata: xr.DataTree, *, show: bool = True, model: Any = None) -> lis
     """Print what is wrong with a fit and what to do, and return those findings.
 
     It checks divergences, R-hat and effective sample size, that each basis resolves the
-    posterior, and that every chain reached the best mode that the pilot found. A function is
-    judged by its values, not by its coefficients.
+    posterior, that every chain reached the best mode that the pilot found, and that the residuals
+    there hold no cycle or correlation. A function is judged by its values, not its coefficients.
 
     Examples
     --------
@@ -53,10 +54,12 @@ def diagnose(idata: xr.DataTree, *, show: bool = True, model: Any = None) -> lis
         findings += approximation_findings(draws, show)
         if report := draws.report:
             findings += [*_missed_modes(draws, report), *_unresolved(draws, report)]
+            findings += (describe_structure(draws, one) for one in report.structures)
     if show:
         passed = (
             f"No problems found: no divergences, R-hat < {MAX_RHAT} and effective sample size > "
-            f"{MIN_ESS} throughout, and no sign of an unresolved basis or of a better mode."
+            f"{MIN_ESS} throughout, and no sign of an unresolved basis, of a better mode or of "
+            "structure left in the residuals."
         )
         print("\n".join(f"- {finding}" for finding in findings) or passed)
     return findings

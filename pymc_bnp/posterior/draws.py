@@ -16,14 +16,15 @@ from pymc_bnp.models.reuse import check_same_model
 from pymc_bnp.processes.base import Orders, Process
 from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.hyperparameters import Stored
+from pymc_bnp.solvers.resolution import at_resolution
 from pymc_bnp.solvers.seeded import key_in, observations
 from pymc_bnp.storage.codec import decode
 from pymc_bnp.storage.records import IntegratedRecord, Report
 from pymc_bnp.storage.trees import (
     PILOT,
     constants_of,
-    fingerprint_in,
     finished_part,
+    labels_in,
     piece_names,
     record_of,
 )
@@ -80,7 +81,7 @@ class Draws:
             )
         self.samples, self.field = samples_of(idata), self.record.field
         coefficients = self.samples.get(self.record.coefficients)
-        marked = None if coefficients is None else fingerprint_in(coefficients)
+        marked, resolution = (None, ()) if coefficients is None else labels_in(coefficients)
         if marked not in (None, self.record.fingerprint):
             raise ValueError(
                 f"The draws of {name!r} were made by another model than idata.constant_data "
@@ -96,6 +97,9 @@ class Draws:
                 )
             check_same_model(idata, self.samples, rv := model[self.record.coefficients])
             self.field = rv.owner.op.field
+        if resolution:
+            first = [values[0] for values in self.hyperparameters]
+            self.field = at_resolution(self.field, resolution, first, lambda: self.inputs)
 
     @property
     def report(self) -> Report | None:
@@ -162,8 +166,7 @@ class Draws:
     @property
     def inputs(self) -> Array:
         """The encoded x that the draws were fitted to."""
-        stored = self.constants[self.record.inputs]
-        return stored if self.record.inputs_are_encoded else self.field.schema.encode(stored)
+        return self.record.read_inputs(self.constants[self.record.inputs])
 
     def typical_inputs(self, limit: int) -> Array:
         """Return at most `limit` of the inputs, spread like the rest."""

@@ -60,10 +60,11 @@ def empirical_bayes(
 def _draw_exactly(model: Any, shape: tuple[int, int], rng: np.random.Generator) -> xr.DataTree:
     """Under an exact transport, the sampler's variables are independent standard normals."""
     variables = model.unobserved_RVs
+    sizes = [fit_of(model).fields[rv.name].expansion.size for rv in model.free_RVs]
     evaluate = interpret(model.value_vars, model.replace_rvs_by_values(variables))
 
     def draw() -> list[Array]:
-        return evaluate(*(rng.standard_normal(rv.type.shape) for rv in model.free_RVs))
+        return evaluate(*map(rng.standard_normal, sizes))
 
     columns = zip(*(draw() for _ in np.ndindex(shape)), strict=True)
     groups = {

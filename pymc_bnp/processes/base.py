@@ -140,7 +140,7 @@ class Process(Storable):
         """Fit the domain to the data."""
         return self.evolve(domain=Box.fit(schema, points, self.active_dims, self.domain))
 
-    def with_default_priors(self, amplitude: float) -> Self:
+    def with_default_priors(self, amplitude: Numeric) -> Self:
         """Give a hyperprior to what was left out. `amplitude` is the likely size of a path."""
         priors = self.default_priors() | {"scale": lambda: Amplitude.dist(amplitude)}
         return self.map(lambda name, value: priors[name]() if value is None else value)
@@ -152,6 +152,11 @@ class Process(Storable):
     def pace(self) -> float:
         """A number that grows as paths get rougher."""
         raise self._lacks("pace")
+
+    @property
+    def rates(self) -> Array | None:
+        """The bandwidth along each input of a box, in the inverse of its units, if it has one."""
+        return None
 
     def reports(self) -> dict[str, Numeric]:
         """Quantities in the user's units for the posterior to show."""
@@ -204,6 +209,14 @@ class Process(Storable):
     def generous_basis(self, request: BasisRequest) -> ProductBasis:
         """Return a basis for any response that the design could show, up to a cap."""
         raise self._lacks("generous_basis")
+
+    def finer_basis(self, basis: Any, multiple: float) -> Any:
+        """Return the basis that reaches `multiple` times as high a frequency.
+
+        It reads no hyperparameter. Saved draws name their basis by it, so it must not change.
+        """
+        size = round(basis.size * multiple**self.domain.ndim)
+        return self.generous_basis(BasisRequest(size, size))
 
     def log_weights(self, basis: Any) -> Numeric:
         raise self._lacks("log_weights")

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from pymc_bnp.backend.arrays import Array
+from pymc_bnp.backend.arrays import Array, Numeric
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.processes.base import Orders, Process
 
@@ -69,7 +69,7 @@ class Composite(Process):
     def place(self, schema: Schema, points: Array) -> Self:
         return self.each(lambda part: part.place(schema, points))
 
-    def with_default_priors(self, amplitude: float) -> Self:
+    def with_default_priors(self, amplitude: Numeric) -> Self:
         return self.each(lambda part: part.with_default_priors(amplitude))
 
     def check_points(self, points: Array, derivative: Orders = None) -> None:

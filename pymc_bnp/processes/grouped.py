@@ -84,6 +84,9 @@ class Grouped(Wrapper):
     def generous_basis(self, request: BasisRequest) -> Any:
         return Copies(self.inner.generous_basis(self._request(request)), self.count)
 
+    def finer_basis(self, basis: Copies, multiple: float) -> Copies:
+        return Copies(self.inner.finer_basis(basis.basis, multiple), self.count)
+
     def trials(self, request: BasisRequest) -> Iterator[tuple[Any, Any]]:
         for version, basis in self.inner.trials(self._request(request)):
             yield self.around(version), Copies(basis, self.count)

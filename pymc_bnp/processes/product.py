@@ -44,7 +44,7 @@ class Product(Composite):
         choices = itertools.product(*(part.terms for part in self.parts.values()))
         return [self.evolve(parts=dict(zip(self.parts, one, strict=True))) for one in choices]
 
-    def with_default_priors(self, amplitude: float) -> Self:
+    def with_default_priors(self, amplitude: Numeric) -> Self:
         def claim(part: Process) -> tuple[bool, bool, bool]:
             scales = [leaf.hyperparameters.get("scale", 1.0) for leaf in leaves(part).values()]
             is_open = any(scale is None for scale in scales)
@@ -97,6 +97,9 @@ class Product(Composite):
     def generous_basis(self, request: BasisRequest) -> Any:
         lean = replace(request, **{k: getattr(request, k) or value for k, value in _LEAN.items()})
         return Factors([part.generous_basis(lean) for part in self.parts.values()])
+
+    def finer_basis(self, basis: Factors, multiple: float) -> Factors:
+        return Factors([part.finer_basis(own, multiple) for part, own in self._pairs(basis)])
 
     def log_weights(self, basis: Factors) -> Numeric:
         parts = (part.log_weights(own) for part, own in self._pairs(basis))

@@ -72,7 +72,21 @@ class Rescaled(Process):
         return {self.roughness: getattr(self, self.roughness), "scale": self.scale}
 
     def default_priors(self) -> dict[str, Callable[[], Tensor]]:
-        return {"bandwidth": lambda: GammaBandwidth.dist(self.domain.dimension)}
+        return {"bandwidth": self._default_bandwidth}
+
+    def _default_bandwidth(self) -> Tensor:
+        """Each rate is set for the extent that the inputs occupy, which may be part of the box."""
+        box, d = self.domain, self.domain.dimension
+        if box.ndim == 1 or self.isotropic:
+            return GammaBandwidth.dist(d, beta=2 * (self._occupied / 10) ** d)
+        # Exponential, so that an input can drop out, and shorter with more inputs to fill.
+        return GammaBandwidth.dist(1, 1.0, d * box.occupied * np.ones(d) / 10, shape=d)
+
+    @property
+    def _occupied(self) -> float:
+        """The share of the box that the inputs occupy, along the side where that counts most."""
+        shares = self.domain.occupied * self._stretch
+        return float(shares.max() if self._keeps_proportions else shares.min())
 
     def place(self, schema: Schema, points: Array) -> Any:
         given, keys = getattr(self, self.roughness), self.active_dims
@@ -107,6 +121,10 @@ class Rescaled(Process):
     @property
     def pace(self) -> float:
         return float(np.max(self._rate))
+
+    @property
+    def rates(self) -> Array | None:
+        return self._rate * self._stretch / self.domain.span if type(self.domain) is Box else None
 
     def reports(self) -> dict[str, Numeric]:
         lengths = self.domain.span / (np.sqrt(2) * self._stretch)
@@ -160,16 +178,21 @@ class Rescaled(Process):
 
     @property
     def has_lean_basis(self) -> bool:
-        return self.domain.ndim <= 2
+        # Most of a basis would be spent on the gaps, unless the bandwidth is known to be low.
+        is_learnt = not isinstance(getattr(self, self.roughness), float | np.ndarray)
+        return self.domain.ndim <= 2 and not (is_learnt and self._occupied**self.domain.ndim < 0.1)
 
     def generous_basis(self, request: BasisRequest) -> SpectralBasis:
         ndim = self.domain.ndim
         if not isinstance(self._rate, Variable):
             return self._basis(request, np.min(self._rate), 1.5 * _REACH * np.max(self._rate))
-        designed = max(_USUAL, 0.6 * request.sites ** (1 / ndim))
+        designed = max(_USUAL / self._occupied, 0.6 * request.sites ** (1 / ndim))
         # Short axes need few frequencies, which leaves room for more along the long ones.
         cap = _FASTEST.get(ndim, 2.0) * max(self._stretch.prod(), 0.1) ** (-0.5 / ndim)
         return self._basis(request, self._slowest, _REACH * min(designed, cap))
+
+    def finer_basis(self, basis: SpectralBasis, multiple: float) -> SpectralBasis:
+        return SpectralBasis.build(basis.floor, multiple * basis.top, self._stretch, basis.floor)
 
     def trials(self, request: BasisRequest) -> Iterator[tuple[Self, SpectralBasis]]:
         if not isinstance(self._rate, Variable):
@@ -177,7 +200,7 @@ class Rescaled(Process):
             return
         rate = max(self._slowest, 0.1)
         # Past this, neighbouring inputs are independent and the process is white noise.
-        while rate < max(2 * _USUAL, 3 * request.sites ** (1 / self.domain.ndim)):
+        while rate * self._occupied < max(2 * _USUAL, 3 * request.sites ** (1 / self.domain.ndim)):
             longest = self.domain.span.max() / (np.sqrt(2) * rate)
             shape = longest if self.ls is not None and self._keeps_proportions else rate
             if self.ls is not None and not self._keeps_proportions:

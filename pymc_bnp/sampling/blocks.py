@@ -35,6 +35,7 @@ class Block:
     drivers: list[Tensor] = field(default_factory=list)
     quadratic: Any = None  # a Quadratic, where the map is built from one
     map: Any = None
+    gaussian: list[Tensor] = field(default_factory=list)  # y − mean and sigma, if it is conjugate
     is_exact: ClassVar[bool] = True
 
     @property
@@ -53,6 +54,11 @@ class FittedBlock(Block):
     inputs: list[Tensor]  # and a stand-in for them
     taylor: Any = None
     driver_positions: Array = field(default_factory=lambda: np.zeros(0, dtype=int))
+
+    @property
+    def has_basis(self) -> bool:
+        """Whether its functions are on a basis, and so hold all that they meet in a likelihood."""
+        return isinstance(self.expansion, BasisExpansion)
 
     def follow(self, snapshot: Snapshot, names: list[str]) -> None:
         """Drive the quadratic by these variables, smallest first, up to a limit."""
@@ -79,7 +85,7 @@ def find_blocks(snapshot: Snapshot) -> tuple[list[Block], list[FittedBlock]]:
     names = {rv.name for rv in snapshot.coefficients}
     exact, groups, shared = [], [], []
     for rv in snapshot.coefficients:
-        [factor] = snapshot.translate([rv.owner.inputs[1]])
+        factor = snapshot.factor(rv)
         if names.intersection(snapshot.read_by(factor)):
             continue
         if block := _conjugate_block(snapshot, rv, factor):
@@ -87,12 +93,13 @@ def find_blocks(snapshot: Snapshot) -> tuple[list[Block], list[FittedBlock]]:
         elif readouts := _readouts(snapshot, rv.name):
             member = rv, factor, readouts
             # One whose transform the user removed is sampled as it is, so it cannot share.
-            has_basis = isinstance(rv.owner.op.field.expansion, BasisExpansion)
+            has_basis = isinstance(snapshot.fields[rv.name].expansion, BasisExpansion)
             if has_basis and snapshot.model.rvs_to_transforms[rv] is not None:
                 shared.append(member)
             else:
                 groups.append([member])
-    return exact, [_fitted_block(group) for group in (*groups, *_meeting(snapshot.model, shared))]
+    groups += _meeting(snapshot.model, shared)
+    return exact, [_fitted_block(snapshot, group) for group in groups]
 
 
 def _meeting(model: Any, members: list[tuple]) -> list[list[tuple]]:
@@ -112,10 +119,11 @@ def _readouts(snapshot: Snapshot, name: str) -> dict[Readout, list[Tensor]]:
     return found
 
 
-def _fitted_block(members: list[tuple]) -> FittedBlock:
+def _fitted_block(snapshot: Snapshot, members: list[tuple]) -> FittedBlock:
     columns, designs, spans, copies, start = {}, [], [], [], 0
     for rv, _, readouts in members:
-        columns[rv.name] = slice(start, start := start + rv.owner.op.field.expansion.size)
+        expansion = snapshot.fields[rv.name].expansion
+        columns[rv.name] = slice(start, start := start + expansion.size)
         designs += [op.design for op in readouts]
         spans += [columns[rv.name]] * len(readouts)
         copies += readouts.values()
@@ -123,7 +131,7 @@ def _fitted_block(members: list[tuple]) -> FittedBlock:
     return FittedBlock(
         columns,
         pt.concatenate(factors) if len(factors) > 1 else factors[0],
-        expansion=rv.owner.op.field.expansion,
+        expansion=expansion,
         design=StackedDesign(designs, spans, start),
         readouts=copies,
         inputs=[same[0].type() for same in copies],
@@ -141,7 +149,7 @@ def _conjugate_block(snapshot: Snapshot, coefficients: Tensor, factor: Tensor) -
     observed = model.named_vars.get(piece)
     if observed not in model.observed_RVs or not isinstance(observed.owner.op, RegressionRV):
         return None
-    expansion = coefficients.owner.op.field.expansion
+    expansion = snapshot.fields[coefficients.name].expansion
     if isinstance(coefficients.owner.op, SeedRV):  # f is integrated out already
         noise = snapshot.translate(coefficients.owner.inputs[-1:])
         seed_map = conjugate_map(expansion, piece, None, 1.0)
@@ -159,7 +167,7 @@ def _conjugate_block(snapshot: Snapshot, coefficients: Tensor, factor: Tensor) -
     design, rho = f.owner.op.design, tempering(model, piece)
     if is_data(y) and len(current(y)) != design.rows:
         raise ValueError(f"observed has {len(current(y))} values, and x has {design.rows} rows.")
-    block = Block({coefficients.name: slice(0, coefficients.type.shape[0])}, factor)
+    block = Block({coefficients.name: slice(0, expansion.size)}, factor, gaussian=[y - mean, sigma])
     if exact := conjugate_map(expansion, piece, design, rho):
         block.drivers, block.map = [y - mean, sigma], exact
         return block

@@ -164,7 +164,9 @@ class StartCall(Call):
 
     def value(self, name: str) -> Tensor:
         given = self.given_value(name)
-        return pt.constant(np.zeros(self.model[name].type.shape)) if given is None else given
+        return (
+            pt.constant(np.zeros(self.fit.fields[name].expansion.size)) if given is None else given
+        )
 
     def coefficients(self, name: str) -> Tensor:
         return self._starts[name]

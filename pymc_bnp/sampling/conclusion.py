@@ -7,10 +7,13 @@ import numpy as np
 from pymc_bnp.backend.arrays import Array, Tensor
 from pymc_bnp.sampling.blocks import Block
 from pymc_bnp.sampling.maps import BasisMap
+from pymc_bnp.sampling.modes import Mode
 from pymc_bnp.sampling.pilot import Pilot
 from pymc_bnp.sampling.placement import Affine, Warp
 from pymc_bnp.sampling.profiles import Profile
 from pymc_bnp.sampling.variables import HyperparameterRV
+from pymc_bnp.solvers.field import Field
+from pymc_bnp.solvers.resolution import Resolution
 from pymc_bnp.storage.records import Report
 
 _LONG_TAIL = 2.5  # a range of log sigma
@@ -26,25 +29,36 @@ class Fit:
     placements: dict[str, Warp | Affine] = field(default_factory=dict)
     blocks: dict[str, Block] = field(default_factory=dict)
     reports: dict[str, Report] = field(default_factory=dict)
+    fields: dict[str, Field] = field(default_factory=dict)
+    resolutions: dict[str, Resolution] = field(default_factory=dict)
 
 
-def conclude(pilot: Pilot, point: Array) -> Fit:
-    snapshot = pilot.snapshot
+def conclude(mode: Mode) -> Fit:
+    """Fit the changes of variable about a mode."""
+    pilot, point, snapshot = mode.pilot, mode.point, mode.pilot.snapshot
     own = [rv for rv in snapshot.model.free_RVs if isinstance(rv.owner.op, HyperparameterRV)]
     own = [rv for rv in own if rv.name in snapshot.positions]
     placements, reached = _place(pilot, [rv.name for rv in own], point)
     pilot.laplace.stiffen(point, pilot.sizes)
     own += [snapshot.model[name] for name in (*snapshot.held, *pilot.frames)]
     starts = snapshot.function(snapshot.translate(own))(point)
-    fit = Fit(snapshot.stand_ins, snapshot.values(point), placements=placements)
+    fit = Fit(
+        snapshot.stand_ins,
+        snapshot.values(point),
+        placements=placements,
+        fields=snapshot.fields,
+        resolutions=snapshot.resolutions,
+    )
     fit.starts.update(zip([rv.name for rv in own], starts, strict=True))
-    for i, (block, mode) in enumerate(
+    for i, (block, u) in enumerate(
         zip(pilot.laplace.blocks, pilot.laplace.modes(point), strict=True)
     ):
         final = replace(block, map=_final_map(pilot, i, [point, *reached]))
         for name, columns in block.columns.items():
-            fit.blocks[name], fit.starts[name] = final, mode[columns]
-            fit.reports[name] = Report(pilot.information(name, point), pilot.profiles[name])
+            fit.blocks[name], fit.starts[name] = final, u[columns]
+            fit.reports[name] = Report(
+                pilot.information(name, point), pilot.profiles[name], mode.structures[name]
+            )
     return fit
 
 

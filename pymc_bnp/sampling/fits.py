@@ -4,9 +4,6 @@ import threading
 import traceback
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -25,9 +22,11 @@ from pymc_bnp.processes.composite import leaves
 from pymc_bnp.sampling.conclusion import Fit, conclude
 from pymc_bnp.sampling.gaussian import RegressionRV
 from pymc_bnp.sampling.laplace import NotFiniteError
-from pymc_bnp.sampling.pilot import Pilot
-from pymc_bnp.sampling.snapshot import Snapshot, coefficients_of, is_held
+from pymc_bnp.sampling.modes import best_mode
+from pymc_bnp.sampling.snapshot import Snapshot, building, coefficients_of, is_held
 from pymc_bnp.sampling.tempering import POTENTIAL, RHO
+from pymc_bnp.solvers.field import Field
+from pymc_bnp.solvers.resolution import Resolution, feature_labels
 from pymc_bnp.storage.codec import encode
 from pymc_bnp.storage.trees import PILOT
 
@@ -42,7 +41,6 @@ class _Entry:
 
 
 _entries: WeakKeyDictionary[BaseModel, _Entry] = WeakKeyDictionary()
-_piloted: ContextVar[BaseModel | None] = ContextVar("piloted", default=None)
 
 
 def watched_data(model: BaseModel) -> list[Tensor]:
@@ -82,17 +80,6 @@ def _watch_frozen(model: FrozenModel) -> None:
     cache = vars(model).get("_cache")
     if type(cache) is defaultdict:
         vars(model)["_cache"] = _FrozenCache(cache, watched_data(model))
-
-
-@contextmanager
-def _untransformed(model: BaseModel) -> Iterator[None]:
-    """Give this thread the empty fit, while a pilot builds and explores the model's density."""
-    token = _piloted.set(model)
-    try:
-        with np.errstate(all="ignore"):
-            yield
-    finally:
-        _piloted.reset(token)
 
 
 def _check_data(model: BaseModel) -> None:
@@ -135,10 +122,10 @@ def estimate_hyperparameters(model: BaseModel) -> dict[str, Array]:
             "coefficient. Use pm.sample."
         )
     _check_data(model)
-    with _untransformed(model):
-        snapshot = Snapshot(model, flat=estimated)
-        pilot = Pilot(snapshot)
-        values = snapshot.function(snapshot.translate(estimated))(pilot.polish(pilot.best_mode()))
+    with np.errstate(all="ignore"):
+        mode = best_mode(Snapshot(model, flat=estimated))
+        snapshot = mode.pilot.snapshot
+        values = snapshot.function(snapshot.translate(estimated))(mode.pilot.polish(mode.point))
     return {rv.name: value for rv, value in zip(estimated, values, strict=True)}
 
 
@@ -147,8 +134,8 @@ def fit_of(model: BaseModel) -> Fit:
 
     The density and the stored draws must see one and the same change of variables.
     """
-    if _piloted.get() is model:
-        return Fit()
+    if (snapshot := building.get()) and snapshot.model is model:
+        return Fit(fields=snapshot.fields)
     if isinstance(model, FrozenModel):
         _watch_frozen(model)
     entry = _entries.setdefault(model, _Entry())
@@ -161,13 +148,27 @@ def fit_of(model: BaseModel) -> Fit:
             entry.state = state
     if isinstance(entry.fit, ValueError):
         raise entry.fit
+    for rv in coefficients_of(model):
+        field = entry.fit.fields.get(rv.name, rv.owner.op.field)
+        use_resolution(model, rv, field, entry.fit.resolutions.get(rv.name, ()))
     return entry.fit
+
+
+def use_resolution(model: BaseModel, rv: Tensor, field: Field, resolution: Resolution) -> None:
+    """Ready the model for draws of these coefficients, which PyMC labels from its coords."""
+    op, size = rv.owner.op, field.expansion.size
+    if not op.growth:
+        return
+    if field is not op.field:
+        op.finer[size] = field
+    [dim] = model.named_vars_to_dims[rv.name]
+    model.coords[dim] = tuple(feature_labels(size, op.record.fingerprint, resolution))
 
 
 def _fit(model: BaseModel) -> Fit:
     _check_tempering(model)
     _check_data(model)
-    with _untransformed(model):
+    with np.errstate(all="ignore"):
         fit = _run_pilot(model)
     for name, report in fit.reports.items():
         holder = model.named_vars.get(model[name].owner.op.piece + PILOT)
@@ -180,8 +181,7 @@ def _run_pilot(model: BaseModel) -> Fit:
     if not coefficients_of(model):
         return Fit()
     try:
-        pilot = Pilot(Snapshot(model))
-        return conclude(pilot, pilot.best_mode())
+        return conclude(best_mode(Snapshot(model)))
     except (NotFiniteError, NullTypeGradError, NotImplementedError) as error:
         # Sampling is still right, and PyMC will name whatever is wrong with the model.
         cause = "the likelihood has no finite gradient where the function is zero"

@@ -143,7 +143,7 @@ def _seed_logp(
 ) -> Tensor:
     [seed], (model, response) = values, _response(op.piece)
     if response is None:
-        return standard_normal_logp(seed, 1)
+        return standard_normal_logp(seed)
     data, rho = _present_data(model, response), op.field.expansion.rho
     (_, f, *given), y = response.owner.inputs, model.rvs_to_values[response]
     x, (mean, sigma) = f.owner.inputs[0], parameters[-2:]
@@ -158,7 +158,7 @@ def _seed_logp(
         evidence += (np.float64(1 - rho) * log_variances - count * np.log(rho)) / 2
     evidence = check_parameters(evidence, sigma > 0, msg="sigma > 0")
     key = double(op.field.expansion.key_of(data))
-    return standard_normal_logp(seed - key, 1) + evidence - terms.sum()
+    return standard_normal_logp(seed - key) + evidence - terms.sum()
 
 
 @register_canonicalize

@@ -1,11 +1,10 @@
 """The Laplace approximation to a model's density, with the coefficients integrated out."""
 
 from collections.abc import Callable
-from functools import partial
+from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from pymc.logprob.utils import ParameterValueError
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.graph.replace import clone_replace
 
@@ -27,6 +26,10 @@ class NotFiniteError(ArithmeticError):
     """The density or its gradient is not finite where the pilot needs it."""
 
 
+# What a point far from any mode can raise, such as a failed factorisation or a parameter check.
+TRIAL_ERRORS = (ArithmeticError, ValueError)
+
+
 class Laplace:
     """The density at z = 0 under the present transports, as a function of the other variables.
 
@@ -38,6 +41,7 @@ class Laplace:
         exact, self.fitted = find_blocks(snapshot)
         self.blocks: list[Block] = [*exact, *self.fitted]
         self.hyperparameters = snapshot.mask(snapshot.read_by(*(b.factor for b in self.blocks)))
+        self._centre: Any = None  # the point of the last refit
         stand_ins = snapshot.stand_ins
 
         # First the density with f as an input, where its quadratic is yet to be fitted.
@@ -145,21 +149,39 @@ class Laplace:
     def _gradient(self, index: int, point: Array) -> Callable[[Array, Array], Array]:
         """Return one block's gradient in f, as a function of f and its drivers."""
         first = sum(len(block.inputs) for block in self.fitted[:index])
-        own = slice(first, first + len(self.fitted[index].inputs))
-        return partial(self._slope, index, point, self._arguments(self._weights, self._u), own)
+        own, block = slice(first, first + len(self.fitted[index].inputs)), self.fitted[index]
+        fixed, moved = self._arguments(self._weights, self._u), Memo()
+        follows = self._centre is not None and not block.has_basis
+        follows &= any(other.has_basis for other in self.fitted)
 
-    def _slope(
-        self, index: int, point: Array, arguments: list, own: slice, f: Array, drivers: Array
-    ) -> Array:
-        block, point, arguments = self.fitted[index], point.copy(), list(arguments)
-        point[block.driver_positions], arguments[own] = drivers, block.design.split(f)
-        return self._slopes(point, *arguments)[index]
+        def slope(f: Array, drivers: Array) -> Array:
+            at = point.copy()
+            at[block.driver_positions] = drivers
+            arguments = list(moved.get((at,), lambda: self._offset(at)) if follows else fixed)
+            arguments[own] = block.design.split(f)
+            return self._slopes(at, *arguments)[index]
+
+        return slope
+
+    def _offset(self, point: Array) -> list[Array]:
+        """Return the arguments once the functions on a basis have followed the drivers.
+
+        They offset an intercept, so a function in another block must not feel it or offset it too.
+        """
+        own = slice(-len(self.fitted), None)
+
+        def at_mode(at: Array) -> list[Array]:
+            states = zip(self.fitted, self.modes(at)[own], self.factors(at)[own], strict=True)
+            return [b.map.weights(u, factor) if b.has_basis else 0.0 for b, u, factor in states]
+
+        moves = zip(self._weights, at_mode(point), at_mode(self._centre), strict=True)
+        return self._arguments([w + new - old for w, new, old in moves], self._u)
 
     def refit(self, point: Array, sizes: Array) -> None:
         """Move the expansion to the mode of f at `point`, by damped Newton steps."""
         if not self.fitted:
             return
-        factors = self.factors(point)[-len(self.fitted) :]
+        self._centre, factors = point, self.factors(point)[-len(self.fitted) :]
 
         def weights(u: list[Array]) -> list[Array]:
             return [b.map.weights(*pair) for b, *pair in zip(self.fitted, u, factors, strict=True)]
@@ -187,6 +209,14 @@ class Laplace:
                 break
         for i in range(len(self.fitted)):
             self._follow_precision(i, point, sizes)
+
+    def scores(self, block: FittedBlock, name: str, point: Array) -> list[Array]:
+        """Return the log-likelihood's gradient at the mode of f, for each readout of a function."""
+        index, design = self.fitted.index(block), block.design
+        gradient = self._gradient(index, point)
+        slope = gradient(design.apply(self._weights[index]), point[block.driver_positions])
+        pairs = zip(design.columns, design.split(slope), strict=True)
+        return [part for columns, part in pairs if columns == block.columns[name]]
 
     def stiffen(self, point: Array, sizes: Array) -> None:
         """Let functions that share a transport feel the curvature in their posterior's tails.
@@ -239,7 +269,7 @@ class Laplace:
 def _guarded(function: Callable, point: Array, *arguments: Array) -> tuple[float, Array]:
     try:
         height, slope = function(point, *arguments)
-    except (ParameterValueError, np.linalg.LinAlgError):
+    except TRIAL_ERRORS:
         return -np.inf, np.zeros(len(point))
     if np.isfinite(height) and np.isfinite(slope).all():
         return float(height), slope

@@ -256,7 +256,7 @@ class ConjugateMap(_CholeskyMap):
         covariance = factor.owner.inputs[0] if factor.owner else factor @ factor.T
         evidence = Evidence()(covariance, 1 / precision, means)
         total = evidence + within + pt.log(2 * np.pi / precision).sum() / 2
-        total += standard_normal_logp(z, self.selection.sites)
+        total += standard_normal_logp(z)
         return u, Share(self.piece, "jacobian", self.rho)(log_det, total)
 
 

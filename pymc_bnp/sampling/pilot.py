@@ -1,4 +1,4 @@
-"""A quick fit before sampling. It finds the best mode."""
+"""A quick fit before sampling, at one resolution: climbs and scans of its log density."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from pymc_bnp.processes import Process
 from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.deep import Warped
 from pymc_bnp.processes.selection import Projected, Selected
-from pymc_bnp.sampling.laplace import Laplace, NotFiniteError
+from pymc_bnp.sampling.laplace import TRIAL_ERRORS, Laplace, NotFiniteError
 from pymc_bnp.sampling.mixtures import mixtures_of
 from pymc_bnp.sampling.selection import Frame, search_bandwidths, search_pattern
 from pymc_bnp.sampling.snapshot import Snapshot
@@ -25,7 +25,7 @@ _HOPELESS_NATS = 25.0
 
 
 @dataclass(frozen=True)
-class _Term:
+class Term:
     """One term of a function's process, and the variables behind its roughness and scale."""
 
     coefficients: str
@@ -35,22 +35,24 @@ class _Term:
 
 
 class Pilot:
+    """The Laplace approximation of one snapshot, and what is known of its functions' terms."""
+
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
         self.laplace = Laplace(snapshot)
         self.landscape = self.laplace.landscape
         self.block_of = {name: block for block in self.laplace.blocks for name in block.columns}
-        self.fields, self.terms, self._hyperparameters = {}, [], {}
+        self.fields, self.terms, self.hyperparameters = {}, [], {}
         self._searches: dict[str, Callable[[Array], Array]] = {}
         self.frames: dict[str, Frame] = {}
         for rv in (rv for rv in snapshot.coefficients if rv.name in self.block_of):
-            self.fields[rv.name] = rv.owner.op.field
+            self.fields[rv.name] = snapshot.fields[rv.name]
             graphs = snapshot.translate(rv.owner.inputs[2:])
-            self._hyperparameters[rv.name] = snapshot.function(graphs)
+            self.hyperparameters[rv.name] = snapshot.function(graphs)
             for label, term in leaves(rv.owner.op.field.process.fill(graphs)).items():
                 values = [term.hyperparameters.get(str(name)) for name in (term.roughness, "scale")]
                 names = [snapshot.read_by(v) if isinstance(v, Variable) else [] for v in values]
-                self.terms.append(_Term(rv.name, label, *names))
+                self.terms.append(Term(rv.name, label, *names))
                 if isinstance(term, Warped):
                     stored: Any = leaves(rv.owner.op.field.process)[label]
                     search = Warping.find(snapshot, stored).search
@@ -61,7 +63,7 @@ class Pilot:
         self.everything = np.ones(len(snapshot.start), dtype=bool)
         self.profiles: dict[str, dict[str, list]] = {name: {} for name in self.fields}
 
-    def _plan_search(self, term: _Term, process: Selected) -> None:
+    def _plan_search(self, term: Term, process: Selected) -> None:
         """Search the variable that selects, if it is one of the model's free variables."""
         snapshot, template = self.snapshot, leaves(self.fields[term.coefficients].process)
         stored = template[term.label].hyperparameters
@@ -71,13 +73,19 @@ class Pilot:
         elif name in snapshot.positions and isinstance(process, Projected):
             at = snapshot.held.get(getattr(stored["dimension"], "name", ""), np.zeros(0, int))
             where = snapshot.positions[name].reshape(snapshot.initial[name].shape)
-            frame = Frame(where, lambda point: int(self._leaf(term, point).dimension), at)
+            frame = Frame(where, lambda point: int(self.leaf(term, point).dimension), at)
             self.frames[name], self._searches[name] = frame, partial(frame.search, self)
             self.landscape = self.landscape.plus(frame.volume)
         elif name in snapshot.positions and snapshot.is_logarithmic[snapshot.positions[name][0]]:
             self._searches[name] = partial(search_bandwidths, self, where=snapshot.positions[name])
 
-    def best_mode(self) -> Array:
+    @property
+    def has_own_search(self) -> bool:
+        """Whether selection or hidden layers are searched, in place of a scan of the roughness."""
+        return bool(self._searches)
+
+    def search(self) -> tuple[Array, float]:
+        """Return the best mode that this resolution shows, and its log density."""
         point = self.laplace.start
         self.sizes = self.landscape.step_sizes(point)
         # A scale far too small leaves f at zero, where nothing but a leap reveals the signal.
@@ -90,7 +98,7 @@ class Pilot:
             for search in self._searches.values():
                 point = search(point)
             starts = [point]
-        point, height = self._best_of([self.settle(start) for start in starts])
+        point, height = self._best_of([self._try_settle(start) for start in starts])
         mixtures = [
             m for m in mixtures_of(self.snapshot.model) if m.coefficients.name in self.fields
         ]
@@ -101,11 +109,7 @@ class Pilot:
                 point, height = self._scan(term, point, height)
         if not np.isfinite(height):
             raise NotFiniteError
-        for name in self.fields:
-            if message := self._shortfall(name, point):
-                piece = self.snapshot.model[name].owner.op.piece
-                raise ValueError(f"The basis of {piece!r} is too small. {message}")
-        return point
+        return point, height
 
     def polish(self, point: Array) -> Array:
         """Climb the last hundredths of a standard deviation, which a sampler has no need of."""
@@ -132,7 +136,41 @@ class Pilot:
                 break
         return point, height
 
-    def _scan(self, term: _Term, point: Array, height: float) -> tuple[Array, float]:
+    def _try_settle(self, point: Array) -> tuple[Array, float]:
+        sizes = self.sizes
+        try:
+            return self.settle(point)
+        except TRIAL_ERRORS:
+            self.sizes = sizes
+            return point, -np.inf
+
+    def settle_with_roughness(self, term: Term, point: Array) -> tuple[Array, float]:
+        """Fit the other variables to a term's new roughness, and then climb with all of them."""
+        self.laplace.refit(point, self.sizes)
+        self.laplace.unfollow_hyperparameters()
+        starts = self.landscape.peaks(point, self.snapshot.mask(term.scale), 1.0)
+        point = max(starts, key=lambda start: self.landscape.objective(start)[0])
+        self.laplace.refit(point, self.sizes)
+        self.sizes, others = self.landscape.step_sizes(point), ~self.snapshot.mask(term.roughness)
+        return self.settle(self.landscape.climb(point, self.sizes, others, 10)[0])
+
+    def note_mode(self, point: Array, height: float) -> None:
+        """Add a mode that no scan reached to the profiles."""
+        for term in self.terms if np.isfinite(height) else ():
+            self._extend_profile(term, [(point, height)])
+
+    def _extend_profile(self, term: Term, rungs: list[tuple[Array, float]]) -> None:
+        template = leaves(self.fields[term.coefficients].process)[term.label]
+        if not self.snapshot.mask(term.roughness).any():
+            return
+        values = [self.leaf(term, at).hyperparameters[template.roughness] for at, _ in rungs]
+        if np.ndim(values[0]) == 0:
+            stored = template.hyperparameters[str(template.roughness)].name
+            rows = np.column_stack([values, [rung[1] for rung in rungs]])
+            profile = self.profiles[term.coefficients].setdefault(stored, [])
+            profile += rows[np.isfinite(rows[:, 1])].tolist()
+
+    def _scan(self, term: Term, point: Array, height: float) -> tuple[Array, float]:
         """Walk the roughness both ways from a mode, and settle on any peak that might beat it."""
         direction = self.snapshot.mask(term.roughness)
         self.laplace.unfollow_hyperparameters()
@@ -143,28 +181,19 @@ class Pilot:
         is_peak &= heights[1:-1] > heights.max() - _HOPELESS_NATS
         is_peak[len(walks[0])] = False
         for i in np.flatnonzero(is_peak):
-            profile[i] = self.settle(profile[i][0])
+            profile[i] = self._try_settle(profile[i][0])
         if is_peak.any():
             point, height = self._best_of(profile)
         else:
             self.laplace.refit(point, self.sizes)
-
-        template = leaves(self.fields[term.coefficients].process)[term.label]
-        versions = [self._leaf(term, at) for at, _ in profile]
-        values = [version.hyperparameters[template.roughness] for version in versions]
-        if np.ndim(values[0]) == 0:
-            stored = template.hyperparameters[str(template.roughness)].name
-            rows = np.column_stack([values, [rung[1] for rung in profile]])
-            self.profiles[term.coefficients][stored] = rows.tolist()
+        self._extend_profile(term, profile)
         return point, height
 
-    def _walk(
-        self, term: _Term, point: Array, top: float, step: Array
-    ) -> list[tuple[Array, float]]:
+    def _walk(self, term: Term, point: Array, top: float, step: Array) -> list[tuple[Array, float]]:
         rungs, free = [], step == 0
         # A cycle can lie beyond a deep valley, but only towards rougher functions.
-        is_rougher = self._leaf(term, point + step).pace > self._leaf(term, point).pace
-        was_resolved = not self._shortfall(term.coefficients, point)
+        is_rougher = self.leaf(term, point + step).pace > self.leaf(term, point).pace
+        was_resolved = not self.shortfall(term.coefficients, point)
         for _ in range(_MAX_RUNGS):
             point, height = self.landscape.climb(point + step, self.sizes, free, 6)
             if not np.isfinite(height):
@@ -173,22 +202,26 @@ class Pilot:
             top = max(top, height)
             if height < top - (1e4 if is_rougher else _HOPELESS_NATS):
                 break
-            is_resolved = not self._shortfall(term.coefficients, point)
+            is_resolved = not self.shortfall(term.coefficients, point)
             if was_resolved and not is_resolved:
                 break
             was_resolved = is_resolved
         return rungs
 
-    def _process(self, name: str, point: Array) -> Process:
-        return self.fields[name].process.fill(self._hyperparameters[name](point))
+    def process(self, name: str, point: Array) -> Process:
+        """Return a function's process, with the hyperparameters of a point."""
+        return self.fields[name].process.fill(self.hyperparameters[name](point))
 
-    def _leaf(self, term: _Term, point: Array) -> Any:
-        return leaves(self._process(term.coefficients, point))[term.label]
+    def leaf(self, term: Term, point: Array) -> Any:
+        """Return one term of `process`."""
+        return leaves(self.process(term.coefficients, point))[term.label]
 
     def information(self, name: str, point: Array) -> float:
+        """Return the data's total precision on a function."""
         block = self.block_of[name]
         return block.map.information(self.drivers[id(block)](point), block.columns[name])
 
-    def _shortfall(self, name: str, point: Array) -> str | None:
+    def shortfall(self, name: str, point: Array) -> str | None:
+        """Say what a function's basis lacks at a point, if anything."""
         information = max(self.information(name, point), 1e-300)
-        return self.fields[name].expansion.shortfall(self._process(name, point), information)
+        return self.fields[name].expansion.shortfall(self.process(name, point), information)

@@ -1,6 +1,8 @@
 """A model's density as it stands now, before our changes of variable, on one flat vector."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -14,11 +16,16 @@ from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors
 
 from pymc_bnp.backend.arrays import Array, Tensor
-from pymc_bnp.backend.graphs import interpret, mutable_data
+from pymc_bnp.backend.graphs import current, interpret, mutable_data
 from pymc_bnp.hyperpriors.mixing import MixingRV
 from pymc_bnp.sampling.search import Landscape, Objective
 from pymc_bnp.sampling.variables import CoefficientsRV
-from pymc_bnp.solvers.field import AtInputs
+from pymc_bnp.solvers.evaluation import AtInputs
+from pymc_bnp.solvers.field import Field
+from pymc_bnp.solvers.resolution import Resolution, at_resolution
+
+# The snapshot whose graphs this thread is building. Our transforms then change no variable.
+building: ContextVar["Snapshot | None"] = ContextVar("building", default=None)
 
 
 @node_rewriter([AtInputs])
@@ -28,6 +35,19 @@ def _fix_inputs(fgraph: Any, node: Apply) -> list[Tensor]:
 
 def coefficients_of(model: BaseModel) -> list[Tensor]:
     return [rv for rv in model.free_RVs if isinstance(rv.owner.op, CoefficientsRV)]
+
+
+def present_inputs(model: BaseModel, rv: Tensor) -> Array:
+    """Return the encoded x of the piece that has these coefficients."""
+    record = rv.owner.op.record
+    return record.read_inputs(current(model[record.inputs]))
+
+
+def field_of(model: BaseModel, rv: Tensor, resolution: Resolution) -> Field:
+    """Return the function that has these coefficients, at a resolution."""
+    return at_resolution(
+        rv.owner.op.field, resolution, rv.owner.inputs[2:], lambda: present_inputs(model, rv)
+    )
 
 
 def is_held(rv: Tensor) -> bool:
@@ -43,17 +63,27 @@ class Snapshot:
     """Graphs in `stand_ins` for the model's value variables, with its data as constants.
 
     A *point* is a flat vector of the values other than coefficients, with the `held` ones last.
-    The density leaves out the priors of the variables `flat`.
+    The density leaves out the priors of the variables `flat`. `resolutions` and `fields` go by
+    the names of coefficients.
     """
 
-    def __init__(self, model: BaseModel, flat: Sequence[Tensor] = ()) -> None:
-        self.model = model
+    def __init__(
+        self,
+        model: BaseModel,
+        flat: Sequence[Tensor] = (),
+        resolutions: dict[str, Resolution] | None = None,
+    ) -> None:
+        self.model, self.flat, self.coefficients = model, flat, coefficients_of(model)
+        self.resolutions = {rv.name: () for rv in self.coefficients} | (resolutions or {})
+        self.fields = {
+            rv.name: field_of(model, rv, self.resolutions[rv.name]) for rv in self.coefficients
+        }
         values = {rv.name: model.rvs_to_values[rv] for rv in model.free_RVs}
         self.stand_ins = {name: value.type(name=name) for name, value in values.items()}
         self._replacements = {values[name]: self.stand_ins[name] for name in values}
-        initial = make_initial_point_fn(model=model)(0)
+        with self.active():
+            initial = make_initial_point_fn(model=model)(0)
         self.initial = {name: np.asarray(initial[value.name]) for name, value in values.items()}
-        self.coefficients = coefficients_of(model)
 
         others = [rv for rv in model.free_RVs if rv not in self.coefficients]
         self.positions: dict[str, Array] = {}  # of the variables that a climb moves
@@ -70,11 +100,28 @@ class Snapshot:
 
         terms = [*model.basic_RVs, *model.potentials]
         # A frozen model would remember this graph, which lacks our changes of variable.
-        [self.logp] = self._detach([BaseModel.logp(model, [t for t in terms if t not in flat])])
+        with self.active():
+            [self.logp] = self._detach([BaseModel.logp(model, [t for t in terms if t not in flat])])
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """Let this thread's graphs of the model have this snapshot's resolutions."""
+        token = building.set(self)
+        try:
+            yield
+        finally:
+            building.reset(token)
 
     def translate(self, graphs: Sequence[Tensor]) -> list[Tensor]:
         """Express functions of the model's variables in the stand-ins."""
-        return self._detach(self.model.replace_rvs_by_values(list(graphs)))
+        with self.active():
+            return self._detach(self.model.replace_rvs_by_values(list(graphs)))
+
+    def factor(self, rv: Tensor) -> Tensor:
+        """Return what turns these coefficients into weights, in the stand-ins."""
+        field, (_, factor, *hyperparameters) = self.fields[rv.name], rv.owner.inputs
+        own = factor if field is rv.owner.op.field else field.factor(hyperparameters)
+        return self.translate([own])[0]
 
     def _detach(self, graphs: list[Tensor]) -> list[Tensor]:
         data = {one: one.type.make_constant(one.get_value()) for one in mutable_data(graphs)}

@@ -23,8 +23,10 @@ from pymc_bnp.hyperpriors import SparsityPattern, Subspace
 from pymc_bnp.hyperpriors.mixing import MixingRV
 from pymc_bnp.sampling.blocks import Block
 from pymc_bnp.sampling.calls import Call, ConstrainingCall, DensityCall, FittedTransform, StartCall
+from pymc_bnp.sampling.conclusion import Fit
 from pymc_bnp.sampling.fits import fit_of, watched_data
 from pymc_bnp.sampling.variables import CoefficientsRV, HyperparameterRV
+from pymc_bnp.solvers.evaluation import Refined
 
 
 class _Refusal(Interpreted):
@@ -162,16 +164,25 @@ class Transport(FittedTransform):
 
     @_guarded
     def backward(self, z: Tensor, _: Tensor, factor: Tensor, *hyperparameters: Tensor) -> Tensor:
-        return self._apply(z, factor)[0].astype(z.dtype)
+        return self._apply(z, factor, hyperparameters)[0]
 
     def log_jac_det(self, z: Tensor, _: Tensor, factor: Tensor, *hyperparameters: Tensor) -> Tensor:
-        return self._apply(z, factor)[1]
+        return self._apply(z, factor, hyperparameters)[1]
 
-    def _apply(self, z: Tensor, factor: Tensor) -> tuple[Tensor, Tensor]:
+    def _apply(self, z: Tensor, factor: Tensor, hyperparameters: tuple) -> tuple[Tensor, Tensor]:
         call = Call.of(self, z, constraining=True)
+        built = call.model[call.name].owner.op.field
+        if (field := call.fit.fields.get(call.name, built)) is not built:
+            factor = field.factor(hyperparameters)
+        u, log_det = self._unwhiten(call, z, factor)
+        u = u.astype(z.dtype)
+        return u if field is built else Refined(field)(u, factor), log_det
+
+    def _unwhiten(self, call: Call, z: Tensor, factor: Tensor) -> tuple[Tensor, Tensor]:
         if (block := call.fit.blocks.get(call.name)) is None:
             return z.copy(), double(0)
         joined = _join([z if name == call.name else call.value(name) for name in block.columns])
+        joined = pt.specify_shape(joined, block.size)
         if isinstance(call, DensityCall):
             # A density compiled for other data would disagree with the draws stored under this fit.
             joined = while_unchanged(joined, watched_data(call.model))
@@ -195,9 +206,12 @@ def _join(parts: list[Any]) -> Tensor:
     return pt.concatenate(parts) if len(parts) > 1 else parts[0]
 
 
+def _fit_holding(name: str) -> Fit:
+    return fit_of(calling_model(lambda model: name in model.named_vars))
+
+
 def _start(name: str) -> Any:
-    model: BaseModel = calling_model(lambda model: name in model.named_vars)
-    return fit_of(model).starts.get(name)
+    return _fit_holding(name).starts.get(name)
 
 
 def _at_mode(start: Any, rv: Tensor) -> Tensor:
@@ -225,8 +239,9 @@ _start_at_pilot(MixingRV)
 
 @_support_point.register(CoefficientsRV)
 def _coefficients_start(op: CoefficientsRV, rv: Tensor, *inputs: Tensor) -> Tensor:
-    start = _start(rv.name)
-    return _at_mode(np.zeros(rv.type.shape) if start is None else start, rv)
+    fit = _fit_holding(rv.name)
+    size = fit.fields.get(rv.name, op.field).expansion.size
+    return _at_mode(fit.starts.get(rv.name, np.zeros(size)), rv)
 
 
 @_support_point.register(HyperparameterRV)

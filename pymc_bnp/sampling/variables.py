@@ -1,6 +1,7 @@
 """The random variables that the pilot looks for in a model."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,32 +12,55 @@ from pymc.distributions.shape_utils import change_dist_size
 from pymc.logprob.abstract import _logprob
 from pymc.model import BaseModel
 from pymc.pytensorf import normalize_rng_param
+from pytensor.compile import optdb
+from pytensor.graph.basic import Apply
+from pytensor.graph.rewriting.basic import in2out, node_rewriter
+from pytensor.tensor.shape import Shape
 
-from pymc_bnp.backend.arrays import Tensor
+from pymc_bnp.backend.arrays import Tensor, double
+from pymc_bnp.backend.callers import calling_model
+from pymc_bnp.backend.markers import Marker
 from pymc_bnp.sampling.shares import Share
+from pymc_bnp.sampling.units import with_known_units
 from pymc_bnp.solvers.field import Field
+from pymc_bnp.solvers.resolution import Growth
+from pymc_bnp.storage.records import LatentRecord
 
 type Check = Callable[[BaseModel], None]
+
+
+class _AnyLength(Marker):
+    """Hides a vector's length from its type, so that a longer one can take its place."""
+
+    def make_node(self, *inputs: Tensor) -> Apply:
+        return Apply(self, inputs, [pt.tensor(dtype=inputs[0].dtype, shape=(None,))])
 
 
 class CoefficientsRV(SymbolicRandomVariable):
     """Standard normal coefficients, from `(rng, factor, *hyperparameters)`.
 
     The draw and its density ignore the parameters. They are inputs because a transform may
-    read those.
+    read those. A draw from the prior always has the resolution that the piece was built with.
     """
 
     name = "coefficients"
     _print_name = ("Coefficients", "\\operatorname{Coefficients}")
     field: Field
     piece: str  # the name of the model piece
-    fingerprint: int  # of its record
+    record: LatentRecord
+    growth: Growth | None  # without it, every fit has the resolution of `field`
+    finer: dict[int, Field]  # the versions that fits and draws have had, by their size
     data_checks: Sequence[Check] = ()  # before any use of data that `pm.set_data` may have changed
     fit_checks: Sequence[Check] = ()  # and before a fit to them
 
     @classmethod
     def build(
-        cls, piece: str, field: Field, factor: Tensor, hyperparameters: Sequence[Tensor]
+        cls,
+        piece: str,
+        field: Field,
+        factor: Tensor,
+        hyperparameters: Sequence[Tensor],
+        growth: Growth | None = None,
     ) -> Tensor:
         rng, parameters = normalize_rng_param(None), [factor, *hyperparameters]
         next_rng, u = pt.random.normal(size=field.expansion.size, rng=rng, return_next_rng=True)
@@ -46,11 +70,27 @@ class CoefficientsRV(SymbolicRandomVariable):
         ]
         op = cls(
             [rng, *(parameter.type() for parameter in parameters)],
-            [next_rng, u],
+            [next_rng, _AnyLength()(u) if growth else u],
             extended_signature=f"[rng],{','.join(cores)}->[rng],(m)",
         )
-        op.field, op.piece = field, piece
+        op.field, op.piece, op.growth, op.finer = field, piece, growth, {}
         return op(rng, *parameters)
+
+
+@node_rewriter([CoefficientsRV])
+def _take_fitted_length(fgraph: Any, node: Apply) -> dict[Tensor, Tensor] | None:
+    """Samplers learn the shapes of draws from the prior's graph. Give them the fit's instead."""
+    u = node.outputs[1]
+    if not node.op.finer or not all(isinstance(one.owner_op, Shape) for one in fgraph.outputs):
+        return None
+    with suppress(NotImplementedError):  # outside a model
+        model = calling_model(lambda model: u.name in model.named_vars)
+        [dim] = model.named_vars_to_dims[u.name]
+        return {u: pt.constant(np.zeros(len(model.coords[dim]), u.dtype))}
+    return None
+
+
+optdb.register("bnp_fitted_length", in2out(_take_fitted_length), "fast_compile", position=-1)
 
 
 class SeedRV(CoefficientsRV):
@@ -62,16 +102,17 @@ class SeedRV(CoefficientsRV):
     _print_name = ("Seed", "\\operatorname{Seed}")
 
 
-def standard_normal_logp(value: Tensor, size: int) -> Tensor:
-    return -0.5 * pt.sum(value**2) - size / 2 * np.log(2 * np.pi)
+def standard_normal_logp(value: Tensor) -> Tensor:
+    """Return the joint log density of a vector's entries."""
+    return -0.5 * pt.sum(value**2) - double(value.shape[0]) * (np.log(2 * np.pi) / 2)
 
 
 @_logprob.register(CoefficientsRV)
 def _coefficients_logp(
     op: CoefficientsRV, values: list, _: Any, factor: Tensor, *rest: Any, **kwargs: Any
 ) -> Tensor:
-    density = standard_normal_logp(values[0], op.field.expansion.size)
-    return Share(op.piece, "prior")(density) if factor.ndim == 2 else density
+    density = standard_normal_logp(values[0])
+    return Share(op.piece, "prior")(density) if factor.ndim == 2 or op.growth else density
 
 
 class HyperparameterRV(SymbolicRandomVariable):
@@ -96,4 +137,4 @@ class HyperparameterRV(SymbolicRandomVariable):
 
 @_logprob.register(HyperparameterRV)
 def _hyperparameter_logp(op: HyperparameterRV, values: list, dist: Tensor, **kwargs: Any) -> Tensor:
-    return pm.logp(dist, *values, warn_rvs=False)
+    return with_known_units(pm.logp(dist, *values, warn_rvs=False))

@@ -102,6 +102,7 @@ _ADDED: dict[str, dict[str, Any]] = {
     "Schema": {"may_have_lost_names": False},
     "GroupedSchema": {"may_have_lost_names": False, "label_dtype": None},
     "Ring": {"clocks": []},
+    "Report": {"structures": []},
     "Seeded": {"key_count": 2**16},
     **{name: {"fingerprint": None} for name in _CLASSES if name.endswith("Record")},
 }

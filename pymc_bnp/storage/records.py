@@ -23,6 +23,10 @@ class LatentRecord(Storable):
     # As the release that made the draws computed it. Format 1 has none.
     fingerprint: int | None = dataclasses.field(default=None, kw_only=True)
 
+    def read_inputs(self, stored: Array) -> Array:
+        """Return the encoded x, from the value of the data that `inputs` names."""
+        return stored if self.inputs_are_encoded else self.field.schema.encode(stored)
+
 
 @dataclass(frozen=True, eq=False)
 class RegressionRecord(LatentRecord):
@@ -57,8 +61,19 @@ class DensityRecord(LatentRecord):
 
 
 @dataclass(frozen=True)
+class Structure(Storable):
+    """What residuals show along the encoded columns `axes`, at a wavelength for each."""
+
+    axes: list[int]
+    wavelengths: list[float]
+    nats: float  # roughly what the likelihood would gain by following it
+    is_cycle: bool
+
+
+@dataclass(frozen=True)
 class Report(Storable):
-    """What `diagnose` needs: the data's total precision on f, and each roughness's profile."""
+    """What `diagnose` needs from the pilot. `information` is the data's total precision on f."""
 
     information: float
     profiles: dict[str, list[list[float]]]  # rows of a value and the log density there
+    structures: list[Structure]  # that are left in the residuals

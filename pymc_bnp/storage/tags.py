@@ -67,6 +67,7 @@ from pymc_bnp.storage.records import (
     RegressionRecord,
     Report,
     SequenceRecord,
+    Structure,
 )
 
 
@@ -180,7 +181,8 @@ SAVED_TYPES = [
     SavedType("record.marginalized", 1, IntegratedRecord, f"{_RECORD} mean sigma means sigmas"),
     SavedType("record.sequence", 1, SequenceRecord, _RECORD),
     SavedType("record.density", 1, DensityRecord, f"{_RECORD} space"),
-    SavedType("record.pilot", 1, Report, "information profiles"),
+    SavedType("record.pilot", 1, Report, "information profiles structures"),
+    SavedType("record.residuals", 1, Structure, "axes wavelengths nats is_cycle"),
 ]
 BY_TAG = {one.tag: one for one in SAVED_TYPES}
 BY_CLASS = {one.cls: one for one in SAVED_TYPES}

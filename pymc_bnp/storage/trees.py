@@ -8,6 +8,7 @@ import xarray as xr
 from pymc.backends.arviz import find_constants, find_observations
 
 from pymc_bnp.backend.arrays import Array
+from pymc_bnp.solvers.resolution import Resolution, read_labels
 from pymc_bnp.storage.codec import decode
 
 RECORD, PILOT = "_record", "_pilot"  # after a piece's name
@@ -70,18 +71,10 @@ def record_of(constants: Mapping[str, Array], name: str) -> Any:
     return decode(constants, name + RECORD) if name + RECORD in constants else None
 
 
-def feature_labels(size: int, fingerprint: int) -> Array:
-    """Number the coefficients, and add their record's fingerprint to the last label.
-
-    Unlike `constant_data`, labels stay with the draws whatever is done to the tree.
-    """
-    return np.r_[np.arange(size - 1), size - 1 + fingerprint]
-
-
-def fingerprint_in(coefficients: xr.DataArray) -> int | None:
-    """Return the fingerprint of the record that draws were made under. Format 1 has none."""
+def labels_in(coefficients: xr.DataArray) -> tuple[int | None, Resolution]:
+    """Return the fingerprint of the record that draws were made under, and their resolution."""
     labels = [own for dim, own in coefficients.indexes.items() if str(dim).endswith("_feature")]
-    return int(labels[0][-1]) - (len(labels[0]) - 1) or None if labels else None
+    return read_labels(labels[0].to_numpy()) if labels else (None, ())
 
 
 def finished(samples: xr.Dataset) -> xr.DataArray:

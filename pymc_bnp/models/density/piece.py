@@ -34,7 +34,8 @@ from pymc_bnp.solvers import Solver
 from pymc_bnp.solvers.base import Readout
 from pymc_bnp.solvers.basis.grid import OnGrid
 from pymc_bnp.solvers.density.space import DensitySpace
-from pymc_bnp.solvers.field import AtInputs, Field
+from pymc_bnp.solvers.evaluation import AtInputs
+from pymc_bnp.solvers.field import Field
 from pymc_bnp.solvers.separable import SeparableExpansion
 from pymc_bnp.storage.records import DensityRecord
 

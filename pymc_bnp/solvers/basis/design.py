@@ -96,8 +96,13 @@ class Design:
         offsets = np.arange(self.rows + 1) * width
         return sparse.csr_array((stencil.ravel(), columns, offsets), (self.rows, len(sites)))
 
+    @property
+    def sites(self) -> int:
+        """The number of points at which the features are tabulated."""
+        return len(self._layout[0])
+
     def check_size(self) -> None:
-        sites, size = len(self._layout[0]), self.features.size
+        sites, size = self.sites, self.features.size
         if sites * size > MAX_TABLE:
             raise TooLargeError(
                 f"x has {sites:,} distinct rows and the basis {size:,} features; their product may "

@@ -55,7 +55,7 @@ class Basis(Solver):
 
     def expand(self, process: Process, points: Array, response: Response | None) -> Expansion:
         sites = len(distinct_rows(points)[0])
-        if response is None or self._is_by_hand:
+        if response is None or self.is_by_hand:
             expansion = self.for_sites(process, sites)
         else:
             bases = size_from_response(process, points, response, self.request(sites))
@@ -82,7 +82,8 @@ class Basis(Solver):
         return self._within_limit(BasisExpansion(bases, int(min(sites, self.size or sites))))
 
     @property
-    def _is_by_hand(self) -> bool:
+    def is_by_hand(self) -> bool:
+        """Whether the user set the size, which then stays as it is."""
         return bool(self.size or self.max_bandwidth)
 
     def request(self, sites: int, **defaults: Any) -> BasisRequest:
@@ -90,7 +91,7 @@ class Basis(Solver):
         return BasisRequest(sites, **(defaults | given | {"size": self.size and int(self.size)}))
 
     def _within_limit(self, expansion: "BasisExpansion") -> "BasisExpansion":
-        limit = _MAX_REQUESTED if self._is_by_hand else MAX_FEATURES
+        limit = _MAX_REQUESTED if self.is_by_hand else MAX_FEATURES
         if expansion.size > limit + 1:  # a Regression's level does not count
             raise too_many(limit)
         return expansion
