@@ -13,6 +13,7 @@ from pymc_bnp.models import (
     RescaledSqExp,
     SequenceModel,
     SeriesGP,
+    describe,
     evaluate,
     temper,
 )
@@ -84,6 +85,7 @@ __all__ = [
     "Torus",
     "credible_ball",
     "credible_band",
+    "describe",
     "diagnose",
     "empirical_bayes",
     "evaluate",

@@ -115,6 +115,13 @@ class Counts(Piece):
         return stats.poisson(np.exp(bnp.predict(idata, "f", x) + idata.posterior["intercept"]))
 
 
+class Refined(Counts):
+    """The prior asks for a finer basis than the piece is built with, or for the exact solver."""
+
+    def process(self, fixed):
+        return bnp.SqExp(60.0, 1.0) if fixed else bnp.SqExp(pm.LogNormal.dist(np.log(90), 0.1))
+
+
 class Selecting(Counts):
     def process(self, fixed):
         return bnp.SqExp([4.0], 1.0, select="horseshoe") if fixed else bnp.SqExp(select="horseshoe")
@@ -212,6 +219,8 @@ PIECES = {
     "latent-brownian-markov": Counts("brownian", "markov"),
     "latent-sqexp-basis": Counts("sqexp", "basis"),
     "latent-sqexp-exact": Counts("sqexp", "exact"),
+    "latent-basis-refined": Refined("sqexp", "basis"),
+    "latent-exact-refined": Refined("sqexp"),
     "latent-series-basis": Counts("series", "basis"),
     "regression-sum": Seasonal("sqexp"),
     "regression-deep": Deep("deep"),
@@ -227,4 +236,5 @@ SLOW = {
     key
     for key in PIECES
     if key.endswith(("vecchia", "inducing", "sum", "horseshoe", "sphere", "circle", "deep", "kept"))
+    or key.endswith("refined")
 }

@@ -11,7 +11,7 @@ import numpy as np
 import pymc as pm
 import pytest
 import xarray as xr
-from formats.cases import CASES, build, results
+from formats.cases import build, cases_of, results
 from formats.write import NEW
 from hypothesis import given
 from hypothesis import strategies as st
@@ -68,8 +68,9 @@ def test_saved_prior_draws_predict_the_same(version, name):
     np.testing.assert_allclose(found, prior["expected"][name], rtol=1e-5, atol=1e-6)
 
 
-@every_format
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(
+    ("version", "case"), [(one, case) for one in range(1, FORMAT + 1) for case in cases_of(one)]
+)
 def test_saved_posterior_draws_predict_the_same(version, case):
     idata = saved(version, case)
     for inputs, found in results(case, idata).items():
@@ -79,7 +80,7 @@ def test_saved_posterior_draws_predict_the_same(version, case):
 @every_format
 def test_the_fixtures_hold_every_saved_type(version):
     found = set()
-    for case in CASES:
+    for case in cases_of(version):
         constants = constants_of(saved(version, case))
         found |= tags_in(
             [specs.to_spec(decode(constants, f"f_{one}")) for one in ("record", "pilot")]

@@ -1,5 +1,7 @@
-"""A progress bar for long loops."""
+"""Signs of life during long steps."""
 
+import logging
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -8,6 +10,8 @@ from contextvars import ContextVar
 from rich.progress import track
 
 _PATIENCE = 5.0  # seconds before a bar appears
+# Under PyMC's own, so that `pm.sample(quiet=True)` silences it too.
+log = logging.getLogger("pymc.bnp")
 _wanted = ContextVar("progressbar", default=True)
 
 
@@ -19,6 +23,25 @@ def progress_bars(wanted: bool) -> Iterator[None]:
         yield
     finally:
         _wanted.reset(token)
+
+
+@contextmanager
+def reporting(step: str) -> Iterator[None]:
+    """Log that a step of unknown length is still running, ever less often."""
+    is_done = threading.Event()
+
+    def report() -> None:
+        elapsed, wait = 0.0, _PATIENCE
+        while not is_done.wait(wait):
+            elapsed, wait = elapsed + wait, elapsed + wait
+            log.info("%s (%.0f s so far)", step, elapsed)
+
+    (thread := threading.Thread(target=report, daemon=True)).start()
+    try:
+        yield
+    finally:
+        is_done.set()
+        thread.join()
 
 
 def with_progress[T](items: Sequence[T], label: str = "Predicting") -> Iterator[T]:

@@ -2,6 +2,7 @@
 
 from pymc_bnp.models import reuse  # noqa: F401  # it checks the draws that PyMC is given
 from pymc_bnp.models.density import LogisticGP
+from pymc_bnp.models.description import describe
 from pymc_bnp.models.evaluation import evaluate
 from pymc_bnp.models.latent import Latent, RescaledSqExp, SeriesGP
 from pymc_bnp.models.regression import Regression
@@ -15,6 +16,7 @@ __all__ = [
     "RescaledSqExp",
     "SequenceModel",
     "SeriesGP",
+    "describe",
     "evaluate",
     "temper",
 ]

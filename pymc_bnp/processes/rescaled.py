@@ -217,8 +217,8 @@ class Rescaled(Process):
         top = _RUNG * max(version._top_needed(0.01 / information) for version in plausible)
         slowest = min(np.min(version._rate) for version in plausible) / _RUNG
         one_input = self.domain.ndim == 1
-        if self._rate.ndim:  # the trials moved all inputs together
-            top, tight = 1.5 * top, False
+        if self._rate.ndim:  # the trials moved all inputs together, and the pilot may refine it
+            tight = False
         if not tight or (one_input and slowest < _USUAL / 2):
             slowest = self._slowest
         return self._basis(

@@ -27,7 +27,7 @@ from pymc_bnp.backend.arrays import Tensor
 from pymc_bnp.backend.callers import calling_model, locals_of
 from pymc_bnp.backend.fused import Copy
 from pymc_bnp.sampling.fits import fit_of
-from pymc_bnp.sampling.placement import Affine, Warp
+from pymc_bnp.sampling.placement import Affine, Placement
 
 
 class FittedTransform(Transform):
@@ -73,7 +73,7 @@ class Call:
         """Return a variable as the sampler has it."""
         raise NotImplementedError
 
-    def placement(self, name: str) -> tuple[Warp | Affine, list[Tensor]]:
+    def placement(self, name: str) -> tuple[Placement, list[Tensor]]:
         placement = self.fit.placements.get(name, Affine())
         return placement, [self.unconstrained(leader) for leader in placement.leaders]
 

@@ -9,7 +9,7 @@ from pymc_bnp.sampling.blocks import Block
 from pymc_bnp.sampling.maps import BasisMap
 from pymc_bnp.sampling.modes import Mode
 from pymc_bnp.sampling.pilot import Pilot
-from pymc_bnp.sampling.placement import Affine, Warp
+from pymc_bnp.sampling.placement import Affine, Placement, Sheared, Warp
 from pymc_bnp.sampling.profiles import Profile
 from pymc_bnp.sampling.variables import HyperparameterRV
 from pymc_bnp.solvers.field import Field
@@ -26,11 +26,12 @@ class Fit:
     stand_ins: dict[str, Tensor] = field(default_factory=dict)
     unconstrained: dict[str, Array] = field(default_factory=dict)
     starts: dict[str, Array] = field(default_factory=dict)
-    placements: dict[str, Warp | Affine] = field(default_factory=dict)
+    placements: dict[str, Placement] = field(default_factory=dict)
     blocks: dict[str, Block] = field(default_factory=dict)
     reports: dict[str, Report] = field(default_factory=dict)
     fields: dict[str, Field] = field(default_factory=dict)
     resolutions: dict[str, Resolution] = field(default_factory=dict)
+    seconds: float = 0.0  # that the pilot took for one value of its density
 
 
 def conclude(mode: Mode) -> Fit:
@@ -48,6 +49,7 @@ def conclude(mode: Mode) -> Fit:
         placements=placements,
         fields=snapshot.fields,
         resolutions=snapshot.resolutions,
+        seconds=pilot.laplace.seconds,
     )
     fit.starts.update(zip([rv.name for rv in own], starts, strict=True))
     for i, (block, u) in enumerate(
@@ -62,13 +64,11 @@ def conclude(mode: Mode) -> Fit:
     return fit
 
 
-def _place(
-    pilot: Pilot, own: list[str], point: Array
-) -> tuple[dict[str, Warp | Affine], list[Array]]:
+def _place(pilot: Pilot, own: list[str], point: Array) -> tuple[dict[str, Placement], list[Array]]:
     """Make our own hyperparameters standard normal, and return points that they will reach."""
     snapshot, sizes = pilot.snapshot, pilot.landscape.step_sizes(point)
     centres, deviations = snapshot.values(point), snapshot.values(sizes)
-    placements: dict[str, Warp | Affine] = {n: Affine(centres[n], deviations[n]) for n in own}
+    placements: dict[str, Placement] = {n: Affine(centres[n], deviations[n]) for n in own}
     for name, frame in pilot.frames.items():
         placements[name] = Affine(centres[name], frame.widths(pilot, point), frame.rotation(point))
     place = {n: int(where[0]) for n, where in snapshot.positions.items() if not centres[n].ndim}
@@ -90,9 +90,33 @@ def _place(
             offset = centre / len(traced)
             follows[leader] = profiles[leader].follow_curves(place[name], offset, known)
         placements[name] = Warp(profiles[name].own_curve(centre), follows)
+    for term in [] if pilot.has_own_search else pilot.terms:
+        vector, scale = [*term.roughness, ""][0], [*term.scale, ""][0]
+        if vector in own and centres[vector].ndim == 1 and scale in leaders:
+            placements |= _along_ridge(pilot, point, sizes, vector, scale, placements[scale])
     untraced = sizes * (pilot.laplace.hyperparameters & ~snapshot.mask(list(profiles)))
     reached = [at for profile in profiles.values() for at in profile.likely]
     return placements, [*reached, point + 3 * untraced, point - 3 * untraced]
+
+
+def _along_ridge(
+    pilot: Pilot, point: Array, sizes: Array, vector: str, scale: str, placement: Placement
+) -> dict[str, Placement]:
+    """Whiten one bandwidth for each input, and let the scale follow them, by the Hessian."""
+    where = np.r_[pilot.snapshot.positions[vector], pilot.snapshot.positions[scale]]
+    steps = np.eye(len(point))[where] * sizes[where, None]
+    slopes = [[pilot.landscape.objective(point + s * one)[1] for one in steps] for s in (-1, 1)]
+    hessian = np.subtract(*slopes)[:, where] / (2 * sizes[where, None])
+    hessian = (hessian + hessian.T) / 2
+    if not hessian[-1, -1] > 0:
+        return {}
+    ridge = -hessian[-1, :-1] / hessian[-1, -1]
+    precisions, axes = np.linalg.eigh(hessian[:-1, :-1] + np.outer(hessian[-1, :-1], ridge))
+    centre = point[where[:-1]]
+    return {
+        vector: Affine(centre, precisions.clip(1.0) ** -0.5, axes),
+        scale: Sheared(placement, vector, ridge, centre),
+    }
 
 
 def _leaders(

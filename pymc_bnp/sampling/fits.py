@@ -11,15 +11,19 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from pymc.model import BaseModel
 from pymc.model.core import FrozenModel
+from pymc.sampling.mcmc import sample
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.gradient import NullTypeGradError
 from pytensor.graph.traversal import ancestors
 
 from pymc_bnp.backend.arrays import Array, Tensor
+from pymc_bnp.backend.callers import locals_of
 from pymc_bnp.backend.graphs import current, mutable_data
+from pymc_bnp.backend.progress import log, reporting
 from pymc_bnp.backend.staleness import check_complete
 from pymc_bnp.processes.composite import leaves
 from pymc_bnp.sampling.conclusion import Fit, conclude
+from pymc_bnp.sampling.cost import in_words, seconds_per_draw
 from pymc_bnp.sampling.gaussian import RegressionRV
 from pymc_bnp.sampling.laplace import NotFiniteError
 from pymc_bnp.sampling.modes import best_mode
@@ -30,6 +34,11 @@ from pymc_bnp.solvers.resolution import Resolution, feature_labels
 from pymc_bnp.storage.codec import encode
 from pymc_bnp.storage.trees import PILOT
 
+_SEARCHING = "Searching for the posterior's modes"
+_LONG_WAIT = 300.0  # seconds
+# A sampler's gradient costs less than the pilot's, so below this no usual run is long.
+_SLOW_DENSITY = 0.015  # seconds
+
 
 @dataclass
 class _Entry:
@@ -38,6 +47,7 @@ class _Entry:
     lock: Any = field(default_factory=threading.Lock)
     state: list[object] = field(default_factory=list)
     fit: Fit | ValueError = field(default_factory=Fit)  # PyMC asks many times for a refusal too
+    timed: Fit | None = None  # the last whose wait was estimated
 
 
 _entries: WeakKeyDictionary[BaseModel, _Entry] = WeakKeyDictionary()
@@ -122,7 +132,7 @@ def estimate_hyperparameters(model: BaseModel) -> dict[str, Array]:
             "coefficient. Use pm.sample."
         )
     _check_data(model)
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), reporting(_SEARCHING):
         mode = best_mode(Snapshot(model, flat=estimated))
         snapshot = mode.pilot.snapshot
         values = snapshot.function(snapshot.translate(estimated))(mode.pilot.polish(mode.point))
@@ -151,7 +161,24 @@ def fit_of(model: BaseModel) -> Fit:
     for rv in coefficients_of(model):
         field = entry.fit.fields.get(rv.name, rv.owner.op.field)
         use_resolution(model, rv, field, entry.fit.resolutions.get(rv.name, ()))
+    is_slow = entry.fit.seconds > _SLOW_DENSITY
+    if is_slow and entry.timed is not entry.fit and (call := locals_of(sample)):
+        entry.timed = entry.fit
+        _announce_wait(model, call)
     return entry.fit
+
+
+def _announce_wait(model: BaseModel, call: dict[str, Any]) -> None:
+    """Say so if this call of `pm.sample` will be long, and what would be faster."""
+    rounds = -(-(call["chains"] or 1) // (call["cores"] or 1))
+    seconds = seconds_per_draw(model) * (call["draws"] + (call["tune"] or 400)) * rounds
+    if seconds > _LONG_WAIT:
+        log.warning(
+            "Sampling will take about %s. bnp.describe(model) shows each term's solver and size. "
+            "Faster choices are a season (bnp.Circle) for a cycle, bnp.Matern(1.5) for fine detail "
+            "in one input, solver='vecchia' in place of 'exact', and bnp.empirical_bayes.",
+            in_words(seconds),
+        )
 
 
 def use_resolution(model: BaseModel, rv: Tensor, field: Field, resolution: Resolution) -> None:
@@ -168,7 +195,7 @@ def use_resolution(model: BaseModel, rv: Tensor, field: Field, resolution: Resol
 def _fit(model: BaseModel) -> Fit:
     _check_tempering(model)
     _check_data(model)
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), reporting(_SEARCHING):
         fit = _run_pilot(model)
     for name, report in fit.reports.items():
         holder = model.named_vars.get(model[name].owner.op.piece + PILOT)

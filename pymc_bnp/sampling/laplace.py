@@ -1,5 +1,6 @@
 """The Laplace approximation to a model's density, with the coefficients integrated out."""
 
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -41,6 +42,7 @@ class Laplace:
         exact, self.fitted = find_blocks(snapshot)
         self.blocks: list[Block] = [*exact, *self.fitted]
         self.hyperparameters = snapshot.mask(snapshot.read_by(*(b.factor for b in self.blocks)))
+        self.seconds = 0.0  # that the last value of the density took
         self._centre: Any = None  # the point of the last refit
         stand_ins = snapshot.stand_ins
 
@@ -73,7 +75,12 @@ class Laplace:
         self.factors = snapshot.function([block.factor for block in self.blocks])
 
     def _objective(self, point: Array) -> tuple[float, Array]:
-        return self._last.get((point,), lambda: _guarded(self._evaluate, point))
+        def timed() -> tuple[float, Array]:
+            start, found = time.perf_counter(), _guarded(self._evaluate, point)
+            self.seconds = time.perf_counter() - start
+            return found
+
+        return self._last.get((point,), timed)
 
     def _mode(self, block: Block) -> tuple[Tensor, Tensor]:
         return block.map.unwhiten(pt.constant(np.zeros(block.size)), block.factor, block.drivers)

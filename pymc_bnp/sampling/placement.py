@@ -174,3 +174,30 @@ class Affine:
     def invert(self, value: Tensor, leaders: Sequence[Tensor]) -> Tensor:
         move = value - self.centre
         return (move if self.rotation is None else self.rotation.T @ move) / self.deviation
+
+
+@dataclass(frozen=True)
+class Sheared:
+    """Another placement, shifted in proportion to how far a vector `leader` is from `centre`."""
+
+    inner: "Placement"
+    leader: str
+    slopes: Array
+    centre: Array
+
+    @property
+    def leaders(self) -> list[str]:
+        return [*self.inner.leaders, self.leader]
+
+    def _shift(self, leaders: Sequence[Tensor]) -> Tensor:
+        return pt.sum(self.slopes * (leaders[-1] - self.centre))
+
+    def apply(self, z: Tensor, leaders: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        value, log_slope = self.inner.apply(z, leaders[:-1])
+        return value + self._shift(leaders), log_slope
+
+    def invert(self, value: Tensor, leaders: Sequence[Tensor]) -> Tensor:
+        return self.inner.invert(value - self._shift(leaders), leaders[:-1])
+
+
+type Placement = Warp | Affine | Sheared

@@ -112,12 +112,28 @@ class Target:
         return process if self.terms is None else sum_of(process.terms, self.terms)
 
 
+def solver_name(method: Any) -> str:
+    """Return the name of the solver whose folder defines an expansion or a marginal."""
+    ours = (kind.__module__.split(".") for kind in type(method).__mro__)
+    folder = next(parts[2] for parts in ours if parts[:2] == __name__.split(".")[:2])
+    return {"deep": "inducing", "separable": "exact"}.get(folder, folder)
+
+
 class Expansion(Storable):
     """A process written in standard normal coefficients. It fixes what stored draws mean."""
 
     @property
     def size(self) -> int:
         raise NotImplementedError
+
+    @property
+    def solver_name(self) -> str:
+        """The name by which `solver=` asks for it."""
+        return solver_name(self)
+
+    def term_sizes(self, count: int) -> list[int]:
+        """Return the number of features, sites or inducing variables that serve each term."""
+        return [self.size] * count
 
     @property
     def has_dense_paths(self) -> bool:

@@ -15,8 +15,9 @@ import numpy as np
 
 from pymc_bnp.backend.arrays import Array, Numeric
 from pymc_bnp.backend.progress import with_progress
+from pymc_bnp.domains.inputs import distinct_rows
 from pymc_bnp.processes.base import Process
-from pymc_bnp.solvers.base import Expansion, Marginal, Observations, Target
+from pymc_bnp.solvers.base import Expansion, Marginal, Observations, Target, solver_name
 
 _STRIDE = 32
 # How many keys a seed's type can hold, beside enough digits of its normal part.
@@ -46,6 +47,13 @@ class Seeded(Expansion):
     @property
     def size(self) -> int:
         return 1
+
+    @property
+    def solver_name(self) -> str:
+        return solver_name(self.method)
+
+    def term_sizes(self, count: int) -> list[int]:
+        return [getattr(self.method, "size", 0) or len(distinct_rows(self.sites)[0])] * count
 
     @property
     def has_dense_paths(self) -> bool:

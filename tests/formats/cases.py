@@ -147,14 +147,33 @@ CASES = {
 }
 
 
+def _quick_cycle():
+    x = np.arange(120.0)
+    y = np.sin(x / 30) + 0.3 * np.sin(x) + np.random.RandomState(0).normal(0, 0.2, 120)
+    bnp.Regression("f", bnp.SqExp(2), x, observed=y)
+
+
+# What format 1 could not hold: a resolution that the fit chose, and structure in its residuals.
+_ROUGH = bnp.SqExp(pm.LogNormal.dist(np.log(90), 0.1))
+LATER_CASES = {
+    "refined": (counts(_ROUGH + bnp.Linear(), solver="basis"), NEW_X),
+    "refined_to_exact": (counts(_ROUGH), NEW_X),
+    "residuals": (_quick_cycle, NEW_X),
+}
+
+
+def cases_of(version):
+    return CASES | LATER_CASES if version > 1 else CASES
+
+
 def build(case):
     with pm.Model() as model:
-        CASES[case][0]()
+        (CASES | LATER_CASES)[case][0]()
     return model
 
 
 def results(case, idata):
     """Return what the draws predict at new inputs and at the fitted ones."""
     model = build(case) if case == "covariance" else None  # which draws cannot hold
-    inputs = {"new": CASES[case][1], "fitted": None}
+    inputs = {"new": (CASES | LATER_CASES)[case][1], "fitted": None}
     return {key: bnp.predict(idata, "f", x, model=model).to_numpy() for key, x in inputs.items()}

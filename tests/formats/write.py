@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import xarray as xr
-from formats.cases import CASES, build, results
+from formats.cases import build, cases_of, results
 
 import pymc_bnp as bnp
 
@@ -83,5 +83,5 @@ if __name__ == "__main__":
     folder.mkdir(exist_ok=True)
     if not cases:
         prior_draws().to_netcdf(folder.with_name(f"format_{version}.nc"))
-    for case in cases or CASES:
+    for case in cases or cases_of(int(version)):
         posterior_draws(case).to_netcdf(folder / f"{case}.nc")

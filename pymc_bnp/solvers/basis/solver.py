@@ -108,6 +108,9 @@ class BasisExpansion(Expansion):
     def size(self) -> int:
         return sum(basis.size for basis in self.bases)
 
+    def term_sizes(self, count: int) -> list[int]:
+        return [basis.size for basis in self.bases]
+
     def _pairs(self, process: Process) -> zip:
         return zip(process.terms, self.bases, strict=True)
 

@@ -1,6 +1,7 @@
 """Which solver serves a process that may be deep."""
 
 from pymc_bnp.backend.arrays import Array
+from pymc_bnp.backend.progress import reporting
 from pymc_bnp.processes.base import Process
 from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.deep import Warped
@@ -19,6 +20,14 @@ _MAX_PIVOTED_ROWS, _MAX_DENSE_ROWS = 20_000, 1_000
 
 
 def expand(solver: Solver, process: Process, points: Array, response: Response | None) -> Expansion:
+    """Return the process as the solver computes it at these inputs."""
+    with reporting("Choosing a solver and its size"):
+        return _expand(solver, process, points, response)
+
+
+def _expand(
+    solver: Solver, process: Process, points: Array, response: Response | None
+) -> Expansion:
     deep = [leaf for leaf in leaves(process).values() if isinstance(leaf, Warped)]
     if not deep:
         return solver.expand(process, points, response)

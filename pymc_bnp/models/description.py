@@ -1,0 +1,88 @@
+"""What a model's functions are, how they are computed, and how long they will take."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+from pymc.model import BaseModel
+from pymc.printing import str_for_dist
+from pytensor.graph.basic import Variable
+
+from pymc_bnp.processes import Process
+from pymc_bnp.processes.composite import leaves
+from pymc_bnp.processes.hyperparameters import Stored
+from pymc_bnp.processes.sum import Level, term_labels
+from pymc_bnp.sampling.cost import in_words, seconds_per_draw
+from pymc_bnp.sampling.fits import fit_of
+from pymc_bnp.sampling.snapshot import coefficients_of
+from pymc_bnp.sampling.units import with_known_units
+from pymc_bnp.sampling.variables import HyperparameterRV
+
+_ITERATIONS = 1_400  # of `pm.sample`'s default sampler, with its tuning
+
+
+def describe(model: Any = None, *, show: bool = True) -> pd.DataFrame:
+    """Return each term's prior, solver and size, and print them with the expected time to sample.
+
+    It runs the pilot, which `pm.sample` then need not, since the data decide a basis's size.
+
+    Parameters
+    ----------
+    model : Model, optional
+        By default the one in the context.
+    show : bool
+        Whether to print.
+
+    Returns
+    -------
+    DataFrame
+        A row for each term. `size` counts its basis functions or, under another solver, the
+        distinct inputs or inducing variables. `attrs["seconds"]` is the expected time for one chain
+        of `pm.sample()`.
+
+    Examples
+    --------
+    >>> with pm.Model():
+    ...     observed = bnp.Regression("y", bnp.SqExp() + bnp.Linear(), x, observed=y)
+    ...     bnp.describe(show=False)["solver"].to_dict()
+    {('y', 'sqexp'): 'basis', ('y', 'linear'): 'basis'}
+    """
+    model = pm.modelcontext(model)
+    if not (coefficients := coefficients_of(model)):
+        raise ValueError("model has no pymc_bnp function to describe.")
+    fit, rows = fit_of(model), {}
+    for rv in coefficients:
+        field = fit.fields.get(rv.name, rv.owner.op.field)
+        terms, expansion = field.process.terms, field.expansion
+        sizes = expansion.term_sizes(len(terms))
+        for term, labels, size in zip(terms, term_labels(field.process), sizes, strict=True):
+            if not isinstance(term, Level):
+                key = rv.owner.op.piece, "/".join(sorted(labels))
+                while key in rows:  # a product of sums, whose terms have no labels
+                    key = key[0], key[1] + "+"
+                rows[key] = _prior(model, term), expansion.solver_name, size
+    index = pd.MultiIndex.from_tuples(rows, names=["name", "term"])
+    table = pd.DataFrame([*rows.values()], index, ["prior", "solver", "size"])
+    table.attrs["seconds"] = seconds = _ITERATIONS * seconds_per_draw(model)
+    if show:
+        print(table.to_string(), f"Each chain will take about {in_words(seconds)}.", sep="\n")
+    return table
+
+
+def _prior(model: BaseModel, term: Process) -> str:
+    def call(leaf: Process) -> str:
+        values = (f"{key}{_law(model, value)}" for key, value in leaf.hyperparameters.items())
+        return f"{type(leaf).__name__}({', '.join(values)})"
+
+    return " * ".join(map(call, leaves(term).values()))
+
+
+def _law(model: BaseModel, value: Any) -> str:
+    if not isinstance(value, Stored):
+        return "=" + np.array2string(np.asarray(value), precision=3, separator=", ", threshold=6)
+    rv = model[value.name]
+    if not isinstance(rv.owner_op, HyperparameterRV):
+        return f"={value.name}"
+    dist: Variable = with_known_units(rv.owner.inputs[0])
+    return " ~ " + str_for_dist(dist).removeprefix(f"{dist.name} ~ ")
