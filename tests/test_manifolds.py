@@ -121,6 +121,7 @@ def test_sphere_matches_a_long_legendre_sum(nu, ls):
 
 def test_graph_matches_the_matrix_exponential_even_in_parts():
     exact = linalg.expm(-0.7 * (np.diag(PARTS.sum(axis=1)) - PARTS))
+    means = np.concatenate([[one.mean()] * len(one) for one in np.split(np.diag(exact), [12, 21])])
     names = [f"n{i}" for i in range(22)]
     frame = pd.DataFrame(PARTS, names, names)[names[::-1]]
     for adjacency, x in (
@@ -129,7 +130,7 @@ def test_graph_matches_the_matrix_exponential_even_in_parts():
         (frame, names),
     ):
         found = bnp.Heat(0.7, 1, domain=bnp.Graph(adjacency)).covariance(list(x))
-        np.testing.assert_allclose(found, exact / np.diag(exact).mean(), atol=1e-12)
+        np.testing.assert_allclose(found, exact / means, atol=1e-12)
     expected = np.sort(2 - 2 * np.cos(2 * np.pi * np.arange(12) / 12))
     np.testing.assert_allclose(space_of(bnp.Graph(CYCLE), [0]).values, expected, atol=1e-12)
 

@@ -9,16 +9,9 @@ from scipy.spatial.distance import cdist
 
 from pymc_bnp.backend.arrays import Array
 from pymc_bnp.domains.box import Box
-from pymc_bnp.domains.inputs import Schema, distinct_rows
+from pymc_bnp.domains.extent import patch_share, spread_sample
+from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.domains.manifold import Keys, Manifold, Orders, Space, numeric_columns
-
-_MAX_POINTS = 2_000
-
-
-def spread_sample(points: Array, limit: int = _MAX_POINTS) -> Array:
-    """Return up to `limit` distinct rows, whatever their order."""
-    sites, _ = distinct_rows(points)
-    return sites[np.sort(np.random.default_rng(0).permutation(len(sites))[:limit])]
 
 
 def intrinsic_dimension(points: Array) -> int:
@@ -57,7 +50,12 @@ class Ambient(Box):
             raise ValueError("With extrinsic=True, domain must be a manifold, or left out.")
         if not (radius := np.linalg.norm(whole - centre, axis=1).max()):
             raise ValueError("x takes a single value, so it has no range to scale by.")
-        return cls(axes, centre - radius, np.full(len(axes), 2 * radius), ndim, space)
+        span = np.full(len(axes), diameter := 2 * radius)
+        if space is None:
+            occupied = patch_share(whole, diameter, diameter)
+        else:
+            occupied = domain.occupied(space.ambient(points), diameter, diameter)
+        return cls(axes, centre - radius, span, ndim, space, occupied=occupied)
 
     @property
     def dimension(self) -> int:

@@ -2,19 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
-from pymc_bnp.backend.arrays import Array
+from pymc_bnp.backend.arrays import Array, Numeric, namespace
 from pymc_bnp.domains.bases import ProductBasis, Waves, lowest_indices
 from pymc_bnp.domains.columns import Column
+from pymc_bnp.domains.ewald import TIE, Ewald
 from pymc_bnp.domains.grids import grid_of
 from pymc_bnp.domains.inputs import Schema
-from pymc_bnp.domains.manifold import Eigenbasis, Keys, Manifold, Orders, Space
+from pymc_bnp.domains.manifold import Eigenbasis, Keys, Manifold, Orders, Space, Spectrum
 from pymc_bnp.domains.times import in_days, is_duration
 
+_TRUNCATED_TERMS = 2048  # for each of up to two dimensions
 _LONGEST_CIVIL = 31  # days. In a longer period an hour does not show
 _PROBED_DAYS = np.arange(-3_650.0, 36_500, 20)  # from the first row, for a change of the clocks
 
@@ -67,7 +70,10 @@ class Torus(Manifold):
             schema.columns[axis] if _follows_clock(schema.columns[axis], span) else None
             for axis, span in zip(axes, spans, strict=True)
         ]
-        return Ring(axes, np.zeros(len(axes)), spans, clocks if any(clocks) else [])
+        is_truncated = not Ewald(spans).is_affordable
+        ring = Ring(axes, np.zeros(len(axes)), spans, clocks if any(clocks) else [], is_truncated)
+        diameter = float(np.linalg.norm(spans)) / np.pi
+        return ring.evolve(occupied=self.occupied(ring.ambient(points), diameter, spans.max()))
 
     def for_sample(self, schema: Schema) -> Schema:
         # Nothing else reads these times, so they can count clock time from the start.
@@ -128,9 +134,11 @@ class Ring(Space):
     """One period of each input, which every value wraps into.
 
     `clocks` has the column of each input whose phase follows local time. It is empty if none does.
+    If `is_truncated`, variance past the first few thousand functions is white noise.
     """
 
     clocks: Sequence[Column | None] = ()
+    is_truncated: bool = False
 
     label = "Torus"
 
@@ -160,6 +168,40 @@ class Ring(Space):
         orders, others = self.split(derivative or [0] * points.shape[1])
         units = 0 if others else np.prod(self.span**-orders)
         return units * self.waves(size)(self.to_unit(points), orders)
+
+    def correlation(
+        self, spectrum: Spectrum, a: Array, b: Array, da: Orders = None, db: Orders = None
+    ) -> Numeric:
+        head, tapers, tail, counts = self._covariance_terms
+        logs = spectrum(np.r_[head, tail])
+        xp, size = namespace(logs), len(head)
+        variances = xp.exp(logs - logs.max())
+        low, high = variances[:size] * tapers, variances[size:]
+        low = low if xp is np else xp.specify_shape(low, size)
+        rest = xp.dot(high, counts)
+        total, s, t = low.sum() + rest, self.to_unit(a), self.to_unit(b)
+        found = self._sum(low / total, a, b, da, db)
+        if self.is_truncated:
+            return found if da or db else found + rest / total * (cdist(s, t) < TIE)
+        (left, away), (right, further) = (self.split(d or [0] * a.shape[1]) for d in (da, db))
+        if away or further:  # along another input
+            return found
+        return found + self._split.short_range(high / total, s, t, left, right)
+
+    @cached_property
+    def _split(self) -> Ewald:
+        return Ewald(self.span)
+
+    @cached_property
+    def _covariance_terms(self) -> tuple[Array, Array, Array, Array]:
+        """Eigenvalues to sum and their tapers, then those that stand for the rest, with counts."""
+        if self.is_truncated:
+            head = self.first(_TRUNCATED_TERMS * min(self.ndim, 2))
+            return head.eigenvalues, np.ones(head.size), *self.tail(head)
+        split = self._split
+        values = self.eigenvalues(4 * split.size)
+        values = values[values < split.top**2]
+        return values, split.taper(values), *split.levels
 
     def separate(self, size: int, rows: Array, nodes: Array) -> tuple[Array, Array, Array, Array]:
         """Return factors along two axes, and which of each makes up each function."""

@@ -7,13 +7,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import linalg, sparse
-from scipy.sparse.csgraph import connected_components, laplacian
+from scipy.sparse.csgraph import laplacian
 from scipy.sparse.linalg import eigsh
 
 from pymc_bnp.backend.arrays import Array
 from pymc_bnp.backend.numbers import read_count
 from pymc_bnp.domains.columns import Column
-from pymc_bnp.domains.finite import Finite, solved_once, tied, wavelengths
+from pymc_bnp.domains.finite import (
+    Finite,
+    by_component,
+    components_of,
+    largest_component,
+    solved_once,
+    tied,
+    wavelengths,
+)
 from pymc_bnp.domains.frames import as_pandas, column_names, positions_of, row_index
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.domains.labels import match_labels
@@ -34,13 +42,15 @@ class Graph(Manifold):
     Parameters
     ----------
     adjacency : symmetric matrix W, as an array, a SciPy sparse matrix or a DataFrame
-        Weights, none negative. A length of 1 is an edge of weight 1. It need not be connected.
+        Weights, none negative. A length of 1 is an edge of weight 1. It need not be connected:
+        components are independent, and each has the same mean variance.
     nodes : sequence of numbers or strings, optional
         By default a DataFrame's index, or else 0, 1, ….
     dimension : int, optional
         The d in the priors' exponents. By default it is estimated from the eigenvalues.
     eigenpairs : int, optional
-        How many define the process. By default all, up to 3,000 nodes, and beyond that 500.
+        How many define the process. By default all, up to 3,000 nodes, and beyond that 500,
+        with one more for each further component.
 
     Examples
     --------
@@ -97,16 +107,22 @@ class Graph(Manifold):
             raise ValueError("Two Graphs on one column of x must have the same nodes, in order.")
         upper, count = sparse.triu(self.adjacency, 1).tocoo(), len(self.nodes)
         edges = np.array([upper.row, upper.col], dtype=np.int64), upper.data
-        wanted = min(self.eigenpairs or (count if count <= _DENSE else _SPARSE_PAIRS), count)
-        largest = 2 * self.adjacency.sum(axis=1).max()
-        values = tied(solved_once(_eigenpairs, *edges, count, wanted)[0], largest)
+        components, degrees = components_of(upper), self.adjacency.sum(axis=1)
+        labels = np.zeros(count, dtype=int) if components is None else components
+        usual = count if count <= _DENSE else min(_SPARSE_PAIRS + int(labels.max()), _DENSE)
+        wanted = min(self.eigenpairs or usual, count)
+        values, vectors = solved_once(_eigenpairs, *edges, count, wanted)
+        values = tied(values, 2 * degrees.max())
         if wanted < count:  # the last eigenspace may go on
             values = values[values < values[-1]]
         if not values.any():
             raise ValueError(f"The graph has more components than eigenpairs={wanted}. Raise that.")
-        ndim = self.dimension or _spectral_dimension(values)
-        span = wavelengths(values, ndim, largest / _LEAST_RANGE)
-        return Network(axes, np.zeros(1), span, values, *edges, count, wanted)
+        main, own = largest_component(values, vectors, components)
+        ndim = self.dimension or _spectral_dimension(own)
+        span = wavelengths(own, ndim, 2 * degrees[labels == main].max() / _LEAST_RANGE)
+        return Network(
+            axes, np.zeros(1), span, values, *edges, count, wanted, components=components
+        )
 
     def example(self) -> Any:
         return {"node": self.nodes}
@@ -180,8 +196,9 @@ class Network(Finite):
 
     def to_unit(self, points: Array) -> Array:
         """Neighbours have no coordinates of their own, so the slowest functions stand in."""
-        smooth = self.vectors[: min(int(np.sum(self.values == 0)), 5) + 5]
-        return np.column_stack([smooth.T, 1e-8 * np.arange(self.count)])[self.locate(points)]
+        smooth = self.vectors[np.flatnonzero(self.values)[:5]]
+        apart = np.zeros(self.count) if self.components is None else 10.0 * self.components
+        return np.column_stack([apart, smooth.T, 1e-8 * np.arange(self.count)])[self.locate(points)]
 
     def functions(self, size: int, points: Array, derivative: Orders = None) -> Array:
         return self.vectors[:size, self.locate(points)] * (derivative is None)
@@ -204,21 +221,16 @@ def _eigenpairs(ends: Array, weights: Array, count: int, wanted: int) -> tuple[A
     """Solve each component alone, since Lanczos iteration can miss copies of an eigenvalue."""
     upper = sparse.csr_array((weights, tuple(ends)), (count, count))
     matrix = sparse.csr_array(laplacian(upper + upper.T))
-    _, component = connected_components(upper, directed=False)
-    order, found = np.argsort(component, kind="stable"), []
-    for rows in np.split(order, np.cumsum(np.bincount(component))[:-1]):
+
+    def solve(rows: Array) -> tuple[Array, Array]:
         block = matrix[rows][:, rows]
         if len(rows) <= max(_DENSE, 4 * wanted):
-            values, vectors = linalg.eigh(block.toarray(), driver="evd")
-        else:
-            start, shift = np.sin(np.arange(len(rows)) ** 2), -1e-6 * block.diagonal().mean()
-            values, vectors = eigsh(block.tocsc(), wanted, sigma=shift, v0=start)
-        found += [(value, rows, vector) for value, vector in zip(values, vectors.T, strict=True)]
-    lowest = sorted(found, key=lambda pair: pair[0])[:wanted]
-    vectors = np.zeros((wanted, count))
-    for out, (_, rows, vector) in zip(vectors, lowest, strict=True):
-        out[rows] = np.sqrt(count) * vector
-    return np.array([pair[0] for pair in lowest]), vectors.T
+            return linalg.eigh(block.toarray(), driver="evd")
+        start, shift = np.sin(np.arange(len(rows)) ** 2), -1e-6 * block.diagonal().mean()
+        return eigsh(block.tocsc(), wanted, sigma=shift, v0=start)
+
+    values, vectors = by_component(solve, components_of(upper), count, wanted)
+    return values, np.sqrt(count) * vectors
 
 
 def _spectral_dimension(values: Array) -> int:

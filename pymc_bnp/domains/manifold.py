@@ -1,35 +1,46 @@
 """What a manifold or a graph gives a process: its Laplacian's eigenpairs, and quadrature."""
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy.spatial.distance import cdist
 from scipy.special import roots_sh_legendre
 
 from pymc_bnp.backend.arrays import Array, Numeric, namespace
 from pymc_bnp.backend.storable import Storable
 from pymc_bnp.domains.box import Box
 from pymc_bnp.domains.columns import Column
+from pymc_bnp.domains.extent import patch_share
 from pymc_bnp.domains.inputs import Schema
 
 type Keys = Sequence[int | str] | None
 type Orders = Sequence[int] | None  # of a derivative, one for each encoded column
 type Spectrum = Callable[[Array], Numeric]  # log variances, up to a constant, at eigenvalues
 
-_TIE = 1e-12  # between two coordinates of one point, in `to_unit`
 _SUMMED = {1: 128}  # eigenvalues that a trace takes one by one, by dimension
 _SUMMED_OTHERWISE = 1024
-_COVARIANCE_TERMS = 2048  # for each dimension
-_NEGLIGIBLE = np.log(1e-18)
+_NEGLIGIBLE = 1e-18
 _TAIL_NODES, _TAIL_WEIGHTS = roots_sh_legendre(48)
 _TAIL_REACH = 40.0  # in the log of the rank
 
 
 class Manifold:
     """A `domain=` that has a Laplacian."""
+
+    _is_whole = False
+
+    def as_whole(self) -> Self:
+        """Return a copy that any inputs occupy in full, for a density, which needs f everywhere."""
+        whole = copy(self)
+        object.__setattr__(whole, "_is_whole", True)
+        return whole
+
+    def occupied(self, ambient: Array, diameter: float, span: float) -> float:
+        """Return the share of `span` that inputs at these ambient coordinates occupy."""
+        return 1.0 if self._is_whole else patch_share(ambient, diameter, span)
 
     def selection(self, keys: Keys) -> Any:
         """Return the keys of the columns to read, or a function that reads them from a frame."""
@@ -56,11 +67,6 @@ class Eigenbasis(Storable):
     @property
     def size(self) -> int:
         return len(self.eigenvalues)
-
-    @property
-    def ranks(self) -> Array:
-        """For each function, the rank of the first in its eigenspace."""
-        return 1 + np.searchsorted(self.eigenvalues, self.eigenvalues)
 
 
 class Space(Box):
@@ -90,6 +96,11 @@ class Space(Box):
     def unlisted(self) -> float:
         """How many more the manifold has, which were not computed."""
         return 0
+
+    @property
+    def component_count(self) -> int:
+        """The number of connected components. Each has a constant eigenfunction of its own."""
+        return 1
 
     def eigenvalues(self, count: int) -> Array:
         """Return the lowest, in order. Those of one eigenspace are equal to the last bit."""
@@ -135,6 +146,21 @@ class Space(Box):
             size = np.searchsorted(values, values[count - 1]) or size
         return Eigenbasis(values[:size])
 
+    def ranks(self, basis: Eigenbasis) -> Array:
+        """Return, for each function, the rank in its component of the first in its eigenspace."""
+        return 1 + np.searchsorted(basis.eigenvalues, basis.eigenvalues)
+
+    def balanced(self, logs: Numeric, size: int) -> Numeric:
+        """Shift the first `size` log variances to give each component the largest's variance."""
+        return logs
+
+    def log_shares(self, spectrum: Spectrum, size: int = 0) -> tuple[Array, Numeric]:
+        """Return the multiplicities of `levels`, and each function's log share of the variance."""
+        levels, counts = self.levels(size)
+        logs = spectrum(levels)
+        xp, logs = namespace(logs), logs - logs.max()
+        return counts, logs - xp.log(xp.dot(xp.exp(logs), counts))
+
     def levels(self, size: int = 0) -> tuple[Array, Array]:
         """Return eigenvalues and multiplicities that sum a smooth function over the spectrum.
 
@@ -142,7 +168,7 @@ class Space(Box):
         """
         size = max(size, _SUMMED.get(self.ndim, _SUMMED_OTHERWISE))
         if size not in self._levels:
-            head = self.first(size if np.isinf(self.capacity) else self.capacity)
+            head = self.first(size)
             exact = np.unique(head.eigenvalues, return_counts=True)
             self._levels[size] = tuple(
                 map(np.concatenate, zip(exact, self.tail(head), strict=True))
@@ -155,8 +181,6 @@ class Space(Box):
 
     def tail(self, head: Eigenbasis) -> tuple[Array, Array]:
         """Return the same for what follows `head`, by Weyl's law."""
-        if np.isfinite(self.capacity):
-            return np.zeros(0), np.zeros(0)
         edge = self.eigenvalues(head.size + 1)[-2:].mean()
         logs = _TAIL_REACH * _TAIL_NODES**2
         steps = 2 * _TAIL_REACH * _TAIL_NODES * _TAIL_WEIGHTS
@@ -165,16 +189,16 @@ class Space(Box):
     def correlation(
         self, spectrum: Spectrum, a: Array, b: Array, da: Orders = None, db: Orders = None
     ) -> Numeric:
-        """Return Σ S(λ) φ(a) φ(b), scaled to a mean variance of 1.
+        """Return Σ S(λ) φ(a) φ(b), scaled to a mean variance of 1."""
+        raise NotImplementedError
 
-        Variance that is finer than the terms summed is independent from point to point.
-        """
-        shares, rest = self._shares(spectrum)
-        size = shares.type.shape[0] if namespace(shares) is not np else len(shares)
-        found = (shares * self.functions(size, a, da).T) @ self.functions(size, b, db)
-        if da or db or np.isfinite(self.capacity):
-            return found
-        return found + rest * (cdist(self.to_unit(a), self.to_unit(b)) < _TIE)
+    def _sum(self, shares: Numeric, a: Array, b: Array, da: Orders, db: Orders) -> Numeric:
+        """Return Σ share · φ(a) φ(b) over the first functions. A tensor's length must be known."""
+        if namespace(shares) is np:
+            size = len(shares := without_negligible(shares))
+        else:
+            size = shares.type.shape[0]
+        return (shares * self.functions(size, a, da).T) @ self.functions(size, b, db)
 
     def radial(self, spectrum: Spectrum) -> Callable[[Array], Numeric] | None:
         """Return `correlation` as a function of the squared distance in `to_unit`, if it is one."""
@@ -185,25 +209,10 @@ class Space(Box):
         found = self.correlation(spectrum, points[:1], points[:1], derivative, derivative)
         return np.full(len(points), found[0, 0])
 
-    @cached_property
-    def _covariance_terms(self) -> tuple[Array, Array, Array]:
-        finite = np.isfinite(self.capacity)
-        head = self.first(self.capacity if finite else _COVARIANCE_TERMS * min(self.ndim, 2))
-        return head.eigenvalues, *self.tail(head)
 
-    def _shares(self, spectrum: Spectrum) -> tuple[Numeric, Numeric]:
-        """Return the share of the variance of each function that counts, and of all beyond."""
-        head, tail, counts = self._covariance_terms
-        logs = spectrum(np.r_[head, tail])
-        xp, size = namespace(logs), len(head)
-        logs = logs - logs.max()
-        shares, rest = xp.exp(logs[:size]), (xp.exp(logs[size:]) * counts).sum()
-        total = shares.sum() + rest
-        if xp is np:
-            shares = shares[: 1 + np.flatnonzero(logs[:size] > _NEGLIGIBLE).max(initial=0)]
-        else:
-            shares = xp.specify_shape(shares, size)
-        return shares / total, rest / total
+def without_negligible(shares: Array) -> Array:
+    """Return the shares of the variance up to the last that counts."""
+    return shares[: 1 + np.flatnonzero(shares > _NEGLIGIBLE * shares.max()).max(initial=0)]
 
 
 def numeric_columns(schema: Schema, axes: Sequence[int], label: str) -> list[Column]:

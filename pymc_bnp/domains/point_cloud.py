@@ -12,8 +12,17 @@ from scipy.special import softmax
 
 from pymc_bnp.backend.arrays import Array
 from pymc_bnp.backend.numbers import read_count, read_number
-from pymc_bnp.domains.ambient import intrinsic_dimension, spread_sample
-from pymc_bnp.domains.finite import Finite, solved_once, tied, wavelengths
+from pymc_bnp.domains.ambient import intrinsic_dimension
+from pymc_bnp.domains.extent import spread_sample
+from pymc_bnp.domains.finite import (
+    Finite,
+    by_component,
+    components_of,
+    largest_component,
+    solved_once,
+    tied,
+    wavelengths,
+)
 from pymc_bnp.domains.frames import as_frame
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.domains.manifold import Keys, Manifold, Orders, numeric_columns
@@ -22,6 +31,7 @@ _FEWEST_POINTS = 10
 # Extending a function to new points divides by what one step of the walk leaves of it.
 _LEAST_LEFT = 0.05
 _MAX_PAIRS = 1_000
+_GAP = 5.0  # times √ε. Hardly any heat crosses a wider gap, so it parts two components
 _CHUNK = 4_000_000
 
 
@@ -29,7 +39,8 @@ _CHUNK = 4_000_000
 class PointCloud(Manifold):
     """The domain of a function on a curve or surface that the inputs trace out.
 
-    The columns must share one unit. Up to 2,000 distinct points are used.
+    The columns must share one unit. Up to 2,000 distinct points are used. Separate pieces are
+    independent, and each has the same mean variance.
 
     Parameters
     ----------
@@ -72,16 +83,30 @@ class PointCloud(Manifold):
         tree = KDTree(sites)
         radii = tree.query(sites, [1 + neighbours])[0]
         epsilon = float(self.epsilon or np.quantile(radii, 0.9) ** 2 / 8)
-        decays = tied(solved_once(_eigenpairs, sites, epsilon)[0], 1.0)
+        squares = cdist(sites, sites, "sqeuclidean")
+        components = components_of(squares <= _GAP**2 * epsilon)
+        decays, vectors = solved_once(_eigenpairs, sites, epsilon, components)
+        decays = tied(decays, 1.0)
         decays = decays[decays < min(-np.log(_LEAST_LEFT), decays[-1])]
         if not decays.any():
             raise ValueError(f"epsilon={epsilon:g} joins all the points or none. Leave it out.")
-        ndim, weights = self.dimension or intrinsic_dimension(sites), _walk(sites, epsilon)[0]
+        ndim = self.dimension or intrinsic_dimension(sites)
         # Among few neighbours the walk often stays put, so a step is worth less time than ε.
-        time = np.average(cdist(sites, sites, "sqeuclidean"), weights=weights) / (2 * ndim)
-        values, span = decays / time, wavelengths(decays / time, ndim)
+        time = np.average(squares, weights=_walk(sites, epsilon, components)[0]) / (2 * ndim)
+        values = decays / time
+        span = wavelengths(largest_component(values, vectors, components)[1], ndim)
         reach = max(8 * np.sqrt(epsilon), tree.query(whole)[0].max() * 1.001)
-        cloud = Cloud(axes, np.zeros(len(axes)), span, values, sites, epsilon, time, float(reach))
+        cloud = Cloud(
+            axes,
+            np.zeros(len(axes)),
+            span,
+            values,
+            sites,
+            epsilon,
+            time,
+            float(reach),
+            components=components,
+        )
         cloud.check(points)
         return cloud
 
@@ -101,7 +126,7 @@ class Cloud(Finite):
     label = "PointCloud"
 
     def solve(self) -> tuple[Array, Array]:
-        return solved_once(_eigenpairs, self.sites, self.epsilon)
+        return solved_once(_eigenpairs, self.sites, self.epsilon, self.components)
 
     def ambient(self, points: Array) -> Array:
         return points[:, self.axes]
@@ -130,7 +155,7 @@ class Cloud(Finite):
 
     @cached_property
     def _crowding(self) -> tuple[Array, Array]:
-        return _walk(self.sites, self.epsilon)[1:]
+        return _walk(self.sites, self.epsilon, self.components)[1:]
 
     def functions(self, size: int, points: Array, derivative: Orders = None) -> Array:
         """One step of the walk from each point, which at a site gives the eigenvector back."""
@@ -138,6 +163,8 @@ class Cloud(Finite):
         values, step = np.zeros((size, len(points))), 1 + _CHUNK // len(self.sites)
         for start in range(0, len(points) if derivative is None else 0, step):
             squares = cdist(self.ambient(points[start : start + step]), self.sites, "sqeuclidean")
+            if self.components is not None:  # the walk stays in the nearest site's component
+                squares[self.components[squares.argmin(axis=1), None] != self.components] = np.inf
             steps = softmax(-squares / (4 * self.epsilon) - np.log(self._crowding[0]), axis=1)
             values[:, start : start + step] = restored @ steps.T
         return values
@@ -146,17 +173,24 @@ class Cloud(Finite):
         return self.sites, (4 * np.pi * self.epsilon) ** (self.ndim / 2) * self._crowding[1]
 
 
-def _walk(sites: Array, epsilon: float) -> tuple[Array, Array, Array]:
+def _walk(sites: Array, epsilon: float, components: Array | None) -> tuple[Array, Array, Array]:
     """Return weights freed of the sampling density, that density, and the weights' row sums."""
     weights = np.exp(-(cdist(sites, sites, "sqeuclidean") / (4 * epsilon)).clip(max=200))
+    if components is not None:
+        weights *= np.equal.outer(components, components)
     density = weights.sum(axis=1)
     weights /= np.outer(density, density)
     return weights, density, weights.sum(axis=1)
 
 
-def _eigenpairs(sites: Array, epsilon: float) -> tuple[Array, Array]:
+def _eigenpairs(sites: Array, epsilon: float, components: Array | None) -> tuple[Array, Array]:
     """Return the logs of what a step divides each function by, and the functions."""
-    weights, _, sums = _walk(sites, epsilon)
-    left, vectors = linalg.eigh(weights / np.sqrt(np.outer(sums, sums)), driver="evd")
-    left, vectors = left[::-1][:_MAX_PAIRS], vectors[:, ::-1][:, :_MAX_PAIRS]
-    return -np.log(left.clip(1e-12)), vectors * np.sqrt(sums.sum() / sums)[:, None]
+    weights, _, sums = _walk(sites, epsilon, components)
+    symmetric = weights / np.sqrt(np.outer(sums, sums))
+
+    def solve(rows: Array) -> tuple[Array, Array]:
+        left, vectors = linalg.eigh(symmetric[np.ix_(rows, rows)], driver="evd")
+        return -np.log(left[::-1].clip(1e-12)), vectors[:, ::-1]
+
+    decays, vectors = by_component(solve, components, len(sites), _MAX_PAIRS)
+    return decays, vectors * np.sqrt(sums.sum() / sums)[:, None]

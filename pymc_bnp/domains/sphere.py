@@ -58,7 +58,8 @@ class Sphere(Manifold):
         numeric_columns(schema, axes, "Sphere")
         globe = Globe(axes, np.zeros(2), np.full(2, np.sqrt(2) * np.pi * self.radius))
         globe.check(points)
-        return globe
+        occupied = self.occupied(globe.ambient(points), 2 * self.radius, globe.span[0])
+        return globe.evolve(occupied=occupied)
 
     def example(self) -> Any:
         return {"longitude": np.linspace(-180, 180, 100), "latitude": np.linspace(-90, 90, 100)}
@@ -96,8 +97,14 @@ def to_degrees(vectors: Array) -> Array:
     return np.degrees(np.column_stack([np.arctan2(y, x), np.arctan2(z, np.hypot(x, y))]))
 
 
+@dataclass(frozen=True, eq=False)
 class Globe(Space):
-    """Real spherical harmonics, by degree. In each: order 0, then cosine and sine by order."""
+    """Real spherical harmonics, by degree. In each: order 0, then cosine and sine by order.
+
+    If `is_truncated`, as in format 1, variance past about degree 2,600 is white noise.
+    """
+
+    is_truncated: bool = False
 
     label = "Sphere"
 
@@ -154,13 +161,10 @@ class Globe(Space):
     ) -> Numeric:
         if da or db:  # along another input
             return np.zeros((len(a), len(b)))
-        return zonal_correlation(self._at_unit_radius(spectrum), self.to_unit(a), self.to_unit(b))
+        return zonal_correlation(self.radial(spectrum), self.to_unit(a), self.to_unit(b))
 
     def radial(self, spectrum: Spectrum) -> Callable[[Array], Numeric]:
-        return partial(by_chord, self._at_unit_radius(spectrum))
-
-    def _at_unit_radius(self, spectrum: Spectrum) -> Spectrum:
-        return lambda values: spectrum(values / self.radius**2)
+        return by_chord(lambda values: spectrum(values / self.radius**2), self.is_truncated)
 
 
 def _degrees(count: int) -> Array:

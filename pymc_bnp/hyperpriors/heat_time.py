@@ -16,6 +16,23 @@ from pymc_bnp.hyperpriors.checks import if_positive
 # Cells in log(1/T), finest near T = 1, where the paper's prior has all its mass.
 _EDGES = 60 * np.linspace(0, 1, 4001) ** 2
 _CENTRES = (_EDGES[1:] + _EDGES[:-1]) / 2
+_USUAL_DEPTH = np.log(60)  # the likeliest log(1/T) by default
+
+
+def _default_c(d: Numeric) -> Numeric:
+    return 16.0**-d / 4
+
+
+def c_on_patch(d: int, occupied: float) -> float:
+    """Return the c that makes the likeliest lengthscale `occupied` times the default's.
+
+    A smaller `scale` would do so too, but would rule out paths that are smooth across the patch.
+    """
+
+    def slope(depth: float) -> float:  # of what c multiplies in `_log_density`
+        return (np.exp(depth) * depth) ** (d / 2) * (1 + d / 2 * (1 + depth))
+
+    return _default_c(d) * (slope(_USUAL_DEPTH) / slope(_USUAL_DEPTH - 2 * np.log(occupied)))
 
 
 def _log_density(depth: Tensor, d: Tensor, a: Tensor, c: Tensor) -> Tensor:
@@ -75,7 +92,7 @@ class HeatTime(Continuous):
     def dist(
         cls, d: Numeric = 1, a: Numeric = 2, c: Numeric = None, scale: Numeric = 1, **kwargs: Any
     ) -> Tensor:
-        parameters = [*map(double, (d, a, 16.0 ** -double(d) / 4 if c is None else c, scale))]
+        parameters = [*map(double, (d, a, _default_c(double(d)) if c is None else c, scale))]
         if any(parameter.ndim for parameter in parameters):
             raise ValueError("d, a, c and scale must each be a single value.")
         return super().dist(parameters, **kwargs)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pymc_bnp.backend.arrays import Array
+from pymc_bnp.backend.arrays import Array, Numeric
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.domains.manifold import Eigenbasis
 from pymc_bnp.processes.base import Orders
@@ -15,7 +15,10 @@ from pymc_bnp.processes.series import MAX_TERMS, Series
 
 @dataclass(frozen=True, eq=False)
 class Eigenseries(Series):
-    """φ are the Laplacian's eigenfunctions. Those of one eigenspace share the rank of its first."""
+    """φ are the Laplacian's eigenfunctions. Those of one eigenspace share the rank of its first.
+
+    Each component has a series of its own, scaled to the mean variance of the largest's.
+    """
 
     @classmethod
     def of(cls, series: Series, schema: Schema, points: Array) -> "Eigenseries":
@@ -39,7 +42,22 @@ class Eigenseries(Series):
         return self.domain.bandlimit(basis)
 
     def _ranks(self, basis: Any) -> Array:
-        return basis.ranks
+        return self.domain.ranks(basis)
+
+    def log_weights(self, basis: Any) -> Numeric:
+        own = super().log_weights(basis)
+        if self.domain.component_count == 1:
+            return own
+        # The shifts must depend neither on where the basis ends nor on the heavy tails' variances.
+        whole = self.domain.first(max(basis.size, MAX_TERMS))
+        plain = 2 * Series.log_weights(self.evolve(mixing=None), whole)
+        return own + (self.domain.balanced(plain, whole.size) - plain)[: basis.size] / 2
+
+    def _rank_at(self, variance: float) -> float:
+        if self.domain.component_count == 1:
+            return super()._rank_at(variance)
+        logs = self.evolve(mixing=None).log_weights(self.domain.first(self.domain.capacity))
+        return 1.0 + np.flatnonzero(2 * logs > np.log(variance)).max(initial=0)
 
     def generous_basis(self, request: BasisRequest) -> Any:
         return self.domain.first(request.size) if request.size else super().generous_basis(request)
@@ -55,4 +73,4 @@ class Eigenseries(Series):
         return int(self.domain.capacity) if finite else super()._enough(sites)
 
     def _first(self, size: int) -> Eigenbasis:  # type: ignore[override]
-        return self.domain.first(size, MAX_TERMS)
+        return self.domain.first(size + self.domain.component_count - 1, MAX_TERMS)

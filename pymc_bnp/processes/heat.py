@@ -7,7 +7,7 @@ from typing import Any, Self
 from pymc_bnp.backend.arrays import Array, Numeric, Tensor
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.domains.manifold import Manifold
-from pymc_bnp.hyperpriors.heat_time import HeatTime
+from pymc_bnp.hyperpriors.heat_time import HeatTime, c_on_patch
 from pymc_bnp.processes.base import Process
 from pymc_bnp.processes.hyperparameters import check_single
 from pymc_bnp.processes.intrinsic import Intrinsic
@@ -23,7 +23,8 @@ class Heat(Process):
         In the domain's units of length, squared. The lengthscale is √(2 · time), which the
         posterior reports as `ls`. Left out, it is `HeatTime`, which adapts to any smoothness.
     scale : optional
-        The standard deviation, as a root mean square over the domain. Left out, it is half-Cauchy.
+        The standard deviation, as a root mean square over each component of the domain. Left out,
+        it is half-Cauchy.
     domain : `Circle`, `Torus`, `Sphere`, `Graph` or `PointCloud`
     active_dims : positions or column names, optional
     """
@@ -51,7 +52,9 @@ class Heat(Process):
         return Intrinsic.wrap(self.evolve(domain=space), points)
 
     def default_priors(self) -> dict[str, Callable[[], Tensor]]:
-        return {"time": lambda: HeatTime.dist(self.domain.ndim, scale=self.domain.mixing_time)}
+        space = self.domain
+        c = c_on_patch(space.ndim, space.occupied)
+        return {"time": lambda: HeatTime.dist(space.ndim, c=c, scale=space.mixing_time)}
 
     @property
     def pace(self) -> float:

@@ -21,6 +21,11 @@ _MOST = 20_000  # past every solver's limit
 # known, when lengthscales are compared, and before it is called too small.
 _UNSEEN, _SLIGHT, _TOLERATED = 1e-7, 1e-5, 0.02
 _REACH = 6.0  # in bandwidths, as for a box
+_ON_ARC = 1024  # functions
+# Eigenfunctions span the whole manifold, so a patch needs 1 / occupied**d times as many. These are
+# the least shares that they serve, by dimension.
+_LEAST_OCCUPIED = {1: 0.05, 2: 0.15}
+_FEW = 1_000  # places or functions, for which a gradient is cheap
 
 
 class Wavenumbers(NamedTuple):
@@ -37,7 +42,7 @@ class Wavenumbers(NamedTuple):
 
 @dataclass(frozen=True, eq=False, init=False)
 class Intrinsic(Wrapper):
-    """Scaled so that the variance, averaged over the manifold, is scale².
+    """Scaled so that the variance, averaged over each component of the manifold, is scale².
 
     The inner process gives `log_spectrum(eigenvalues)`, and `at_length(ls)`.
     """
@@ -68,7 +73,15 @@ class Intrinsic(Wrapper):
 
     @property
     def has_lean_basis(self) -> bool:
-        return bool(np.isfinite(self.domain.capacity)) or self.inner.has_lean_basis
+        space = self.domain
+        if np.isfinite(space.capacity):
+            return True
+        if space.occupied == 1 or not self.inner.has_lean_basis:
+            return self.inner.has_lean_basis
+        if not self._learnt_shapes:
+            return self._needed(_UNSEEN) <= _FEW
+        is_cheaper = space.ndim == 1 or self.places > _FEW
+        return is_cheaper and space.occupied >= _LEAST_OCCUPIED[space.ndim]
 
     def kernel(self, a: Array, b: Array, da: Orders = None, db: Orders = None) -> Numeric:
         self.domain.check(b)
@@ -96,20 +109,13 @@ class Intrinsic(Wrapper):
         return self.domain.bandlimit(basis)
 
     def log_weights(self, basis: Eigenbasis) -> Numeric:
-        levels, _, log_shares = self._log_shares(basis.size)
-        own = log_shares[np.searchsorted(levels, basis.eigenvalues * (1 - 1e-10))]
+        counts, logs = self.domain.log_shares(self._spectrum, basis.size)
+        own = logs[np.searchsorted(counts.cumsum(), np.arange(basis.size), "right")]
         return own / 2 + namespace(self._scale).log(self._scale)
-
-    def _log_shares(self, size: int = 0) -> tuple[Array, Array, Numeric]:
-        """Return eigenvalues, multiplicities, and each function's log share of the variance."""
-        levels, counts = self.domain.levels(size)
-        logs = self._spectrum(levels)
-        xp, logs = namespace(logs), logs - logs.max()
-        return levels, counts, logs - xp.log(xp.dot(xp.exp(logs), counts))
 
     def _needed(self, share: float, variance: float = np.inf) -> float:
         """Count the functions that hold all but `share`, and all with more than `variance`."""
-        _, counts, logs = self._log_shares(4096)
+        counts, logs = self.domain.log_shares(self._spectrum, 4096)
         is_needed = np.cumsum((counts * np.exp(logs))[::-1])[::-1] > share
         if np.isfinite(variance):
             is_needed |= logs > np.log(variance / self._scale**2)
@@ -129,15 +135,19 @@ class Intrinsic(Wrapper):
         size = rough_size(BasisRequest(self._sites(request.sites)), space.ndim)
         # The default priors reach this far in two dimensions, however few the data.
         usual = 1024 if np.isfinite(space.capacity) else 0 if space.ndim == 1 else 625
-        return space.first(max(size, usual))
+        if space.ndim == 1:  # only the waves within the occupied arc tell inputs apart
+            size = min(size / space.occupied, _ON_ARC)
+        return space.first(max(size, usual) + space.component_count - 1)
 
     def trials(self, request: BasisRequest) -> Iterator[tuple[Any, Any]]:
         if not self._learnt_shapes:
             yield self.around(self.inner.evolve(scale=1.0)), self.generous_basis(request)
             return
-        space, longest = self.domain, np.sqrt(self.domain.mixing_time)
+        space = self.domain
+        # On a patch, a much longer lengthscale than its width is all but a constant.
+        longest = np.sqrt(space.mixing_time) * min(1, 8 * space.occupied)
         # Past this, neighbouring inputs are independent and the process is white noise.
-        enough = max(4 * self._sites(request.sites), _FEWEST)
+        enough = max(4 * self._sites(request.sites), _FEWEST) / space.occupied**space.ndim
         highest = space.levels()[0][-1]
         for length in longest * _RUNG ** -np.arange(60.0):
             version = self.around(self.inner.at_length(length))
@@ -155,16 +165,20 @@ class Intrinsic(Wrapper):
         return self.domain.first(max(needed, _FEWEST), _MOST)
 
     def shortfall(self, basis: Any, information: float, sites: int) -> str | None:
-        space, sites = self.domain, self._sites(sites)
+        # It takes this many functions on the whole manifold to tell the inputs apart.
+        space, resolved = self.domain, self._sites(sites) / self.domain.occupied**self.domain.ndim
         needed = self._needed(1.0 if self.inner.is_rough else _TOLERATED, 1 / information)
         if needed >= space.capacity:
             needed += min(space.unlisted, needed)
         # Well past the data's own number, a function only repeats lower ones there.
-        needed = min(needed, sites if self.inner.is_rough else 3 * sites)
+        needed = min(needed, resolved if self.inner.is_rough else 3 * resolved)
         if needed <= basis.size:
             return None
+        remedy = space.remedy(min(1.5 * needed, space.capacity + space.unlisted))
+        if space.occupied < 1 and needed > _FEW:
+            remedy = "x lies in a small part of the domain, so pass solver='exact'."
         return (
             f"The data call for about {needed:.0f} eigenfunctions, and the basis has {basis.size}. "
-            f"{space.remedy(min(1.5 * needed, space.capacity + space.unlisted))} If such detail "
-            "is noise, let the likelihood allow for it, or bound the lengthscale's prior."
+            f"{remedy} If such detail is noise, let the likelihood allow for it, or bound the "
+            "lengthscale's prior."
         )

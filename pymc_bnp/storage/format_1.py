@@ -3,9 +3,12 @@
 This file is frozen, but for the keys that format 2 gains.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+
+from pymc_bnp.domains.ewald import Ewald
 
 _RESCALED = "domain active_dims bandwidth ls scale isotropic extrinsic timed"
 _SELECTED = "domain active_dims bandwidth scale columns stretch"
@@ -101,7 +104,10 @@ _ADDED: dict[str, dict[str, Any]] = {
     "NodeColumn": _PLAIN_COLUMN,
     "Schema": {"may_have_lost_names": False},
     "GroupedSchema": {"may_have_lost_names": False, "label_dtype": None},
-    "Ring": {"clocks": []},
+    "Ring": {"clocks": [], "is_truncated": True},
+    "Globe": {"is_truncated": True},
+    "Network": {"components": None},
+    "Cloud": {"components": None},
     "Seeded": {"key_count": 2**16},
     **{name: {"fingerprint": None} for name in _CLASSES if name.endswith("Record")},
 }
@@ -125,15 +131,35 @@ def migrate(value: Any) -> Any:
     if tag is None or set(keys.split()) != set(fields):
         return {"user_class": [None, name], "fields": fields}
     if name == "Field":
-        _mark_sphere(fields["process"], fields["schema"]["fields"]["columns"])
+        _mark_domains(fields)
     return {"tag": tag, "version": 1, "fields": fields | _ADDED.get(name, {})}
 
 
-def _mark_sphere(spec: Any, columns: list[dict]) -> None:
-    """Give longitude and latitude their roles."""
-    if isinstance(spec, dict):
+def _mark_domains(field: dict[str, Any]) -> None:
+    """Give longitude and latitude their roles, and leave truncation only where it has a meaning."""
+    columns = field["schema"]["fields"]["columns"]
+    has_basis = field["expansion"].get("tag", "").startswith("solver.basis")
+    for spec in _nested(field["process"]):
         if spec.get("tag") == "domain.sphere":
             for axis, role in zip(spec["fields"]["axes"], ("longitude", "latitude"), strict=True):
                 columns[axis]["fields"]["role"] = role
+        if spec.get("tag") == "domain.ambient" and (space := spec["fields"]["space"]):
+            _untruncate(space)
+        elif has_basis:
+            _untruncate(spec)
+
+
+def _untruncate(spec: dict[str, Any]) -> None:
+    """Draws that read no intrinsic covariance then still match their model, built again."""
+    fields = spec.get("fields", {})
+    if spec.get("tag") == "domain.sphere":
+        fields["is_truncated"] = False
+    elif spec.get("tag") == "domain.torus":
+        fields["is_truncated"] = not Ewald(fields["span"]).is_affordable
+
+
+def _nested(spec: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(spec, dict):
+        yield spec
         for part in spec["fields" if "fields" in spec else "mapping"].values():
-            _mark_sphere(part, columns)
+            yield from _nested(part)
