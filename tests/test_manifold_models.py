@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
-from scipy import special, stats
+from scipy import linalg, special, stats
 from support import (
     KEPT,
     PYTHON,
@@ -150,7 +150,12 @@ def test_sequence_model_shrinks_each_coefficient(name):
     with pm.Model() as model:
         bnp.SequenceModel("y", process, observed=NOISE[:9], n=50)
     variances = np.exp(-0.3 * space.eigenvalues(2000))
-    shrunk = NOISE[:9] / (1 + variances.sum() / variances[:9] / 50)
+    totals = variances.sum()
+    if name == "graph":  # each component has a mean variance of 1
+        diagonal = np.diag(linalg.expm(-0.3 * (np.diag(PARTS.sum(axis=1)) - PARTS)))
+        means = np.array([one.mean() for one in np.split(diagonal, [12, 21])])
+        totals = 22 * means[np.digitize(np.abs(space.vectors[:9]).argmax(axis=1), [12, 21])]
+    shrunk = NOISE[:9] / (1 + totals / variances[:9] / 50)
     expected = shrunk @ space.functions(9, np.reshape(x, (len(x), -1)).astype(float))
     np.testing.assert_allclose(bnp.predict(at_centre(model), "y", x)[0, 0], expected, atol=1e-6)
 
