@@ -11,7 +11,7 @@ from scipy import integrate, special, stats
 from support import PYTHON, assert_mean, assert_same_mean, at_centre, sample, transported_draws
 
 import pymc_bnp as bnp
-from pymc_bnp.domains.margins import _infer_resolution
+from pymc_bnp.domains.rounding import infer_resolution
 
 rng = np.random.default_rng(0)
 WAITS, BETA = rng.exponential(size=200), rng.beta(2, 5, size=150)
@@ -150,9 +150,9 @@ def test_rounded_data_integrate_their_cells_and_grow_no_spikes():
 @given(st.sampled_from([1, 0.1, 0.25, 1 / 3, 50]), st.floats(-1e3, 1e3), st.integers(0, 100))
 def test_resolution_is_inferred_from_ties(step, offset, seed):
     values = np.random.default_rng(seed).normal(size=60)
-    assert _infer_resolution(offset + step * np.round(3 * values)) == pytest.approx(step)
-    assert _infer_resolution(values) == 0
-    assert _infer_resolution(np.r_[values, values[0]]) == 0
+    assert infer_resolution(offset + step * np.round(3 * values)) == pytest.approx(step)
+    assert infer_resolution(values) == 0
+    assert infer_resolution(np.r_[values, values[0]]) == 0
 
 
 def test_a_peak_far_narrower_than_the_domain_is_resolved():

@@ -7,12 +7,15 @@ from typing import Any
 import numpy as np
 from pytensor.graph.basic import Variable
 from scipy import stats
+from scipy.special import roots_sh_legendre
 
 from pymc_bnp.backend.arrays import Array
 from pymc_bnp.backend.graphs import current, is_data
 from pymc_bnp.backend.storable import Storable
 from pymc_bnp.domains.box import read_bounds
 from pymc_bnp.domains.columns import Column
+from pymc_bnp.domains.mixture import MIXTURE, Mixture
+from pymc_bnp.domains.rounding import Rounding, infer_resolution
 from pymc_bnp.domains.times import in_days
 
 # The default base: a Student t, with the sample's 1% and 99% points this many scales either side.
@@ -46,8 +49,8 @@ class Margin(Storable):
 
     low: float
     high: float
-    base: Sequence[Any] | None  # a SciPy distribution's name, arguments and keywords
-    resolution: float
+    base: Sequence[Any] | None  # the name, arguments and keywords of a SciPy law or a `Mixture`
+    steps: float | Sequence[Any]  # the resolution or, where it varies, a `Rounding`'s fields
     origin: float
 
     @classmethod
@@ -60,7 +63,12 @@ class Margin(Storable):
         if base is not None:
             base = _read_base(base)
             low, high = max(low, base.support()[0]), min(high, base.support()[1])
-        width = _infer_resolution(values) if resolution is None else _read_resolution(resolution)
+        rounding = (
+            Rounding.infer(values)
+            if resolution is None
+            else Rounding([_read_resolution(resolution)])
+        )
+        width = rounding.steps[0]
         if not np.ptp(values) and not width:
             raise ValueError(
                 f"{column.describe('observed')} takes a single value, which has no density. If it "
@@ -73,9 +81,31 @@ class Margin(Storable):
             list(map(float, base.args)),
             {k: float(v) for k, v in base.kwds.items()},
         ]
-        margin = cls(float(low), float(high), stored, width, float(values[0]))
+        steps = width if rounding.is_uniform else list(rounding)
+        margin = cls(float(low), float(high), stored, steps, float(values[0]))
         margin.check(values, column.describe("observed"))
         return margin
+
+    @property
+    def rounding(self) -> Rounding:
+        return Rounding(*self.steps) if isinstance(self.steps, Sequence) else Rounding([self.steps])
+
+    @property
+    def resolution(self) -> float:
+        """The finest step."""
+        return self.rounding.steps[0]
+
+    def following(self, values: Array, graded: bool) -> "Margin":
+        """Return this margin with a `Mixture` base that is fitted to the sample."""
+        rng = np.random.default_rng(0)
+        low, high = self.cell(values, rng)
+        spread = low + (high - low) * rng.random(len(values))
+        mixture = Mixture.fit(spread, default_base(values, self.resolution), graded)
+        return self.evolve(base=[MIXTURE, list(vars(mixture).values()), {}])
+
+    @property
+    def has_mixture(self) -> bool:
+        return self.base is not None and self.base[0] == MIXTURE
 
     def contains(self, values: Array) -> Array:
         return (values >= self.low) & (values <= self.high)
@@ -90,12 +120,14 @@ class Margin(Storable):
     def is_rounded_alike(self, values: Array) -> bool:
         """Return whether another sample shows the resolution that was inferred for this one."""
         if not self.resolution:
-            return not _infer_resolution(values)
+            return not infer_resolution(values)
         return bool(np.abs(self._nearest(values) - values).max() < 0.05 * self.resolution)
 
     def _base(self, method: str, values: Array) -> Array:
         assert self.base
         name, arguments, keywords = self.base
+        if self.has_mixture:
+            return getattr(Mixture(*arguments), method)(values)
         return getattr(getattr(stats, name), method)(values, *arguments, **keywords)
 
     def level(self, values: Array) -> Array:
@@ -112,17 +144,48 @@ class Margin(Storable):
         """The two ends of the range of levels."""
         return self.level(np.array([self.low, self.high]))
 
-    def cell(self, values: Array) -> tuple[Array, Array]:
-        """Return the ends of the interval that each value was rounded from."""
-        half = self.resolution / 2
-        return (values - half).clip(self.low), (values + half).clip(None, self.high)
+    def cell(self, values: Array, rng: np.random.Generator | None = None) -> tuple[Array, Array]:
+        """Return the ends of the interval that each value was rounded from.
+
+        Where it may be one of several, return the widest or, with `rng`, one at random.
+        """
+        widths, shares = self.rounding.cells(values)
+        if rng is None:
+            return self._ends(values, widths.max(axis=1))
+        chosen = (shares.cumsum(axis=1)[:, :-1] < rng.random((len(values), 1))).sum(axis=1)
+        return self._ends(values, widths[np.arange(len(values)), chosen])
+
+    def _ends(self, values: Array, widths: Array) -> tuple[Array, Array]:
+        return (values - widths / 2).clip(self.low), (values + widths / 2).clip(None, self.high)
+
+    def cell_rule(self, values: Array, count: int) -> tuple[Array, Array]:
+        """Return levels and log weights, a row for each value, that average g · exp(f) over its cell.
+
+        Each cell that the value may stand for has `count` of them.
+        """
+        fractions, weights = roots_sh_legendre(count)
+        widths, shares = self.rounding.cells(values)
+        if count == 1:  # every cell is as good as a point
+            widths, shares = widths[:, :1], np.ones((len(values), 1))
+        low, high = (end[..., None] for end in self._ends(values[:, None], widths))
+        if self.has_mixture and widths.any():
+            # It may peak within a cell, so the rule is over levels, where g is flat.
+            start, masses = self.level(low), self.level(high) - self.level(low)
+            levels, log_base = start + masses * fractions, self.log_base((low + high) / 2)
+            is_wide = masses > 1e-9
+            log_base[is_wide] = np.log(masses[is_wide] / (high - low)[is_wide])
+        else:
+            points = low + (high - low) * fractions
+            levels, log_base = self.level(points), self.log_base(points)
+        log_weights = log_base + np.log(shares.clip(1e-300)[..., None] * weights)
+        return levels.reshape(len(values), -1), log_weights.reshape(len(values), -1)
 
     def cell_levels(self, values: Array) -> Array:
         low, high = self.cell(values)
         return self.level(high) - self.level(low)
 
     def round(self, values: Array) -> Array:
-        return self._nearest(values).clip(self.low, self.high)
+        return self._nearest(self.rounding.heap(values)).clip(self.low, self.high)
 
     def _nearest(self, values: Array) -> Array:
         if not self.resolution:
@@ -147,8 +210,8 @@ class Arc(Margin):
         wrapped = self.low + (values - self.low) % (self.high - self.low)
         return np.where(super().contains(values), values, wrapped)
 
-    def cell(self, values: Array) -> tuple[Array, Array]:
-        return values - self.resolution / 2, values + self.resolution / 2
+    def _ends(self, values: Array, widths: Array) -> tuple[Array, Array]:
+        return values - widths / 2, values + widths / 2
 
     def cell_levels(self, values: Array) -> Array:
         return np.full(len(values), self.resolution)
@@ -183,20 +246,3 @@ def _read_resolution(resolution: Any) -> float:
     if not 0 <= width < np.inf:
         raise ValueError(f"resolution must be finite and not negative; got {resolution!r}.")
     return width
-
-
-def _infer_resolution(values: Array) -> float:
-    """Return the widest step that the values are multiples of, if there are ties, or else 0."""
-    ordered = np.sort(values)
-    gaps = np.diff(ordered)
-    # Arithmetic on rounded data leaves ties a few bits apart.
-    gaps = gaps[gaps > 1e-9 * np.ptp(ordered)]
-    if len(gaps) in (0, len(values) - 1):
-        return 0.0
-    smallest = np.sort(gaps)[:200]
-    for parts in range(1, 21):
-        steps = np.round(smallest / (smallest[0] / parts))
-        width = smallest.sum() / steps.sum()
-        if np.abs(smallest / width - steps).max() < 0.02:
-            return float(width)
-    return 0.0

@@ -89,6 +89,7 @@ def on_manifold(
             Arc.around(*columns[0], 360.0),
             Margin.fit(*columns[1][:2], *_POLES, resolution[1]),
         ]
+        margins[1] = margins[1].evolve(steps=margins[1].resolution)
         zoom = Zoom(np.zeros(3)) if base or has_units else Zoom.fit(points)
         space = SphereSpace(margins, [], [], False, zoom, domain.radius)
         ends, degree = [(-180.0, 180.0), (-90.0, 90.0)], np.radians(domain.radius)

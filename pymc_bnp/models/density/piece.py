@@ -33,6 +33,7 @@ from pymc_bnp.processes.base import Orders
 from pymc_bnp.solvers import Solver
 from pymc_bnp.solvers.base import Readout
 from pymc_bnp.solvers.basis.grid import OnGrid
+from pymc_bnp.solvers.density.evidence import AMPLITUDE
 from pymc_bnp.solvers.density.space import DensitySpace
 from pymc_bnp.solvers.field import AtInputs, Field
 from pymc_bnp.solvers.separable import SeparableExpansion
@@ -131,7 +132,7 @@ def LogisticGP(
     schema = schema.evolve(may_have_lost_names=any(map(is_unnamed_table, (observed, given))))
 
     def register(process: Process, levels: Array) -> Process:
-        return add_process(model, name, process, Inputs(None, schema, levels), amplitude=2.0)
+        return add_process(model, name, process, Inputs(None, schema, levels), AMPLITUDE)
 
     if manifold:
         if mutable_data([observed]) and not np.array_equal(np.sort(frame), np.sort(points)):
@@ -141,7 +142,7 @@ def LogisticGP(
             process, register, schema, points, solver, base, steps
         )
     else:
-        choices = domain, base, resolution, given, ndim
+        choices = domain, base, resolution, given, ndim, rho
         process, expansion, space = in_box(process, register, schema, points, solver, *choices)
     field, coefficients = add_coefficients(model, name, process, schema, expansion)
     stored = store_constant(model, f"{name}_inputs", points)

@@ -105,6 +105,13 @@ def summarise(space: DensitySpace, y: Array) -> Summary:
     counts = np.ones(len(y))
     are_points = max(space.cell_points) == 1
     if not (are_points or space.is_conditional):
+        # Unrounded values among heaped ones add to the linear term, at no cost to a gradient.
+        ends = [margin.cell(column) for margin, column in zip(space.margins, y.T, strict=True)]
+        is_exact = np.all([low == high for low, high in ends], axis=0)
+        if is_exact.any():
+            exact = summarise(space.evolve(cell_points=[1] * space.width), y[is_exact])
+            linear, constant, y = exact.linear, exact.constant, y[~is_exact]
+    if not (are_points or space.is_conditional) and len(y):
         y, index = distinct_rows(y)
         counts = np.bincount(index).astype(float)
     kept: list[Any] = []

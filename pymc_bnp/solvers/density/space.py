@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.special import logsumexp, roots_sh_legendre, softmax
+from scipy.special import logsumexp, softmax
 
 from pymc_bnp.backend.arrays import Array
 from pymc_bnp.backend.storable import Storable
@@ -127,7 +127,7 @@ class DensitySpace(Storable):
     def cells(self, y: Array) -> Iterator[tuple[slice, Cells]]:
         """Describe observations, in chunks."""
         rows, per_row = np.arange(len(y)), np.prod([ORDER * count for count in self.cell_points])
-        step = 1 + _CHUNK // per_row
+        step = 1 + _CHUNK // (per_row * max(len(m.rounding.steps) for m in self.margins))
         for margin, values in zip(self.margins, y.T, strict=True):
             margin.check(values)
         for start in range(0, len(y), step):
@@ -139,16 +139,13 @@ class DensitySpace(Storable):
         columns, weights = group.reshape(-1, 1, 1), np.ones((count, 1, 1))
         log_weights = np.zeros((count, 1))
         for axis, (margin, panels) in enumerate(zip(self.margins, self.panels, strict=True)):
-            fractions, shares = roots_sh_legendre(self.cell_points[axis])
-            low, high = margin.cell(y[:, axis])
-            points = low[:, None] + np.outer(high - low, fractions)
-            nodes, stencil = panels.stencil(margin.level(points))
-            shape = (count, log_weights.shape[1] * len(shares), -1)
+            levels, own = margin.cell_rule(y[:, axis], self.cell_points[axis])
+            nodes, stencil = panels.stencil(levels)
+            shape = (count, log_weights.shape[1] * own.shape[1], -1)
             columns = (
                 columns[:, :, None, :, None] * panels.size + nodes[:, None, :, None]
             ).reshape(shape)
             weights = (weights[:, :, None, :, None] * stencil[:, None, :, None]).reshape(shape)
-            own = margin.log_base(points) + np.log(shares)
             log_weights = (log_weights[:, :, None] + own[:, None]).reshape(count, -1)
         return Cells.of(columns, weights, log_weights, group, self.size)
 

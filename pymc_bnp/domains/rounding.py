@@ -1,0 +1,149 @@
+"""How a sample was rounded, as its ties show."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_bnp.backend.arrays import Array
+
+# Heaps are sought at these multiples of the finest step: decimal ones, dozens and minutes.
+_MULTIPLES = sorted(
+    {m * 10**k for m in (1, 2, 5, 25) for k in range(7)} | {3, 4, 6, 7, 12, 15, 24, 30, 60}
+)
+_LEAST_EXCESS = 0.25  # of the count that its neighbours predict for a heap
+_ATOM_TIES = 5  # times as many as the usual value has
+_ATOM_WIDTH = 0.01  # of the interquartile range
+
+
+class Rounding(NamedTuple):
+    """Each value was rounded to one of `steps`, finest first, with probabilities `shares`.
+
+    A first step of 0 leaves a value as it is. The coarser steps count from `anchor`. An *atom* is a
+    value that recurs among unrounded ones, and it has a cell of its own.
+    """
+
+    steps: Sequence[float]
+    shares: Sequence[float] = (1.0,)
+    anchor: float = 0.0
+    atoms: Sequence[float] = ()
+    atom_width: float = 0.0
+
+    @classmethod
+    def infer(cls, values: Array) -> "Rounding":
+        finest = infer_resolution(values)
+        distinct, counts = np.unique(values, return_counts=True)
+        if counts.max() < 3 or len(distinct) < 3:
+            return cls([finest])
+        unit = finest or infer_resolution(np.repeat(distinct[counts > 1], 2))
+        low, high = np.quantile(values, [0.05, 0.95], method="nearest")
+        anchor = float(distinct[np.argmax(counts * (distinct >= low) * (distinct <= high))])
+        heaps = _heaps((values - anchor) / unit, not finest) if unit else {}
+        shares = [max(1 - sum(heaps.values()), 0.01), *heaps.values()]
+        found = cls([finest, *(unit * m for m in heaps)], [s / sum(shares) for s in shares], anchor)
+        is_atom = (counts >= _ATOM_TIES * np.median(counts)) & ~found.cells(distinct)[0].any(axis=1)
+        if not is_atom.any():
+            return found
+        width = _ATOM_WIDTH * float(np.ptp(np.quantile(distinct, [0.25, 0.75])))
+        return found._replace(atoms=distinct[is_atom].tolist(), atom_width=width)
+
+    @property
+    def is_uniform(self) -> bool:
+        """Whether all values have cells of one width."""
+        return len(self.steps) == 1 and not self.atoms
+
+    def cells(self, values: Array) -> tuple[Array, Array]:
+        """Return the widths of the cells that each value may stand for, and their probabilities.
+
+        Both have a column for each step. The probabilities are those under a flat density.
+        """
+        widths = np.tile(np.array(self.steps, dtype=float), (len(values), 1))
+        for width, step in zip(widths.T[1:], self.steps[1:], strict=True):
+            gaps = np.abs(values - self._nearest(values, step))
+            width[gaps > (self.steps[0] / 4 or 1e-9 * step)] = 0.0
+        widths[np.isin(values, self.atoms), 0] = self.atom_width
+        odds = widths * self.shares
+        odds[~odds.any(axis=1), 0] = 1.0
+        return widths, odds / odds.sum(axis=1, keepdims=True)
+
+    def heap(self, values: Array) -> Array:
+        """Move the due share of unrounded draws to each heap and atom."""
+        heaped = values.copy()
+        for step, end in zip(self.steps[1:], np.cumsum(self.shares)[:-1], strict=True):
+            # A draw's late digits are uniform, and all but independent of its early ones.
+            chosen = 1e4 * np.pi * (values - self.anchor) / self.steps[1] % 1 > end
+            heaped[chosen] = self._nearest(values[chosen], step)
+        for atom in self.atoms:
+            heaped[np.abs(values - atom) < self.atom_width / 2] = atom
+        return heaped
+
+    def _nearest(self, values: Array, step: float) -> Array:
+        return self.anchor + step * np.round((values - self.anchor) / step)
+
+
+def infer_resolution(values: Array) -> float:
+    """Return the widest step that the values are multiples of, if there are ties, or else 0."""
+    ordered = np.sort(values)
+    gaps = np.diff(ordered)
+    # Arithmetic on rounded data leaves ties a few bits apart. A far value says nothing of that.
+    extent = np.minimum(np.ptp(ordered), 1e3 * (np.abs(ordered[1:]) + np.median(np.abs(ordered))))
+    gaps = gaps[gaps > 1e-9 * extent]
+    if len(gaps) in (0, len(values) - 1):
+        return 0.0
+    smallest = np.sort(gaps)[:200]
+    # The error in the step adds up over a long gap, until it is a multiple of nothing.
+    smallest = smallest[smallest < 1e6 * smallest[0]]
+    for parts in range(1, 21):
+        steps = np.round(smallest / (smallest[0] / parts))
+        width = smallest.sum() / steps.sum()
+        if np.abs(smallest / width - steps).max() < 0.02:
+            return float(width)
+    return 0.0
+
+
+def _heaps(positions: Array, are_unrounded: bool) -> dict[int, float]:
+    """Return the multiples at which values heap, finest first, and the share rounded to each."""
+    whole = np.round(positions)
+    ticks = np.sort(whole[np.abs(positions - whole) < (1e-6 if are_unrounded else 0.25)])
+    low, high = np.quantile(positions, [0.01, 0.99])
+
+    def count(at: Array) -> Array:
+        return np.searchsorted(ticks, at, "right") - np.searchsorted(ticks, at)
+
+    def around(at: Array, gap: int) -> Array:
+        return (count(at - gap) + count(at + gap)) / 2
+
+    def unclaimed(at: Array) -> Array:
+        return at[(at[:, None] % np.array(list(heaps)) != 0).all(axis=1)]
+
+    heaps: dict[int, float] = {}
+    for multiple in _MULTIPLES[: None if are_unrounded else 0 : -1]:
+        near = np.unique(np.round(ticks / multiple)) * multiple
+        points = unclaimed(near)
+        if not len(points) or high - low < 2 * multiple:
+            continue
+        # Neighbours on the next finer step that has heaps say what the count would be without.
+        seen, expected = count(points), np.zeros(len(points))
+        if gaps := [gap for gap in _MULTIPLES if gap < multiple and not multiple % gap]:
+            gap = max(gaps, key=lambda gap: around(points, gap).sum())
+            beside, beyond = around(points, gap), around(points, 3 * gap)
+            expected = ((9 * beside - beyond) / 8).clip(0)
+            shoulders = beside.sum() - 1.5 * beyond.sum()
+            if 5 * gap <= multiple and shoulders > 3 * np.sqrt(beside.sum()):
+                continue  # these are peaks of the density
+        if _are_heaps(seen, expected):
+            own = len(unclaimed(multiple * np.arange(4200.0))) / 4200
+            heaps[multiple] = float((seen - expected).sum() / len(positions) / own)
+    return dict(sorted(heaps.items()))
+
+
+def _are_heaps(seen: Array, expected: Array) -> bool:
+    """A few large counts may be modes, so the excess must hold without the largest third."""
+    totals = seen + expected
+    busy = np.argsort(-totals)[: np.count_nonzero(totals > 0.05 * np.sort(totals)[-2:][0])]
+    rest = busy[np.argsort((seen - expected)[busy])][: 2 * len(busy) // 3]
+    return len(busy) > 2 and all(
+        (seen - expected)[rows].sum()
+        > max(z * np.sqrt(totals[rows].sum()), _LEAST_EXCESS * expected[rows].sum())
+        for rows, z in ((busy, 5.0), (rest, 2.5))
+    )
