@@ -12,6 +12,7 @@ _MULTIPLES = sorted(
     {m * 10**k for m in (1, 2, 5, 25) for k in range(7)} | {3, 4, 6, 7, 12, 15, 24, 30, 60}
 )
 _LEAST_EXCESS = 0.25  # of the count that its neighbours predict for a heap
+_COARSE_VALUES = 6  # each ends in a zero by chance one time in ten
 _ATOM_TIES = 5  # times as many as the usual value has
 _ATOM_WIDTH = 0.01  # of the interquartile range
 
@@ -20,7 +21,8 @@ class Rounding(NamedTuple):
     """Each value was rounded to one of `steps`, finest first, with probabilities `shares`.
 
     A first step of 0 leaves a value as it is. The coarser steps count from `anchor`. An *atom* is a
-    value that recurs among unrounded ones, and it has a cell of its own.
+    value that recurs among unrounded ones, and it has a cell of its own. With `digits`, values
+    have no more than that many significant ones.
     """
 
     steps: Sequence[float]
@@ -28,11 +30,14 @@ class Rounding(NamedTuple):
     anchor: float = 0.0
     atoms: Sequence[float] = ()
     atom_width: float = 0.0
+    digits: int = 0
 
     @classmethod
     def infer(cls, values: Array) -> "Rounding":
         finest = infer_resolution(values)
         distinct, counts = np.unique(values, return_counts=True)
+        if finest and (digits := _significant_digits(distinct, finest)):
+            return cls([finest], digits=digits)
         if counts.max() < 3 or len(distinct) < 3:
             return cls([finest])
         unit = finest or infer_resolution(np.repeat(distinct[counts > 1], 2))
@@ -41,7 +46,7 @@ class Rounding(NamedTuple):
         heaps = _heaps((values - anchor) / unit, not finest) if unit else {}
         shares = [max(1 - sum(heaps.values()), 0.01), *heaps.values()]
         found = cls([finest, *(unit * m for m in heaps)], [s / sum(shares) for s in shares], anchor)
-        is_atom = (counts >= _ATOM_TIES * np.median(counts)) & ~found.cells(distinct)[0].any(axis=1)
+        is_atom = (counts >= _ATOM_TIES * _usual(counts)) & ~found.cells(distinct)[0].any(axis=1)
         if not is_atom.any():
             return found
         width = _ATOM_WIDTH * float(np.ptp(np.quantile(distinct, [0.25, 0.75])))
@@ -50,7 +55,7 @@ class Rounding(NamedTuple):
     @property
     def is_uniform(self) -> bool:
         """Whether all values have cells of one width."""
-        return len(self.steps) == 1 and not self.atoms
+        return len(self.steps) == 1 and not (self.atoms or self.digits)
 
     def cells(self, values: Array) -> tuple[Array, Array]:
         """Return the widths of the cells that each value may stand for, and their probabilities.
@@ -62,12 +67,17 @@ class Rounding(NamedTuple):
             gaps = np.abs(values - self._nearest(values, step))
             width[gaps > (self.steps[0] / 4 or 1e-9 * step)] = 0.0
         widths[np.isin(values, self.atoms), 0] = self.atom_width
+        if self.digits:
+            widths[:, 0] = _last_place(values, self.digits).clip(self.steps[0])
         odds = widths * self.shares
         odds[~odds.any(axis=1), 0] = 1.0
         return widths, odds / odds.sum(axis=1, keepdims=True)
 
     def heap(self, values: Array) -> Array:
-        """Move the due share of unrounded draws to each heap and atom."""
+        """Round draws as the sample was, but for the finest step."""
+        if self.digits:
+            places = _last_place(values, self.digits)
+            return places * np.round(values / places)
         heaped = values.copy()
         for step, end in zip(self.steps[1:], np.cumsum(self.shares)[:-1], strict=True):
             # A draw's late digits are uniform, and all but independent of its early ones.
@@ -99,6 +109,24 @@ def infer_resolution(values: Array) -> float:
         if np.abs(smallest / width - steps).max() < 0.02:
             return float(width)
     return 0.0
+
+
+def _usual(counts: Array) -> float:
+    """Return the mean of the counts, which an atom's own must not raise."""
+    return float(counts.clip(None, _ATOM_TIES * np.median(counts)).mean())
+
+
+def _last_place(values: Array, digits: int) -> Array:
+    return 10 ** (np.floor(np.log10(np.abs(values).clip(1e-300)) + 1e-9) + 1 - digits)
+
+
+def _significant_digits(distinct: Array, finest: float) -> int:
+    """Return how many digits the values keep, if many are coarser than `finest` for it, or 0."""
+    for digits in range(1, 7):
+        places = _last_place(distinct, digits)
+        if np.abs(distinct / places - np.round(distinct / places)).max() < 1e-6:
+            return digits if np.count_nonzero(places > 2 * finest) >= _COARSE_VALUES else 0
+    return 0
 
 
 def _heaps(positions: Array, are_unrounded: bool) -> dict[int, float]:

@@ -19,12 +19,15 @@ from pymc_bnp.processes import Process, SqExp
 from pymc_bnp.processes.forms import BasisRequest
 from pymc_bnp.solvers import Basis
 from pymc_bnp.solvers.base import TooLargeError
+from pymc_bnp.solvers.basis.sizing import MAX_FEATURES
 from pymc_bnp.solvers.basis.solver import BasisExpansion
 from pymc_bnp.solvers.density.evidence import PLAUSIBLE_NATS, Rung, climb
 from pymc_bnp.solvers.density.space import DensitySpace
 
 _FEWEST_ROWS, _COMPARED_ROWS = 20, 20_000
-_COMPARED_FEATURES, _MOST_FEATURES = 200, 1_500
+# Bases are compared on about as many features as a column can have, alone or among others.
+_FEATURES_ALONE, _FEATURES_SHARED = 200, 50
+_MOST_FEATURES = 1_500
 # What a mixture must gain, in all and for each component that was fitted to the same sample.
 _LEAST_GAIN, _COMPONENT_NATS = 10.0, 2.0
 _JUMP_BANDWIDTH = 12.0  # a smoother fit shows that the density has no jump
@@ -38,32 +41,33 @@ def takes_any_base(process: Process) -> bool:
     )
 
 
-def with_best_base(margin: Margin, values: Array) -> Margin:
+def with_best_base(margin: Margin, values: Array, is_alone: bool) -> Margin:
     """Replace the plain default base by a mixture, if the marginal likelihood clearly favours it."""
     if len(values) < _FEWEST_ROWS or len(np.unique(values)) < 3:
         return margin
     values = np.sort(values)
     step = -(-len(values) // _COMPARED_ROWS)
     y = values[step // 2 :: step, None]
-    plain = _best_rung(margin, y)
+    limit = _FEATURES_ALONE if is_alone else _FEATURES_SHARED
+    plain = _best_rung(margin, y, limit)
     best, to_beat = margin, plain.score + _LEAST_GAIN
     for graded in (False, True):
         if graded and best is margin and plain.version.pace < _JUMP_BANDWIDTH:
             break
         followed = margin.following(values, graded)
         assert followed.base
-        score = _best_rung(followed, y).score - _COMPONENT_NATS * len(followed.base[1][0])
+        score = _best_rung(followed, y, limit).score - _COMPONENT_NATS * len(followed.base[1][0])
         if score > to_beat:
             best, to_beat = followed, score
     return best
 
 
-def _best_rung(margin: Margin, y: Array) -> Rung:
+def _best_rung(margin: Margin, y: Array, limit: int) -> Rung:
     """Fit the default process under this base."""
     low, high = margin.levels
     bandwidth, prior = _default_bandwidth()
     box = Box(np.array([0]), np.array([low]), np.array([high - low]))
-    rungs = _climb(SqExp(bandwidth).evolve(domain=box), prior, [margin], y, _COMPARED_FEATURES)
+    rungs = _climb(SqExp(bandwidth).evolve(domain=box), prior, [margin], y, limit)
     return max(rungs, key=lambda rung: rung.score)
 
 
@@ -97,16 +101,11 @@ def grown(
     if not any(expansion.shortfall(one, information) for one in within(_LIKELY_NATS)):
         return expansion
     request = solver.request(expansion.sites)
+    basis = process.basis_for(request, within(PLAUSIBLE_NATS), information, tight=False)
     # The pilot and `diagnose` judge a basis that the limits leave too small.
-    for nats, share in ((PLAUSIBLE_NATS, 1.0), (_LIKELY_NATS, 0.01), (1e-9, 0.01)):
-        basis = process.basis_for(request, within(nats), share * information, tight=False)
-        if _grid(process, basis, margins, points, 2 * _MOST_FEATURES):
-            return BasisExpansion([max(basis, *expansion.bases, key=_size)], expansion.sites)
-    return expansion
-
-
-def _size(basis: Any) -> int:
-    return basis.size
+    while basis.size > expansion.size and not _grid(process, basis, margins, points, MAX_FEATURES):
+        basis = process._basis(request, basis.slowest, 0.95 * basis.top)
+    return BasisExpansion([basis], expansion.sites) if basis.size > expansion.size else expansion
 
 
 def _grid(

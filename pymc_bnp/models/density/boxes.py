@@ -47,7 +47,7 @@ def in_box(
     ]
     for i, (values, own) in enumerate(zip(points.T[-ndim:], options[1], strict=True)):
         if own is None and (margins[i].base or takes_any_base(process)):
-            margins[i] = with_best_base(margins[i], values)
+            margins[i] = with_best_base(margins[i], values, schema.width == 1)
     simple = leaves(process).values()
     if any(m.base for m in margins) and any(
         one.domain or "ls" in one.hyperparameters for one in simple

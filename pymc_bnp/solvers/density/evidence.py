@@ -39,17 +39,25 @@ class Likelihood:
 
     def __init__(self, space: DensitySpace, y: Array, counts: Array) -> None:
         self.space, self.chunks = space, [(counts[part], one) for part, one in space.cells(y)]
+        self.log_weights = space.log_weights
         self.totals = counts if space.is_conditional else counts.sum(keepdims=True)
 
     def __call__(self, f: Array) -> tuple[float, Array]:
-        value = -self.totals @ self.space.log_normalisers(f)
-        slope = -(self.totals[:, None] * self.space.masses(f)).ravel()
+        normalisers, masses = _normalised(f.reshape(len(self.totals), -1) + self.log_weights)
+        value, slope = -self.totals @ normalisers, -(self.totals[:, None] * masses).ravel()
         for counts, cells in self.chunks:
             width = cells.to_points.shape[1]
             logs = (cells.to_points @ f[:width]).reshape(len(counts), -1) + cells.log_weights
-            value += counts @ (logs[:, 0] if logs.shape[1] == 1 else logsumexp(logs, axis=1))
-            slope[:width] += (counts[:, None] * softmax(logs, axis=1)).ravel() @ cells.to_points
+            terms, shares = _normalised(logs)
+            value += counts @ terms
+            slope[:width] += (counts[:, None] * shares).ravel() @ cells.to_points
         return float(value), slope
+
+
+def _normalised(logs: Array) -> tuple[Array, Array]:
+    """Return each row's log-sum-exp and its softmax, from one pass."""
+    shares = softmax(logs, axis=1)
+    return logs.max(axis=1) - np.log(shares.max(axis=1)), shares
 
 
 def climb(
@@ -146,7 +154,7 @@ def _fit(
             break
     if space.width == 1 and not space.is_conditional:
         # A huge scale can hide a peak between the nodes, and would be rewarded for it.
-        fine = space.panels[0].split(16)
+        fine = space.panels[0].split(8)
         exact = logsumexp(_interpolated(space, f, fine.nodes), b=fine.weights)
         score -= count * abs(exact - space.log_normalisers(f)[0])
     version = version.evolve(scale=float(_SCALES[best]))
@@ -175,4 +183,5 @@ def _frequency_left(rung: Rung, y: Array, rho: float) -> float:
     low, high = (np.interp(margin.level(end), edges, below) for end in margin.cell(y[:, 0], rng))
     counts = np.histogram(low + rng.random(len(y)) * (high - low), below)[0]
     power = np.abs(np.fft.rfft(counts - len(y) * masses, 2 * len(masses))) ** 2 * rho / len(y)
+    power /= max(np.median(power) / np.log(2), 1)  # repeated rows raise all of it
     return np.pi * np.argmax(power) / np.ptp(edges) if power.max() > _CHANCE_POWER else 0.0
