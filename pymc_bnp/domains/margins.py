@@ -159,7 +159,7 @@ class Margin(Storable):
         return (values - widths / 2).clip(self.low), (values + widths / 2).clip(None, self.high)
 
     def cell_rule(self, values: Array, count: int) -> tuple[Array, Array]:
-        """Return levels and log weights, a row for each value, that average g · exp(f) over its cell.
+        """Return, for each value, levels and log weights that average g · exp(f) over its cell.
 
         Each cell that the value may stand for has `count` of them.
         """

@@ -1,6 +1,7 @@
 """Densities on an interval or a rectangle, open or bounded, and conditional ones."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,10 @@ import numpy as np
 from pymc_bnp.backend.arrays import Array
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.domains.margins import Margin
-from pymc_bnp.models.density.adaptation import grown, takes_any_base, with_best_base
 from pymc_bnp.models.density.arguments import per_column
+from pymc_bnp.models.density.bases import takes_any_base, with_best_base
 from pymc_bnp.models.density.grids import fit_space, to_levels
+from pymc_bnp.models.density.sizing import grown
 from pymc_bnp.processes import Process, SqExp
 from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.product import Product
@@ -63,6 +65,7 @@ def in_box(
         process = _with_response(process, schema, given)
     process = register(process, corners)
     expansion: Any
+    space_for = partial(fit_space, margins)
     if selects:
         expansion = SeparableExpansion.build(
             process, levels, solver.request(len(points), **_RESPONSE)
@@ -70,9 +73,11 @@ def in_box(
         pairs = [(leaves(process)["response"], expansion.basis)]
     else:
         expansion = solver.for_sites(process, telling_sites(levels))
-        expansion = grown(expansion, process, solver, margins, points, rho)
+        if type(process) is SqExp:
+            covariates, y = np.split(points, [-ndim], axis=1)
+            expansion = grown(expansion, process, solver, space_for, covariates, y, rho)
         pairs = list(zip(process.terms, expansion.bases, strict=True))
-    return process, expansion, fit_space(pairs, margins, points, given is not None)
+    return process, expansion, space_for(pairs, points)
 
 
 def _support(process: Process, domain: Any, given: Any, ndim: int, width: int) -> Any:

@@ -41,7 +41,7 @@ def _top_frequency(term: Process, basis: Any, axis: int) -> tuple[float, bool]:
 
 
 def fit_space(
-    pairs: list[tuple[Process, Any]], margins: list[Margin], points: Array, is_conditional: bool
+    margins: list[Margin], pairs: list[tuple[Process, Any]], points: Array
 ) -> DensitySpace:
     """Return a grid that resolves each term's basis, and the sample's clusters and ridges."""
     panels, counts, levels = [], [], to_levels(points, margins)
@@ -60,6 +60,7 @@ def fit_space(
             finest = max(frequency, min(4 / spread, _FINEST_RIDGE / (high - low)))
         panels.append(Panels.fit(low, high, finest, levels[:, axis], widths, graded))
         counts.append(cell_points(frequency * widths.max()))
+    is_conditional = points.shape[1] > len(margins)
     space = DensitySpace(margins, panels, counts, is_conditional)
     if is_conditional and len(points) * space.size > _MAX_GRID:
         raise TooLargeError(

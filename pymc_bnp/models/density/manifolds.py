@@ -16,9 +16,11 @@ from pymc_bnp.domains.margins import Arc, Margin
 from pymc_bnp.domains.panels import Panels
 from pymc_bnp.domains.sphere import Globe
 from pymc_bnp.domains.zoom import Zoom
+from pymc_bnp.models.density.sizing import grown
 from pymc_bnp.processes import Process
 from pymc_bnp.processes.composite import Composite, leaves
 from pymc_bnp.processes.heat import Heat
+from pymc_bnp.processes.intrinsic import Intrinsic
 from pymc_bnp.processes.product import Product
 from pymc_bnp.solvers import Basis
 from pymc_bnp.solvers.density.charts import ChartSpace, SphereSpace
@@ -66,6 +68,7 @@ def on_manifold(
     solver: Basis,
     base: Any,
     resolution: list[Any],
+    rho: float,
 ) -> tuple[Process, Any, Any]:
     """Return the process with its hyperparameters registered, its expansion, and the grid."""
     if not (base is None or (isinstance(base, str) and base == "uniform")):
@@ -102,14 +105,20 @@ def on_manifold(
     levels = space.levels(points)
     process = register(process, levels)
     expansion = solver.for_sites(process, telling_sites(levels))
-    top = degree * max(map(_top_frequency, process.terms, expansion.bases))
     blurs = [margin.resolution * stretch for margin in margins]
-    panels = [
-        Panels.fit(*pair, top, values, blur, graded=False)
-        for pair, values, blur in zip(ends, levels.T, blurs, strict=True)
-    ]
-    counts = [cell_points(top * blur.max()) for blur in blurs]
-    return process, expansion, space.evolve(panels=panels, cell_points=counts)
+
+    def space_for(pairs: list[tuple[Process, Any]], _: Array) -> DensitySpace:
+        top = degree * max(_top_frequency(*pair) for pair in pairs)
+        panels = [
+            Panels.fit(*pair, top, values, blur, graded=False)
+            for pair, values, blur in zip(ends, levels.T, blurs, strict=True)
+        ]
+        return space.evolve(panels=panels, cell_points=[cell_points(top * b.max()) for b in blurs])
+
+    if domain.ndim == 1 and isinstance(process, Intrinsic) and not process.is_rough:
+        expansion = grown(expansion, process, solver, space_for, points[:, :0], points, rho)
+    pairs = list(zip(process.terms, expansion.bases, strict=True))
+    return process, expansion, space_for(pairs, points)
 
 
 _LENGTHS = "ls", "time"

@@ -89,10 +89,13 @@ def LogisticGP(
     base : frozen `scipy.stats` distribution or `.dist()`, or one for each column, optional
         The density g. By default it is flat on a bounded support. Otherwise it is a Student t with
         3 degrees of freedom, whose centre is 1.25 scales from the sample's 1% and 99% points.
+        For a sample with a strong skew, heavy tails, far clusters, spikes or a jump, it is a
+        mixture that is fitted to the sample.
         On a `Sphere` it is a spherical Cauchy law about the sample, unless it is "uniform" or the
         process has an `ls` or a `time`. On other manifolds it is uniform.
     resolution : number or Timedelta, or one for each column, optional
-        The step that the data were rounded to, or 0. By default it is inferred from the ties.
+        The step that the data were rounded to, or 0. By default it is inferred from the ties,
+        as are heaps at coarser steps, significant digits and repeated codes.
     given : optional
         Covariates, a row for each observation, for the conditional density of one column.
     rho : float
@@ -139,7 +142,7 @@ def LogisticGP(
             raise ValueError("With observed as pm.Data, number the nodes 0, 1, …: drop nodes=.")
         steps = per_column("resolution", resolution, ndim)
         process, expansion, space = on_manifold(
-            process, register, schema, points, solver, base, steps
+            process, register, schema, points, solver, base, steps, rho
         )
     else:
         choices = domain, base, resolution, given, ndim, rho

@@ -157,7 +157,7 @@ def _fit(
         fine = space.panels[0].split(8)
         exact = logsumexp(_interpolated(space, f, fine.nodes), b=fine.weights)
         score -= count * abs(exact - space.log_normalisers(f)[0])
-    version = version.evolve(scale=float(_SCALES[best]))
+    version = version.map(lambda name, value: _SCALES[best] if name == "scale" else value)
     return Rung(version, score + log_prior, space, f, basis, scales * weights)
 
 
