@@ -69,6 +69,7 @@ def test_skewed_samples_are_followed(law, sign, domain):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_fitted_base_leaves_a_clusters_mass_its_binomial_uncertainty():
     rng = np.random.default_rng(0)
     idata = sample(density_model(np.r_[rng.normal(size=240), rng.normal(1e4, 3, 60)]), 500)
@@ -99,6 +100,13 @@ def test_modes_and_repeats_are_not_taken_for_heaps(seed, count):
         (teeth + 0.12 * normal).round(1) if count > 30 else teeth,
     ):
         assert Rounding.infer(values.astype(float)).is_uniform
+
+
+def test_values_converted_from_other_units_keep_their_spacing():
+    celsius = (np.random.default_rng(0).normal(30, 12, 1000).round() / 1.8).round(1)
+    assert Rounding.infer(celsius).grain == pytest.approx(1 / 1.8, abs=0.1)
+    [margin] = space_of(at_centre(density_model(celsius))).margins
+    assert not margin.has_mixture
 
 
 def test_significant_digits_set_each_cell():

@@ -95,6 +95,10 @@ class Margin(Storable):
         """The finest step."""
         return self.rounding.steps[0]
 
+    def evenly_rounded(self) -> "Margin":
+        """Return this margin with the finest step for every cell."""
+        return self.evolve(steps=self.resolution)
+
     def following(self, values: Array, graded: bool) -> "Margin":
         """Return this margin with a `Mixture` base that is fitted to the sample."""
         rng = np.random.default_rng(0)

@@ -1,5 +1,6 @@
 """How a sample was rounded, as its ties show."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ _MULTIPLES = sorted(
 )
 _LEAST_EXCESS = 0.25  # of the count that its neighbours predict for a heap
 _COARSE_VALUES = 6  # each ends in a zero by chance one time in ten
+_COARSEST_GRAIN = 0.1  # of the sample's spread: values further apart are clusters
 _ATOM_TIES = 5  # times as many as the usual value has
 _ATOM_WIDTH = 0.01  # of the interquartile range
 
@@ -22,7 +24,8 @@ class Rounding(NamedTuple):
 
     A first step of 0 leaves a value as it is. The coarser steps count from `anchor`. An *atom* is a
     value that recurs among unrounded ones, and it has a cell of its own. With `digits`, values
-    have no more than that many significant ones.
+    have no more than that many significant ones. No cell is narrower than `grain`, the spacing of
+    values that were rounded in other units and then converted.
     """
 
     steps: Sequence[float]
@@ -31,6 +34,7 @@ class Rounding(NamedTuple):
     atoms: Sequence[float] = ()
     atom_width: float = 0.0
     digits: int = 0
+    grain: float = 0.0
 
     @classmethod
     def infer(cls, values: Array) -> "Rounding":
@@ -46,6 +50,10 @@ class Rounding(NamedTuple):
         heaps = _heaps((values - anchor) / unit, not finest) if unit else {}
         shares = [max(1 - sum(heaps.values()), 0.01), *heaps.values()]
         found = cls([finest, *(unit * m for m in heaps)], [s / sum(shares) for s in shares], anchor)
+        is_plain = ~found.cells(distinct)[0][:, 1:].any(axis=1)
+        grain = _grain(distinct[is_plain], counts[is_plain], finest)
+        if grain < _COARSEST_GRAIN * (high - low):
+            found = found._replace(grain=grain)
         is_atom = (counts >= _ATOM_TIES * _usual(counts)) & ~found.cells(distinct)[0].any(axis=1)
         if not is_atom.any():
             return found
@@ -55,7 +63,7 @@ class Rounding(NamedTuple):
     @property
     def is_uniform(self) -> bool:
         """Whether all values have cells of one width."""
-        return len(self.steps) == 1 and not (self.atoms or self.digits)
+        return len(self.steps) == 1 and not (self.atoms or self.digits or self.grain)
 
     def cells(self, values: Array) -> tuple[Array, Array]:
         """Return the widths of the cells that each value may stand for, and their probabilities.
@@ -69,6 +77,7 @@ class Rounding(NamedTuple):
         widths[np.isin(values, self.atoms), 0] = self.atom_width
         if self.digits:
             widths[:, 0] = _last_place(values, self.digits).clip(self.steps[0])
+        widths[:, 0] = widths[:, 0].clip(self.grain)
         odds = widths * self.shares
         odds[~odds.any(axis=1), 0] = 1.0
         return widths, odds / odds.sum(axis=1, keepdims=True)
@@ -116,6 +125,25 @@ def _usual(counts: Array) -> float:
     return float(counts.clip(None, _ATOM_TIES * np.median(counts)).mean())
 
 
+def _grain(distinct: Array, counts: Array, finest: float) -> float:
+    """Return the spacing of the tied values, if `finest` is too fine to explain them, or else 0.
+
+    Under a smooth density, twice as many pairs are one step apart as are tied.
+    """
+    if len(distinct) < _COARSE_VALUES:
+        return 0.0
+    counts = counts.clip(None, np.sort(counts)[-3])  # an atom or two is another matter
+    ties, below = counts @ (counts - 1) / 2, counts.cumsum()
+
+    def pairs_within(gap: float) -> float:
+        return counts @ (below[np.searchsorted(distinct, distinct + gap, "right") - 1] - below)
+
+    if pairs_within(1.5 * finest) >= ties - 5 * np.sqrt(ties):
+        return 0.0
+    gaps = np.geomspace(np.diff(distinct).min(), np.ptp(distinct), 1_000)
+    return float(gaps[bisect_left(gaps, ties, hi=len(gaps) - 1, key=pairs_within)])
+
+
 def _last_place(values: Array, digits: int) -> Array:
     return 10 ** (np.floor(np.log10(np.abs(values).clip(1e-300)) + 1e-9) + 1 - digits)
 
@@ -148,18 +176,17 @@ def _heaps(positions: Array, are_unrounded: bool) -> dict[int, float]:
     for multiple in _MULTIPLES[: None if are_unrounded else 0 : -1]:
         near = np.unique(np.round(ticks / multiple)) * multiple
         points = unclaimed(near)
-        if not len(points) or high - low < 2 * multiple:
+        if not len(points) or high - low < (2 if multiple > 4 else 4) * multiple:
             continue
-        # Neighbours on the next finer step that has heaps say what the count would be without.
-        seen, expected = count(points), np.zeros(len(points))
-        if gaps := [gap for gap in _MULTIPLES if gap < multiple and not multiple % gap]:
-            gap = max(gaps, key=lambda gap: around(points, gap).sum())
-            beside, beyond = around(points, gap), around(points, 3 * gap)
-            expected = ((9 * beside - beyond) / 8).clip(0)
-            shoulders = beside.sum() - 1.5 * beyond.sum()
-            if 5 * gap <= multiple and shoulders > 3 * np.sqrt(beside.sum()):
-                continue  # these are peaks of the density
-        if _are_heaps(seen, expected):
+        # Neighbours on each finer step say, by cubic interpolation, what a count should be.
+        seen, guesses = count(points), [np.zeros(len(points))]
+        for gap in (gap for gap in _MULTIPLES if gap < multiple and not multiple % gap):
+            guesses.append(((9 * around(points, gap) - around(points, 3 * gap)) / 8).clip(0))
+        beside, beyond = around(points, 1).sum(), around(points, 3).sum()
+        # A peak of the density has shoulders, and a heap has none.
+        are_peaks = multiple > 4 and beside - 1.5 * beyond > 3 * np.sqrt(beside)
+        if not are_peaks and all(_are_heaps(seen, guess) for guess in guesses):
+            expected = max(guesses, key=np.sum)
             own = len(unclaimed(multiple * np.arange(4200.0))) / 4200
             heaps[multiple] = float((seen - expected).sum() / len(positions) / own)
     return dict(sorted(heaps.items()))

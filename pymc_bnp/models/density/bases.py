@@ -1,4 +1,4 @@
-"""Choose a density's default base from the sample."""
+"""Choose a density's default base, and whether its rounding matters, from the sample."""
 
 from collections.abc import Callable
 from functools import cache, partial
@@ -20,7 +20,7 @@ from pymc_bnp.solvers.density.evidence import Rung
 
 _FEWEST_ROWS, _COMPARED_ROWS = 10, 20_000
 # Bases are compared on about as many features as a column can have, alone or among others.
-_FEATURES_ALONE, _FEATURES_SHARED = 200, 50
+_FEATURES_ALONE, FEATURES_SHARED = 200, 50
 # What a mixture must gain, in all and for each component that was fitted to the same sample.
 _LEAST_GAIN, _COMPONENT_NATS = 10.0, 2.0
 _STEEPEST = 100.0  # a scale of f, past which trajectories diverge where the density vanishes
@@ -39,10 +39,8 @@ def with_best_base(margin: Margin, values: Array, is_alone: bool) -> Margin:
     if len(values) < _FEWEST_ROWS or len(np.unique(values)) < 3:
         return margin
     values = np.sort(values)
-    step = -(-len(values) // _COMPARED_ROWS)
-    y = values[step // 2 :: step, None]
-    limit = _FEATURES_ALONE if is_alone else _FEATURES_SHARED
-    plain = _best_rung(margin, y, limit)
+    limit = _FEATURES_ALONE if is_alone else FEATURES_SHARED
+    plain = _best_rung(margin, values, limit)
     best, to_beat = margin, plain.score + _LEAST_GAIN
     if plain.version.hyperparameters["scale"] > _STEEPEST:
         to_beat = -np.inf
@@ -51,15 +49,27 @@ def with_best_base(margin: Margin, values: Array, is_alone: bool) -> Margin:
             break
         followed = margin.following(values, graded)
         assert followed.base
-        score = _best_rung(followed, y, limit).score - _COMPONENT_NATS * len(followed.base[1][0])
+        score = _best_rung(followed, values, limit).score - _COMPONENT_NATS * len(
+            followed.base[1][0]
+        )
         if score > to_beat:
             best, to_beat = followed, score
     return best
 
 
-def _best_rung(margin: Margin, y: Array, limit: int) -> Rung:
+def with_simplest_rounding(margin: Margin, values: Array, features: int) -> Margin:
+    """Give every value the same cell, unless a basis this large would then fit the ties."""
+    if margin.rounding.is_uniform or margin.has_mixture:
+        return margin
+    even, values = margin.evenly_rounded(), np.sort(values)
+    own, simple = (_best_rung(one, values, features).version.pace for one in (margin, even))
+    return margin if simple > max(2 * own, _JUMP_BANDWIDTH) else even
+
+
+def _best_rung(margin: Margin, ordered: Array, limit: int) -> Rung:
     """Fit the default process under this base."""
-    low, high = margin.levels
+    step = -(-len(ordered) // _COMPARED_ROWS)
+    y, (low, high) = ordered[step // 2 :: step, None], margin.levels
     bandwidth, prior = _default_bandwidth()
     box = Box(np.array([0]), np.array([low]), np.array([high - low]))
     process, space_for = SqExp(bandwidth).evolve(domain=box), partial(fit_space, [margin])

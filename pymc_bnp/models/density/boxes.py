@@ -10,7 +10,12 @@ from pymc_bnp.backend.arrays import Array
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.domains.margins import Margin
 from pymc_bnp.models.density.arguments import per_column
-from pymc_bnp.models.density.bases import takes_any_base, with_best_base
+from pymc_bnp.models.density.bases import (
+    FEATURES_SHARED,
+    takes_any_base,
+    with_best_base,
+    with_simplest_rounding,
+)
 from pymc_bnp.models.density.grids import fit_space, to_levels
 from pymc_bnp.models.density.sizing import grown
 from pymc_bnp.processes import Process, SqExp
@@ -65,7 +70,7 @@ def in_box(
         process = _with_response(process, schema, given)
     process = register(process, corners)
     expansion: Any
-    space_for = partial(fit_space, margins)
+    is_usual = True
     if selects:
         expansion = SeparableExpansion.build(
             process, levels, solver.request(len(points), **_RESPONSE)
@@ -74,10 +79,16 @@ def in_box(
     else:
         expansion = solver.for_sites(process, telling_sites(levels))
         if type(process) is SqExp:
+            usual, space_for = expansion, partial(fit_space, margins)
             covariates, y = np.split(points, [-ndim], axis=1)
             expansion = grown(expansion, process, solver, space_for, covariates, y, rho)
+            is_usual = expansion is usual
         pairs = list(zip(process.terms, expansion.bases, strict=True))
-    return process, expansion, space_for(pairs, points)
+    if is_usual:  # equal cells are cheaper
+        features = expansion.size if schema.width == 1 else FEATURES_SHARED
+        columns = zip(margins, points.T[-ndim:], strict=True)
+        margins = [with_simplest_rounding(*one, features) for one in columns]
+    return process, expansion, fit_space(margins, pairs, points)
 
 
 def _support(process: Process, domain: Any, given: Any, ndim: int, width: int) -> Any:

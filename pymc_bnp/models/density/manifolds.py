@@ -14,6 +14,7 @@ from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.domains.manifold import Manifold
 from pymc_bnp.domains.margins import Arc, Margin
 from pymc_bnp.domains.panels import Panels
+from pymc_bnp.domains.rounding import Rounding
 from pymc_bnp.domains.sphere import Globe
 from pymc_bnp.domains.zoom import Zoom
 from pymc_bnp.models.density.sizing import grown
@@ -90,9 +91,8 @@ def on_manifold(
     if isinstance(domain, Globe):
         margins = [
             Arc.around(*columns[0], 360.0),
-            Margin.fit(*columns[1][:2], *_POLES, resolution[1]),
+            Margin.fit(*columns[1][:2], *_POLES, resolution[1]).evenly_rounded(),
         ]
-        margins[1] = margins[1].evolve(steps=margins[1].resolution)
         zoom = Zoom(np.zeros(3)) if base or has_units else Zoom.fit(points)
         space = SphereSpace(margins, [], [], False, zoom, domain.radius)
         ends, degree = [(-180.0, 180.0), (-90.0, 90.0)], np.radians(domain.radius)
@@ -115,7 +115,9 @@ def on_manifold(
         ]
         return space.evolve(panels=panels, cell_points=[cell_points(top * b.max()) for b in blurs])
 
-    if domain.ndim == 1 and isinstance(process, Intrinsic) and not process.is_rough:
+    is_smooth = domain.ndim == 1 and isinstance(process, Intrinsic) and not process.is_rough
+    # An angle's cells are all alike, so a larger basis would take heaps for peaks.
+    if is_smooth and Rounding.infer(points[:, 0]).is_uniform:
         expansion = grown(expansion, process, solver, space_for, points[:, :0], points, rho)
     pairs = list(zip(process.terms, expansion.bases, strict=True))
     return process, expansion, space_for(pairs, points)
