@@ -71,7 +71,7 @@ def _best_rung(margin: Margin, ordered: Array, limit: int) -> Rung:
     step = -(-len(ordered) // _COMPARED_ROWS)
     y, (low, high) = ordered[step // 2 :: step, None], margin.levels
     bandwidth, prior = _default_bandwidth()
-    box = Box(np.array([0]), np.array([low]), np.array([high - low]))
+    box = Box([0], np.array([low]), np.array([high - low]))
     process, space_for = SqExp(bandwidth).evolve(domain=box), partial(fit_space, [margin])
     rungs = score_roughnesses(process, prior, space_for, y[:, :0], y, limit)
     return max(rungs, key=lambda rung: rung.score)

@@ -76,7 +76,7 @@ def score_roughnesses(
     points = np.c_[given, y] if is_conditional else y[:: -(-len(y) // _GRID_ROWS)]
     return climb(
         process.trials(BasisRequest(len(y))),
-        lambda version: prior(version.hyperparameters[version.roughness]),
+        lambda version: prior(version.hyperparameters[str(version.roughness)]),
         lambda version, basis: _grid(space_for, version, basis, points, limit),
         given if is_conditional else given[:1],
         y,

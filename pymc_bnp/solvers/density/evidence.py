@@ -176,7 +176,7 @@ def _frequency_left(rung: Rung, y: Array, rho: float) -> float:
     if space.width > 1 or space.is_conditional:
         return 0.0
     [margin] = space.margins
-    edges = np.linspace(*margin.levels, _BINS[1] + 1)
+    edges = np.linspace(margin.levels[0], margin.levels[1], _BINS[1] + 1)
     masses = softmax(_interpolated(space, rung.f, (edges[1:] + edges[:-1]) / 2))
     # A rounded value is placed within its cell as the fit would place it.
     below, rng = np.r_[0, masses.cumsum()], np.random.default_rng(0)
