@@ -48,6 +48,8 @@ def grown(
     def within(nats: float) -> list[Any]:
         return [rung.version for rung in rungs if rung.score > top - nats]
 
+    if not rungs or rungs[0].score > top - PLAUSIBLE_NATS:  # the sample shows no detail
+        return expansion
     if not any(expansion.shortfall(one, information) for one in within(_LIKELY_NATS)):
         return expansion
     request, plausible = solver.request(expansion.sites), within(PLAUSIBLE_NATS)
