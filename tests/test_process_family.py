@@ -369,18 +369,20 @@ def test_auto_never_smooths_a_rough_process(process, width, kind):
             bnp.solvers.Auto().expand(process, points, None)
 
 
-@pytest.mark.parametrize(
-    ("process", "message"),
-    [
-        (bnp.Brownian(scale=300), r"Basis\(size="),
-        (bnp.Stationary(lambda w: np.exp(-1e2 * (w - 40) ** 2), ls=10, scale=1), "peak it misses"),
-    ],
-)
-def test_a_basis_that_leaves_out_what_the_data_show_is_refused(process, message):
+def test_a_rough_basis_grows_to_what_the_data_inform():
     x = np.linspace(0, 10, 700)
     with pm.Model() as model:
+        process = bnp.Brownian(scale=300)
         bnp.Regression("y", process, x, observed=np.sin(x), sigma=0.1, solver="basis")
-    with pytest.raises(ValueError, match=message):
+    assert model.initial_point()["y_coef_transport__"].size > len(x)
+
+
+def test_a_basis_that_misses_a_peak_of_the_spectrum_is_refused():
+    x = np.linspace(0, 10, 700)
+    with pm.Model() as model:
+        process = bnp.Stationary(lambda w: np.exp(-1e2 * (w - 40) ** 2), ls=10, scale=1)
+        bnp.Regression("y", process, x, observed=np.sin(x), sigma=0.1, solver="basis")
+    with pytest.raises(ValueError, match="peak it misses"):
         model.logp()
 
 

@@ -12,6 +12,7 @@ from pytensor.graph.basic import Variable
 
 from pymc_bnp.backend.arrays import Array, Numeric
 from pymc_bnp.backend.storable import Storable
+from pymc_bnp.domains.manifold import Space
 from pymc_bnp.processes.base import Orders, Process
 from pymc_bnp.processes.composite import Composite, leaves
 from pymc_bnp.processes.forms import BasisRequest
@@ -92,7 +93,10 @@ class Product(Composite):
     @property
     def has_lean_basis(self) -> bool:
         inputs = sum(leaf.domain.ndim for leaf in leaves(self).values())
-        return super().has_lean_basis and (inputs <= 2 or len(self.terms) > 1)
+        # A factor's few eigenfunctions cannot resolve a short arc.
+        domains = [leaf.domain for leaf in leaves(self).values()]
+        on_patch = any(isinstance(one, Space) and one.occupied < 1 for one in domains)
+        return super().has_lean_basis and not on_patch and (inputs <= 2 or len(self.terms) > 1)
 
     def generous_basis(self, request: BasisRequest) -> Any:
         lean = replace(request, **{k: getattr(request, k) or value for k, value in _LEAN.items()})

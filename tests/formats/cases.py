@@ -158,6 +158,11 @@ _ROUGH = bnp.SqExp(pm.LogNormal.dist(np.log(90), 0.1))
 LATER_CASES = {
     "refined": (counts(_ROUGH + bnp.Linear(), solver="basis"), NEW_X),
     "refined_to_exact": (counts(_ROUGH), NEW_X),
+    "mixture_base": (density(observed=np.exp(3 * np.r_[Y, Y + 0.1, Y - 0.1])), [0.5, 4.0]),
+    "heaped": (
+        density(observed=np.r_[5 * np.round(4 * Y), (20 * Y + 0.3).round(1)].repeat(3)),
+        [0.5],
+    ),
     "residuals": (_quick_cycle, NEW_X),
 }
 

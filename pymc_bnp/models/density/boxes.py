@@ -9,6 +9,7 @@ import numpy as np
 from pymc_bnp.backend.arrays import Array
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.domains.margins import Margin
+from pymc_bnp.hyperpriors import GammaBandwidth
 from pymc_bnp.models.density.arguments import per_column
 from pymc_bnp.models.density.bases import (
     FEATURES_SHARED,
@@ -68,6 +69,8 @@ def in_box(
     corners[:, -ndim:] = np.transpose([margin.levels for margin in margins])
     if selects := isinstance(process, SqExp) and process.select is not None:
         process = _with_response(process, schema, given)
+    elif schema.width > 1:
+        process = process.map(partial(_shared_bandwidth, schema.width))
     process = register(process, corners)
     expansion: Any
     is_usual = True
@@ -89,6 +92,11 @@ def in_box(
         columns = zip(margins, points.T[-ndim:], strict=True)
         margins = [with_simplest_rounding(*one, features) for one in columns]
     return process, expansion, fit_space(margins, pairs, points)
+
+
+def _shared_bandwidth(width: int, label: str, value: Any) -> Any:
+    """The columns share one bandwidth by default, which the basis and the grid are sized for."""
+    return GammaBandwidth.dist(width) if value is None and label.endswith("bandwidth") else value
 
 
 def _support(process: Process, domain: Any, given: Any, ndim: int, width: int) -> Any:

@@ -119,7 +119,7 @@ def LogisticGP(
     check_same_rows(given, observed, first="given")
     if manifold := find_manifold(process, domain, given):
         frame, positions = read_sample(manifold, read_data(observed, "observed"))
-        process, ndim = process_on(manifold, process), frame.shape[1]
+        process, ndim = process_on(manifold.as_whole(), process), frame.shape[1]
     else:
         process, (frame, ndim) = process or SqExp(), read_table(name, observed, given)
     present = rows_present(name, frame.iloc[:, -ndim:].notna().all(axis=1).to_numpy())
