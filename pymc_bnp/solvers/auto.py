@@ -7,16 +7,17 @@ from pymc_bnp.domains.inputs import distinct_rows
 from pymc_bnp.processes import Process
 from pymc_bnp.solvers.base import Expansion, Response, Solver, TooLargeError
 from pymc_bnp.solvers.basis import Basis
-from pymc_bnp.solvers.basis.sizing import MAX_FEATURES, at_unit_scale
+from pymc_bnp.solvers.basis.sizing import MAX_FEATURES, at_unit_scale, features_needed
 from pymc_bnp.solvers.exact import MAX_SITES, Exact
 from pymc_bnp.solvers.inducing import Inducing
 from pymc_bnp.solvers.markov import Markov
 from pymc_bnp.solvers.markov.system import obstacle
 from pymc_bnp.solvers.radial import terms
+from pymc_bnp.solvers.radial.terms import Terms
 from pymc_bnp.solvers.vecchia import Vecchia
+from pymc_bnp.solvers.vecchia.rough import RoughFit
 
 _QUICKLY_EXACT = 500  # sites
-_FEW_INDUCING = 300  # with more, a gradient costs ten times the Vecchia solver's
 
 
 @dataclass(frozen=True)
@@ -49,21 +50,42 @@ class Auto(Solver):
             )
         if response is None and is_radial and not process.has_lean_basis:
             return Vecchia().expand(process, points, response)
+        fit = RoughFit(Terms(process), points, response) if response and is_radial else None
+        least = _least_features(fit, sites) if fit and _may_overlook_detail(fit, sites) else 0
         try:
-            return Basis().expand(process, points, response)
+            basis = least <= MAX_FEATURES and Basis().expand(process, points, response)
+            if basis and basis.size >= least:
+                return basis
         except TooLargeError:
-            # With this many sites the exact solver would be slower than the refused basis.
-            if sites <= MAX_FEATURES:
-                return Exact().expand(process, points, response)
-            if not is_radial:
+            if sites > MAX_FEATURES and not is_radial:
                 raise
-        if response and is_integrated:
-            if few := Inducing.if_enough(process, points, response, _FEW_INDUCING):
-                # They come from a fit that holds at any roughness, so the ladder may stop early.
-                is_lean = process.has_lean_basis and response.has_statistics
-                basis = is_lean and Basis().if_possible(process, points, response, is_smooth=True)
-                return basis or few
-        return Vecchia().expand(process, points, response)
+        # With this many sites the exact solver would be slower than the refused basis.
+        if sites <= MAX_FEATURES:
+            return Exact().expand(process, points, response)
+        if fit and is_integrated and (few := Inducing.if_enough(fit)):
+            return _smooth_basis(process, fit, sites) or few
+        return Vecchia().expand(process, points, response, fit)
+
+
+def _may_overlook_detail(fit: RoughFit, sites: int) -> bool:
+    """Whether a basis's ladder could: it thins many rows, and moves a term's inputs together."""
+    is_blind = sites > MAX_FEATURES or any(one.is_by_input for one in fit.roughnesses)
+    return is_blind and fit.has_fine_detail
+
+
+def _least_features(fit: RoughFit, sites: int) -> float:
+    """Return the size of the least basis that resolves the fit."""
+    return sum(features_needed(*pair, Basis().request(sites)) for pair in fit.paces)
+
+
+def _smooth_basis(process: Process, fit: RoughFit, sites: int) -> Expansion | None:
+    """Return a basis whose ladder may stop early, since the fit found nothing much rougher."""
+    if not (process.has_lean_basis and fit.response.has_statistics):
+        return None
+    if (least := _least_features(fit, sites)) > MAX_FEATURES:
+        return None
+    basis = Basis().if_possible(process, fit.points, fit.response, is_smooth=True)
+    return basis if basis and basis.size >= least else None
 
 
 def _is_trend_and_smooth(process: Process) -> bool:

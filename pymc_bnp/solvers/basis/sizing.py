@@ -26,6 +26,7 @@ MAX_FEATURES = 3_000
 _ALWAYS = 450
 _PLAUSIBLE_NATS = 12.0
 _SHALLOW = 30.0  # nats
+_SLACK = 1.5  # on a roughness that comes from a rough fit
 _SCORED_ROWS = 20_000
 _NEIGHBOURS = 4
 _WHOLE_SIZES, _ALL_SITES = (128, 256, 512, 1024, 2048), 10**12
@@ -116,6 +117,16 @@ def size_from_response(
         return _whole_basis(terms[i], points, left + fitted.get(i, 0), response, request, count)
 
     return [basis(i) if i in ladders else unsized(i) for i in range(len(terms))]
+
+
+def features_needed(term: Process, pace: float, request: BasisRequest) -> float:
+    """Return the size of the first rung that is about this rough, or infinity if too large."""
+    for version, basis in term.trials(request):
+        if basis.size > MAX_FEATURES:
+            break
+        if _SLACK * version.pace >= pace:
+            return basis.size
+    return np.inf
 
 
 def at_unit_scale(term: Process) -> Process | None:

@@ -1,83 +1,75 @@
-"""Rough hyperparameters, at which the inducing variables are chosen and counted."""
+"""The hyperparameters at which the inducing variables are chosen and counted."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
-import pymc as pm
-from pytensor.graph.basic import Variable
-from scipy.optimize import minimize
 
 from pymc_bnp.backend.arrays import Array
-from pymc_bnp.solvers.base import Observations, Response
+from pymc_bnp.solvers.base import Observations
+from pymc_bnp.solvers.inducing.bound import Bound
+from pymc_bnp.solvers.inducing.choice import greedy
 from pymc_bnp.solvers.radial.pairs import Kernel
-from pymc_bnp.solvers.radial.terms import Terms
 from pymc_bnp.solvers.vecchia.graph import Rule
 from pymc_bnp.solvers.vecchia.marginal import Evidence
+from pymc_bnp.solvers.vecchia.rough import RoughFit
 
-_ROWS, _NEIGHBORS = 10_000, 20
-_RATES = np.log([0.3, 1e4])
+FEW = 300  # with more points, a gradient costs ten times the Vecchia solver's
+TARGET_GAP = 1.0  # in tr(K − Q) / σ²
 _MARGIN = 1.15  # on a learnt rate, since the posterior spreads about its estimate
+_NEARLY_ENOUGH = 0.25  # the variance that the points leave open, as a share of the noise
+_ROUNDS, _BUDGET, _NEIGHBORS = 3, 15, 20
 
 
 @dataclass(frozen=True)
 class Reference:
-    """`information` is the data's total precision, and `rows` are a random sample of theirs."""
+    """`rows` are a random sample. At `kernel`, a mean variance of `tolerance` may be left open.
+
+    `few` are those of the rows that achieve it, if `FEW` are enough.
+    """
 
     kernel: Kernel
-    information: float
+    tolerance: float
     rows: Array
+    few: Array | None
 
     @classmethod
-    def fit(cls, terms: Terms, points: Array, response: Response) -> "Reference":
-        """Maximise a Vecchia likelihood, which holds at any roughness, over what is learnt."""
-        rows = np.sort(np.random.default_rng(0).permutation(len(points))[:_ROWS])
-        y, layout, count = response.residuals[rows], terms.layout(points), len(terms.forms)
-        spread, widths = np.mean(y**2) or 1.0, np.diff(layout.edges)
-        # The rates, variances and noise. Those with the same owner move together; 0 owns the fixed.
-        values, owners = [], []
-        for i, form, width, edge in zip(
-            terms.radial, terms.forms, widths, layout.edges, strict=False
-        ):
-            is_learnt = isinstance(form.rates, Variable)
-            is_by_input = any(one.ndim for one in terms.all[i].values(Variable))
-            values += [1.0] * width if is_learnt else list(form.rates)
-            owners += list(is_learnt * (1 + edge + is_by_input * np.arange(width)))
-        for one in (*(form.variance for form in terms.forms), response.sigma and response.sigma**2):
-            is_learnt = isinstance(one, Variable | None)
-            values.append(spread / (count + 1) if is_learnt else one)
-            owners.append(is_learnt * len(values))
-        is_owned = np.equal.outer(owners, np.setdiff1d(owners, 0)).astype(float)
-        is_rate = is_owned[: -count - 1].any(axis=0)
-        tables = terms.parameters[2]
-        if isinstance(tables, Variable):
-            tables = np.median(pm.draw(tables, 15, random_seed=0, mode="FAST_COMPILE"), axis=0)
+    def near(cls, fit: RoughFit) -> "Reference":
+        """Start from the rough fit, and climb the bound if a few points are not yet enough.
 
-        def unpack(logs: Array) -> list[Array]:
-            return np.split(np.exp(is_owned @ logs) * values, [-count - 1, -1])
+        Neighbours see little of a smooth function in noise, so the rough fit's rates are too high.
+        """
+        first, knobs, logs = cls._at(fit, fit.logs), fit.knobs, fit.logs
+        if first.few is not None or not len(logs):
+            return first
+        points, y = fit.points[fit.rows], fit.response.residuals[fit.rows]
+        data, coordinates = Observations(points, y, np.ones(len(y))), fit.coordinates[fit.rows]
+        for _ in range(_ROUNDS):
+            kernel, noise = knobs.model(logs)
+            taken, left = greedy(kernel, coordinates, FEW, TARGET_GAP * noise / len(y))
+            if left > _NEARLY_ENOUGH * noise:
+                break
+            bound = partial(_height, Bound(points[taken], None, fit.terms, data), fit)
+            logs = knobs.climb(bound, logs, knobs.bounds, len(y), _BUDGET)
+            if (found := cls._at(fit, logs)).few is not None:
+                # The bound also rises by giving up what the points cannot follow.
+                local = Evidence(Rule(_NEIGHBORS, fit.metric, None), fit.terms, data)
+                return found if bound(logs)[0] > _height(local, fit, fit.logs)[0] else first
+        return first
 
-        logs = np.zeros(len(is_rate))
-        if len(logs):
-            rule = Rule(_NEIGHBORS, terms.metric(points), None)
-            op = Evidence(rule, terms, Observations(points[rows], y, np.ones(len(y))))
-            log_scales = np.full(len(op.ties.columns) - 2, np.log(100 * spread) / 2)
+    @classmethod
+    def _at(cls, fit: RoughFit, logs: Array) -> "Reference":
+        kernel, noise = fit.knobs.model(logs + fit.knobs.is_rate * np.log(_MARGIN))
+        tolerance = TARGET_GAP * noise / (fit.response.rho * len(fit.points))
+        taken, left = greedy(kernel, fit.coordinates[fit.rows], FEW, tolerance)
+        return cls(kernel, tolerance, fit.rows, fit.rows[taken] if left <= tolerance else None)
 
-            def loss(logs: Array) -> tuple[float, Array]:
-                rates, variances, noise = found = unpack(logs)
-                height, *slopes = op.forward(
-                    rates, variances, tables, log_scales, 0 * noise[0], *noise
-                )
-                slope = (np.r_[*slopes[:2], slopes[-1]] * np.concatenate(found)) @ is_owned
-                return (
-                    (-height / len(y), -slope / len(y)) if np.isfinite(height) else (1e6, 0 * logs)
-                )
 
-            # The terms of a sum start apart, or they would stay alike.
-            term_of = np.repeat(np.arange(count), widths)[is_owned[: -count - 1].argmax(axis=0)]
-            starts = [is_rate * (rung + term_of - term_of.mean()) for rung in range(1, 7)]
-            bounds = np.where(is_rate[:, None], _RATES, [-18.0, 10.0])
-            start = min(starts, key=lambda logs: loss(logs)[0])
-            options = {"maxfun": 60, "ftol": 1e-6}
-            logs = minimize(loss, start, jac=True, bounds=bounds, options=options).x
-        rates, variances, noise = unpack(logs + is_rate * np.log(_MARGIN))
-        information = response.rho * len(points) / noise[0]
-        return cls(layout.kernel(rates, variances, tables), information, rows)
+def _height(op: Bound | Evidence, fit: RoughFit, logs: Array) -> tuple[float, Array]:
+    """Return it and its gradient in the values, with a wide prior on a level and any slopes."""
+    rates, variances, noise = fit.knobs.unpack(logs)
+    features = len(fit.terms.features(fit.points[:1]))
+    log_scales = np.full(features, np.log(100 * np.mean(fit.response.residuals**2) or 1.0) / 2)
+    given = rates, variances, fit.knobs.tables, log_scales, np.float64(0), np.float64(noise)
+    height, *slopes = op.forward(*given)
+    return height, np.r_[*slopes[:2], slopes[-1]]

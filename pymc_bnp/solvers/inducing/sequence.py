@@ -9,7 +9,8 @@ from pytensor.graph.basic import Variable
 from pymc_bnp.backend.arrays import Array, Numeric, namespace
 from pymc_bnp.processes.base import Process
 from pymc_bnp.solvers.basis.solver import BasisExpansion
-from pymc_bnp.solvers.inducing.solver import TARGET_GAP, Inducing
+from pymc_bnp.solvers.inducing.reference import TARGET_GAP
+from pymc_bnp.solvers.inducing.solver import Inducing
 
 _TRIALS = 300
 

@@ -16,8 +16,8 @@ from pymc_bnp.solvers.inducing.bound import Whitening
 from pymc_bnp.solvers.inducing.marginal import InducingMarginal
 from pymc_bnp.solvers.inducing.reference import Reference
 from pymc_bnp.solvers.radial.terms import Terms, obstacle
+from pymc_bnp.solvers.vecchia.rough import RoughFit
 
-TARGET_GAP = 1.0  # in tr(K − Q) / σ²
 _KINDS = ("greedy", "dpp", "population", "sample")
 _MAX_DEFAULT, _MAX_ANCHORS = 1_000, 4_000
 _GROWTH, _ATTEMPTS = 1.25, 4
@@ -77,25 +77,18 @@ class Inducing(Solver):
         if self.kind == "sample":
             _check_anchors(len(points), "kind='sample' needs the covariance of every row of x")
         terms = Terms(process)
-        return InducingExpansion(
-            self._choose(terms, points, Reference.fit(terms, points, response))
-        )
+        reference = Reference.near(RoughFit(terms, points, response))
+        return InducingExpansion(self._choose(terms, points, reference))
 
     @staticmethod
-    def if_enough(
-        process: Process, points: Array, response: Response, size: int
-    ) -> Expansion | None:
-        """Return greedy points, if at most `size` of them close the gap."""
-        reference = Reference.fit(terms := Terms(process), points, response)
-        sample, tolerance = points[reference.rows], TARGET_GAP / reference.information
-        taken, left = choice.greedy(reference.kernel, terms.coordinates(sample), size, tolerance)
-        return (
-            InducingExpansion(InducingMarginal(sample[taken], None)) if left <= tolerance else None
-        )
+    def if_enough(fit: RoughFit) -> Expansion | None:
+        """Return greedy points, if a few of them close the gap."""
+        few = Reference.near(fit).few
+        return None if few is None else InducingExpansion(InducingMarginal(fit.points[few], None))
 
     def _choose(self, terms: Terms, points: Array, reference: Reference) -> InducingMarginal:
         kernel, size = reference.kernel, self.size or _MAX_DEFAULT
-        tolerance = -np.inf if self.size else TARGET_GAP / reference.information
+        tolerance = -np.inf if self.size else reference.tolerance
         if self.kind == "sample":
             masses = np.full(len(points), 1 / len(points))
             _, mixing = choice.spectral(kernel, terms.coordinates(points), masses, size, tolerance)

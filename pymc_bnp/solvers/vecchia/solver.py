@@ -9,10 +9,12 @@ from pymc_bnp.backend.arrays import Array
 from pymc_bnp.backend.numbers import read_count
 from pymc_bnp.processes.base import Process
 from pymc_bnp.solvers.base import Expansion, Response, Solver
+from pymc_bnp.solvers.radial.knobs import extents, learnt_roughnesses
 from pymc_bnp.solvers.radial.limits import check_memory
 from pymc_bnp.solvers.radial.terms import Terms, obstacle
 from pymc_bnp.solvers.vecchia.graph import Rule
 from pymc_bnp.solvers.vecchia.latent import VecchiaExpansion
+from pymc_bnp.solvers.vecchia.rough import RoughFit
 
 _MAX_NEIGHBORS, _MAX_DEGREE = 200, 6
 # Without it a smooth term's weights on its neighbours are huge, and the transport overflows.
@@ -51,7 +53,14 @@ class Vecchia(Solver):
             if self.parents != "norming":
                 raise ValueError("degree= needs parents='norming'.")
 
-    def expand(self, process: Process, points: Array, response: Response | None) -> Expansion:
+    def expand(
+        self,
+        process: Process,
+        points: Array,
+        response: Response | None,
+        fit: RoughFit | None = None,
+    ) -> Expansion:
+        """Choose the neighbours, at a rough `fit` if the caller has made one."""
         if reason := obstacle(process, "vecchia"):
             raise ValueError(reason)
         check_memory(
@@ -60,12 +69,28 @@ class Vecchia(Solver):
             "Pass solver=bnp.solvers.Vecchia(neighbors=) with fewer, or solver='inducing'.",
         )
         terms = Terms(process)
-        rule = Rule(int(self.neighbors), terms.metric(points), self._degree(terms))
+        degree = self._degree(terms)
+        rule = Rule(int(self.neighbors), self._metric(terms, points, response, fit), degree)
         graph = rule.graph(terms.coordinates(points))
         # Norming sets have small weights, and with every neighbour the transport is exact.
         is_stable = rule.degree is not None or self.neighbors >= len(graph.rows) - 1
         nuggets = [0.0 if is_stable else _nugget(term) for term in process.terms]
         return VecchiaExpansion(rule, points[graph.rows], graph.members, np.array(nuggets))
+
+    def _metric(
+        self, terms: Terms, points: Array, response: Response | None, fit: RoughFit | None
+    ) -> Array:
+        """Measure distances in lengthscales. Only their proportions matter."""
+        metric, learnt = terms.metric(points), learnt_roughnesses(terms, points)
+        by_input = [one.axes for one in learnt if one.is_by_input]
+        is_open = bool(by_input) or (bool(learnt) and len(terms.forms) > 1)
+        if not is_open or terms.is_warped or self.parents == "norming":
+            return metric
+        if response and self.neighbors < len(points) - 1:
+            return (fit or RoughFit(terms, points, response)).metric
+        for axes in by_input:
+            metric[axes] /= extents(terms.coordinates(points)[:, axes])
+        return metric
 
     def _degree(self, terms: Terms) -> int | None:
         if self.parents == "nearest" or self.degree is not None:
