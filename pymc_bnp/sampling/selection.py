@@ -1,28 +1,38 @@
 """The pilot's search for the inputs, or the directions, that matter.
 
 Each choice of them is a mode of its own, which a climb cannot leave. So the search adds one at a
-time, while the marginal density rises.
+time, while the marginal density rises. A quick input lies beyond a valley, so each input is also
+tried on a ladder of bandwidths.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from itertools import product
 from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.linalg import null_space
 
 from pymc_bnp.backend.arrays import Array
+from pymc_bnp.backend.graphs import current
 from pymc_bnp.hyperpriors.subspace import orthonormal_rows
 
 if TYPE_CHECKING:
     from pymc_bnp.sampling.pilot import Pilot
 
 type Mode = tuple[Array, float]
+type Ladder = list[Array]
 
 _SHORTLIST = 3
 # Up to this many inputs, the search also starts from all of them, which finds pure interactions.
 _BACKWARD = 20
 _LOG_ACTIVE = np.log(0.1)
+# A ladder of log bandwidths. Below its foot, a climb from a thawed input does as well.
+_LOG_QUICK, _RUNG = np.log(6.0), np.log(2.5)
+_FEWEST_ROWS = 100  # assumed, since a likelihood may be a potential
+_MAX_RUNGS, _MAX_LEAPS, _LEAPS_CLIMBED = 300, 10, 5
+_LOG_QUIETER = np.log(0.45)
 _DIRECTIONS = 24
 
 
@@ -30,25 +40,92 @@ def _height(mode: Mode) -> float:
     return mode[1]
 
 
+def _attempt(move: Callable[[Array], Mode], point: Array) -> Mode:
+    """A trial point may be so wild that the density fails there, which only rules it out."""
+    try:
+        found, height = move(point)
+    except (ArithmeticError, ValueError):
+        return point, -np.inf
+    return (found, height) if np.isfinite(height) else (point, -np.inf)
+
+
+def _as_it_stands(pilot: "Pilot", point: Array) -> Mode:
+    return point, pilot.landscape.objective(point)[0]
+
+
+def _climbs(pilot: "Pilot", trials: list[Mode], count: int) -> list[Mode]:
+    """Climb from the best few trials."""
+    climb = partial(pilot.landscape.climb, sizes=pilot.sizes, free=pilot.everything, budget=12)
+    return [_attempt(climb, point) for point, _ in sorted(trials, key=_height)[-count:]]
+
+
+def _ranked(pilot: "Pilot", candidates: list[Array]) -> list[Mode]:
+    return [_attempt(partial(_as_it_stands, pilot), point) for point in candidates]
+
+
 def _best_of(pilot: "Pilot", candidates: list[Array]) -> Mode:
-    """Rank the candidates as they stand, and climb from the best few."""
-    landscape, free = pilot.landscape, pilot.everything
-    heights = [landscape.objective(point)[0] for point in candidates]
-    shortlist = [candidates[i] for i in np.argsort(heights)[-_SHORTLIST:]]
-    return max((landscape.climb(point, pilot.sizes, free, 12) for point in shortlist), key=_height)
+    return max(_climbs(pilot, _ranked(pilot, candidates), _SHORTLIST), key=_height)
 
 
 def _greedy(pilot: "Pilot", start: Array, neighbours: Callable[[Array], list[Array]]) -> Mode:
-    point, height = pilot.settle(start)
+    point, height = _attempt(pilot.settle, start)
     while candidates := neighbours(point):
         found, reached = _best_of(pilot, candidates)
         if not reached > height + 0.1:
             break
-        found, reached = pilot.settle(found)
+        found, reached = _attempt(pilot.settle, found)
         if not reached > height + 0.1:
             break
         point, height = found, reached
     return point, height
+
+
+def _leap(pilot: "Pilot", point: Array, ladders: list[Ladder], bandwidths: Array) -> list[Array]:
+    """Return the best mode near any rung, unless every climb slides back to slower bandwidths."""
+    # A quick input looks no better until the noise falls by what it explains.
+    own = [name for term in pilot.terms for name in (*term.roughness, *term.scale)]
+    is_noise = pilot.landscape.is_logarithmic & ~pilot.snapshot.mask(own)
+    shifts = [0.0, _LOG_QUIETER * is_noise][: 1 + is_noise.any()]
+    tops = [
+        max(_ranked(pilot, [rung + shift for rung, shift in product(ladder, shifts)]), key=_height)
+        for ladder in ladders
+        if ladder
+    ]
+    floor = np.maximum(point[bandwidths] + _RUNG / 2, _LOG_QUICK - _RUNG / 2)
+    modes = [m for m in _climbs(pilot, tops, _LEAPS_CLIMBED) if (m[0][bandwidths] > floor).any()]
+    return [mode[0] for mode in sorted(modes, key=_height)[-1:]]
+
+
+def _search(
+    pilot: "Pilot",
+    starts: list[Array],
+    neighbours: Callable[[Array], list[Array]],
+    ladders: Callable[[Array], list[Ladder]],
+    bandwidths: Array,
+) -> Array:
+    """Move among neighbours from each start, and then leap while that finds a higher mode.
+
+    The first start selects nothing. A leap from it finds a quick input that slow ones would mask.
+    """
+    modes = [_greedy(pilot, start, neighbours) for start in starts]
+    point, height = _attempt(pilot.settle, max(modes, key=_height)[0])
+    for base in (starts[0], *[None] * _MAX_LEAPS):
+        origin = point if base is None else base
+        leaps = _leap(pilot, origin, ladders(origin), bandwidths)
+        found = [_greedy(pilot, leap, neighbours) for leap in leaps]
+        if found and found[0][1] > height + 0.1:
+            point, height = found[0]
+        elif base is None:
+            break
+    return point
+
+
+def _quick_rungs(pilot: "Pilot", inputs: int) -> Array:
+    """Return log bandwidths up to a cycle of a few rows, or as far as many inputs allow."""
+    model = pilot.snapshot.model
+    rows = max((current(model.rvs_to_values[rv]).size for rv in model.observed_RVs), default=0)
+    rungs = np.arange(_LOG_QUICK, np.log(max(rows, _FEWEST_ROWS) / 2), _RUNG)
+    return rungs[: max(_MAX_RUNGS // inputs, 1)]
 
 
 def _with(point: Array, where: Array, values: Array | float) -> Array:
@@ -58,25 +135,42 @@ def _with(point: Array, where: Array, values: Array | float) -> Array:
 
 
 def search_pattern(pilot: "Pilot", point: Array, where: Array) -> Array:
+    """The coordinates are indicators. A quick input shows only once the bandwidth rises too."""
+    masks = [pilot.snapshot.mask(term.roughness) for term in pilot.terms]
+    bandwidths = np.array([mask.argmax() for mask in masks if mask.sum() == 1], dtype=int)
+    rungs = _quick_rungs(pilot, len(where))
+
     def flips(at: Array) -> list[Array]:
         return [_with(at, j, 1 - at[j]) for j in where]
 
+    def ladders(at: Array) -> list[Ladder]:
+        # A slow input shares the bandwidth, so it may be too dear to keep.
+        dropped = where[at[where] > 0] if len(where) <= _BACKWARD else []
+        bases = [at, *(_with(at, j, 0.0) for j in dropped[:_SHORTLIST])]
+        return [
+            [_with(_with(base, j, 1.0), k, rung) for rung in rungs[rungs > at[k] + _RUNG / 2]]
+            for k, base, j in product(bandwidths, bases, where)
+        ]
+
     starts = [point, _with(point, where, 1.0)][: 1 + (len(where) <= _BACKWARD)]
-    starts = [at for at in starts if np.isfinite(pilot.landscape.objective(at)[0])] or [point]
-    return max((_greedy(pilot, start, flips) for start in starts), key=_height)[0]
+    return _search(pilot, starts, flips, ladders, bandwidths)
 
 
 def search_bandwidths(pilot: "Pilot", point: Array, where: Array) -> Array:
     """The coordinates are log bandwidths. A frozen one feels no pull from the data."""
+    rungs = _quick_rungs(pilot, len(where))
 
     def thaws(at: Array) -> list[Array]:
         is_active = at[where] > _LOG_ACTIVE
         value = np.median(at[where][is_active]) if is_active.any() else 0.5
         return [_with(at, j, value) for j in where[~is_active]]
 
+    def ladders(at: Array) -> list[Ladder]:
+        return [[_with(at, j, rung) for rung in rungs[rungs > at[j] + _RUNG / 2]] for j in where]
+
     frozen = np.minimum(point[where], _LOG_ACTIVE - np.log(len(where)) / 2 - 1)
     starts = [_with(point, where, values) for values in (frozen, np.log(2 / np.sqrt(len(where))))]
-    return max((_greedy(pilot, start, thaws) for start in starts), key=_height)[0]
+    return _search(pilot, starts, thaws, ladders, where)
 
 
 @dataclass(frozen=True)
@@ -129,7 +223,7 @@ class Frame:
                 frame = np.linalg.qr(np.column_stack(columns))[0][:, :width]
                 frame *= np.sqrt(max(inputs - dimension, 1))
                 candidates.append(_with(start, self.where, frame))
-            point, height = pilot.settle(_best_of(pilot, candidates)[0])
+            point, height = _attempt(pilot.settle, _best_of(pilot, candidates)[0])
             # The prior's mass near the mode, and not its height there, weighs a dimension.
             unused = point[self.where[:, dimension:]]
             evidence = height + (unused**2).sum() / 2 + np.log(self.widths(pilot, point)).sum()
