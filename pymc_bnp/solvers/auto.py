@@ -75,7 +75,7 @@ def _may_overlook_detail(fit: RoughFit, sites: int) -> bool:
 
 def _least_features(fit: RoughFit, sites: int) -> float:
     """Return the size of the least basis that resolves the fit."""
-    return sum(features_needed(*pair, Basis().request(sites)) for pair in fit.paces)
+    return sum(features_needed(*pair, Basis().request(sites)) for pair in fit.versions)
 
 
 def _smooth_basis(process: Process, fit: RoughFit, sites: int) -> Expansion | None:

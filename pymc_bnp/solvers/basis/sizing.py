@@ -16,6 +16,7 @@ from pymc_bnp.domains.bases import ProductBasis
 from pymc_bnp.domains.inputs import distinct_rows
 from pymc_bnp.domains.manifold import Space
 from pymc_bnp.processes.base import Process
+from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.forms import BasisRequest
 from pymc_bnp.processes.sum import without_level
 from pymc_bnp.solvers.base import Response, TooLargeError
@@ -119,14 +120,18 @@ def size_from_response(
     return [basis(i) if i in ladders else unsized(i) for i in range(len(terms))]
 
 
-def features_needed(term: Process, pace: float, request: BasisRequest) -> float:
-    """Return the size of the first rung that is about this rough, or infinity if too large."""
+def features_needed(term: Process, fitted: Process, request: BasisRequest) -> float:
+    """Return the size of the first rung about as rough as `fitted`, or infinity if too large."""
     for version, basis in term.trials(request):
         if basis.size > MAX_FEATURES:
             break
-        if _SLACK * version.pace >= pace:
+        if _SLACK * _pace(version) >= _pace(fitted):
             return basis.size
     return np.inf
+
+
+def _pace(term: Process) -> float:
+    return max(leaf.pace for leaf in leaves(term).values())
 
 
 def at_unit_scale(term: Process) -> Process | None:

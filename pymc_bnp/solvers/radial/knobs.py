@@ -16,9 +16,7 @@ from pymc_bnp.solvers.base import Response
 from pymc_bnp.solvers.radial.pairs import Kernel
 from pymc_bnp.solvers.radial.terms import Terms
 
-type Height = Callable[
-    [Array], tuple[float, Array]
-]  # of the knobs; the gradient is in the values
+type Height = Callable[[Array], tuple[float, Array]]  # of the knobs; the gradient is in the values
 
 # Rates, in lengthscales to the occupied extent. One input of several may be all but frozen.
 _SLOWEST, _FROZEN = 0.3, 1e-4

@@ -87,10 +87,10 @@ class RoughFit:
         return self.knobs.metric(self.logs)
 
     @property
-    def paces(self) -> list[tuple[Process, float]]:
-        """Each term that learns its roughness, and its fitted pace."""
+    def versions(self) -> list[tuple[Process, Process]]:
+        """Each term that learns its roughness, and the term at the fitted one."""
         rates = self.knobs.unpack(self.logs)[0]
-        return [(one.term, one.version(rates).pace) for one in self.roughnesses]
+        return [(one.term, one.version(rates)) for one in self.roughnesses]
 
 
 class _Search:
