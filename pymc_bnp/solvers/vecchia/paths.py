@@ -22,6 +22,24 @@ from pymc_bnp.solvers.vecchia.ordering import maximin_order, nearby_order, neare
 
 _TILE = 16  # points that share one dense solve
 _MAX_DENSE = 3_000
+_MAX_GAIN = 8.0  # the sum of a point's absolute weights on earlier new points
+_DAMPING = 1e-3  # white noise at the new points, as a share of that at the sites
+
+
+def _stable_factor(kernel: Kernel, coordinates: Array, nugget: Array, members: Array) -> Array:
+    """Return U for the new points, with a little noise at them if their recursion could blow up.
+
+    Each sees other noisy sites, so a drawn path is not quite as smooth as a smooth kernel expects.
+    Its huge weights on close, exact parents would amplify that from one point to the next.
+    """
+    factor = conditionals(kernel, coordinates, np.r_[nugget, np.zeros(len(members))], members)
+    if not nugget.any() or members.shape[1] >= len(coordinates):
+        return factor
+    gains = np.abs(factor[:, :-1] * (members[:, :-1] >= len(nugget))).sum(axis=1) / factor[:, -1]
+    if gains.max() <= _MAX_GAIN:
+        return factor
+    damping = np.full(len(members), _DAMPING * np.median(nugget))
+    return conditionals(kernel, coordinates, np.r_[nugget, damping], members)
 
 
 class Continuation:
@@ -60,13 +78,12 @@ class Continuation:
         if terms.is_warped:
             first_rows = np.unique(index, return_index=True)[1]
             coordinates = terms.positions(np.concatenate([self.sites, target.points[first_rows]]))
-        open_ = np.zeros(len(members))
         factor = self._factors.get(
             (*key, *kernel, nugget, *[coordinates] * terms.is_warped),
-            lambda: conditionals(kernel, coordinates, np.r_[nugget, open_], members),
+            lambda: _stable_factor(kernel, coordinates, nugget, members),
         )
         normals = rng.standard_normal(len(members))
-        return triangular.solve(members, factor, normals, np.r_[values, open_])[index]
+        return triangular.solve(members, factor, normals, np.r_[values, 0 * normals])[index]
 
     def _plan(self, terms: Terms, points: Array, joint: bool) -> tuple[Array, Array, Array]:
         """Return the sites' and then the points' coordinates, the members, and each row's place."""
