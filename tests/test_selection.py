@@ -17,6 +17,7 @@ from support import PYTHON, assert_mean, at_centre, draws_at, leave_one_out, on_
 import pymc_bnp as bnp
 from pymc_bnp.backend.graphs import interpret
 from pymc_bnp.posterior.draws import Draws
+from pymc_bnp.sampling import selection
 
 pytestmark = pytest.mark.filterwarnings("ignore:The effect of Potentials")
 UNIT = {"domain": (0, 1)}
@@ -308,6 +309,33 @@ def test_pilot_finds_an_interaction_without_main_effects(select):
         bnp.Regression("y", bnp.SqExp(select=select), x, observed=y)
     start = draws_at(model, [on_flat_values(model, [])[1]])
     assert bnp.inclusion(start, "y", threshold=0.3).values.tolist() == [0, 1, 0, 0, 1, 0]
+
+
+@pytest.mark.parametrize("select", ["horseshoe", "exponential", "pattern"])
+def test_pilot_finds_a_quick_input_beside_slow_ones(select):
+    x = (rng := np.random.default_rng(0)).uniform(size=(200, 5))
+    y = np.sin(25 * x[:, 0]) + np.sin(6 * x[:, 1]) + x[:, 2] + rng.normal(0, 0.3, 200)
+    with pm.Model() as model:
+        bnp.Regression("y", bnp.SqExp(select=select), x, observed=y)
+    start = draws_at(model, [on_flat_values(model, [])[1]])
+    assert bnp.inclusion(start, "y", threshold=1).values.tolist() == [1, 1, 0, 0, 0]
+    assert start.posterior["y_sigma"].item() < 0.5  # without the quick input it is 0.77
+
+
+def test_an_error_at_a_trial_point_only_rules_it_out(monkeypatch):
+    def fragile(pilot, point):
+        if point.max() > 2.5:
+            raise FloatingPointError
+        return stands(pilot, point)
+
+    stands = selection._as_it_stands
+    monkeypatch.setattr(selection, "_as_it_stands", fragile)
+    x = (rng := np.random.default_rng(0)).uniform(size=(60, 3))
+    with pm.Model() as model:
+        y = np.sin(4 * x[:, 1]) + rng.normal(0, 0.1, 60)
+        bnp.Regression("y", bnp.SqExp(select="horseshoe"), x, observed=y)
+    start = draws_at(model, [on_flat_values(model, [])[1]])
+    assert bnp.inclusion(start, "y", threshold=0.5).values.tolist() == [0, 1, 0]
 
 
 @pytest.mark.parametrize(

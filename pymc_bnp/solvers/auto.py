@@ -26,7 +26,8 @@ class Auto(Solver):
 
     A rough process gets no basis, which would smooth it, unless it is a trend beside smooth terms
     and the response shows that nothing is lost. Past the limits of those solvers, a smooth
-    regression gets inducing points if a few are enough, and the rest get Vecchia's.
+    regression gets inducing points if a few are enough, and the rest get Vecchia's. Where the
+    response shows fine detail, a rough fit comes first, and no basis is taken that would miss it.
     """
 
     def expand(self, process: Process, points: Array, response: Response | None) -> Expansion:

@@ -56,19 +56,19 @@ class Roughness:
 
 def learnt_roughnesses(terms: Terms, points: Array) -> list[Roughness]:
     """Find how each learnt rate depends on its hyperparameter, from two values of that."""
-    found = []
-    for position, (i, edge) in enumerate(
-        zip(terms.radial, terms.layout(points).edges, strict=False)
-    ):
-        if isinstance(terms.forms[position].rates, Variable):
-            term = terms.all[i]
-            one = (
-                np.ones(term.domain.ndim) if term.hyperparameters[str(term.roughness)].ndim else 1.0
-            )
-            units, doubled = (Terms(_at(term, k * one)).forms[0].rates for k in (1, 2))
-            axes = np.flatnonzero(doubled != units)  # not the one that parts groups
-            power = np.log2(doubled / units)[axes[0]].round()
-            found.append(Roughness(term, position, edge + axes, units[axes], power))
+    found, edges = [], terms.layout(points).edges
+    for position, (i, form) in enumerate(zip(terms.radial, terms.forms, strict=True)):
+        term = terms.all[i]
+        parameter = term.hyperparameters.get(str(term.roughness))
+        if not (isinstance(form.rates, Variable) and isinstance(parameter, Variable)):
+            continue
+        one = np.ones(term.domain.ndim) if parameter.ndim else 1.0
+        units, doubled = (Terms(_at(term, k * one)).forms[0].rates for k in (1, 2))
+        if isinstance(units, Variable):  # a user's process may set its rates in other ways too
+            continue
+        axes = np.flatnonzero(doubled != units)  # not the one that parts groups
+        power = np.log2(doubled / units)[axes[0]].round()
+        found.append(Roughness(term, position, edges[position] + axes, units[axes], power))
     return found
 
 
