@@ -145,7 +145,7 @@ def search_pattern(pilot: "Pilot", point: Array, where: Array) -> Array:
 
     def ladders(at: Array) -> list[Ladder]:
         # A slow input shares the bandwidth, so it may be too dear to keep.
-        dropped = where[at[where] > 0] if len(where) <= _BACKWARD else []
+        dropped = where[at[where] > 0] if len(where) <= _BACKWARD else where[:0]
         bases = [at, *(_with(at, j, 0.0) for j in dropped[:_SHORTLIST])]
         return [
             [_with(_with(base, j, 1.0), k, rung) for rung in rungs[rungs > at[k] + _RUNG / 2]]

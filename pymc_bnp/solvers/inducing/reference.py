@@ -70,6 +70,6 @@ def _height(op: Bound | Evidence, fit: RoughFit, logs: Array) -> tuple[float, Ar
     rates, variances, noise = fit.knobs.unpack(logs)
     features = len(fit.terms.features(fit.points[:1]))
     log_scales = np.full(features, np.log(100 * np.mean(fit.response.residuals**2) or 1.0) / 2)
-    given = rates, variances, fit.knobs.tables, log_scales, np.float64(0), np.float64(noise)
+    given = rates, variances, fit.knobs.tables, log_scales, np.array(0.0), np.array(noise)
     height, *slopes = op.forward(*given)
     return height, np.r_[*slopes[:2], slopes[-1]]

@@ -36,7 +36,8 @@ def _unevenness(along: Array, line: Array, y: Array, coarsest: int) -> float:
     means = np.bincount(index, y) / np.bincount(index)
     # A difference that spans two lines is missing.
     ends = 1 + np.flatnonzero(np.diff(sites[:, 0]))
-    values, counts, variances = np.insert(means, ends, np.nan), [], []
+    values, variances = np.insert(means, ends, np.nan), []
+    counts: list[float] = []
     while len(values) >= coarsest * (len(ends) + 1):
         details = np.diff(values, _ORDER)
         details = details[np.isfinite(details)]

@@ -120,7 +120,7 @@ class Knobs:
                 self.owners.append(roughness.position)
         for place in coordinates.shape[1] + np.flatnonzero(is_learnt):
             moved.append([place])
-            bounds.append(_LOG_VARIANCES)
+            bounds.append(np.array(_LOG_VARIANCES))
         self.bounds = np.reshape(bounds, (-1, 2))
         self.is_rate = np.arange(len(moved)) < len(self.owners)
         self.moves = np.zeros((len(self.values), len(moved)))
