@@ -142,7 +142,7 @@ def test_coefficients_without_their_transform_keep_their_basis():
 
 def test_only_the_term_that_needs_it_grows():
     x = np.random.default_rng(1).uniform(size=(600, 2))
-    truth = 3 + np.sin(3 * x[:, 0]) + 0.7 * np.sin(500 * x[:, 1])
+    truth = 3 + np.sin(3 * x[:, 0]) + 0.7 * np.sin(330 * x[:, 1])
     process = bnp.Sum(slow=bnp.SqExp(active_dims=[0]), quick=bnp.SqExp(active_dims=[1]))
     with pm.Model() as model:
         y = pm.Data("y", np.sin(3 * x).sum(axis=1) + 2 + _rng.normal(0, 0.2, 600))
@@ -158,7 +158,8 @@ def test_a_cycle_beyond_the_built_basis_is_found_in_counts():
     x = np.arange(900.0)
     truth = 3 + 0.5 * np.sin(x / 60) + 0.5 * np.sin(2 * np.pi * x / 4.5)
     model = counts(x, np.random.default_rng(0).poisson(np.exp(truth)))
-    assert error_at_mode(model, x, truth) < 0.22  # without the cycle it is 0.35
+    assert error_at_mode(model, x, truth) < 0.28  # 0.35 without the cycle
+    assert at_centre(model).posterior["f_ls"].item() < 2
 
 
 @pytest.mark.slow

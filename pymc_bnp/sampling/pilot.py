@@ -22,6 +22,7 @@ from pymc_bnp.sampling.warpings import Warping
 _RUNG, _MAX_RUNGS = 0.5, 12
 _MIXTURE_ROUNDS = 4
 _HOPELESS_NATS = 25.0
+_LOG_QUIETER = np.log(0.45)
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,19 @@ class Pilot:
     def has_own_search(self) -> bool:
         """Whether selection or hidden layers are searched, in place of a scan of the roughness."""
         return bool(self._searches)
+
+    @property
+    def is_noise(self) -> Array:
+        """Which coordinates may be log noise levels: the positive ones that no process reads."""
+        own = [name for term in self.terms for name in (*term.roughness, *term.scale)]
+        return self.landscape.is_logarithmic & ~self.snapshot.mask(own)
+
+    def quieter(self) -> Array:
+        """Return the shifts of a point to try with a rougher function, in rows.
+
+        Such a function looks no better until the noise falls by what it explains.
+        """
+        return np.unique(np.outer([0, _LOG_QUIETER], self.is_noise), axis=0)
 
     def search(self) -> tuple[Array, float]:
         """Return the best mode that this resolution shows, and its log density."""
@@ -148,11 +162,14 @@ class Pilot:
         """Fit the other variables to a term's new roughness, and then climb with all of them."""
         self.laplace.refit(point, self.sizes)
         self.laplace.unfollow_hyperparameters()
-        starts = self.landscape.peaks(point, self.snapshot.mask(term.scale), 1.0)
-        point = max(starts, key=lambda start: self.landscape.objective(start)[0])
-        self.laplace.refit(point, self.sizes)
-        self.sizes, others = self.landscape.step_sizes(point), ~self.snapshot.mask(term.roughness)
-        return self.settle(self.landscape.climb(point, self.sizes, others, 10)[0])
+        others, reached = ~self.snapshot.mask(term.roughness), []
+        for shift in self.quieter():
+            starts = self.landscape.peaks(point + shift, self.snapshot.mask(term.scale), 1.0)
+            start = max(starts, key=lambda start: self.landscape.objective(start)[0])
+            self.sizes = self.landscape.step_sizes(start)
+            self.laplace.refit(start, self.sizes)
+            reached.append(self._try_settle(self.landscape.climb(start, self.sizes, others, 10)[0]))
+        return self._best_of(reached)
 
     def note_mode(self, point: Array, height: float) -> None:
         """Add a mode that no scan reached to the profiles."""

@@ -17,6 +17,7 @@ from scipy.linalg import null_space
 from pymc_bnp.backend.arrays import Array
 from pymc_bnp.backend.graphs import current
 from pymc_bnp.hyperpriors.subspace import orthonormal_rows
+from pymc_bnp.sampling.laplace import TRIAL_ERRORS
 
 if TYPE_CHECKING:
     from pymc_bnp.sampling.pilot import Pilot
@@ -32,7 +33,6 @@ _LOG_ACTIVE = np.log(0.1)
 _LOG_QUICK, _RUNG = np.log(6.0), np.log(2.5)
 _FEWEST_ROWS = 100  # assumed, since a likelihood may be a potential
 _MAX_RUNGS, _MAX_LEAPS, _LEAPS_CLIMBED = 300, 10, 5
-_LOG_QUIETER = np.log(0.45)
 _DIRECTIONS = 24
 
 
@@ -44,7 +44,7 @@ def _attempt(move: Callable[[Array], Mode], point: Array) -> Mode:
     """A trial point may be so wild that the density fails there, which only rules it out."""
     try:
         found, height = move(point)
-    except (ArithmeticError, ValueError):
+    except TRIAL_ERRORS:
         return point, -np.inf
     return (found, height) if np.isfinite(height) else (point, -np.inf)
 
@@ -82,10 +82,7 @@ def _greedy(pilot: "Pilot", start: Array, neighbours: Callable[[Array], list[Arr
 
 def _leap(pilot: "Pilot", point: Array, ladders: list[Ladder], bandwidths: Array) -> list[Array]:
     """Return the best mode near any rung, unless every climb slides back to slower bandwidths."""
-    # A quick input looks no better until the noise falls by what it explains.
-    own = [name for term in pilot.terms for name in (*term.roughness, *term.scale)]
-    is_noise = pilot.landscape.is_logarithmic & ~pilot.snapshot.mask(own)
-    shifts = [0.0, _LOG_QUIETER * is_noise][: 1 + is_noise.any()]
+    shifts = pilot.quieter()
     tops = [
         max(_ranked(pilot, [rung + shift for rung, shift in product(ladder, shifts)]), key=_height)
         for ladder in ladders

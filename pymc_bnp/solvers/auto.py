@@ -17,7 +17,7 @@ from pymc_bnp.solvers.radial.terms import Terms
 from pymc_bnp.solvers.vecchia import Vecchia
 from pymc_bnp.solvers.vecchia.rough import RoughFit
 
-_QUICKLY_EXACT = 500  # sites
+_QUICKLY_EXACT, _SLOWLY_EXACT = 500, 800  # sites
 
 
 @dataclass(frozen=True)
@@ -37,11 +37,16 @@ class Auto(Solver):
         if response and sites > _QUICKLY_EXACT and _is_trend_and_smooth(process):
             if whole := Basis().if_possible(process, points, response, whole=True):
                 return whole
-        if sites <= MAX_SITES and not all(term.has_lean_basis for term in process.terms):
-            return Exact().expand(process, points, response)
         is_integrated = response is not None and response.can_integrate
         is_radial = terms.obstacle(process, "vecchia", is_integrated) is None
-        if any(term.is_rough for term in process.terms):
+        is_rough = any(term.is_rough for term in process.terms)
+        if sites <= MAX_SITES and not all(term.has_lean_basis for term in process.terms):
+            is_slow = sites > _SLOWLY_EXACT and is_integrated and is_radial and not is_rough
+            if is_slow and response and response.final:
+                if few := Inducing.if_enough(RoughFit(Terms(process), points, response)):
+                    return few
+            return Exact().expand(process, points, response)
+        if is_rough:
             if is_radial:
                 return Vecchia().expand(process, points, response)
             raise TooLargeError(

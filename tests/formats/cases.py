@@ -153,16 +153,15 @@ def _quick_cycle():
     bnp.Regression("f", bnp.SqExp(2), x, observed=y)
 
 
-# What format 1 could not hold: a resolution that the fit chose, and structure in its residuals.
+# What format 1 could not hold: a fitted resolution, base or rounding, and a check of residuals.
 _ROUGH = bnp.SqExp(pm.LogNormal.dist(np.log(90), 0.1))
+_AGES = np.random.RandomState(1).normal(0, 10, 400)
+_HEAPED = np.r_[5 * np.round(_AGES[:200] / 5), _AGES[200:].round(1)]
 LATER_CASES = {
     "refined": (counts(_ROUGH + bnp.Linear(), solver="basis"), NEW_X),
     "refined_to_exact": (counts(_ROUGH), NEW_X),
-    "mixture_base": (density(observed=np.exp(3 * np.r_[Y, Y + 0.1, Y - 0.1])), [0.5, 4.0]),
-    "heaped": (
-        density(observed=np.r_[5 * np.round(4 * Y), (20 * Y + 0.3).round(1)].repeat(3)),
-        [0.5],
-    ),
+    "mixture_base": (density(observed=np.exp(_AGES / 5)), [0.5, 4.0]),
+    "heaped": (density(observed=_HEAPED), [0.5]),
     "residuals": (_quick_cycle, NEW_X),
 }
 
