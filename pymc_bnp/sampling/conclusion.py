@@ -106,7 +106,7 @@ def _along_ridge(
     where = np.r_[pilot.snapshot.positions[vector], pilot.snapshot.positions[scale]]
     steps = np.eye(len(point))[where] * sizes[where, None]
     slopes = [[pilot.landscape.objective(point + s * one)[1] for one in steps] for s in (-1, 1)]
-    hessian = np.subtract(*slopes)[:, where] / (2 * sizes[where, None])
+    hessian = np.subtract(slopes[0], slopes[1])[:, where] / (2 * sizes[where, None])
     hessian = (hessian + hessian.T) / 2
     if not hessian[-1, -1] > 0:
         return {}

@@ -179,7 +179,7 @@ class Laplace:
 
         def at_mode(at: Array) -> list[Array]:
             states = zip(self.fitted, self.modes(at)[own], self.factors(at)[own], strict=True)
-            return [b.map.weights(u, factor) if b.has_basis else 0.0 for b, u, factor in states]
+            return [b.map.weights(u, factor) if b.has_basis else 0 * u for b, u, factor in states]
 
         moves = zip(self._weights, at_mode(point), at_mode(self._centre), strict=True)
         return self._arguments([w + new - old for w, new, old in moves], self._u)

@@ -9,6 +9,7 @@ from pymc_bnp.domains.box import Box
 from pymc_bnp.domains.groups import GroupedSchema
 from pymc_bnp.processes import Process
 from pymc_bnp.processes.composite import leaves
+from pymc_bnp.sampling.blocks import FittedBlock
 from pymc_bnp.sampling.pilot import Pilot
 from pymc_bnp.sampling.residuals import along_input, among_neighbors
 from pymc_bnp.sampling.snapshot import present_inputs
@@ -64,7 +65,7 @@ def _scores(pilot: Pilot, name: str, point: Array, points: Array) -> tuple[Array
     laplace, block, field = pilot.laplace, pilot.block_of[name], pilot.fields[name]
     index = laplace.blocks.index(block)
     expansion: Any = field.expansion
-    if not block.is_exact:
+    if isinstance(block, FittedBlock):
         by_readout = laplace.scores(block, name, point)
         return points, next((one for one in by_readout if len(one) == len(points)), points[:0, 0])
     u = laplace.modes(point)[index]

@@ -91,9 +91,11 @@ def _is_shifted(model: BaseModel, coefficients: Tensor, rv: Tensor, y: Any, step
     )
     given = {one: model.rvs_to_values[one] for one in model.observed_RVs if one in parents}
     try:
-        terms = pm.logp(rv, y + y_shift, warn_rvs=False)
-        known = levels | given | dict(zip(others, starts, strict=True))
-        evaluate = interpret([f_shift, y_shift], [graph_replace(terms, known, strict=False)])
+        # First, since PyMC may rewrite the graph, and would then ask for this unit again.
+        alone = graph_replace(
+            rv, levels | given | dict(zip(others, starts, strict=True)), strict=False
+        )
+        evaluate = interpret([f_shift, y_shift], [pm.logp(alone, y + y_shift, warn_rvs=False)])
         with np.errstate(all="ignore"):
             [base], [together], [apart] = evaluate(0, 0), evaluate(step, step), evaluate(0, step)
             is_same = [np.abs(together - base) < 1e-3 * np.abs(apart - base)]
@@ -101,7 +103,7 @@ def _is_shifted(model: BaseModel, coefficients: Tensor, rv: Tensor, y: Any, step
             is_same.append(np.abs(opposed - base) < 1e-3 * np.abs(apart - base))
     except (ValueError, NotImplementedError):  # f at zero is outside a parameter's range
         return False
-    return max(map(np.mean, is_same)) > 0.25
+    return bool(max(map(np.mean, is_same)) > 0.25)
 
 
 def _rows(f: Tensor) -> int:
