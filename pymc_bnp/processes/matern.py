@@ -41,7 +41,7 @@ class Matern(Radial, _Smoothness):
         input, it is computed in time linear in n.
     bandwidth : optional
         A, an *inverse* lengthscale on the unit cube, with ls = range / (√2 A): as ν grows, the
-        process tends to `SqExp` of the same bandwidth. Left out, it is `GammaBandwidth(d)`.
+        process tends to `SqExp` of the same bandwidth. Left out, it has the prior of `SqExp`'s.
     ls : optional
         In place of `bandwidth`, the lengthscale of `pm.gp.cov.Matern32` and its kin.
     scale, isotropic, extrinsic, domain, active_dims : optional

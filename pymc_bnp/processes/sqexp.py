@@ -27,7 +27,8 @@ class SqExp(Rescaled):
     ----------
     bandwidth : optional
         A, an *inverse* lengthscale on the domain scaled to the unit cube: one value, or one for
-        each input. Left out, it is `GammaBandwidth(d)`, which adapts to any smoothness.
+        each input. Left out, each input learns its own. `GammaBandwidth.dist(d)` is the theory's
+        shared prior, and the default for one input or with `isotropic`.
     ls : optional
         In place of `bandwidth`, the lengthscale of `pm.gp.cov.ExpQuad` in the units of x. With
         dates, give a `Timedelta`, or a variable in days.
