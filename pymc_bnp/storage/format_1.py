@@ -104,6 +104,7 @@ _ADDED: dict[str, dict[str, Any]] = {
     "NodeColumn": _PLAIN_COLUMN,
     "Schema": {"may_have_lost_names": False},
     "GroupedSchema": {"may_have_lost_names": False, "label_dtype": None},
+    "Rule": {"damps_paths": False},
     "Report": {"structures": []},
     "Ring": {"clocks": [], "is_truncated": True},
     "Globe": {"is_truncated": True},

@@ -23,6 +23,7 @@ _INCIDENTAL = {
     "process": {"active_dims", "timed", "places"},
     "record": {"fingerprint", "inputs", "inputs_are_encoded", "sigma", "means", "sigmas"},
     "solver.basis": {"sites"},
+    "solver.vecchia.neighbors": {"damps_paths"},
 }
 # Keys whose numbers may be far from zero, so that a small relative change matters.
 _LOCATIONS = {"low", "high", "mean", "sites", "anchors", "edges", "levels", "labels"}

@@ -161,7 +161,7 @@ SAVED_TYPES = [
     SavedType("solver.exact", 1, ExactExpansion, "sites jitter"),
     SavedType("solver.markov", 1, MarkovExpansion, "sites loading"),
     SavedType("solver.vecchia", 1, VecchiaExpansion, "rule sites members nuggets"),
-    SavedType("solver.vecchia.neighbors", 1, Rule, "neighbors metric degree"),
+    SavedType("solver.vecchia.neighbors", 1, Rule, "neighbors metric degree damps_paths"),
     SavedType("solver.marginalized", 1, Seeded, "method rho key_count"),
     SavedType("marginal.exact", 1, ExactMarginal, "jitter"),
     SavedType("marginal.markov", 1, MarkovMarginal, ""),

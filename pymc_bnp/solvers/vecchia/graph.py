@@ -34,6 +34,7 @@ class Rule(Storable):
     neighbors: int
     metric: Array  # a weight for each coordinate
     degree: int | None  # of norming sets
+    damps_paths: bool = True  # draws in format 1 predict without that
 
     @property
     def for_prediction(self) -> int:

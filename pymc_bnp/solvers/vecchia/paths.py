@@ -26,14 +26,16 @@ _MAX_GAIN = 8.0  # the sum of a point's absolute weights on earlier new points
 _DAMPING = 1e-3  # white noise at the new points, as a share of that at the sites
 
 
-def _stable_factor(kernel: Kernel, coordinates: Array, nugget: Array, members: Array) -> Array:
+def _stable_factor(
+    rule: Rule, kernel: Kernel, coordinates: Array, nugget: Array, members: Array
+) -> Array:
     """Return U for the new points, with a little noise at them if their recursion could blow up.
 
     Each sees other noisy sites, so a drawn path is not quite as smooth as a smooth kernel expects.
     Its huge weights on close, exact parents would amplify that from one point to the next.
     """
     factor = conditionals(kernel, coordinates, np.r_[nugget, np.zeros(len(members))], members)
-    if not nugget.any() or members.shape[1] >= len(coordinates):
+    if not (rule.damps_paths and nugget.any()) or members.shape[1] >= len(coordinates):
         return factor
     gains = np.abs(factor[:, :-1] * (members[:, :-1] >= len(nugget))).sum(axis=1) / factor[:, -1]
     if gains.max() <= _MAX_GAIN:
@@ -80,7 +82,7 @@ class Continuation:
             coordinates = terms.positions(np.concatenate([self.sites, target.points[first_rows]]))
         factor = self._factors.get(
             (*key, *kernel, nugget, *[coordinates] * terms.is_warped),
-            lambda: _stable_factor(kernel, coordinates, nugget, members),
+            lambda: _stable_factor(self.rule, kernel, coordinates, nugget, members),
         )
         normals = rng.standard_normal(len(members))
         return triangular.solve(members, factor, normals, np.r_[values, 0 * normals])[index]
