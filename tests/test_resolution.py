@@ -105,6 +105,7 @@ def test_prior_draws_do_not_depend_on_the_pilot(route):
     assert model.initial_point()["f_coef_transport__"].size != built_size(model)
     after = pm.sample_prior_predictive(3, **options)
     np.testing.assert_array_equal(bnp.predict(before, "f"), bnp.predict(after, "f"))
+    assert before.prior["f_coef"].equals(after.prior["f_coef"])
     np.testing.assert_array_equal(before.prior_predictive["y"], after.prior_predictive["y"])
 
 

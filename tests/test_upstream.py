@@ -56,7 +56,7 @@ def model():
         (pm.sample_posterior_predictive, "model trace idata predictions progress"),
         (pm.compute_log_likelihood, "model idata var_names extend_inferencedata"),
         (pm.compute_deterministics, "model dataset"),
-        (pm.sample_prior_predictive, "model sampler_fn"),
+        (pm.sample_prior_predictive, "model"),
         (pm.sample, "model idata_kwargs draws tune chains cores"),
         (convert_str_to_rv_dict, "model rv initval"),
         (make_initial_point_expression, "initval_strategies"),

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 from pymc.model import BaseModel
-from pymc.printing import str_for_dist
-from pytensor.graph.basic import Variable
 
+from pymc_bnp.backend.graphs import current, is_data
+from pymc_bnp.hyperpriors.amplitude import AmplitudeRV
 from pymc_bnp.processes import Process
 from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.hyperparameters import Stored
@@ -80,9 +80,20 @@ def _prior(model: BaseModel, term: Process) -> str:
 
 def _law(model: BaseModel, value: Any) -> str:
     if not isinstance(value, Stored):
-        return "=" + np.array2string(np.asarray(value), precision=3, separator=", ", threshold=6)
+        return f"={_number(value)}"
     rv = model[value.name]
     if not isinstance(rv.owner_op, HyperparameterRV):
         return f"={value.name}"
-    dist: Variable = with_known_units(rv.owner.inputs[0])
-    return " ~ " + str_for_dist(dist).removeprefix(f"{dist.name} ~ ")
+    dist = with_known_units(rv.owner.inputs[0]).owner
+    name, parameters = type(dist.op).__name__.removesuffix("RV"), dist.op.dist_params(dist)
+    if isinstance(dist.op, AmplitudeRV):
+        name, parameters = "HalfCauchy", parameters[:1]
+    shown = (_number(current(one)) if is_data(one) else one.name or "…" for one in parameters)
+    return f" ~ {name}({', '.join(shown)})"
+
+
+def _number(value: Any) -> str:
+    values = np.ravel(value)
+    if np.ptp(values) == 0:
+        return f"{values[0]:.3g}"
+    return np.array2string(values, precision=3, separator=", ", threshold=6)

@@ -126,8 +126,8 @@ class _CheckEachCall(Copy):
     def perform(self, node: Apply, inputs: list, storage: list) -> None:
         if call := locals_of(sample_posterior_predictive):
             self._checked.get((call["progress"],), _check_call)  # one object for each call
-        elif call := locals_of(sample_prior_predictive):
-            self._checked.get((call["sampler_fn"],), _check_call)
+        elif locals_of(sample_prior_predictive):
+            _check_call()
         super().perform(node, inputs, storage)
 
 

@@ -180,7 +180,8 @@ class Rescaled(Process):
     def has_lean_basis(self) -> bool:
         # Most of a basis would be spent on the gaps, unless the bandwidth is known to be low.
         is_learnt = not isinstance(getattr(self, self.roughness), float | np.ndarray)
-        return self.domain.ndim <= 2 and not (is_learnt and self._occupied**self.domain.ndim < 0.1)
+        is_sparse = not isinstance(self.domain, Space) and self._occupied**self.domain.ndim < 0.1
+        return self.domain.ndim <= 2 and not (is_learnt and is_sparse)
 
     def generous_basis(self, request: BasisRequest) -> SpectralBasis:
         ndim = self.domain.ndim

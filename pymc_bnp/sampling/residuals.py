@@ -26,7 +26,7 @@ _NEIGHBOR_Z = 4.5
 def along_input(points: Array, scores: Array, axis: int, groups: Array | None) -> Structure | None:
     """Return the band of the periodogram along one input that stands out most, if any does."""
     x, site = _without_long_gaps(points[:, axis], groups)
-    if len(x) < _FEWEST_SITES or not scores.any():
+    if len(x) < _FEWEST_SITES or not np.ptp(scores):
         return None
     span, scores = x[-1] - x[0], scores - scores.mean()
     cycles = int(min(span / (2 * np.quantile(np.diff(x), 0.6)), 4 * len(x), _MAX_CYCLES))
