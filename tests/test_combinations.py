@@ -11,7 +11,7 @@ from support import assert_mean, condition, transported_draws
 import pymc_bnp as bnp
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("piece", PIECES)
 def test_the_page_lists_what_builds_and_the_rest_names_a_remedy(piece):
     is_current = table(piece) in PAGE.read_text(encoding="utf-8")

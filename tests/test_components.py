@@ -14,6 +14,8 @@ from pymc_bnp.domains import graph
 from pymc_bnp.processes.forms import BasisRequest
 from pymc_bnp.storage.codec import decode, encode
 
+pytestmark = pytest.mark.slow
+
 PROCESSES = {
     "heat": lambda domain: bnp.Heat(5, 1.5, domain=domain),
     "sqexp": lambda domain: bnp.SqExp(2, 1.5, domain=domain),

@@ -26,6 +26,8 @@ from pymc_bnp.solvers.base import Observations
 from pymc_bnp.solvers.deep.bound import GAP
 from pymc_bnp.solvers.deep.marginal import PivotedMarginal
 
+pytestmark = pytest.mark.slow
+
 _rng = np.random.default_rng(0)
 PLANE = _rng.uniform(size=(30, 2))
 PLANE[1] = PLANE[0]

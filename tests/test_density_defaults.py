@@ -15,6 +15,8 @@ from pymc_bnp.domains.rounding import Rounding
 from pymc_bnp.models.density.bases import with_best_base
 from pymc_bnp.posterior.draws import Draws
 
+pytestmark = pytest.mark.slow
+
 LINE = Margin(-np.inf, np.inf, None, 0.0, 0.0)
 seeds = st.integers(0, 10_000)
 
@@ -68,7 +70,6 @@ def test_skewed_samples_are_followed(law, sign, domain):
     np.testing.assert_allclose(law.cdf(quartiles), [0.25, 0.5, 0.75], atol=4 * 0.5 / 1000**0.5)
 
 
-@pytest.mark.slow
 @pytest.mark.long
 def test_a_fitted_base_leaves_a_clusters_mass_its_binomial_uncertainty():
     rng = np.random.default_rng(0)

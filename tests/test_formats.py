@@ -4,6 +4,7 @@ import dataclasses
 import json
 import zlib
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import arviz as az
@@ -30,6 +31,11 @@ every_format = pytest.mark.parametrize("version", range(1, FORMAT + 1))
 
 def saved(version, case):
     return az.from_netcdf(FOLDER / f"posterior_{version}" / f"{case}.nc").load()
+
+
+@cache
+def saved_prior(version):
+    return az.from_netcdf(FOLDER / f"format_{version}.nc").load()
 
 
 def header_of(stored):
@@ -63,7 +69,7 @@ def own_classes(monkeypatch):
 @every_format
 @pytest.mark.parametrize("name", NEW)
 def test_saved_prior_draws_predict_the_same(version, name):
-    prior = az.from_netcdf(FOLDER / f"format_{version}.nc")
+    prior = saved_prior(version)
     found = bnp.predict(prior, name, NEW[name])
     np.testing.assert_allclose(found, prior["expected"][name], rtol=1e-5, atol=1e-6)
 

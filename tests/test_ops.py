@@ -25,6 +25,8 @@ from pymc_bnp.solvers.basis.functionals import Amplify, DiagonalDesign
 from pymc_bnp.solvers.basis.ops import Combine, GaussianTotal
 from pymc_bnp.solvers.exact.ops import Colour, Evidence, selection
 
+pytestmark = pytest.mark.slow
+
 rng = np.random.default_rng(0)
 
 

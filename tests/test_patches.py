@@ -16,6 +16,8 @@ import pymc_bnp as bnp
 from pymc_bnp.domains.grids import grid_of
 from pymc_bnp.domains.sphere import to_degrees, to_vectors
 
+pytestmark = pytest.mark.slow
+
 SQUARE = np.random.default_rng(0).uniform(-1, 1, (120, 2))
 TOWN = [11.5, 48.1] + 0.2 * SQUARE
 WAVELENGTH = np.sqrt(2) * np.pi  # the longest on the unit sphere
@@ -131,7 +133,6 @@ def test_a_basis_is_lean_only_if_it_resolves_the_patch(process, x, is_lean):
     assert placed(process, x)[0].with_default_priors(1.0).has_lean_basis == is_lean
 
 
-@pytest.mark.slow
 @pytest.mark.long
 def test_a_town_with_a_stray_point_is_fitted_to_the_noise():
     truth = np.sin(4 * SQUARE[:, 0]) + np.cos(3.5 * SQUARE[:, 1])

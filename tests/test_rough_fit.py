@@ -18,6 +18,8 @@ from pymc_bnp.solvers.radial.terms import Terms
 from pymc_bnp.solvers.vecchia.marginal import VecchiaMarginal
 from pymc_bnp.solvers.vecchia.sampled import SampledLikelihood, Sites
 
+pytestmark = pytest.mark.slow
+
 HOURS = np.arange(12_000.0)
 
 
@@ -96,7 +98,6 @@ def test_neighbours_follow_a_quick_input():
     assert metric[2] > 20 * np.delete(metric, 2).max()
 
 
-@pytest.mark.slow
 def test_the_bound_finds_that_few_points_are_enough():
     x = np.random.default_rng(0).uniform(size=(5001, 5))
     y = noisy(np.sin(25 * x[:, 0]) + np.sin(6 * x[:, 1]) + x[:, 2])

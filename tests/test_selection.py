@@ -19,7 +19,7 @@ from pymc_bnp.backend.graphs import interpret
 from pymc_bnp.posterior.draws import Draws
 from pymc_bnp.sampling import selection
 
-pytestmark = pytest.mark.filterwarnings("ignore:The effect of Potentials")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:The effect of Potentials")]
 UNIT = {"domain": (0, 1)}
 
 
@@ -113,7 +113,6 @@ def test_pattern_probabilities_match_enumeration(correlation, rho):
     assert_patterns(idata, "y", log_masses)
 
 
-@pytest.mark.slow
 def test_pattern_under_a_bernoulli_likelihood_matches_brute_force():
     rng = np.random.default_rng(0)
     x = rng.uniform(size=(20, 3))

@@ -28,15 +28,13 @@ from support import (
 pytestmark = pytest.mark.filterwarnings("ignore:The effect of Potentials")
 
 
-# Other samplers meet one piece of each solver in CI, and the rest in the long suite.
+# Other samplers meet one piece of each main solver in CI, and the rest in the long suite.
 OTHER_SAMPLERS = ("test_pymc_nuts", "test_advi", "test_samples_with_every")
 ROUTES = "copy", "pickle", "freeze", "frozen", "observe"
-ONE_FOR_EACH_SOLVER = {
+MAIN_SOLVERS = {
     "latent-sqexp-basis",
     "regression-matern-exact",
     "latent-brownian-markov",
-    "regression-matern-vecchia",
-    "regression-matern-inducing",
 }
 
 
@@ -47,7 +45,7 @@ def pytest_generate_tests(metafunc):
     def marks(key):
         yield pytest.mark.xdist_group(key)
         if name.startswith(OTHER_SAMPLERS):
-            yield pytest.mark.slow if key in ONE_FOR_EACH_SOLVER else pytest.mark.long
+            yield pytest.mark.slow if key in MAIN_SOLVERS else pytest.mark.long
         elif key in SLOW or (is_sampled and key != "regression-sqexp-basis"):
             yield pytest.mark.slow
 

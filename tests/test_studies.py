@@ -18,7 +18,7 @@ from pymc_bnp.theory import PowerLaw, contraction_study, plot_contraction
 from pymc_bnp.theory.study import run
 from pymc_bnp.theory.study.design import Diagonal, Prior
 
-pytestmark = pytest.mark.xdist_group("studies")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("studies")]
 study = partial(contraction_study, progressbar=False, random_seed=0)
 K = np.arange(1.0, 65_537)
 
@@ -218,13 +218,11 @@ def test_threads_give_the_serial_result():
         xr.testing.assert_identical(small_study(pool), small_study())
 
 
-@pytest.mark.slow
 def test_processes_give_the_serial_result():
     with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
         xr.testing.assert_identical(small_study(pool), small_study())
 
 
-@pytest.mark.slow
 def test_a_dask_cluster_gives_the_serial_result():
     distributed = pytest.importorskip("distributed")
     local = {"host": "127.0.0.1", "dashboard_address": None, "n_workers": 2}

@@ -17,7 +17,7 @@ from pymc_bnp import credible_ball, credible_band, integral, quantile, shift_and
 from pymc_bnp.posterior.draws import Draws
 from pymc_bnp.posterior.functionals import _resolving_axes
 
-pytestmark = pytest.mark.xdist_group("uncertainty")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("uncertainty")]
 K = np.arange(1, 257)
 
 
@@ -304,7 +304,6 @@ def test_functionals_refuse_what_they_cannot_use(regression, density):
             call()
 
 
-@pytest.mark.slow
 def test_the_recipe_for_a_monotone_function():
     x = np.linspace(0, 10, 150)
     y = np.tanh(x - 5) + 0.2 * np.random.default_rng(0).normal(size=150)
