@@ -68,9 +68,11 @@ def settled(model, idata):
     return idata, findings
 
 
-def converged(model, draws=1000):
+def converged(model, draws=1000, expected=()):
+    """`expected` has a phrase from each finding that the model deserves."""
     idata, findings = settled(model, sample(model, draws))
-    assert findings == []
+    assert len(findings) == len(expected), findings
+    assert all(phrase in one for phrase, one in zip(expected, findings, strict=True)), findings
     return idata
 
 

@@ -26,7 +26,9 @@ def regression(name, prior):
     x, y = columns(name)
     with pm.Model() as model:
         bnp.Regression("f", PROCESSES[prior], x, observed=y)
-    return converged(model)
+    # Weekly CO2 has short-lived weather beside its season, which one smooth term leaves out.
+    is_correlated = (name, prior) == ("co2_weekly", "sqexp")
+    return converged(model, expected=["residuals of f are correlated"] * is_correlated)
 
 
 @pytest.mark.parametrize("prior", PROCESSES)
