@@ -46,7 +46,7 @@ def _link_graph(fgraph: FunctionGraph, node: Any = None, **options: Any) -> tupl
     return numba_njit(compile_numba_function_src(source, "run_graph", scope)), None
 
 
-def _runner(program: "_Program") -> Any:
+def _runner(program: _Program) -> Any:
     """numba never frees an intrinsic, so `program` is a weak reference."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:

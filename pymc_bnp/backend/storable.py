@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 class Storable:
     """A frozen dataclass. `storage.tags` says how ours are saved; a user's are saved by name."""
 
-    user_classes: ClassVar[dict[tuple[str, str], type["Storable"]]] = {}
+    user_classes: ClassVar[dict[tuple[str, str], type[Storable]]] = {}
 
     def __init_subclass__(cls) -> None:
         if cls.__module__.partition(".")[0] != __name__.partition(".")[0]:

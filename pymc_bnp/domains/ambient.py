@@ -34,7 +34,7 @@ class Ambient(Box):
     space: Space | None  # which maps its columns to more coordinates, so that `axes` repeat
 
     @classmethod
-    def around(cls, domain: Any, schema: Schema, points: Array, keys: Keys) -> "Ambient":
+    def around(cls, domain: Any, schema: Schema, points: Array, keys: Keys) -> Ambient:
         if domain is None:
             axes: Sequence[int] = schema.locate(keys)
             numeric_columns(schema, axes, "process with extrinsic=True")

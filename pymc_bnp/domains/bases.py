@@ -21,13 +21,13 @@ class Waves(Storable):
     centre: float = 0.0
 
     @classmethod
-    def cosine(cls, size: int) -> "Waves":
+    def cosine(cls, size: int) -> Waves:
         """The first orthonormal functions 1, √2 cos πt, √2 cos 2πt, …"""
         k = np.arange(size)
         return cls(np.pi * k, np.zeros(size, dtype=int), np.where(k > 0, np.sqrt(2), 1.0))
 
     @classmethod
-    def fourier(cls, size: int) -> "Waves":
+    def fourier(cls, size: int) -> Waves:
         """The first orthonormal functions 1, √2 cos 2πt, √2 sin 2πt, …"""
         frequencies = 2 * np.pi * np.arange(size // 2 + 1)
         waves = cls.pairs(frequencies, centre=0.0)
@@ -35,7 +35,7 @@ class Waves(Storable):
         return cls(waves.frequency[:size], waves.turns[:size], amplitude[:size])
 
     @classmethod
-    def pairs(cls, frequencies: Array, centre: float) -> "Waves":
+    def pairs(cls, frequencies: Array, centre: float) -> Waves:
         """A constant for the leading zero, then a cosine and a sine for each other frequency."""
         frequency = np.repeat(frequencies, 2)[1:]
         turns = np.r_[0, np.arange(len(frequency) - 1) % 2]

@@ -37,7 +37,7 @@ class Box(Storable):
         padding: float = 0.0,
         allow_constant: bool = False,
         allow_text: bool = False,
-    ) -> "Box":
+    ) -> Box:
         """Use the user's `bounds` as given, or else pad the range of `points` on each side."""
         if hasattr(bounds, "fit"):
             raise ValueError(

@@ -55,7 +55,7 @@ class Torus(Manifold):
             )
         return periods
 
-    def fit(self, schema: Schema, points: Array, keys: Keys) -> "Ring":
+    def fit(self, schema: Schema, points: Array, keys: Keys) -> Ring:
         axes = schema.locate(keys)
         periods = self._one_each(len(axes))
         for axis, period in zip(axes, periods, strict=True):

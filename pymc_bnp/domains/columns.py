@@ -47,7 +47,7 @@ class Column(Storable):
     counts_clock_time: bool = False  # in place of the time that has passed
 
     @classmethod
-    def read(cls, values: pd.Series, position: int, name: str | None) -> "Column":
+    def read(cls, values: pd.Series, position: int, name: str | None) -> Column:
         declared = values.cat.categories if values.dtype == "category" else None
         values = plainly_typed(values)
         column = cls(position, name, kind_of(values))
@@ -65,7 +65,7 @@ class Column(Storable):
         levels = list(map(str, found))
         return column.evolve(levels=sorted(levels) if declared is None else levels)
 
-    def _with_times(self, values: pd.Series) -> "Column":
+    def _with_times(self, values: pd.Series) -> Column:
         times, is_zoned = read_times(values, self.describe())
         if not is_zoned.any():
             return self.evolve(origin=str(times.min()))

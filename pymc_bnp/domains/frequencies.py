@@ -33,7 +33,7 @@ class SpectralBasis(ProductBasis):
     spacing = 2 * np.pi / _PERIOD  # of the high frequencies
 
     @classmethod
-    def build(cls, slowest: float, top: float, stretch: Array, floor: float) -> "SpectralBasis":
+    def build(cls, slowest: float, top: float, stretch: Array, floor: float) -> SpectralBasis:
         """Reach frequency `top`. Along each axis both limits are multiplied by `stretch`."""
         grids = [_nodes(slowest * ratio, top * ratio) for ratio in stretch]
         families = [Waves.pairs(nodes, centre=0.5) for nodes, _ in grids]

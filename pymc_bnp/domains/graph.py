@@ -98,7 +98,7 @@ class Graph(Manifold):
         [i] = positions
         return [NodeColumn(i, names[i] if names else None, "text", levels=self.nodes)]
 
-    def fit(self, schema: Schema, points: Array, keys: Keys) -> "Network":
+    def fit(self, schema: Schema, points: Array, keys: Keys) -> Network:
         axes = [axis for axis in schema.locate(keys) if schema.columns[axis].levels == self.nodes]
         axes = [axis for axis in axes if isinstance(schema.columns[axis], NodeColumn)]
         if len(axes) > 1:
@@ -141,7 +141,7 @@ def _read_adjacency(adjacency: Any) -> sparse.csr_array:
     try:
         given = adjacency if sparse.issparse(adjacency) else np.asarray(adjacency, dtype=float)
         matrix = sparse.csr_array(given, dtype=float, copy=True)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ValueError("adjacency must be a square matrix of numbers.") from None
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
         raise ValueError(f"adjacency must be a square matrix; its shape is {matrix.shape}.")

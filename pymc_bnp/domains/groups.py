@@ -32,7 +32,7 @@ class GroupedSchema(Schema):
     label_dtype: str | None = None
 
     @classmethod
-    def read_with(cls, x: Any, selections: Any, by: Any) -> tuple["GroupedSchema", Array]:
+    def read_with(cls, x: Any, selections: Any, by: Any) -> tuple[GroupedSchema, Array]:
         """Return the schema and the encoded x. `by` is a column of x, or a label for each row."""
         frame = as_frame(x, "x")
         names, width = column_names(frame), frame.shape[1]

@@ -31,7 +31,7 @@ class Schema(Storable):
     may_have_lost_names: bool = False  # since x came through `pm.Data`, which drops them
 
     @classmethod
-    def read(cls, x: Any, selections: Sequence[Any] = (None,)) -> "Schema":
+    def read(cls, x: Any, selections: Sequence[Any] = (None,)) -> Schema:
         """Describe the columns that any of the selections names. `None` selects them all.
 
         A selection may also be a function that finds and describes its own columns in a frame.
@@ -53,7 +53,7 @@ class Schema(Storable):
         return [index[key] for key in keys]
 
     @property
-    def without_last(self) -> "Schema":
+    def without_last(self) -> Schema:
         return self.evolve(columns=self.columns[:-1], width=self.width - 1)
 
     def table(self, x: Any, argument: str) -> pd.DataFrame:

@@ -46,7 +46,7 @@ class Manifold:
         """Return the keys of the columns to read, or a function that reads them from a frame."""
         return keys
 
-    def fit(self, schema: Schema, points: Array, keys: Keys) -> "Space":
+    def fit(self, schema: Schema, points: Array, keys: Keys) -> Space:
         raise NotImplementedError
 
     def for_sample(self, schema: Schema) -> Schema:

@@ -54,9 +54,7 @@ class Margin(Storable):
     origin: float
 
     @classmethod
-    def fit(
-        cls, column: Column, values: Array, bounds: Any, base: Any, resolution: Any
-    ) -> "Margin":
+    def fit(cls, column: Column, values: Array, bounds: Any, base: Any, resolution: Any) -> Margin:
         if column.kind == "text":
             column.refuse_text(column.decode(values), "observed")
         [(low, high)] = read_bounds(bounds, [column], np.array([[-np.inf, np.inf]]))
@@ -95,11 +93,11 @@ class Margin(Storable):
         """The finest step."""
         return self.rounding.steps[0]
 
-    def evenly_rounded(self) -> "Margin":
+    def evenly_rounded(self) -> Margin:
         """Return this margin with the finest step for every cell."""
         return self.evolve(steps=self.resolution)
 
-    def following(self, values: Array, graded: bool) -> "Margin":
+    def following(self, values: Array, graded: bool) -> Margin:
         """Return this margin with a `Mixture` base that is fitted to the sample."""
         rng = np.random.default_rng(0)
         low, high = self.cell(values, rng)
@@ -201,7 +199,7 @@ class Arc(Margin):
     """An angle, whose ends are one place. Values outside them wrap round."""
 
     @classmethod
-    def around(cls, column: Column, values: Array, resolution: Any, period: float) -> "Arc":
+    def around(cls, column: Column, values: Array, resolution: Any, period: float) -> Arc:
         """Centre it on zero if some values are negative, as the user's own convention does."""
         low = -period / 2 if values.min() < 0 else 0.0
         margin = Margin.fit(column, values, None, stats.cauchy(), resolution)

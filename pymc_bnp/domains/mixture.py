@@ -28,7 +28,7 @@ class Mixture:
     degrees: float
 
     @classmethod
-    def fit(cls, values: Array, cover: Any, graded: bool) -> "Mixture":
+    def fit(cls, values: Array, cover: Any, graded: bool) -> Mixture:
         """Put a component on each block of an adaptive histogram, under the Student t `cover`.
 
         The components are wider and more even than the blocks. So the base only says where detail

@@ -24,7 +24,7 @@ class Panels(Storable):
     @classmethod
     def fit(
         cls, low: float, high: float, frequency: float, values: Array, blur: Array, graded: bool
-    ) -> "Panels":
+    ) -> Panels:
         """Resolve `frequency`, and every tight cluster of `values`, each known to within `blur`.
 
         A smooth f can still make exp(f) a narrow peak, but only where the data crowd. Polynomials
@@ -49,7 +49,7 @@ class Panels(Storable):
             edges = np.sort(np.r_[edges, (edges[:-1] + widths / 2)[crowded]])
         return cls(edges)
 
-    def split(self, parts: int) -> "Panels":
+    def split(self, parts: int) -> Panels:
         steps = np.arange((len(self.edges) - 1) * parts + 1) / parts
         return Panels(np.interp(steps, np.arange(len(self.edges)), self.edges))
 

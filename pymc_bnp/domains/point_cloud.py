@@ -63,7 +63,7 @@ class PointCloud(Manifold):
         if self.epsilon is not None:
             read_number("epsilon", self.epsilon)
 
-    def fit(self, schema: Schema, points: Array, keys: Keys) -> "Cloud":
+    def fit(self, schema: Schema, points: Array, keys: Keys) -> Cloud:
         axes = schema.locate(keys)
         columns = numeric_columns(schema, axes, "PointCloud")
         whole = points[:, axes]

@@ -37,7 +37,7 @@ class Rounding(NamedTuple):
     grain: float = 0.0
 
     @classmethod
-    def infer(cls, values: Array) -> "Rounding":
+    def infer(cls, values: Array) -> Rounding:
         finest = infer_resolution(values)
         distinct, counts = np.unique(values, return_counts=True)
         if finest and (digits := _significant_digits(distinct, finest)):

@@ -51,7 +51,7 @@ class Sphere(Manifold):
     def selection(self, keys: Keys) -> Any:
         return partial(_read_named, keys)
 
-    def fit(self, schema: Schema, points: Array, keys: Keys) -> "Globe":
+    def fit(self, schema: Schema, points: Array, keys: Keys) -> Globe:
         # Other terms may read other columns, and the keys may name more than these two.
         axes = [axis for axis in schema.locate(keys) if schema.columns[axis].role]
         axes = [axes[i] for i in _by_name([schema.columns[axis].name for axis in axes])]

@@ -23,7 +23,7 @@ class Zoom(Storable):
     centre: Array
 
     @classmethod
-    def fit(cls, degrees: Array) -> "Zoom":
+    def fit(cls, degrees: Array) -> Zoom:
         """Take the direction of the likeliest such law, and a wider spread."""
         vectors = to_vectors(degrees[:: 1 + len(degrees) // 50_000])
 
@@ -46,7 +46,7 @@ class Zoom(Storable):
         return to_degrees(self._stretch(vectors)[:, None] * (vectors - self.centre) - self.centre)
 
     @property
-    def inverse(self) -> "Zoom":
+    def inverse(self) -> Zoom:
         return Zoom(-self.centre)
 
     def log_magnification(self, degrees: Array) -> Array:

@@ -30,7 +30,7 @@ class Inputs:
     points: Array
 
     @classmethod
-    def read(cls, x: Any, process: Process, by: Any = None) -> "Inputs":
+    def read(cls, x: Any, process: Process, by: Any = None) -> Inputs:
         value, selections = read_data(x, "x"), check_process(process).selections
         schema: Schema
         if by is None:

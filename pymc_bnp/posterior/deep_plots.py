@@ -32,7 +32,7 @@ def _deep_term(draws: Draws, term: str | None) -> tuple[str, list[Any]]:
 
 def plot_warping(
     idata: xr.DataTree, name: str, *, term: str | None = None, model: Any = None
-) -> "PlotCollection":
+) -> PlotCollection:
     """Plot how a `Deep` process stretches each input that matters, up to four of them.
 
     A curve is the distance that the last layer travels along the input, in units of 1/bandwidth:
@@ -79,7 +79,7 @@ def plot_connections(
     term: str | None = None,
     ax: Any = None,
     model: Any = None,
-) -> "PlotCollection":
+) -> PlotCollection:
     """Plot a `Deep` process as a network, with a thicker line for a larger median bandwidth.
 
     It shows one `chain`, by position, since chains may number the hidden units differently. A

@@ -107,7 +107,7 @@ class Draws:
         has_run = len(self.constants.get(self.name + PILOT, []))
         return decode(self.constants, self.name + PILOT) if has_run else None
 
-    def thinned(self, limit: int) -> "Draws":
+    def thinned(self, limit: int) -> Draws:
         """Keep about `limit` draws, evenly spaced in each chain."""
         fewer = copy(self)
         fewer.samples = self.samples.thin(draw=max(self.count // limit, 1))

@@ -21,7 +21,7 @@ def plot_inclusion(
     term: str | None = None,
     ax: Any = None,
     model: Any = None,
-) -> "PlotCollection":
+) -> PlotCollection:
     """Plot a bar for each of the `top` most probable inputs, with a tick for each chain.
 
     The other arguments are those of `inclusion` and `plot_function`.

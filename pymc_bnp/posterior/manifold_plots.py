@@ -38,7 +38,7 @@ class Scene:
     is_polar: bool
 
     @classmethod
-    def of(cls, draws: Draws, term: Any, ax: Any) -> "Scene | None":
+    def of(cls, draws: Draws, term: Any, ax: Any) -> Scene | None:
         """Return `None` for other domains, and for a season, which reads best along time."""
         space = manifold_of(draws, chosen_terms(draws, term))
         if not isinstance(space, Ring):

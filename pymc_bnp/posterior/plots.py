@@ -40,7 +40,7 @@ def plot_function(
     ax: Any = None,
     progressbar: bool = True,
     model: Any = None,
-) -> "PlotCollection":
+) -> PlotCollection:
     """Plot the posterior mean and pointwise interval; with two inputs, maps of the mean and sd.
 
     Parameters
@@ -131,7 +131,7 @@ def plot_density(
     blowup: float = 1.0,
     ax: Any = None,
     model: Any = None,
-) -> "PlotCollection":
+) -> PlotCollection:
     """Plot a `LogisticGP`'s mean density and pointwise interval over a histogram of the sample.
 
     A density of two columns, or of one given another, is shown as maps of its mean and sd. The

@@ -90,12 +90,12 @@ class Process(Storable):
             paths = list(correlated_noise(placed.kernel(points, points), draws, rng))
         return xr.DataArray(paths, dims=("draw", "point"), coords=schema.coordinates(points))
 
-    def __add__(self, other: Any) -> "Process":
+    def __add__(self, other: Any) -> Process:
         from pymc_bnp.processes.sum import Sum
 
         return Sum.of(self, other) if isinstance(other, Process) else NotImplemented
 
-    def __mul__(self, other: Any) -> "Process":
+    def __mul__(self, other: Any) -> Process:
         from pymc_bnp.processes.product import Product
 
         return Product.of(self, other) if isinstance(other, Process) else NotImplemented
@@ -113,7 +113,7 @@ class Process(Storable):
         raise self._lacks("hyperparameters")
 
     @property
-    def terms(self) -> Sequence["Process"]:
+    def terms(self) -> Sequence[Process]:
         """The independent processes that add up to this one."""
         return [self]
 

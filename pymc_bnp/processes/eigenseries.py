@@ -21,7 +21,7 @@ class Eigenseries(Series):
     """
 
     @classmethod
-    def of(cls, series: Series, schema: Schema, points: Array) -> "Eigenseries":
+    def of(cls, series: Series, schema: Schema, points: Array) -> Eigenseries:
         if series.basis not in ("cosine", "fourier"):
             raise ValueError(
                 f"On a {type(series.domain).__name__} a series has the Laplacian's eigenfunctions. "

@@ -32,7 +32,7 @@ class Grouped(Wrapper):
     count: int = 0
 
     @classmethod
-    def wrap(cls, process: Process, count: int) -> "Grouped":
+    def wrap(cls, process: Process, count: int) -> Grouped:
         return cls({"": process}).evolve(count=count, domain=process.domain)
 
     @property

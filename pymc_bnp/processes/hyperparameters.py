@@ -22,7 +22,7 @@ def read_positive(name: str, value: Any) -> Any:
         return value
     try:
         numbers = np.asarray(value, dtype=float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ValueError(
             f"{name} must be a number, a model variable or a .dist(); got {value!r}."
         ) from None

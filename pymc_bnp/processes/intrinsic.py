@@ -36,7 +36,7 @@ class Wavenumbers(NamedTuple):
     floor: float = 0.0
 
     @classmethod
-    def of(cls, eigenvalues: Array, space: Space) -> "Wavenumbers":
+    def of(cls, eigenvalues: Array, space: Space) -> Wavenumbers:
         return cls(np.outer(np.sqrt(eigenvalues), space.span * np.eye(space.ndim)[0]))
 
 
@@ -52,7 +52,7 @@ class Intrinsic(Wrapper):
     is_series = True
 
     @classmethod
-    def wrap(cls, placed: Process, points: Array) -> "Intrinsic":
+    def wrap(cls, placed: Process, points: Array) -> Intrinsic:
         return cls({"": placed}).evolve(domain=placed.domain, places=placed.domain.distinct(points))
 
     @property

@@ -43,7 +43,7 @@ class Call:
         self.model, self.name, self.fit = model, name, fit_of(model)
 
     @staticmethod
-    def of(transform: Transform, value: Tensor, constraining: bool) -> "Call":
+    def of(transform: Transform, value: Tensor, constraining: bool) -> Call:
         model = calling_model(lambda model: transform in model.rvs_to_transforms.values())
         name = next(rv.name for rv, one in model.rvs_to_transforms.items() if one is transform)
         if value in model.values_to_rvs:

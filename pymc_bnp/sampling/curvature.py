@@ -68,7 +68,7 @@ class Taylor:
         drivers: Array,
         steps: Array,
         around: Sequence[Array] = (),
-    ) -> "Taylor":
+    ) -> Taylor:
         """Where rows are independent, average the curvature over the weights `around` too."""
         f = design.apply(weights)
         slope, curvature = differentiate(gradient, f, drivers)

@@ -132,7 +132,7 @@ class KroneckerMap(DenseMap):
     def size(self) -> int:
         return self.expansion.basis.size
 
-    def final(self, states: Sequence) -> "KroneckerMap":
+    def final(self, states: Sequence) -> KroneckerMap:
         return KroneckerMap(self.expansion, self.quadratic, mutable=False)
 
     def weights(self, u: Array, factor: Array) -> Array:

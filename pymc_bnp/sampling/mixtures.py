@@ -23,7 +23,7 @@ class Mixture:
     columns: Array  # of the coefficients that the variances belong to
     nu: float
 
-    def estimate(self, pilot: "Pilot", point: Array) -> Array:
+    def estimate(self, pilot: Pilot, point: Array) -> Array:
         """Move each log variance to its mean, given the other weights at their mode."""
         block, laplace = pilot.block_of[self.coefficients.name], pilot.laplace
         index, where = laplace.blocks.index(block), pilot.snapshot.held[self.variances.name]

@@ -180,7 +180,7 @@ class Affine:
 class Sheared:
     """Another placement, shifted in proportion to how far a vector `leader` is from `centre`."""
 
-    inner: "Placement"
+    inner: Placement
     leader: str
     slopes: Array
     centre: Array

@@ -33,7 +33,7 @@ class Profile:
         leader: int,
         free: Array,
         followers: list[int],
-    ) -> "Profile":
+    ) -> Profile:
         def record(point: Array, height: float) -> tuple[Array, Array, float]:
             log_sizes = np.log(landscape.step_sizes(point, followers))
             return point, log_sizes, height + log_sizes[followers].sum()

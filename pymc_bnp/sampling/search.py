@@ -27,7 +27,7 @@ class Landscape:
     def is_movable(self) -> Array:
         return np.arange(len(self.is_logarithmic)) < sum(map(len, self.groups))
 
-    def plus(self, extra: Objective) -> "Landscape":
+    def plus(self, extra: Objective) -> Landscape:
         def objective(point: Array) -> tuple[float, Array]:
             height, slope = self.objective(point)
             more, more_slope = extra(point) if np.isfinite(height) else (0.0, 0 * slope)

@@ -49,25 +49,25 @@ def _attempt(move: Callable[[Array], Mode], point: Array) -> Mode:
     return (found, height) if np.isfinite(height) else (point, -np.inf)
 
 
-def _as_it_stands(pilot: "Pilot", point: Array) -> Mode:
+def _as_it_stands(pilot: Pilot, point: Array) -> Mode:
     return point, pilot.landscape.objective(point)[0]
 
 
-def _climbs(pilot: "Pilot", trials: list[Mode], count: int) -> list[Mode]:
+def _climbs(pilot: Pilot, trials: list[Mode], count: int) -> list[Mode]:
     """Climb from the best few trials."""
     climb = partial(pilot.landscape.climb, sizes=pilot.sizes, free=pilot.everything, budget=12)
     return [_attempt(climb, point) for point, _ in sorted(trials, key=_height)[-count:]]
 
 
-def _ranked(pilot: "Pilot", candidates: list[Array]) -> list[Mode]:
+def _ranked(pilot: Pilot, candidates: list[Array]) -> list[Mode]:
     return [_attempt(partial(_as_it_stands, pilot), point) for point in candidates]
 
 
-def _best_of(pilot: "Pilot", candidates: list[Array]) -> Mode:
+def _best_of(pilot: Pilot, candidates: list[Array]) -> Mode:
     return max(_climbs(pilot, _ranked(pilot, candidates), _SHORTLIST), key=_height)
 
 
-def _greedy(pilot: "Pilot", start: Array, neighbours: Callable[[Array], list[Array]]) -> Mode:
+def _greedy(pilot: Pilot, start: Array, neighbours: Callable[[Array], list[Array]]) -> Mode:
     point, height = _attempt(pilot.settle, start)
     while candidates := neighbours(point):
         found, reached = _best_of(pilot, candidates)
@@ -80,7 +80,7 @@ def _greedy(pilot: "Pilot", start: Array, neighbours: Callable[[Array], list[Arr
     return point, height
 
 
-def _leap(pilot: "Pilot", point: Array, ladders: list[Ladder], bandwidths: Array) -> list[Array]:
+def _leap(pilot: Pilot, point: Array, ladders: list[Ladder], bandwidths: Array) -> list[Array]:
     """Return the best mode near any rung, unless every climb slides back to slower bandwidths."""
     shifts = pilot.quieter()
     tops = [
@@ -94,7 +94,7 @@ def _leap(pilot: "Pilot", point: Array, ladders: list[Ladder], bandwidths: Array
 
 
 def _search(
-    pilot: "Pilot",
+    pilot: Pilot,
     starts: list[Array],
     neighbours: Callable[[Array], list[Array]],
     ladders: Callable[[Array], list[Ladder]],
@@ -117,7 +117,7 @@ def _search(
     return point
 
 
-def _quick_rungs(pilot: "Pilot", inputs: int) -> Array:
+def _quick_rungs(pilot: Pilot, inputs: int) -> Array:
     """Return log bandwidths up to a cycle of a few rows, or as far as many inputs allow."""
     model = pilot.snapshot.model
     rows = max((current(model.rvs_to_values[rv]).size for rv in model.observed_RVs), default=0)
@@ -131,7 +131,7 @@ def _with(point: Array, where: Array, values: Array | float) -> Array:
     return changed
 
 
-def search_pattern(pilot: "Pilot", point: Array, where: Array) -> Array:
+def search_pattern(pilot: Pilot, point: Array, where: Array) -> Array:
     """The coordinates are indicators. A quick input shows only once the bandwidth rises too."""
     masks = [pilot.snapshot.mask(term.roughness) for term in pilot.terms]
     bandwidths = np.array([mask.argmax() for mask in masks if mask.sum() == 1], dtype=int)
@@ -153,7 +153,7 @@ def search_pattern(pilot: "Pilot", point: Array, where: Array) -> Array:
     return _search(pilot, starts, flips, ladders, bandwidths)
 
 
-def search_bandwidths(pilot: "Pilot", point: Array, where: Array) -> Array:
+def search_bandwidths(pilot: Pilot, point: Array, where: Array) -> Array:
     """The coordinates are log bandwidths. A frozen one feels no pull from the data."""
     rungs = _quick_rungs(pilot, len(where))
 
@@ -196,7 +196,7 @@ class Frame:
         inside = orthonormal_rows(point[self.where], dimension)[:dimension]
         return np.column_stack([inside.T, null_space(inside)])
 
-    def widths(self, pilot: "Pilot", point: Array) -> Array:
+    def widths(self, pilot: Pilot, point: Array) -> Array:
         """Return the deviation of each entry of the rotated frame, given the others."""
         widths, dimension = np.ones(self.where.shape), self.dimension(point)
         slope, rotation = pilot.landscape.objective(point)[1], self.rotation(point)
@@ -206,7 +206,7 @@ class Frame:
             widths[dimension + i, j] = max(curvature, 1.0) ** -0.5
         return widths
 
-    def search(self, pilot: "Pilot", point: Array) -> Array:
+    def search(self, pilot: Pilot, point: Array) -> Array:
         inputs, width = self.where.shape
         rng, is_learnt = np.random.default_rng(0), bool(len(self.dimension_at))
         dimensions = range(1, width + 1) if is_learnt else [self.dimension(point)] * 3

@@ -25,7 +25,7 @@ from pymc_bnp.solvers.field import Field
 from pymc_bnp.solvers.resolution import Resolution, at_resolution
 
 # The snapshot whose graphs this thread is building. Our transforms then change no variable.
-building: ContextVar["Snapshot | None"] = ContextVar("building", default=None)
+building: ContextVar[Snapshot | None] = ContextVar("building", default=None)
 
 
 @node_rewriter([AtInputs])

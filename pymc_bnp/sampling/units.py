@@ -101,7 +101,7 @@ def _is_shifted(model: BaseModel, coefficients: Tensor, rv: Tensor, y: Any, step
             is_same = [np.abs(together - base) < 1e-3 * np.abs(apart - base)]
             [opposed] = evaluate(-step, step)
             is_same.append(np.abs(opposed - base) < 1e-3 * np.abs(apart - base))
-    except (ValueError, NotImplementedError):  # f at zero is outside a parameter's range
+    except ValueError, NotImplementedError:  # f at zero is outside a parameter's range
         return False
     return bool(max(map(np.mean, is_same)) > 0.25)
 

@@ -34,7 +34,7 @@ class Warping:
     pattern: Array
 
     @classmethod
-    def find(cls, snapshot: Snapshot, process: Warped) -> "Warping":
+    def find(cls, snapshot: Snapshot, process: Warped) -> Warping:
         def place(name: str) -> Array:
             variable = getattr(getattr(process, name), "name", "")
             where = (snapshot.positions | snapshot.held).get(variable, np.zeros(0, int))
@@ -45,7 +45,7 @@ class Warping:
 
         return cls(process, *map(place, ("bandwidth", "coupling", "hidden", "pattern")))
 
-    def search(self, pilot: "Pilot", point: Array) -> Array:
+    def search(self, pilot: Pilot, point: Array) -> Array:
         if not len(self.pattern):
             return self._layers(pilot, point)
         usual, pilot.landscape = pilot.landscape, pilot.landscape.plus(self._shrinkage)
@@ -59,7 +59,7 @@ class Warping:
         slope[self.bandwidth] = -2 * expit(excess)
         return -2 * np.logaddexp(0, excess).sum(), slope
 
-    def _layers(self, pilot: "Pilot", point: Array) -> Array:
+    def _layers(self, pilot: Pilot, point: Array) -> Array:
         network, point, rng = self.process.network, point.copy(), np.random.default_rng(0)
         point[self.pattern] = 1
         if not np.isfinite(pilot.landscape.objective(point)[0]):  # the prior caps the connections
@@ -88,7 +88,7 @@ class Warping:
         return start
 
     def _climb(
-        self, pilot: "Pilot", point: Array, budget: int, tolerance: float = 0.01
+        self, pilot: Pilot, point: Array, budget: int, tolerance: float = 0.01
     ) -> tuple[Array, float]:
         """Without a budget, return the point and its height."""
         sizes = pilot.sizes.copy()
@@ -96,13 +96,13 @@ class Warping:
         free = pilot.everything & (budget > 0)
         return pilot.landscape.climb(point, sizes, free, budget, tolerance)
 
-    def _best_of(self, pilot: "Pilot", points: list[Array]) -> Array:
+    def _best_of(self, pilot: Pilot, points: list[Array]) -> Array:
         for count, budget in _ROUNDS:
             modes = [self._climb(pilot, start, budget) for start in points[:count]]
             points = [point for point, _ in sorted(modes, key=lambda mode: -mode[1])]
         return points[0]
 
-    def _pruned(self, pilot: "Pilot", point: Array) -> Array:
+    def _pruned(self, pilot: Pilot, point: Array) -> Array:
         """Drop the weak connections from the inputs together, since each props up the others."""
         modes, switches = [], self.pattern[: len(self.bandwidth)]
         for weak in _WEAK:
@@ -112,7 +112,7 @@ class Warping:
             point = modes[-1][0]
         return max(modes, key=lambda mode: mode[1])[0]
 
-    def _flipped(self, pilot: "Pilot", point: Array) -> Array:
+    def _flipped(self, pilot: Pilot, point: Array) -> Array:
         """Flip each connection in turn, and keep the flips that raise the density."""
         for budget in (0, 30):
             height = pilot.landscape.objective(point)[0]

@@ -82,7 +82,7 @@ class Marginal(Storable):
         mean: float,
         noise: float | None,
         rngs: tuple[np.random.Generator, np.random.Generator],
-        target: "Target",
+        target: Target,
     ) -> Array:
         """Draw f given the data, or from the prior if `noise` is `None`.
 
@@ -105,7 +105,7 @@ class Target:
         """Whether it is f itself, which is all that values at the sites fix."""
         return self.derivative is None and self.terms is None
 
-    def at(self, rows: Array | slice) -> "Target":
+    def at(self, rows: Array | slice) -> Target:
         return replace(self, points=self.points[rows])
 
     def part_of(self, process: Process) -> Process:

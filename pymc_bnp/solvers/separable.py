@@ -32,7 +32,7 @@ class SeparableExpansion(Expansion):
     basis: Any
 
     @classmethod
-    def build(cls, process: Any, points: Array, request: BasisRequest) -> "SeparableExpansion":
+    def build(cls, process: Any, points: Array, request: BasisRequest) -> SeparableExpansion:
         first, last = process.parts.values()
         if (count := len(distinct_rows(points[:, :-1])[0])) > MAX_SITES:
             raise TooLargeError(
@@ -70,7 +70,7 @@ class SeparableExpansion(Expansion):
 
     def on_grid(
         self, process: Any, given: Array, nodes: Array, masses: Callable
-    ) -> "_OnSeparableGrid":
+    ) -> _OnSeparableGrid:
         """Return the Op for f at each row of `given` and each node."""
         first, last = process.parts.values()
         index = self.rows.readout(first, as_sites(given)).design.index

@@ -23,7 +23,7 @@ class SiteDesign:
     def adjoint(self, values: Array) -> Array:
         return self._matrix.T @ values
 
-    def gram(self, precision: Array, other: "SiteDesign") -> sparse.csr_array:
+    def gram(self, precision: Array, other: SiteDesign) -> sparse.csr_array:
         return self._matrix.T @ sparse.diags_array(precision) @ other._matrix
 
 

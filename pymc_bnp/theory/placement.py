@@ -31,7 +31,7 @@ class Placed:
     box: Box
 
     @classmethod
-    def read(cls, process: Process) -> "Placed":
+    def read(cls, process: Process) -> Placed:
         domains = [leaf.domain for leaf in leaves(check_process(process)).values()]
         periods = [(0 * one.period, one.period) for one in domains if isinstance(one, Circle)]
         boxes = [one for one in domains if not isinstance(one, Circle | None)]
@@ -47,7 +47,7 @@ class Placed:
         box = Box.fit(schema, points, None, domain)
         return cls(with_domain(process, domain).place(schema, points), schema, box)
 
-    def holding(self, process: Process) -> "Placed":
+    def holding(self, process: Process) -> Placed:
         return Placed(process, self.schema, self.box)
 
     @property

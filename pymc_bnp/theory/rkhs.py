@@ -82,7 +82,7 @@ class L2Approximation:
     doubtful: Array
 
     @classmethod
-    def of(cls, placed: Placed, f0: Truth) -> "L2Approximation":
+    def of(cls, placed: Placed, f0: Truth) -> L2Approximation:
         if placed.is_series:
             coefficients, rest = f0.coefficients()
             squares = np.r_[coefficients**2, rest]

@@ -29,7 +29,7 @@ class Spectrum:
     decay: float | None = None  # p, where the k-th variance falls as k**-p
 
     @classmethod
-    def of(cls, placed: Placed) -> "Spectrum":
+    def of(cls, placed: Placed) -> Spectrum:
         if placed.is_series:
             variances = np.exp(2 * placed.log_sds(_SERIES_TERMS))
             known = variances[variances > 1e-200 * variances.max()]

@@ -48,7 +48,7 @@ class Truth:
     argument: str
 
     @classmethod
-    def read(cls, given: Any, placed: Placed, argument: str) -> "Truth":
+    def read(cls, given: Any, placed: Placed, argument: str) -> Truth:
         if not (callable(given) or isinstance(given, PowerLaw)):
             if not np.ndim(given):
                 raise ValueError(

@@ -131,7 +131,7 @@ class Design:
     def adjoint(self, values: Array) -> Array:
         return self.values @ (self.spread.T @ values)
 
-    def gram(self, precision: Array, other: "Design") -> Array:
+    def gram(self, precision: Array, other: Design) -> Array:
         """Return selfᵀ diag(precision) other."""
         inner = self.spread.T @ (sparse.diags_array(precision) @ other.spread)
         if other is self and self._layout[2].shape[1] == 1:

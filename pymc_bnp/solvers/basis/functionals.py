@@ -50,7 +50,7 @@ class DiagonalDesign:
         totals[self.index] = (values.T * self.gains).T
         return totals
 
-    def gram(self, precision: Array, other: "DiagonalDesign") -> Array:
+    def gram(self, precision: Array, other: DiagonalDesign) -> Array:
         return np.diag(self.adjoint(precision * other.gains))
 
 

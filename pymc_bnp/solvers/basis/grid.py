@@ -28,7 +28,7 @@ class Factors(NamedTuple):
     second: Array
 
     @classmethod
-    def of(cls, process: Process, bases: Sequence[Any], rows: Array, nodes: Array) -> "Factors":
+    def of(cls, process: Process, bases: Sequence[Any], rows: Array, nodes: Array) -> Factors:
         """Stack the terms' features. With leading inputs, each must be a product over the axes."""
         parts: list[Factors] = []
         for term, basis in zip(process.terms, bases, strict=True):
@@ -48,7 +48,7 @@ class Factors(NamedTuple):
         return cls.stack(parts)
 
     @classmethod
-    def stack(cls, parts: Sequence["Factors"]) -> "Factors":
+    def stack(cls, parts: Sequence[Factors]) -> Factors:
         starts = np.cumsum([(0, 0), *((len(one.leading), len(one.last)) for one in parts)], axis=0)
         moved = [
             one._replace(first=one.first + first, second=one.second + second)
@@ -90,7 +90,7 @@ class GridDesign:
         table = leading @ values.T.reshape(*values.shape[1:], *self.shape) @ last.T
         return table[..., first, second].T
 
-    def gram(self, precision: Array, other: "GridDesign", centred: bool = False) -> Array:
+    def gram(self, precision: Array, other: GridDesign, centred: bool = False) -> Array:
         leading, last, first, second = self.factors
         by_row = np.empty((self.shape[0], len(last), len(last)))
         for block, mass in zip(by_row, precision.reshape(self.shape), strict=True):

@@ -75,7 +75,7 @@ class Basis(Solver):
             return self._within_limit(BasisExpansion(bases, sites))
         return None
 
-    def for_sites(self, process: Process, sites: int) -> "BasisExpansion":
+    def for_sites(self, process: Process, sites: int) -> BasisExpansion:
         """Return a basis for whatever this many distinct inputs could show, up to a cap."""
         bases = [term.generous_basis(self.request(sites)) for term in process.terms]
         # A series that the user cut short is complete at that size.
@@ -90,7 +90,7 @@ class Basis(Solver):
         given = {name: value for name, value in vars(self).items() if value}
         return BasisRequest(sites, **(defaults | given | {"size": self.size and int(self.size)}))
 
-    def _within_limit(self, expansion: "BasisExpansion") -> "BasisExpansion":
+    def _within_limit(self, expansion: BasisExpansion) -> BasisExpansion:
         limit = _MAX_REQUESTED if self.is_by_hand else MAX_FEATURES
         if expansion.size > limit + 1:  # a Regression's level does not count
             raise too_many(limit)

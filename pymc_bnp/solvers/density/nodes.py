@@ -42,7 +42,7 @@ class NodeSpace(Storable):
     def log_weights(self) -> Array:
         return np.log(self.domain.quadrature(0)[1])
 
-    def refined(self) -> "NodeSpace":
+    def refined(self) -> NodeSpace:
         return self
 
     def contains(self, y: Array) -> Array:

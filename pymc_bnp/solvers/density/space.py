@@ -49,9 +49,7 @@ class Cells:
     group: Array  # which normaliser Z
 
     @classmethod
-    def of(
-        cls, nodes: Array, weights: Array, log_weights: Array, group: Array, size: int
-    ) -> "Cells":
+    def of(cls, nodes: Array, weights: Array, log_weights: Array, group: Array, size: int) -> Cells:
         """The last axis of `nodes` and `weights` is one point's stencil."""
         offsets = np.arange(log_weights.size + 1) * weights.shape[-1]
         shape = log_weights.size, (group.max() + 1) * size
@@ -101,7 +99,7 @@ class DensitySpace(Storable):
         """Return the measure of the cells between `edges`."""
         return np.log(np.diff(edges))
 
-    def refined(self) -> "DensitySpace":
+    def refined(self) -> DensitySpace:
         return self.evolve(panels=[one.split(2) for one in self.panels])
 
     @property

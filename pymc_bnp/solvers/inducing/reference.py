@@ -34,7 +34,7 @@ class Reference:
     few: Array | None
 
     @classmethod
-    def near(cls, fit: RoughFit) -> "Reference":
+    def near(cls, fit: RoughFit) -> Reference:
         """Start from the rough fit, and climb the bound if a few points are not yet enough.
 
         Neighbours see little of a smooth function in noise, so the rough fit's rates are too high.
@@ -58,7 +58,7 @@ class Reference:
         return first
 
     @classmethod
-    def _at(cls, fit: RoughFit, logs: Array) -> "Reference":
+    def _at(cls, fit: RoughFit, logs: Array) -> Reference:
         kernel, noise = fit.knobs.model(logs + fit.knobs.is_rate * np.log(_MARGIN))
         tolerance = TARGET_GAP * noise / (fit.response.rho * len(fit.points))
         taken, left = greedy(kernel, fit.coordinates[fit.rows], FEW, tolerance)

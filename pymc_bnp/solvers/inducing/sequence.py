@@ -24,7 +24,7 @@ class InducedSeries(BasisExpansion):
     @classmethod
     def choose(
         cls, solver: Inducing, whole: BasisExpansion, process: Process, scores: Array, gains: Array
-    ) -> "InducedSeries":
+    ) -> InducedSeries:
         """`scores` are `gains` · θ + standard noise. Features are ranked at the likeliest prior."""
         if solver.points is not None or solver.kind == "dpp":
             raise ValueError("A SequenceModel has no points to choose. Give solver only a size=.")

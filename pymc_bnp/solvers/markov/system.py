@@ -107,7 +107,7 @@ class Rows:
     kinds: Array
 
     @classmethod
-    def of_sum(cls, system: System, times: Array) -> "Rows":
+    def of_sum(cls, system: System, times: Array) -> Rows:
         return cls(system, times, system.loading[None], np.zeros(len(times), int))
 
     def chain(

@@ -42,7 +42,7 @@ class Sums(NamedTuple):
     powers: Array
 
     @classmethod
-    def like(cls, kernel: Kernel) -> "Sums":
+    def like(cls, kernel: Kernel) -> Sums:
         rates, variances = (np.zeros((len(one), LANES)) for one in (kernel.rates, kernel.variances))
         return cls(rates, variances, np.zeros(kernel.powers.shape))
 

@@ -21,7 +21,7 @@ class Graph:
     site_of_row: Array
     members: Array
 
-    def renumbered(self, order: Array) -> "Graph":
+    def renumbered(self, order: Array) -> Graph:
         """List the sites in another order, which solves cannot use."""
         ranks = np.argsort(order).astype(self.members.dtype)
         return Graph(self.rows[order], ranks[self.site_of_row], ranks[self.members[order]])

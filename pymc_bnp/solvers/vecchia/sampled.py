@@ -24,7 +24,7 @@ class Sites:
     ties: Ties
 
     @classmethod
-    def shuffled(cls, coordinates: Array, y: Array) -> "Sites":
+    def shuffled(cls, coordinates: Array, y: Array) -> Sites:
         """Merge tied rows. The order is the same in every call."""
         sites, index = distinct_rows(coordinates)
         order = np.random.default_rng(0).permutation(len(sites))

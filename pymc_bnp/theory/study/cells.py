@@ -61,7 +61,7 @@ class Cells:
         distances = np.sqrt(np.mean((f - center) ** 2, axis=1))
         return Outcome(error, distances, design.prior.means(mixture))
 
-    def _laplace(self, data: Likelihood) -> "_Fit":
+    def _laplace(self, data: Likelihood) -> _Fit:
         """Expand the log-likelihood at the mode for the likeliest hyperparameters."""
         prior = self.design.prior
         f = _mode(data, prior.scale.values[prior.scale.mode] * self.root(prior.shape.mode))

@@ -53,7 +53,7 @@ class Prior:
     scale: Lattice
 
     @classmethod
-    def read(cls, process: Any) -> "Prior":
+    def read(cls, process: Any) -> Prior:
         placed = Placed.read(process)
         full = placed.process.with_default_priors(amplitude=1.0)
         # The variances that make coefficients Student t are integrated one at a time.

@@ -8,7 +8,7 @@ from typing import Any
 
 def run_tasks(
     function: Callable, tasks: dict[Any, tuple], executor: Executor | None
-) -> Generator[tuple[Any, Any], None, None]:
+) -> Generator[tuple[Any, Any]]:
     """Yield each task's key, with its result or its exception, as they finish."""
     futures = {}
     try:

@@ -24,11 +24,11 @@ class Lattice:
     log_prior: Array
 
     @classmethod
-    def single(cls) -> "Lattice":
+    def single(cls) -> Lattice:
         return cls(None, np.ones(1), np.zeros(1))
 
     @classmethod
-    def of(cls, name: str, prior: Tensor) -> "Lattice":
+    def of(cls, name: str, prior: Tensor) -> Lattice:
         parameters = getattr(prior.owner and prior.owner.op, "dist_params", None)
         is_simple = parameters and not prior.ndim and prior.dtype.startswith("float")
         if not (is_simple and all(map(is_data, parameters(prior.owner)))):  # type: ignore[misc]

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from arviz_plots import PlotCollection
 
 
-def plot_contraction(study: xr.Dataset, *, ax: Any = None) -> "PlotCollection":
+def plot_contraction(study: xr.Dataset, *, ax: Any = None) -> PlotCollection:
     """Plot the error against n on log scales, with the predicted rate; and beside it the coverage.
 
     The theory gives a slope and no constant, so its lines pass through the errors' centre.
