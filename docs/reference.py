@@ -14,7 +14,7 @@ TITLES = {
     "posterior": "After sampling",
     "solvers": "Solvers",
     "theory": "Theory",
-    "sampling": "Step methods",
+    "inference": "Step methods",
 }
 # The classes' other methods serve the solvers.
 METHODS = ("covariance", "draw", "projection")

@@ -6,6 +6,8 @@ from pymc_bnp.domains.graph import Graph
 from pymc_bnp.domains.point_cloud import PointCloud
 from pymc_bnp.domains.sphere import Sphere
 from pymc_bnp.hyperpriors import GammaBandwidth, HalfHorseshoe, HeatTime, SparsityPattern, Subspace
+from pymc_bnp.inference.pattern_step import PatternStep
+from pymc_bnp.inference.tail_step import TailStep
 from pymc_bnp.models import (
     Latent,
     LogisticGP,
@@ -49,8 +51,6 @@ from pymc_bnp.processes import (
     Stationary,
     Sum,
 )
-from pymc_bnp.sampling.pattern_step import PatternStep
-from pymc_bnp.sampling.tail_step import TailStep
 
 __all__ = [
     "Brownian",

@@ -12,12 +12,12 @@ from scipy.stats import multivariate_normal, norm
 from support import PYTHON, at_centre, logp_and_gradient
 
 import pymc_bnp as bnp
-from pymc_bnp.backend.graphs import interpret
+from pymc_bnp.bridge.graphs import interpret
 from pymc_bnp.processes.covariance import as_process
 from pymc_bnp.solvers.basis.solver import BasisExpansion
 from pymc_bnp.solvers.deep.bound import GAP
-from pymc_bnp.solvers.seeded import Seeded
-from pymc_bnp.solvers.separable import SeparableExpansion
+from pymc_bnp.solvers.marginalized import Marginalized
+from pymc_bnp.solvers.separable.expansion import SeparableExpansion
 
 
 def _hyperparameter(rv):
@@ -33,7 +33,7 @@ class Point:
     def __init__(self, cell, model):
         self.cell, self.model, self.coefficients = cell, model, model[f"{cell.name}_coef"]
         self.expansion = self.coefficients.owner.op.field.expansion
-        self.is_integrated = isinstance(self.expansion, Seeded)
+        self.is_integrated = isinstance(self.expansion, Marginalized)
         others = [rv for rv in model.free_RVs if rv is not self.coefficients]
         self.values = {rv.name: _hyperparameter(rv) for rv in others}
         if (dimension := f"{cell.name}_dimension") in self.values:

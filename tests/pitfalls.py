@@ -18,7 +18,7 @@ from cells import DOMAINS, RESPONSE, ROWS, VALUES
 from scipy.stats import multivariate_normal, norm
 from support import assert_same_mean
 
-from pymc_bnp.backend.graphs import interpret
+from pymc_bnp.bridge.graphs import interpret
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.processes.covariance import as_process
 from pymc_bnp.solvers.exact.marginal import ExactMarginal
@@ -135,7 +135,9 @@ def assert_right_gradient(point):
     for i in moved:
         steps[i] = 1e-4 * rng.normal(size=values[i].shape)
     height, *slopes = both(*values)
-    up, down = (both(*map(np.add, values, [sign * s for s in steps]))[0] for sign in (1, -1))
+    up, down = (
+        both(*map(np.add, values, [sign * s for s in steps], strict=True))[0] for sign in (1, -1)
+    )
     expected = sum(np.sum(slope * steps[i]) for slope, i in zip(slopes, moved, strict=True))
     assert np.isfinite(height)
     assert (up - down) / 2 == pytest.approx(expected, rel=1e-3, abs=1e-6)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from pymc_bnp.backend.arrays import Array
+from pymc_bnp.common.arrays import Array
 from pymc_bnp.domains.box import Box
 from pymc_bnp.domains.extent import patch_share, spread_sample
 from pymc_bnp.domains.inputs import Schema

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.polynomial import legendre
 
-from pymc_bnp.backend.arrays import Array
-from pymc_bnp.backend.storable import Storable
+from pymc_bnp.common.arrays import Array
+from pymc_bnp.common.storable import Storable
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from scipy.spatial import KDTree
 
-from pymc_bnp.backend.arrays import Array
-from pymc_bnp.backend.storable import Storable
+from pymc_bnp.common.arrays import Array
+from pymc_bnp.common.storable import Storable
 from pymc_bnp.domains.columns import Column
 from pymc_bnp.domains.extent import occupied_share
 from pymc_bnp.domains.grids import grid_of

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from pymc_bnp.backend.arrays import Array, Numeric, namespace
+from pymc_bnp.common.arrays import Array, Numeric, namespace
 from pymc_bnp.domains.bases import ProductBasis, Waves, lowest_indices
 from pymc_bnp.domains.columns import Column
 from pymc_bnp.domains.ewald import TIE, Ewald

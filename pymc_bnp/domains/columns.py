@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from pymc_bnp.backend.arrays import Array
-from pymc_bnp.backend.storable import Storable
+from pymc_bnp.common.arrays import Array
+from pymc_bnp.common.storable import Storable
 from pymc_bnp.domains.frames import (
     column_names,
     kind_of,

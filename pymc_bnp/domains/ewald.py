@@ -14,9 +14,9 @@ from math import factorial, prod
 import numpy as np
 from scipy.special import erfc, gamma, hyp0f1, j0, poch
 
-from pymc_bnp.backend.arrays import Array, Numeric, namespace
-from pymc_bnp.backend.piecewise import TERMS, Piecewise, nodes
+from pymc_bnp.common.arrays import Array, Numeric, namespace
 from pymc_bnp.domains.hankel import hankel_matrix
+from pymc_bnp.numerics.piecewise import TERMS, Piecewise, nodes
 
 TIE = 1e-12  # between two coordinates of one point, in periods
 

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.cluster.hierarchy import linkage
 from scipy.spatial.distance import pdist, squareform
 
-from pymc_bnp.backend.arrays import Array
+from pymc_bnp.common.arrays import Array
 from pymc_bnp.domains.inputs import distinct_rows
 
 _FEWEST_IN_CLUSTER = 5  # distinct values, on average: with fewer, the gaps are the design

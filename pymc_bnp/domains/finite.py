@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from scipy.sparse.csgraph import connected_components
 
-from pymc_bnp.backend.arrays import Array, Numeric, namespace
-from pymc_bnp.backend.memo import Memo
+from pymc_bnp.common.arrays import Array, Numeric, namespace
+from pymc_bnp.common.memo import Memo
 from pymc_bnp.domains.manifold import Eigenbasis, Orders, Space, Spectrum, without_negligible
 
 _solved = Memo(4)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import newton
 
-from pymc_bnp.backend.arrays import Array
+from pymc_bnp.common.arrays import Array
 from pymc_bnp.domains.bases import ProductBasis, Waves, lowest_indices
 
 # These keep a squared-exponential covariance within 1e-3 at every lag up to 1 + MARGIN.

@@ -10,8 +10,8 @@ from scipy import linalg, sparse
 from scipy.sparse.csgraph import laplacian
 from scipy.sparse.linalg import eigsh
 
-from pymc_bnp.backend.arrays import Array
-from pymc_bnp.backend.numbers import read_count
+from pymc_bnp.common.arrays import Array
+from pymc_bnp.common.numbers import read_count
 from pymc_bnp.domains.columns import Column
 from pymc_bnp.domains.finite import (
     Finite,

@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from pymc_bnp.backend.arrays import Array
+from pymc_bnp.common.arrays import Array
 
 
 def grid_of(sides: Iterable[Array], indexing: Literal["xy", "ij"] = "xy") -> Array:

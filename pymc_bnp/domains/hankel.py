@@ -7,8 +7,8 @@ import numpy as np
 from numpy.polynomial.legendre import legvander
 from scipy.special import erfc, roots_legendre
 
-from pymc_bnp.backend.arrays import Array
-from pymc_bnp.backend.piecewise import TERMS, Piecewise
+from pymc_bnp.common.arrays import Array
+from pymc_bnp.numerics.piecewise import TERMS, Piecewise
 
 # Against a smooth spectrum, waves cancel once their phase is large. A window that falls over
 # twelve such widths drops them with an error of exp(−width² / 4).

@@ -9,8 +9,8 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from scipy.special import roots_sh_legendre
 
-from pymc_bnp.backend.arrays import Array, Numeric, namespace
-from pymc_bnp.backend.storable import Storable
+from pymc_bnp.common.arrays import Array, Numeric, namespace
+from pymc_bnp.common.storable import Storable
 from pymc_bnp.domains.box import Box
 from pymc_bnp.domains.columns import Column
 from pymc_bnp.domains.extent import patch_share

@@ -9,9 +9,9 @@ from pytensor.graph.basic import Variable
 from scipy import stats
 from scipy.special import roots_sh_legendre
 
-from pymc_bnp.backend.arrays import Array
-from pymc_bnp.backend.graphs import current, is_data
-from pymc_bnp.backend.storable import Storable
+from pymc_bnp.bridge.graphs import current, is_data
+from pymc_bnp.common.arrays import Array
+from pymc_bnp.common.storable import Storable
 from pymc_bnp.domains.box import read_bounds
 from pymc_bnp.domains.columns import Column
 from pymc_bnp.domains.mixture import MIXTURE, Mixture

@@ -8,7 +8,7 @@ from scipy import stats
 from scipy.optimize.elementwise import find_root
 from scipy.special import expit, log_expit, xlogy
 
-from pymc_bnp.backend.arrays import Array
+from pymc_bnp.common.arrays import Array
 
 MIXTURE = "mixture"  # its name among SciPy's, in saved draws
 _KNOTS, _GAPS = 300, 40

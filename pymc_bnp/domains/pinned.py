@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import betaln, gammaln, poch
 
-from pymc_bnp.backend.arrays import Array
-from pymc_bnp.backend.storable import Storable
+from pymc_bnp.common.arrays import Array
+from pymc_bnp.common.storable import Storable
 from pymc_bnp.domains.bases import Waves
 
 

@@ -10,8 +10,8 @@ from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 from scipy.special import softmax
 
-from pymc_bnp.backend.arrays import Array
-from pymc_bnp.backend.numbers import read_count, read_number
+from pymc_bnp.common.arrays import Array
+from pymc_bnp.common.numbers import read_count, read_number
 from pymc_bnp.domains.ambient import intrinsic_dimension
 from pymc_bnp.domains.extent import spread_sample
 from pymc_bnp.domains.finite import (

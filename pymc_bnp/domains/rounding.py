@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_bnp.backend.arrays import Array
+from pymc_bnp.common.arrays import Array
 
 # Heaps are sought at these multiples of the finest step: decimal ones, dozens and minutes.
 _MULTIPLES = sorted(

@@ -8,9 +8,9 @@ from typing import Self
 import numpy as np
 from scipy.special import gammaln, logsumexp, roots_legendre, spherical_jn
 
-from pymc_bnp.backend.arrays import Array
-from pymc_bnp.backend.piecewise import TERMS, IrregularError, Piecewise, nodes
-from pymc_bnp.backend.storable import Storable
+from pymc_bnp.common.arrays import Array
+from pymc_bnp.common.storable import Storable
+from pymc_bnp.numerics.piecewise import TERMS, IrregularError, Piecewise, nodes
 
 _REACH = 28.0  # frequencies run from exp(−_REACH) to its inverse
 _LOG_EDGES = np.r_[-_REACH:-6:2, -6:6:0.25, 6 : _REACH + 1 : 2]

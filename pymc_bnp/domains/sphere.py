@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import cosdg, roots_legendre, sindg, sph_legendre_p_all
 
-from pymc_bnp.backend.arrays import Array, Numeric
-from pymc_bnp.backend.numbers import read_number
+from pymc_bnp.common.arrays import Array, Numeric
+from pymc_bnp.common.numbers import read_number
 from pymc_bnp.domains.bases import Waves
 from pymc_bnp.domains.columns import Column, names_for_role, read_columns
 from pymc_bnp.domains.frames import column_names, positions_of

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from pymc_bnp.backend.arrays import Array
+from pymc_bnp.common.arrays import Array
 
 
 def trapezoid_weights(columns: Sequence[Array]) -> Array | None:

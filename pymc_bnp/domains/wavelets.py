@@ -6,8 +6,8 @@ from functools import lru_cache
 import numpy as np
 import pywt
 
-from pymc_bnp.backend.arrays import Array
-from pymc_bnp.backend.storable import Storable
+from pymc_bnp.common.arrays import Array
+from pymc_bnp.common.storable import Storable
 
 CELLS = 2048
 NAMES = [name for name in pywt.wavelist(kind="discrete") if pywt.Wavelet(name).orthogonal]

@@ -12,14 +12,14 @@ import numpy as np
 from scipy.spatial.distance import cdist, pdist, squareform
 from scipy.special import gammainc, gammaincc, j0, j1
 
-from pymc_bnp.backend.arrays import Array, Numeric, namespace
-from pymc_bnp.backend.caching import cached_jit
-from pymc_bnp.backend.lanes import LANES
-from pymc_bnp.backend.octaves import look_up, tabulate, to_powers
-from pymc_bnp.backend.piecewise import TERMS, Piecewise, nodes
-from pymc_bnp.backend.simd import load, store, zeros
+from pymc_bnp.bridge.caching import cached_jit
+from pymc_bnp.bridge.lanes import LANES
+from pymc_bnp.bridge.simd import load, store, zeros
+from pymc_bnp.common.arrays import Array, Numeric, namespace
 from pymc_bnp.domains.hankel import hankel_matrix, interpolator
 from pymc_bnp.domains.manifold import Spectrum
+from pymc_bnp.numerics.lookup import look_up, tabulate, to_powers
+from pymc_bnp.numerics.piecewise import TERMS, Piecewise, nodes
 
 type Radial = Callable[[Array], Numeric]  # a function of the squared chord
 

@@ -10,7 +10,7 @@ from pymc.logprob.transforms import Transform
 from pymc.pytensorf import floatX, normalize_rng_param
 from pytensor.tensor.random.utils import normalize_size_param
 
-from pymc_bnp.backend.arrays import Numeric, Tensor, double
+from pymc_bnp.common.arrays import Numeric, Tensor, double
 
 
 class AmplitudeRV(SymbolicRandomVariable):

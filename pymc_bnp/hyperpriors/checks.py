@@ -2,7 +2,7 @@
 
 from pymc.distributions.dist_math import check_parameters
 
-from pymc_bnp.backend.arrays import Tensor
+from pymc_bnp.common.arrays import Tensor
 
 
 def if_positive(result: Tensor, **parameters: Tensor) -> Tensor:

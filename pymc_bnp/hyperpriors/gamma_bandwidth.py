@@ -10,7 +10,7 @@ from pymc.distributions.shape_utils import implicit_size_from_params, rv_size_is
 from pymc.pytensorf import floatX, normalize_rng_param
 from pytensor.tensor.random.utils import normalize_size_param
 
-from pymc_bnp.backend.arrays import Numeric, Tensor, double
+from pymc_bnp.common.arrays import Numeric, Tensor, double
 from pymc_bnp.hyperpriors.checks import if_positive
 
 

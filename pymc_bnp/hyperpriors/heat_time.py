@@ -10,7 +10,7 @@ from pymc.distributions.transforms import Interval, _default_transform
 from pymc.pytensorf import floatX, normalize_rng_param
 from pytensor.tensor.random.utils import normalize_size_param
 
-from pymc_bnp.backend.arrays import Numeric, Tensor, double
+from pymc_bnp.common.arrays import Numeric, Tensor, double
 from pymc_bnp.hyperpriors.checks import if_positive
 
 # Cells in log(1/T), finest near T = 1, where the paper's prior has all its mass.

@@ -9,7 +9,7 @@ from pymc.distributions.distribution import SymbolicRandomVariable
 from pymc.pytensorf import floatX, normalize_rng_param
 from pytensor.tensor.random.utils import normalize_size_param
 
-from pymc_bnp.backend.arrays import Tensor, double
+from pymc_bnp.common.arrays import Tensor, double
 
 
 class MixingRV(SymbolicRandomVariable):

@@ -10,8 +10,8 @@ from pymc.pytensorf import normalize_rng_param
 from pytensor.tensor.random.utils import normalize_size_param
 from scipy import stats
 
-from pymc_bnp.backend.arrays import Tensor, double
-from pymc_bnp.backend.numbers import read_count
+from pymc_bnp.common.arrays import Tensor, double
+from pymc_bnp.common.numbers import read_count
 
 
 class SparsityPatternRV(SymbolicRandomVariable):

@@ -9,7 +9,7 @@ from pymc.pytensorf import normalize_rng_param
 from pytensor.tensor.random.utils import normalize_size_param
 from scipy import linalg
 
-from pymc_bnp.backend.arrays import Numeric, Tensor, namespace
+from pymc_bnp.common.arrays import Numeric, Tensor, namespace
 
 
 class SubspaceRV(SymbolicRandomVariable):

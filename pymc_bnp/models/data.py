@@ -10,15 +10,15 @@ import pymc as pm
 from pymc.model import BaseModel, Model
 from pytensor.graph.basic import Variable
 
-from pymc_bnp.backend.arrays import Array
-from pymc_bnp.backend.graphs import current, is_data, mutable_data
-from pymc_bnp.backend.staleness import check_complete
+from pymc_bnp.bridge.graphs import current, is_data, mutable_data
+from pymc_bnp.bridge.staleness import check_complete
+from pymc_bnp.common.arrays import Array
 from pymc_bnp.domains.frames import as_frame, check_same_rows, column_names
 from pymc_bnp.domains.groups import GroupedSchema
 from pymc_bnp.domains.inputs import Schema
+from pymc_bnp.inference.variables import Check
 from pymc_bnp.models.saving import store_constant
 from pymc_bnp.processes import Process
-from pymc_bnp.sampling.variables import Check
 
 
 @dataclass(frozen=True)

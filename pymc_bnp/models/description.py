@@ -7,19 +7,20 @@ import pandas as pd
 import pymc as pm
 from pymc.model import BaseModel
 
-from pymc_bnp.backend.graphs import current, is_data
+from pymc_bnp.bridge.callers import DEFAULT_TUNING
+from pymc_bnp.bridge.graphs import current, is_data
 from pymc_bnp.hyperpriors.amplitude import AmplitudeRV
+from pymc_bnp.inference.cost import in_words, seconds_per_draw
+from pymc_bnp.inference.fits import fit_of
+from pymc_bnp.inference.snapshot import coefficients_of
+from pymc_bnp.inference.units import with_known_units
+from pymc_bnp.inference.variables import HyperparameterRV
 from pymc_bnp.processes import Process
 from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.hyperparameters import Stored
-from pymc_bnp.processes.sum import Level, term_labels
-from pymc_bnp.sampling.cost import in_words, seconds_per_draw
-from pymc_bnp.sampling.fits import fit_of
-from pymc_bnp.sampling.snapshot import coefficients_of
-from pymc_bnp.sampling.units import with_known_units
-from pymc_bnp.sampling.variables import HyperparameterRV
+from pymc_bnp.processes.sum import Intercept, term_labels
 
-_ITERATIONS = 1_400  # of `pm.sample`'s default sampler, with its tuning
+_ITERATIONS = 1_000 + DEFAULT_TUNING  # of `pm.sample()`
 
 
 def describe(model: Any = None, *, show: bool = True) -> pd.DataFrame:
@@ -57,7 +58,7 @@ def describe(model: Any = None, *, show: bool = True) -> pd.DataFrame:
         terms, expansion = field.process.terms, field.expansion
         sizes = expansion.term_sizes(len(terms))
         for term, labels, size in zip(terms, term_labels(field.process), sizes, strict=True):
-            if not isinstance(term, Level):
+            if not isinstance(term, Intercept):
                 key = rv.owner.op.piece, "/".join(sorted(labels))
                 while key in rows:  # a product of sums, whose terms have no labels
                     key = key[0], key[1] + "+"

@@ -6,12 +6,12 @@ import numpy as np
 import pymc as pm
 from pytensor.graph.basic import Variable
 
-from pymc_bnp.backend.arrays import Tensor
-from pymc_bnp.backend.graphs import current, mutable_data
+from pymc_bnp.bridge.graphs import current, mutable_data
+from pymc_bnp.common.arrays import Tensor
+from pymc_bnp.inference.gaussian import RegressionRV
+from pymc_bnp.inference.integrated import ConditionalDraw
+from pymc_bnp.inference.variables import CoefficientsRV
 from pymc_bnp.models.data import read_data
-from pymc_bnp.sampling.gaussian import RegressionRV
-from pymc_bnp.sampling.integrated import Replay
-from pymc_bnp.sampling.variables import CoefficientsRV
 from pymc_bnp.solvers.base import Readout
 from pymc_bnp.solvers.evaluation import AtInputs, field_at
 
@@ -40,7 +40,7 @@ def evaluate(f: Tensor, x: Any, derivative: Any = 0) -> Tensor:
     elif f in model.deterministics:
         [f, *_] = f.owner.inputs
     op = isinstance(f, Variable) and f.owner and f.owner.op
-    if isinstance(op, Replay):
+    if isinstance(op, ConditionalDraw):
         raise ValueError("This Regression's f is integrated out. Use Latent, or solver='basis'.")
     if not isinstance(op, Readout | AtInputs):
         raise ValueError("f must be what Latent, Regression or SequenceModel returned, unchanged.")

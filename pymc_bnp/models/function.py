@@ -6,22 +6,21 @@ import pytensor.tensor as pt
 from pymc.model import Model
 from pytensor.graph.basic import Variable
 
-from pymc_bnp.backend.arrays import Numeric, Tensor, double
+from pymc_bnp.common.arrays import Numeric, Tensor, double
 from pymc_bnp.domains.groups import GroupedSchema
 from pymc_bnp.domains.inputs import Schema
+from pymc_bnp.inference.transforms import Transport
+from pymc_bnp.inference.variables import CoefficientsRV, SeedRV
 from pymc_bnp.models.data import Inputs
 from pymc_bnp.models.parameters import check_parameter, register_mixing, register_process, stored
 from pymc_bnp.processes import Process
 from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.grouped import Grouped
-from pymc_bnp.sampling.transforms import Transport
-from pymc_bnp.sampling.variables import CoefficientsRV, SeedRV
 from pymc_bnp.solvers.auto import Auto
 from pymc_bnp.solvers.base import Expansion, Solver
-from pymc_bnp.solvers.basis.solver import BasisExpansion
 from pymc_bnp.solvers.field import Field
+from pymc_bnp.solvers.marginalized import Marginalized
 from pymc_bnp.solvers.resolution import Growth
-from pymc_bnp.solvers.seeded import Seeded
 from pymc_bnp.storage.trees import PILOT
 
 
@@ -42,7 +41,7 @@ def add_process(
 
 def growth_of(solver: Solver, process: Process, expansion: Expansion) -> Growth | None:
     """Let a fit refine a basis, unless its size was given, or ties it to a variance for each."""
-    if not isinstance(expansion, BasisExpansion) or getattr(solver, "is_by_hand", False):
+    if not expansion.bases_by_term or getattr(solver, "is_by_hand", False):
         return None
     if any("mixing" in leaf.hyperparameters for leaf in leaves(process).values()):
         return None
@@ -66,7 +65,7 @@ def add_coefficients(
         double(one) if one.dtype == "float32" else one for one in process.values(Variable)
     ]
     process = process.fill(parameters, Variable)
-    if isinstance(expansion, Seeded):
+    if isinstance(expansion, Marginalized):
         # The pilot knows the hyperparameters as what the factor reads.
         factor = pt.concatenate([double([0]), *(double(one).ravel() for one in parameters)])
         rv = SeedRV.build(model.name_for(name), field, factor, [*parameters, *shared])

@@ -6,16 +6,16 @@ import numpy as np
 from pymc.model import Model
 from pytensor.graph.basic import Variable
 
-from pymc_bnp.backend.arrays import Array, Tensor, double
-from pymc_bnp.backend.graphs import current, is_data, mutable_data
+from pymc_bnp.bridge.graphs import current, is_data, mutable_data
+from pymc_bnp.common.arrays import Array, Tensor, double
+from pymc_bnp.inference.integrated import ConditionalDraw, IntegratedRV, read_observations
+from pymc_bnp.inference.tempering import RHO
 from pymc_bnp.models.data import Inputs
 from pymc_bnp.models.function import add_coefficients
 from pymc_bnp.models.parameters import stored
 from pymc_bnp.models.saving import store_constant, store_record
 from pymc_bnp.processes import Process
-from pymc_bnp.sampling.integrated import IntegratedRV, Replay, read_observations
-from pymc_bnp.sampling.tempering import RHO
-from pymc_bnp.solvers.seeded import Seeded
+from pymc_bnp.solvers.marginalized import Marginalized
 from pymc_bnp.storage.records import IntegratedRecord
 
 
@@ -28,7 +28,7 @@ def add_integrated(
     model: Model,
     name: str,
     process: Process,
-    expansion: Seeded,
+    expansion: Marginalized,
     x: Any,
     inputs: Inputs,
     mean: Any,
@@ -47,7 +47,9 @@ def add_integrated(
     entries: list[Any] = [*inputs.store(model, name), *constants, *by_row]
     store_record(model, name, IntegratedRecord(field, seed.name, *entries))
     is_encoded, parameters = not mutable_data([x]), seed.owner.inputs[2:]
-    f = Replay(field, is_encoded)(double(inputs.points) if is_encoded else x, seed, *parameters)
+    f = ConditionalDraw(field, is_encoded)(
+        double(inputs.points) if is_encoded else x, seed, *parameters
+    )
     return IntegratedRV.build(model.name_for(name), f, double(mean), double(sigma))
 
 

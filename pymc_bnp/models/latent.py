@@ -4,13 +4,13 @@ from typing import Any
 
 import pymc as pm
 
-from pymc_bnp.backend.arrays import Tensor
+from pymc_bnp.common.arrays import Tensor
+from pymc_bnp.inference.units import Unit
 from pymc_bnp.models.data import Inputs, check_dims, data_checks
 from pymc_bnp.models.function import add_coefficients, add_process, growth_of
 from pymc_bnp.models.saving import store_record
 from pymc_bnp.processes import Process, Series, SqExp
 from pymc_bnp.processes.covariance import as_process
-from pymc_bnp.sampling.units import Unit
 from pymc_bnp.solvers import Solver
 from pymc_bnp.solvers.auto import read_solver
 from pymc_bnp.solvers.deep import expand

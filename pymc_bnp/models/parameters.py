@@ -10,17 +10,18 @@ from pymc.model import Model
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
-from pymc_bnp.backend.arrays import Numeric
-from pymc_bnp.backend.graphs import interpret, is_data, is_random
+from pymc_bnp.bridge.graphs import interpret, is_data, is_random
+from pymc_bnp.common.arrays import Numeric
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.hyperpriors.mixing import Mixing
+from pymc_bnp.inference.transforms import Standardise
+from pymc_bnp.inference.variables import HyperparameterRV
 from pymc_bnp.processes.base import Process
 from pymc_bnp.processes.composite import joined, leaves
 from pymc_bnp.processes.deep import Warped
 from pymc_bnp.processes.hyperparameters import Stored
-from pymc_bnp.processes.sum import without_level
-from pymc_bnp.sampling.transforms import Standardise
-from pymc_bnp.sampling.variables import HyperparameterRV
+from pymc_bnp.processes.sum import without_intercept
+from pymc_bnp.solvers.base import Expansion
 
 _DIMS = {"frame": ["input", "direction"], "projection": ["input", "other_input"]}
 
@@ -107,14 +108,14 @@ def register_process(
     return process
 
 
-def register_mixing(model: Model, name: str, process: Process, expansion: Any) -> Process:
+def register_mixing(model: Model, name: str, process: Process, expansion: Expansion) -> Process:
     """Give each heavy-tailed term a variance for each of its features."""
     heavy = [
         label
-        for label, leaf in leaves(without_level(process)).items()
+        for label, leaf in leaves(without_intercept(process)).items()
         if "mixing" in leaf.hyperparameters
     ]
-    pairs = zip(process.terms, getattr(expansion, "bases", []), strict=False)
+    pairs = zip(process.terms, expansion.bases_by_term, strict=False)
     terms = [(term, basis) for term, basis in pairs if hasattr(term, "tails") and term.tails]
     if len(terms) != len(heavy):
         raise ValueError(

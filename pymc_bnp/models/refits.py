@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from pymc.model import BaseModel
 
-from pymc_bnp.backend.arrays import Array
-from pymc_bnp.backend.graphs import current, is_data
+from pymc_bnp.bridge.graphs import current, is_data
+from pymc_bnp.common.arrays import Array
+from pymc_bnp.domains.conformal import ConformalMap
 from pymc_bnp.domains.margins import default_base
-from pymc_bnp.domains.zoom import Zoom
 from pymc_bnp.processes import Process
 from pymc_bnp.processes.composite import leaves
 
@@ -97,7 +97,7 @@ class SimilarSample:
                 own = default_base(values, margin.resolution)
                 gap = max(gap, np.mean(own.logpdf(values) - margin.log_base(values)))
         if hasattr(self.space, "zoom") and self.space.zoom.centre.any():
-            gap = np.mean(Zoom.fit(y).log_magnification(y) - self.space.log_base(y)) / 2
+            gap = np.mean(ConformalMap.fit(y).log_magnification(y) - self.space.log_base(y)) / 2
         if gap > _WORST_BASE:
             raise ValueError(
                 f"The default base of {self.name!r} was fitted to a sample with another place or "

@@ -11,11 +11,12 @@ from pymc.model import Model
 from pytensor import config
 from pytensor.graph.basic import Variable
 
-from pymc_bnp.backend.arrays import Array, Tensor, double
-from pymc_bnp.backend.graphs import current, is_data, length, mutable_data
+from pymc_bnp.bridge.graphs import current, is_data, length, mutable_data
+from pymc_bnp.common.arrays import Array, Tensor, double
 from pymc_bnp.domains.frames import check_same_rows, row_index
 from pymc_bnp.domains.inputs import read_by_row, read_response
 from pymc_bnp.hyperpriors.amplitude import Amplitude
+from pymc_bnp.inference.gaussian import RegressionRV
 from pymc_bnp.models.data import (
     Inputs,
     check_dims,
@@ -40,14 +41,13 @@ from pymc_bnp.processes.base import Process
 from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.covariance import as_process
 from pymc_bnp.processes.hyperparameters import read_positive
-from pymc_bnp.processes.sum import Level, Sum
-from pymc_bnp.sampling.gaussian import RegressionRV
+from pymc_bnp.processes.sum import Intercept, Sum
 from pymc_bnp.solvers import Solver
 from pymc_bnp.solvers.auto import read_solver
 from pymc_bnp.solvers.base import Response
 from pymc_bnp.solvers.deep import expand
 from pymc_bnp.solvers.evaluation import field_at
-from pymc_bnp.solvers.seeded import KEY_COUNTS, Seeded
+from pymc_bnp.solvers.marginalized import KEY_COUNTS, Marginalized
 from pymc_bnp.storage.records import RegressionRecord
 
 # In standard deviations of the response.
@@ -128,7 +128,7 @@ def Regression(
         sigma = Amplitude.dist(spread, floor=_NOISE_FLOOR * spread)
     sigma = _register(model, f"{name}_sigma", sigma)
     if mean is None:
-        mean, process = level, Sum({"level": Level(_LEVEL_SD * spread), "f": process})
+        mean, process = level, Sum({"level": Intercept(_LEVEL_SD * spread), "f": process})
     mean = _register(model, f"{name}_mean", mean)
 
     used = replace(inputs, points=inputs.points[present])
@@ -147,7 +147,7 @@ def Regression(
     constants = [None if np.ndim(value) else stored(value) for value in (mean, sigma)]
 
     if expansion.marginal and integrable:
-        seeded = Seeded(expansion.marginal, rho, KEY_COUNTS[config.floatX])
+        seeded = Marginalized(expansion.marginal, rho, KEY_COUNTS[config.floatX])
         rv = add_integrated(model, name, process, seeded, x, used, mean, sigma, y[present])
         rv = model.register_rv(rv, name, observed=data, dims=dims)
     else:

@@ -8,23 +8,18 @@ them, and its caller's arguments are then on the stack.
 from typing import Any
 
 import xarray as xr
-from pymc import compute_deterministics, compute_log_likelihood
 from pymc.model import BaseModel
-from pymc.model.core import FrozenModel, modelcontext
-from pymc.sampling.forward import sample_posterior_predictive, sample_prior_predictive
-from pymc.sampling.mcmc import sample
-from pytensor.compile import optdb
-from pytensor.graph.basic import Apply
-from pytensor.graph.fg import FunctionGraph
-from pytensor.graph.rewriting.basic import GraphRewriter
 
-from pymc_bnp.backend.arrays import Array, Tensor
-from pymc_bnp.backend.callers import locals_of
-from pymc_bnp.backend.fused import Copy
-from pymc_bnp.backend.memo import Memo
-from pymc_bnp.sampling.fits import use_resolution
-from pymc_bnp.sampling.snapshot import coefficients_of
-from pymc_bnp.sampling.tempering import RHO
+from pymc_bnp.bridge.callers import (
+    draws_in_use,
+    model_drawing_from_prior,
+    model_storing_log_likelihood,
+)
+from pymc_bnp.bridge.hooks import check_before_use
+from pymc_bnp.common.arrays import Array, Tensor
+from pymc_bnp.inference.fits import use_resolution
+from pymc_bnp.inference.snapshot import coefficients_of
+from pymc_bnp.inference.tempering import RHO
 from pymc_bnp.solvers.resolution import at_resolution
 from pymc_bnp.storage.specs import fingerprint
 from pymc_bnp.storage.trees import (
@@ -96,54 +91,16 @@ def _check_untempered(model: BaseModel) -> None:
 
 
 def _check_call() -> None:
-    if call := locals_of(sample_posterior_predictive):
-        model, idata = call["model"], call["idata"]
-        _check_draws(model, call["trace"], idata)
-        if idata is not None and not call["predictions"] and coefficients_of(model):
-            keep_fitted_data(idata, model)
-    elif call := locals_of(sample_prior_predictive):
-        for rv in coefficients_of(call["model"]):
-            use_resolution(call["model"], rv, rv.owner.op.field, ())
-    elif call := locals_of(compute_deterministics):
-        _check_draws(modelcontext(call["model"]), call["dataset"], call["dataset"])
-    elif call := locals_of(compute_log_likelihood):
-        model, idata = modelcontext(call["model"]), call["idata"]
-        _check_draws(model, idata["posterior"], idata)
-        if call["var_names"] is None and call["extend_inferencedata"]:
-            _check_untempered(model)
-    elif (call := locals_of(sample)) and call["model"] is not None:
-        # Now, since an error after sampling would lose the draws.
-        if (call["idata_kwargs"] or {}).get("log_likelihood") is True:
-            _check_untempered(call["model"])
+    if given := draws_in_use():
+        _check_draws(given.model, given.samples, given.tree)
+        if given.replaces_data and coefficients_of(given.model):
+            keep_fitted_data(given.tree, given.model)
+    elif model := model_drawing_from_prior():
+        for rv in coefficients_of(model):
+            use_resolution(model, rv, rv.owner.op.field, ())
+    # Under `pm.sample` too, since an error after sampling would lose the draws.
+    if model := model_storing_log_likelihood():
+        _check_untempered(model)
 
 
-class _CheckEachCall(Copy):
-    """A frozen model compiles once for many calls, so this checks as it runs."""
-
-    def __init__(self) -> None:
-        self._checked = Memo()
-
-    def perform(self, node: Apply, inputs: list, storage: list) -> None:
-        if call := locals_of(sample_posterior_predictive):
-            self._checked.get((call["progress"],), _check_call)  # one object for each call
-        elif locals_of(sample_prior_predictive):
-            _check_call()
-        super().perform(node, inputs, storage)
-
-
-class _CheckCaller(GraphRewriter):
-    def add_requirements(self, fgraph: FunctionGraph) -> None:
-        _check_call()  # not in `apply`, whose errors PyTensor only logs
-
-    def apply(self, fgraph: FunctionGraph) -> None:
-        call = locals_of(sample_posterior_predictive)
-        if call and isinstance(call["model"], FrozenModel):
-            names = {rv.name for rv in coefficients_of(call["model"])}
-            for value in [one for one in fgraph.inputs if one.name in names][:1]:
-                fgraph.replace(value, _CheckEachCall()(value), reason="bnp_check_draws")
-        call = locals_of(sample_prior_predictive)
-        if call and isinstance(call["model"], FrozenModel) and coefficients_of(call["model"]):
-            fgraph.replace(first := fgraph.outputs[0], _CheckEachCall()(first), "bnp_check_draws")
-
-
-optdb.register("bnp_check_draws", _CheckCaller(), "fast_run", "fast_compile", position=1.62)
+check_before_use(_check_call, coefficients_of)

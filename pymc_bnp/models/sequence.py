@@ -6,14 +6,16 @@ import numpy as np
 import pymc as pm
 from scipy.special import roots_sh_legendre
 
-from pymc_bnp.backend.arrays import Array, Tensor, double
-from pymc_bnp.backend.graphs import mutable_data
-from pymc_bnp.backend.numbers import read_number
+from pymc_bnp.bridge.graphs import mutable_data
+from pymc_bnp.common.arrays import Array, Tensor, double
+from pymc_bnp.common.numbers import read_number
 from pymc_bnp.domains.bases import Waves
 from pymc_bnp.domains.circle import Circle
 from pymc_bnp.domains.frames import as_pandas, check_same_rows
 from pymc_bnp.domains.inputs import read_response
 from pymc_bnp.domains.manifold import Manifold
+from pymc_bnp.inference.gaussian import RegressionRV
+from pymc_bnp.inference.inducing import InducedRV
 from pymc_bnp.models.data import Inputs, check_dims, read_data, rows_present, subset_dim
 from pymc_bnp.models.function import add_coefficients, add_process
 from pymc_bnp.models.refits import SimilarResponse, has_default_scale, size_of
@@ -23,13 +25,11 @@ from pymc_bnp.processes import Process
 from pymc_bnp.processes.composite import leaves, with_domain
 from pymc_bnp.processes.covariance import as_process
 from pymc_bnp.processes.forms import BasisRequest
-from pymc_bnp.sampling.gaussian import RegressionRV
-from pymc_bnp.sampling.inducing import InducedRV
 from pymc_bnp.solvers import Auto, Basis, Inducing, Solver
 from pymc_bnp.solvers.auto import read_solver
 from pymc_bnp.solvers.base import Readout
 from pymc_bnp.solvers.basis.design import Features
-from pymc_bnp.solvers.basis.functionals import Amplify, DiagonalDesign, MatrixDesign
+from pymc_bnp.solvers.basis.functionals import DiagonalDesign, DiagonalProduct, MatrixDesign
 from pymc_bnp.solvers.basis.ops import Combine
 from pymc_bnp.solvers.basis.solver import BasisExpansion
 from pymc_bnp.solvers.inducing.sequence import InducedSeries
@@ -118,7 +118,7 @@ def SequenceModel(
 
     readout: Readout
     if is_diagonal:
-        readout = Amplify(
+        readout = DiagonalProduct(
             DiagonalDesign(operator[present], np.flatnonzero(present), expansion.size)
         )
     else:

@@ -7,10 +7,10 @@ import pymc as pm
 from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors
 
-from pymc_bnp.backend.arrays import Tensor
+from pymc_bnp.common.arrays import Tensor
+from pymc_bnp.inference.integrated import IntegratedRV
+from pymc_bnp.inference.tempering import POTENTIAL, RHO
 from pymc_bnp.models.saving import store_constant
-from pymc_bnp.sampling.integrated import IntegratedRV
-from pymc_bnp.sampling.tempering import POTENTIAL, RHO
 
 
 def read_rho(rho: float) -> float:

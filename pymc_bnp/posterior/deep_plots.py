@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
-from pymc_bnp.backend.arrays import Array
+from pymc_bnp.common.arrays import Array
 from pymc_bnp.posterior.draws import Draws
 from pymc_bnp.posterior.figures import PLAIN, new_collection
 from pymc_bnp.posterior.selection import indicators
 from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.deep import Warped
-from pymc_bnp.processes.sum import without_level
+from pymc_bnp.processes.sum import without_intercept
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection
@@ -21,13 +21,13 @@ _DRAWS, _ROWS, _STEPS, _PANELS = 100, 8, 150, 4
 
 def _deep_term(draws: Draws, term: str | None) -> tuple[str, list[Any]]:
     """Return the label of the deep term, and its version in each draw."""
-    found = leaves(without_level(draws.field.process)).items()
+    found = leaves(without_intercept(draws.field.process)).items()
     labels = [label for label, leaf in found if isinstance(leaf, Warped) and term in (None, label)]
     if len(labels) != 1:
         raise ValueError(
             f"{draws.name!r} must have one Deep, or term= must name one; it has {len(labels)}."
         )
-    return labels[0], [leaves(without_level(one))[labels[0]] for one in draws.processes]
+    return labels[0], [leaves(without_intercept(one))[labels[0]] for one in draws.processes]
 
 
 def plot_warping(

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pymc_bnp.backend.arrays import Array
-from pymc_bnp.backend.gaussian import seeded_by
+from pymc_bnp.common.arrays import Array
+from pymc_bnp.common.gaussian import seeded_by
 from pymc_bnp.domains.inputs import distinct_rows
 from pymc_bnp.posterior.draws import Draws
 from pymc_bnp.processes.hyperparameters import Stored
 from pymc_bnp.solvers.density.space import DensitySpace
-from pymc_bnp.solvers.separable import SeparableExpansion, as_sites
+from pymc_bnp.solvers.separable.expansion import SeparableExpansion, as_sites
 
 _CHUNK = 10_000_000  # values of f held at once
 

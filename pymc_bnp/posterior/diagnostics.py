@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 from arviz_stats import ess, rhat
 
-from pymc_bnp.backend.progress import progress_bars
+from pymc_bnp.common.progress import progress_bars
 from pymc_bnp.posterior.approximation import approximation_findings
 from pymc_bnp.posterior.densities import density_at, log_normalisers
 from pymc_bnp.posterior.draws import Draws, describe_finished, select_draws
@@ -17,7 +17,7 @@ from pymc_bnp.processes.composite import joined, leaves
 from pymc_bnp.processes.deep import Warped
 from pymc_bnp.processes.hyperparameters import Stored
 from pymc_bnp.processes.selection import Projected, Sparse
-from pymc_bnp.processes.sum import without_level
+from pymc_bnp.processes.sum import without_intercept
 from pymc_bnp.storage.records import DensityRecord, Report
 from pymc_bnp.storage.trees import finished_part, piece_names
 
@@ -117,7 +117,7 @@ def _mixing(idata: xr.DataTree, pieces: list[Draws]) -> Iterator[str]:
 
 def _hidden_layers(draws: Draws) -> Iterator[str]:
     """Name a deep term's variables. Many settings of them give the same f."""
-    for label, leaf in leaves(without_level(draws.field.process)).items():
+    for label, leaf in leaves(without_intercept(draws.field.process)).items():
         if isinstance(leaf, Warped) and leaf.network.hidden:
             yield from (value.name for value in leaf.values())
             yield from (joined(draws.name, label, key) for key in ("ls", "depth", "width"))
@@ -141,12 +141,12 @@ def _listed(values: dict[str, float], style: str) -> str:
 
 def _missed_modes(draws: Draws, report: Report) -> Iterator[str]:
     for name, profile in report.profiles.items():
-        values, heights = np.array(sorted(map(tuple, profile))).T
-        best, chains = np.argmax(heights), draws[Stored(name)].reshape(draws.shape)
+        values, log_densities = np.array(sorted(map(tuple, profile))).T
+        best, chains = np.argmax(log_densities), draws[Stored(name)].reshape(draws.shape)
         # The scan is coarse, so a chain has reached its peak if it came between the next rungs.
         low, high = values[max(best - 1, 0)], values[min(best + 1, len(values) - 1)]
         reached = ((chains >= low) & (chains <= high)).any(axis=1)
-        gaps = heights[best] - np.interp(chains, values, heights).max(axis=1)
+        gaps = log_densities[best] - np.interp(chains, values, log_densities).max(axis=1)
         if len(missed := np.flatnonzero(~reached & (gaps > _BETTER_NATS))):
             yield (
                 f"Chains {missed.tolist()} stayed near {name} = {np.median(chains[missed]):.3g} "

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 from arviz_base import rcParams
 
-from pymc_bnp.backend.arrays import Array
+from pymc_bnp.common.arrays import Array
 from pymc_bnp.posterior.figures import PLAIN, new_collection
 from pymc_bnp.posterior.sets import credible_band
 from pymc_bnp.posterior.views import View

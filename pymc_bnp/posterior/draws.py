@@ -10,14 +10,14 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from pymc_bnp.backend.arrays import Array
+from pymc_bnp.common.arrays import Array
 from pymc_bnp.domains.inputs import distinct_rows
 from pymc_bnp.models.reuse import check_same_model
 from pymc_bnp.processes.base import Orders, Process
 from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.hyperparameters import Stored
+from pymc_bnp.solvers.marginalized import key_in, observations
 from pymc_bnp.solvers.resolution import at_resolution
-from pymc_bnp.solvers.seeded import key_in, observations
 from pymc_bnp.storage.codec import decode
 from pymc_bnp.storage.records import IntegratedRecord, Report
 from pymc_bnp.storage.trees import (

@@ -8,9 +8,9 @@ import xarray as xr
 from arviz_base import from_dict
 from pymc.backends.arviz import coords_and_dims_for_inferencedata, find_constants, find_observations
 
-from pymc_bnp.backend.arrays import Array, Seed
-from pymc_bnp.backend.graphs import interpret
-from pymc_bnp.sampling.fits import estimate_hyperparameters, fit_of
+from pymc_bnp.bridge.graphs import interpret
+from pymc_bnp.common.arrays import Array, Seed
+from pymc_bnp.inference.fits import estimate_hyperparameters, fit_of
 
 
 def empirical_bayes(

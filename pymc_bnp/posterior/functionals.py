@@ -8,8 +8,8 @@ import pandas as pd
 import xarray as xr
 from scipy.stats import qmc
 
-from pymc_bnp.backend.arrays import Array
-from pymc_bnp.backend.progress import progress_bars
+from pymc_bnp.common.arrays import Array
+from pymc_bnp.common.progress import progress_bars
 from pymc_bnp.domains.box import read_bounds
 from pymc_bnp.domains.grids import grid_of
 from pymc_bnp.domains.margins import Margin

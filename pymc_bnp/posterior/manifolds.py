@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pymc_bnp.backend.arrays import Array
+from pymc_bnp.common.arrays import Array
 from pymc_bnp.domains.circle import Ring
 from pymc_bnp.domains.manifold import Space
 from pymc_bnp.domains.sphere import Globe

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
-from pymc_bnp.backend.arrays import Array
-from pymc_bnp.backend.progress import progress_bars
+from pymc_bnp.common.arrays import Array
+from pymc_bnp.common.progress import progress_bars
 from pymc_bnp.domains.frames import as_pandas
 from pymc_bnp.domains.groups import GroupedSchema
 from pymc_bnp.posterior.drawing import draw_legend, draw_line, draw_maps

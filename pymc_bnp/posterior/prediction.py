@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pymc_bnp.backend.arrays import Array, Seed
-from pymc_bnp.backend.progress import progress_bars
+from pymc_bnp.common.arrays import Array, Seed
+from pymc_bnp.common.progress import progress_bars
 from pymc_bnp.domains.frames import as_pandas, check_same_points, check_same_rows, column_names
 from pymc_bnp.domains.groups import GroupedSchema
 from pymc_bnp.domains.inputs import read_by_row

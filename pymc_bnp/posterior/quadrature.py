@@ -14,7 +14,7 @@ from numpy.polynomial import legendre
 from scipy import sparse
 from scipy.optimize.elementwise import find_root
 
-from pymc_bnp.backend.arrays import Array
+from pymc_bnp.common.arrays import Array
 from pymc_bnp.domains.columns import Column, call_on_columns
 from pymc_bnp.domains.frames import as_pandas
 from pymc_bnp.domains.grids import grid_of

@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_bnp.backend.arrays import Array, Numeric
+from pymc_bnp.common.arrays import Array, Numeric
 from pymc_bnp.posterior.draws import Draws
 from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.deep import Warped
 from pymc_bnp.processes.selection import Selected
-from pymc_bnp.processes.sum import without_level
-from pymc_bnp.solvers.seeded import Seeded, key_in
+from pymc_bnp.processes.sum import without_intercept
+from pymc_bnp.solvers.marginalized import Marginalized, key_in
 
 # One slope says little about its own prior variance, so an idle input's can reach 3 or 4.
 _STANDARD_ERRORS = 5.0
@@ -68,7 +68,7 @@ def top_patterns(
 
 
 def selecting_terms(draws: Draws) -> list[str]:
-    found = leaves(without_level(draws.field.process)).items()
+    found = leaves(without_intercept(draws.field.process)).items()
     return [label for label, leaf in found if isinstance(leaf, Selected)]
 
 
@@ -82,7 +82,9 @@ def indicators(draws: Draws, threshold: float | None, term: str | None) -> xr.Da
         )
     if threshold is not None and not threshold >= 0:
         raise ValueError(f"threshold must not be negative; got {threshold!r}.")
-    versions: list[Any] = [leaves(without_level(process))[labels[0]] for process in draws.processes]
+    versions: list[Any] = [
+        leaves(without_intercept(process))[labels[0]] for process in draws.processes
+    ]
     first = versions[0]
     rates = np.array([version.rates for version in versions])
     if threshold is not None or "pattern" in first.hyperparameters:
@@ -107,12 +109,12 @@ def _own_shares(process: Selected, rates: Array, inputs: Array) -> Array:
 
 
 def _information(draws: Draws) -> Numeric:
-    if isinstance(expansion := draws.field.expansion, Seeded):
+    if isinstance(expansion := draws.field.expansion, Marginalized):
         seeds, _, sigmas = draws.coefficients.T
         if key_in(seeds[0]):
             return (
                 expansion.rho
-                * np.sum(1 / expansion.data_of(seeds[0]).spreads)
+                * np.sum(1 / expansion.data_of(seeds[0]).noise_weights)
                 / sigmas[:, None] ** 2
             )
     if not ((report := draws.report) and (information := report.information)):

@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 from arviz_base import rcParams
 
-from pymc_bnp.backend.arrays import Array
+from pymc_bnp.common.arrays import Array
 from pymc_bnp.domains.frames import check_same_points
 from pymc_bnp.domains.inputs import read_response
 from pymc_bnp.domains.trapezoid import trapezoid_weights

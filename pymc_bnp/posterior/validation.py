@@ -8,9 +8,9 @@ import pymc as pm
 import xarray as xr
 from scipy.stats import norm
 
-from pymc_bnp.backend.arrays import Array
+from pymc_bnp.common.arrays import Array
+from pymc_bnp.inference.tempering import RHO
 from pymc_bnp.posterior.draws import Draws, finished_draws
-from pymc_bnp.sampling.tempering import RHO
 from pymc_bnp.storage.records import IntegratedRecord
 from pymc_bnp.storage.trees import PILOT, RECORD, changed_data, constants_of, piece_names, record_of
 

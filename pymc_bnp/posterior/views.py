@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pymc_bnp.backend.arrays import Array
+from pymc_bnp.common.arrays import Array
 from pymc_bnp.domains.circle import Ring
 from pymc_bnp.domains.columns import Column
 from pymc_bnp.domains.grids import grid_of

@@ -9,9 +9,9 @@ import pymc as pm
 import xarray as xr
 from pytensor.graph.basic import Variable
 
-from pymc_bnp.backend.arrays import Array, Numeric, Seed, Tensor
-from pymc_bnp.backend.gaussian import check_joint_size, correlated_noise
-from pymc_bnp.backend.storable import Storable
+from pymc_bnp.common.arrays import Array, Numeric, Seed, Tensor
+from pymc_bnp.common.gaussian import check_joint_size, correlated_noise
+from pymc_bnp.common.storable import Storable
 from pymc_bnp.domains.bases import ProductBasis
 from pymc_bnp.domains.box import Box
 from pymc_bnp.domains.inputs import Schema

@@ -11,9 +11,9 @@ import pymc as pm
 from pytensor.graph.basic import Variable
 from scipy import special
 
-from pymc_bnp.backend.arrays import Array, Numeric, Tensor, namespace
-from pymc_bnp.backend.piecewise import Piecewise, nodes
+from pymc_bnp.common.arrays import Array, Numeric, Tensor, namespace
 from pymc_bnp.domains.pinned import IntegratedLegendre
+from pymc_bnp.numerics.piecewise import Piecewise, nodes
 from pymc_bnp.processes.forms import StateBlock
 from pymc_bnp.processes.hyperparameters import Stored
 from pymc_bnp.processes.self_similar import SelfSimilar

@@ -13,9 +13,9 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import walk
 
-from pymc_bnp.backend.arrays import Array, Numeric, Tensor, double, namespace
-from pymc_bnp.backend.graphs import current, interpret, is_data, is_random, mutable_data
-from pymc_bnp.backend.storable import Storable
+from pymc_bnp.bridge.graphs import current, interpret, is_data, is_random, mutable_data
+from pymc_bnp.common.arrays import Array, Numeric, Tensor, double, namespace
+from pymc_bnp.common.storable import Storable
 from pymc_bnp.domains.box import Box
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.processes.base import Orders, Process

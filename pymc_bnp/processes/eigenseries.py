@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pymc_bnp.backend.arrays import Array, Numeric
+from pymc_bnp.common.arrays import Array, Numeric
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.domains.manifold import Eigenbasis
 from pymc_bnp.processes.base import Orders

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pymc_bnp.backend.arrays import Array, Numeric
+from pymc_bnp.common.arrays import Array, Numeric
 
 
 @dataclass(frozen=True)

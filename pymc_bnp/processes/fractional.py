@@ -8,7 +8,7 @@ import numpy as np
 import pymc as pm
 from scipy.special import roots_laguerre
 
-from pymc_bnp.backend.arrays import Array, Numeric, Tensor, log_gamma, namespace
+from pymc_bnp.common.arrays import Array, Numeric, Tensor, log_gamma, namespace
 from pymc_bnp.domains.pinned import PinnedWaves
 from pymc_bnp.processes.self_similar import SelfSimilar
 

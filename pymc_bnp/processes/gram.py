@@ -8,10 +8,10 @@ import numpy as np
 import pytensor.tensor as pt
 from scipy.spatial.distance import cdist
 
-from pymc_bnp.backend.arrays import Array, Tensor
-from pymc_bnp.backend.fused import Fused, Shape
-from pymc_bnp.backend.linalg import decay, helper, mirror
-from pymc_bnp.backend.linking import Held, kernel
+from pymc_bnp.bridge.fused import Fused, Shape
+from pymc_bnp.bridge.linalg import decay, helper, mirror
+from pymc_bnp.bridge.linking import Held, kernel
+from pymc_bnp.common.arrays import Array, Tensor
 from pymc_bnp.processes.base import Orders
 
 

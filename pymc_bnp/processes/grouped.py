@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from pymc_bnp.backend.arrays import Array, Numeric, namespace
-from pymc_bnp.backend.storable import Storable
+from pymc_bnp.common.arrays import Array, Numeric, namespace
+from pymc_bnp.common.storable import Storable
 from pymc_bnp.processes.base import Orders, Process
 from pymc_bnp.processes.composite import Wrapper
 from pymc_bnp.processes.forms import BasisRequest, RadialForm

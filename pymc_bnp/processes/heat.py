@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
-from pymc_bnp.backend.arrays import Array, Numeric, Tensor
+from pymc_bnp.common.arrays import Array, Numeric, Tensor
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.domains.manifold import Manifold
 from pymc_bnp.hyperpriors.heat_time import HeatTime, c_on_patch

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from pytensor.graph.basic import Variable
 
-from pymc_bnp.backend.storable import Storable
+from pymc_bnp.common.storable import Storable
 
 
 @dataclass(frozen=True)

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from pytensor.graph.basic import Variable
 
-from pymc_bnp.backend.arrays import Array, Numeric, Tensor, namespace
+from pymc_bnp.common.arrays import Array, Numeric, Tensor, namespace
 from pymc_bnp.domains.manifold import Eigenbasis, Space, Spectrum
 from pymc_bnp.processes.base import Orders, Process
 from pymc_bnp.processes.composite import Wrapper
 from pymc_bnp.processes.forms import BasisRequest, RadialForm
 from pymc_bnp.processes.smoothness import rough_size
 
-_RUNG = 1.25
+_GRID_STEP = 1.25
 _FEWEST = 64
 _MOST = 20_000  # past every solver's limit
 # The shares of a smooth process's variance that a basis may leave out: when its lengthscale is
@@ -149,7 +149,7 @@ class Intrinsic(Wrapper):
         # Past this, neighbouring inputs are independent and the process is white noise.
         enough = max(4 * self._sites(request.sites), _FEWEST) / space.occupied**space.ndim
         highest = space.levels()[0][-1]
-        for length in longest * _RUNG ** -np.arange(60.0):
+        for length in longest * _GRID_STEP ** -np.arange(60.0):
             version = self.around(self.inner.at_length(length))
             yield version, space.first(max(version._needed(_SLIGHT), 3), _MOST)
             if version._needed(0.5) > enough or length**2 * highest < 0.25:
@@ -161,7 +161,7 @@ class Intrinsic(Wrapper):
         if not self._learnt_shapes:
             return self.generous_basis(request)
         needed = max(one._needed(_TOLERATED / 10, 0.01 / information) for one in plausible)
-        needed *= (_RUNG if tight else _RUNG**2) ** min(self.domain.ndim, 2)
+        needed *= (_GRID_STEP if tight else _GRID_STEP**2) ** min(self.domain.ndim, 2)
         return self.domain.first(max(needed, _FEWEST), _MOST)
 
     def shortfall(self, basis: Any, information: float, sites: int) -> str | None:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pymc_bnp.backend.arrays import Array, Numeric, namespace
+from pymc_bnp.common.arrays import Array, Numeric, namespace
 from pymc_bnp.domains.bases import Legendre, ProductBasis
 from pymc_bnp.processes.base import Orders, Process
 from pymc_bnp.processes.forms import BasisRequest, StateBlock

@@ -12,8 +12,8 @@ import pymc as pm
 from scipy import special
 from scipy.spatial.distance import cdist
 
-from pymc_bnp.backend.arrays import Array, Numeric, Tensor, log_gamma, namespace
-from pymc_bnp.backend.piecewise import TERMS, Piecewise, nodes
+from pymc_bnp.common.arrays import Array, Numeric, Tensor, log_gamma, namespace
+from pymc_bnp.numerics.piecewise import TERMS, Piecewise, nodes
 from pymc_bnp.processes.base import Orders
 from pymc_bnp.processes.forms import RadialForm, StateBlock
 from pymc_bnp.processes.hyperparameters import check_single

@@ -10,8 +10,8 @@ from typing import Any, Self
 import numpy as np
 from pytensor.graph.basic import Variable
 
-from pymc_bnp.backend.arrays import Array, Numeric
-from pymc_bnp.backend.storable import Storable
+from pymc_bnp.common.arrays import Array, Numeric
+from pymc_bnp.common.storable import Storable
 from pymc_bnp.domains.manifold import Space
 from pymc_bnp.processes.base import Orders, Process
 from pymc_bnp.processes.composite import Composite, leaves
@@ -75,7 +75,7 @@ class Product(Composite):
 
     def _differentiate(self, da: Orders, db: Orders, value: Callable) -> Numeric:
         return sum(
-            m * n * prod(map(value, self.parts.values(), left, right))
+            m * n * prod(map(value, self.parts.values(), left, right, strict=True))
             for (m, left), (n, right) in itertools.product(self._leibniz(da), self._leibniz(db))
         )
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 from scipy.special import gamma
 
-from pymc_bnp.backend.arrays import Array, Numeric, namespace
+from pymc_bnp.common.arrays import Array, Numeric, namespace
 from pymc_bnp.domains.frequencies import SpectralBasis
 from pymc_bnp.processes.base import Orders
 from pymc_bnp.processes.forms import BasisRequest

@@ -9,8 +9,8 @@ import numpy as np
 from pytensor.graph.basic import Variable
 from scipy.spatial.distance import cdist
 
-from pymc_bnp.backend.arrays import Array, Numeric, Tensor
-from pymc_bnp.backend.graphs import length
+from pymc_bnp.bridge.graphs import length
+from pymc_bnp.common.arrays import Array, Numeric, Tensor
 from pymc_bnp.domains.ambient import Ambient
 from pymc_bnp.domains.box import Box
 from pymc_bnp.domains.frequencies import MARGIN, SpectralBasis
@@ -31,7 +31,7 @@ _SLOWEST = {1: 0.02, 2: 0.25, 3: 0.5}
 _REACH = 6.0
 # A basis for one input costs so little that it always serves the default prior's usual range.
 _USUAL = 50.0
-_RUNG = 1.25
+_GRID_STEP = 1.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -208,15 +208,15 @@ class Rescaled(Process):
                 shape = self.domain.span / (np.sqrt(2) * rate)
             trial = self.evolve(scale=1.0, **{self.roughness: shape})
             yield trial, SpectralBasis.build(rate, 7 * rate + 2, self._stretch, rate)
-            rate *= _RUNG if rate > 1 else _RUNG**2
+            rate *= _GRID_STEP if rate > 1 else _GRID_STEP**2
 
     def basis_for(
         self, request: BasisRequest, plausible: Sequence[Self], information: float, tight: bool
     ) -> SpectralBasis:
         if not isinstance(self._rate, Variable):
             return self.generous_basis(request)
-        top = _RUNG * max(version._top_needed(0.01 / information) for version in plausible)
-        slowest = min(np.min(version._rate) for version in plausible) / _RUNG
+        top = _GRID_STEP * max(version._top_needed(0.01 / information) for version in plausible)
+        slowest = min(np.min(version._rate) for version in plausible) / _GRID_STEP
         one_input = self.domain.ndim == 1
         if self._rate.ndim:  # the trials moved all inputs together, and the pilot may refine it
             tight = False

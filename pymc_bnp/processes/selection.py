@@ -9,8 +9,8 @@ import pymc as pm
 from pymc.distributions.shape_utils import change_dist_size
 from pytensor.graph.basic import Variable
 
-from pymc_bnp.backend.arrays import Array, Numeric, Tensor, namespace
-from pymc_bnp.backend.graphs import is_random, length
+from pymc_bnp.bridge.graphs import is_random, length
+from pymc_bnp.common.arrays import Array, Numeric, Tensor, namespace
 from pymc_bnp.domains.box import Box
 from pymc_bnp.domains.columns import Column
 from pymc_bnp.domains.inputs import Schema

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from pymc_bnp.backend.arrays import Array, Numeric, namespace
+from pymc_bnp.common.arrays import Array, Numeric, namespace
 from pymc_bnp.domains.bases import ProductBasis
 from pymc_bnp.domains.box import Box
 from pymc_bnp.domains.inputs import Schema

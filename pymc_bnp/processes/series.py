@@ -10,7 +10,7 @@ import numpy as np
 import pymc as pm
 from pytensor.graph.basic import Variable
 
-from pymc_bnp.backend.arrays import Array, Numeric, Tensor, namespace
+from pymc_bnp.common.arrays import Array, Numeric, Tensor, namespace
 from pymc_bnp.domains.bases import Legendre, ProductBasis, Waves, lowest_indices
 from pymc_bnp.domains.box import Box
 from pymc_bnp.domains.circle import Circle

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from pytensor.graph.basic import Variable
 
-from pymc_bnp.backend.arrays import Array
+from pymc_bnp.common.arrays import Array
 from pymc_bnp.domains.manifold import Orders
 from pymc_bnp.processes.base import Process
 from pymc_bnp.processes.forms import BasisRequest

@@ -7,8 +7,8 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
-from pymc_bnp.backend.arrays import Array, Numeric, namespace
-from pymc_bnp.backend.numbers import read_count
+from pymc_bnp.common.arrays import Array, Numeric, namespace
+from pymc_bnp.common.numbers import read_count
 from pymc_bnp.domains.frequencies import SpectralBasis
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.domains.manifold import Manifold

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pymc_bnp.backend.arrays import Array, Numeric
+from pymc_bnp.common.arrays import Array, Numeric
 from pymc_bnp.domains.bases import ProductBasis
 from pymc_bnp.domains.box import Box
 from pymc_bnp.processes.base import Orders, Process
@@ -38,7 +38,7 @@ class Sum(Composite):
 
 
 @dataclass(frozen=True, eq=False)
-class Level(Process):
+class Intercept(Process):
     """A constant with a normal prior of standard deviation `sd`."""
 
     sd: float
@@ -80,16 +80,16 @@ def sum_of(terms: Sequence[Process], positions: Sequence[int]) -> Process:
     return Sum({str(i): terms[i] for i in positions})
 
 
-def without_level(process: Process) -> Process:
+def without_intercept(process: Process) -> Process:
     """Return the process that the user gave to `Regression`, which may have added a level."""
     parts = [*process.parts.values()] if isinstance(process, Sum) else [process]
-    return parts[1] if isinstance(parts[0], Level) else process
+    return parts[1] if isinstance(parts[0], Intercept) else process
 
 
 def term_labels(process: Process) -> list[set[str]]:
     """Return, for each term, the labels of the sums that hold it. A level is "mean"."""
-    if without_level(process) is not process:
-        return [{"mean"}, *term_labels(without_level(process))]
+    if without_intercept(process) is not process:
+        return [{"mean"}, *term_labels(without_intercept(process))]
     if isinstance(process, Sum):
         parts = process.parts.items()
         return [{label, *inner} for label, part in parts for inner in term_labels(part)]

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from pymc_bnp.backend.arrays import Array
+from pymc_bnp.common.arrays import Array
 from pymc_bnp.domains.inputs import distinct_rows
 from pymc_bnp.processes import Process
 from pymc_bnp.solvers.base import Expansion, Response, Solver, TooLargeError

@@ -6,12 +6,14 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from pymc_bnp.backend.arrays import Array, Tensor
-from pymc_bnp.backend.fused import Fused
-from pymc_bnp.backend.storable import Storable
+from pymc_bnp.bridge.fused import Fused
+from pymc_bnp.common.arrays import Array, Tensor
+from pymc_bnp.common.storable import Storable
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.processes.base import Orders, Process
 from pymc_bnp.processes.sum import sum_of
+from pymc_bnp.solvers.conditional import Centre, Conditional, GaussianNoise
+from pymc_bnp.solvers.quadratic import Quadratic
 
 
 class TooLargeError(ValueError):
@@ -53,11 +55,11 @@ class Readout(Fused):
 
 @dataclass(frozen=True, eq=False)
 class Observations:
-    """y = mean + f(points) + noise, whose variance is `spreads` times a common factor."""
+    """y = mean + f(points) + noise, whose variance is `noise_weights` times a common factor."""
 
     points: Array
     y: Array
-    spreads: Array
+    noise_weights: Array
 
 
 class Marginal(Storable):
@@ -148,6 +150,32 @@ class Expansion(Storable):
     def factor(self, process: Process) -> Tensor:
         """Return what turns coefficients into weights: see `Readout`."""
         raise NotImplementedError
+
+    @property
+    def factor_shape(self) -> tuple[int, ...]:
+        """The shape of `factor`'s result."""
+        raise NotImplementedError
+
+    def conditional(self, quadratic: Quadratic, centre: Centre) -> Conditional:
+        """Return the coefficients' conditional under a quadratic fit to any likelihood."""
+        raise NotImplementedError
+
+    def gaussian_conditional(self, noise: GaussianNoise) -> Conditional | None:
+        """Return their exact conditional under Gaussian noise, unless it needs sums over rows."""
+        return None
+
+    @property
+    def bases_by_term(self) -> Sequence[Any]:
+        """Each term's basis, or `None` for one that has none. It is empty if no term has one."""
+        return ()
+
+    def with_bases(self, bases: Sequence[Any]) -> Expansion:
+        """Return it with others in the place of `bases_by_term`."""
+        raise NotImplementedError
+
+    def term_shortfall(self, term: Process, basis: Any, information: float) -> str | None:
+        """Say what this basis would leave out of one term: see `shortfall`."""
+        return None
 
     def weights(self, u: Array, factor: Array) -> Array:
         """Return what a readout's design takes."""

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.linalg import cholesky, solve_triangular
 
-from pymc_bnp.backend.arrays import Array
-from pymc_bnp.backend.gaussian import check_joint_size, correlated_noise
+from pymc_bnp.common.arrays import Array
+from pymc_bnp.common.gaussian import check_joint_size, correlated_noise
 from pymc_bnp.processes.base import Process
 from pymc_bnp.solvers.base import Target
 

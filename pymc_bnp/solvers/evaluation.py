@@ -12,12 +12,12 @@ from pytensor.graph.rewriting.basic import node_rewriter
 from pytensor.tensor.random.op import RNGConsumerOp
 from pytensor.tensor.rewriting.basic import register_canonicalize
 
-from pymc_bnp.backend.arrays import Array, Tensor, double
-from pymc_bnp.backend.fused import Interpreted
-from pymc_bnp.backend.graphs import current, interpret, mutable_data
-from pymc_bnp.backend.markers import Marker
-from pymc_bnp.backend.memo import Memo
-from pymc_bnp.backend.staleness import while_unchanged
+from pymc_bnp.bridge.fused import Interpreted
+from pymc_bnp.bridge.graphs import current, interpret, mutable_data
+from pymc_bnp.bridge.markers import Marker
+from pymc_bnp.bridge.staleness import while_unchanged
+from pymc_bnp.common.arrays import Array, Tensor, double
+from pymc_bnp.common.memo import Memo
 from pymc_bnp.processes.base import Orders
 from pymc_bnp.solvers.base import Readout
 from pymc_bnp.solvers.field import Field

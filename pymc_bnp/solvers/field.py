@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pymc_bnp.backend.arrays import Array, Tensor
-from pymc_bnp.backend.gaussian import seeded_by
-from pymc_bnp.backend.storable import Storable
+from pymc_bnp.common.arrays import Array, Tensor
+from pymc_bnp.common.gaussian import seeded_by
+from pymc_bnp.common.storable import Storable
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.processes.base import Orders, Process
 from pymc_bnp.solvers.base import Expansion, Readout, Target

@@ -7,12 +7,13 @@ own feature labels, so they predict whichever `constant_data` a tree ends up wit
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from pymc_bnp.backend.arrays import Array
+from pymc_bnp.common.arrays import Array
 from pymc_bnp.domains.inputs import distinct_rows
-from pymc_bnp.solvers.basis.solver import BasisExpansion
+from pymc_bnp.processes import Process
 from pymc_bnp.solvers.exact import Exact
 from pymc_bnp.solvers.field import Field
 
@@ -59,13 +60,14 @@ def at_resolution(
                 "pm.sample returned, and pass the whole tree."
             )
         return field.evolve(expansion=Exact().expand(field.process, points, None))
-    assert isinstance(field.expansion, BasisExpansion)
     terms, levels = field.process.fill(hyperparameters).terms, padded(field, resolution)
-    bases = [
-        term.finer_basis(basis, 2 ** (level / LEVELS_PER_OCTAVE)) if level else basis
-        for term, basis, level in zip(terms, field.expansion.bases, levels, strict=True)
-    ]
-    return field.evolve(expansion=field.expansion.evolve(bases=bases))
+    bases = [*map(basis_at, terms, field.expansion.bases_by_term, levels, strict=True)]
+    return field.evolve(expansion=field.expansion.with_bases(bases))
+
+
+def basis_at(term: Process, basis: Any, level: int) -> Any:
+    """Return a term's basis at a level, from the one that it was built with."""
+    return term.finer_basis(basis, 2 ** (level / LEVELS_PER_OCTAVE)) if level else basis
 
 
 def padded(field: Field, resolution: Resolution) -> Resolution:

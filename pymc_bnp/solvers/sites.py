@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import sparse
 
-from pymc_bnp.backend.arrays import Array, Numeric, namespace
-from pymc_bnp.backend.linking import Held
+from pymc_bnp.bridge.linking import Held
+from pymc_bnp.common.arrays import Array, Numeric, namespace
 from pymc_bnp.processes.base import Orders
 
 
@@ -43,23 +43,23 @@ class Ties:
     `columns` and `contrasts` are those two parts of each given column, the latter over the spreads.
     """
 
-    def __init__(self, index: Array, spreads: Array, columns: Array) -> None:
-        self.index, self.row_spreads = index, spreads
-        self.spreads = 1 / np.bincount(index, 1 / spreads)
-        self.shares = self.spreads[index] / spreads
+    def __init__(self, index: Array, noise_weights: Array, columns: Array) -> None:
+        self.index, self.row_noise_weights = index, noise_weights
+        self.noise_weights = 1 / np.bincount(index, 1 / noise_weights)
+        self.shares = self.noise_weights[index] / noise_weights
         self.columns = np.array([np.bincount(index, self.shares * one) for one in columns])
-        self.contrasts = (columns - self.columns[:, index]) / spreads
-        self.within = (self.contrasts * spreads) @ self.contrasts.T
-        self.count = len(index) - len(self.spreads)  # of independent contrasts
-        self.log_spreads = np.log(spreads).sum() - np.log(self.spreads).sum()
+        self.contrasts = (columns - self.columns[:, index]) / noise_weights
+        self.within = (self.contrasts * noise_weights) @ self.contrasts.T
+        self.count = len(index) - len(self.noise_weights)  # of independent contrasts
+        self.log_noise_weights = np.log(noise_weights).sum() - np.log(self.noise_weights).sum()
 
     def log_normaliser(self, noise: Numeric) -> Numeric:
         """Return that of the contrasts' density."""
-        return -(self.count * namespace(noise).log(2 * np.pi * noise) + self.log_spreads) / 2
+        return -(self.count * namespace(noise).log(2 * np.pi * noise) + self.log_noise_weights) / 2
 
     def by_row(self, solved: Array, diagonal: Array, noise: float) -> tuple[Array, Array]:
         """Given C⁻¹ times each column, and the diagonal of C⁻¹, at the sites, return the rows'."""
-        own = (1 - self.shares) / (noise * self.row_spreads)
+        own = (1 - self.shares) / (noise * self.row_noise_weights)
         return (
             self.shares * solved[:, self.index] + self.contrasts / noise,
             self.shares**2 * diagonal[self.index] + own,

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pymc_bnp.backend.arrays import Array
+from pymc_bnp.common.arrays import Array
 from pymc_bnp.storage import format_1
 from pymc_bnp.storage.specs import UnknownTypeError, from_spec, to_spec
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from pymc_bnp.backend.storable import Storable
+from pymc_bnp.common.storable import Storable
 from pymc_bnp.storage.tags import BY_CLASS, BY_TAG
 
 # Keys that say how data were found or how a basis was sized, and not what coefficients mean.

@@ -6,13 +6,13 @@ a type's keys, or to what its draws predict, raises its version and needs a migr
 
 from dataclasses import dataclass
 
-from pymc_bnp.backend.piecewise import Piecewise
-from pymc_bnp.backend.storable import Storable
+from pymc_bnp.common.storable import Storable
 from pymc_bnp.domains.ambient import Ambient
 from pymc_bnp.domains.bases import Legendre, ProductBasis, Waves
 from pymc_bnp.domains.box import Box
 from pymc_bnp.domains.circle import Ring
 from pymc_bnp.domains.columns import Column
+from pymc_bnp.domains.conformal import ConformalMap
 from pymc_bnp.domains.frequencies import SpectralBasis
 from pymc_bnp.domains.graph import Network, NodeColumn
 from pymc_bnp.domains.groups import GroupedSchema
@@ -25,7 +25,7 @@ from pymc_bnp.domains.point_cloud import Cloud
 from pymc_bnp.domains.spectra import Spectrum
 from pymc_bnp.domains.sphere import Globe
 from pymc_bnp.domains.wavelets import Wavelets
-from pymc_bnp.domains.zoom import Zoom
+from pymc_bnp.numerics.piecewise import Piecewise
 from pymc_bnp.processes.brownian import Brownian, RiemannLiouville
 from pymc_bnp.processes.covariance import Covariance, Formula
 from pymc_bnp.processes.deep.network import Wiring
@@ -43,7 +43,7 @@ from pymc_bnp.processes.selection import Projected, Selected, Sparse
 from pymc_bnp.processes.series import Series
 from pymc_bnp.processes.sqexp import SqExp
 from pymc_bnp.processes.stationary import Stationary
-from pymc_bnp.processes.sum import Level, Sum
+from pymc_bnp.processes.sum import Intercept, Sum
 from pymc_bnp.solvers.basis.solver import BasisExpansion
 from pymc_bnp.solvers.deep.marginal import PivotedMarginal
 from pymc_bnp.solvers.density.charts import ChartSpace, SphereSpace
@@ -54,9 +54,9 @@ from pymc_bnp.solvers.exact.solver import ExactExpansion
 from pymc_bnp.solvers.field import Field
 from pymc_bnp.solvers.inducing.marginal import InducingMarginal
 from pymc_bnp.solvers.inducing.sequence import InducedSeries
+from pymc_bnp.solvers.marginalized import Marginalized
 from pymc_bnp.solvers.markov.solver import MarkovExpansion, MarkovMarginal
-from pymc_bnp.solvers.seeded import Seeded
-from pymc_bnp.solvers.separable import SeparableExpansion
+from pymc_bnp.solvers.separable.expansion import SeparableExpansion
 from pymc_bnp.solvers.vecchia.graph import Rule
 from pymc_bnp.solvers.vecchia.latent import VecchiaExpansion
 from pymc_bnp.solvers.vecchia.marginal import VecchiaMarginal
@@ -137,7 +137,7 @@ SAVED_TYPES = [
         "process.fractional_brownian", 1, FractionalBrownian, f"{_PROCESS} hurst released scale"
     ),
     SavedType("process.linear", 1, Linear, f"{_PROCESS} scale"),
-    SavedType("process.constant", 1, Level, f"{_PROCESS} sd"),
+    SavedType("process.constant", 1, Intercept, f"{_PROCESS} sd"),
     SavedType("process.sum", 1, Sum, f"{_PROCESS} parts"),
     SavedType("process.product", 1, Product, f"{_PROCESS} parts"),
     SavedType("process.grouped", 1, Grouped, f"{_PROCESS} parts count"),
@@ -162,7 +162,7 @@ SAVED_TYPES = [
     SavedType("solver.markov", 1, MarkovExpansion, "sites loading"),
     SavedType("solver.vecchia", 1, VecchiaExpansion, "rule sites members nuggets"),
     SavedType("solver.vecchia.neighbors", 1, Rule, "neighbors metric degree damps_paths"),
-    SavedType("solver.marginalized", 1, Seeded, "method rho key_count"),
+    SavedType("solver.marginalized", 1, Marginalized, "method rho key_count"),
     SavedType("marginal.exact", 1, ExactMarginal, "jitter"),
     SavedType("marginal.markov", 1, MarkovMarginal, ""),
     SavedType("marginal.vecchia", 1, VecchiaMarginal, "rule"),
@@ -171,7 +171,7 @@ SAVED_TYPES = [
     SavedType("density.margin", 1, Margin, "low high base resolution=steps origin"),
     SavedType("density.arc", 1, Arc, "low high base resolution=steps origin"),
     SavedType("density.panels", 1, Panels, "edges"),
-    SavedType("density.conformal_map", 1, Zoom, "centre"),
+    SavedType("density.conformal_map", 1, ConformalMap, "centre"),
     SavedType("density.box", 1, DensitySpace, _GRID),
     SavedType("density.torus", 1, ChartSpace, _GRID),
     SavedType("density.sphere", 1, SphereSpace, f"{_GRID} zoom radius"),

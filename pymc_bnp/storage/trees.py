@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 from pymc.backends.arviz import find_constants, find_observations
 
-from pymc_bnp.backend.arrays import Array
+from pymc_bnp.common.arrays import Array
 from pymc_bnp.solvers.resolution import Resolution, read_labels
 from pymc_bnp.storage.codec import decode
 

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 from scipy.special import rel_entr
 
-from pymc_bnp.backend.arrays import Array
+from pymc_bnp.common.arrays import Array
 from pymc_bnp.domains.columns import call_on_columns
 from pymc_bnp.domains.frames import as_pandas, check_same_points, check_same_rows
 from pymc_bnp.domains.inputs import Schema

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from pymc_bnp.backend.numbers import read_number, read_numbers
+from pymc_bnp.common.numbers import read_number, read_numbers
 
 
 def minimax_exponent(beta: Any, d: Any = 1, *, ill_posedness: float = 0.0) -> float:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pymc_bnp.backend.arrays import Array
+from pymc_bnp.common.arrays import Array
 from pymc_bnp.domains.box import Box
 from pymc_bnp.domains.circle import Circle
 from pymc_bnp.domains.columns import call_on_columns

@@ -8,8 +8,8 @@ import numpy as np
 from pytensor.graph.basic import Variable
 from scipy.optimize import brentq
 
-from pymc_bnp.backend.arrays import Seed
-from pymc_bnp.backend.numbers import read_numbers
+from pymc_bnp.common.arrays import Seed
+from pymc_bnp.common.numbers import read_numbers
 from pymc_bnp.processes import Process
 from pymc_bnp.theory.l2_ball import l2_exponent
 from pymc_bnp.theory.placement import Placed, UnresolvedError

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pymc_bnp.backend.arrays import Array
+from pymc_bnp.common.arrays import Array
 
 
 def resample(shares: Array, rng: np.random.Generator) -> Array:

@@ -8,7 +8,7 @@ from scipy.linalg.lapack import dpstrf
 from scipy.optimize import brentq, nnls
 from scipy.special import expit
 
-from pymc_bnp.backend.arrays import Array
+from pymc_bnp.common.arrays import Array
 from pymc_bnp.theory.placement import Placed
 from pymc_bnp.theory.spectrum import ROUNDING, grid_for
 from pymc_bnp.theory.truths import PowerLaw, Truth

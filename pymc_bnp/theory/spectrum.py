@@ -6,7 +6,7 @@ import numpy as np
 from scipy.optimize import least_squares
 from scipy.special import zeta
 
-from pymc_bnp.backend.arrays import Array
+from pymc_bnp.common.arrays import Array
 from pymc_bnp.domains.panels import Panels
 from pymc_bnp.theory.placement import Placed
 

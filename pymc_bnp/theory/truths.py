@@ -8,8 +8,8 @@ import numpy as np
 from scipy.fft import dctn, idctn
 from scipy.special import roots_sh_legendre
 
-from pymc_bnp.backend.arrays import Array
-from pymc_bnp.backend.numbers import read_number
+from pymc_bnp.common.arrays import Array
+from pymc_bnp.common.numbers import read_number
 from pymc_bnp.domains.bases import Legendre, ProductBasis
 from pymc_bnp.domains.inputs import read_response
 from pymc_bnp.theory.placement import Placed

@@ -11,7 +11,7 @@ from pymc.model.transform.conditioning import remove_value_transforms
 from pymc.pytensorf import rewrite_pregrad
 
 import pymc_bnp as bnp
-from pymc_bnp.backend.graphs import interpret
+from pymc_bnp.bridge.graphs import interpret
 
 if __name__ == "__main__":
     rng = np.random.default_rng(0)

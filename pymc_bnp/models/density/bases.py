@@ -8,7 +8,7 @@ import numpy as np
 import pymc as pm
 from pytensor.graph.basic import Variable
 
-from pymc_bnp.backend.arrays import Array
+from pymc_bnp.common.arrays import Array
 from pymc_bnp.domains.box import Box
 from pymc_bnp.domains.margins import Margin
 from pymc_bnp.hyperpriors import GammaBandwidth
@@ -16,7 +16,7 @@ from pymc_bnp.models.density.grids import fit_space
 from pymc_bnp.models.density.sizing import score_roughnesses
 from pymc_bnp.models.parameters import log_prior
 from pymc_bnp.processes import Process, SqExp
-from pymc_bnp.solvers.density.evidence import Rung
+from pymc_bnp.solvers.density.evidence import GridPoint
 
 _FEWEST_ROWS, _COMPARED_ROWS = 10, 20_000
 # Bases are compared on about as many features as a column can have, alone or among others.
@@ -66,7 +66,7 @@ def with_simplest_rounding(margin: Margin, values: Array, features: int) -> Marg
     return margin if simple > max(2 * own, _JUMP_BANDWIDTH) else even
 
 
-def _best_rung(margin: Margin, ordered: Array, limit: int) -> Rung:
+def _best_rung(margin: Margin, ordered: Array, limit: int) -> GridPoint:
     """Fit the default process under this base."""
     step = -(-len(ordered) // _COMPARED_ROWS)
     y, (low, high) = ordered[step // 2 :: step, None], margin.levels

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pymc_bnp.backend.arrays import Array
+from pymc_bnp.common.arrays import Array
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.domains.margins import Margin
 from pymc_bnp.hyperpriors import GammaBandwidth
@@ -24,7 +24,7 @@ from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.product import Product
 from pymc_bnp.solvers import Basis
 from pymc_bnp.solvers.density.space import DensitySpace, telling_sites
-from pymc_bnp.solvers.separable import SeparableExpansion
+from pymc_bnp.solvers.separable.expansion import SeparableExpansion
 
 # Under select=, each row has this basis to itself, so it is kept small.
 _RESPONSE = {"min_bandwidth": 0.5, "max_bandwidth": 15.0}

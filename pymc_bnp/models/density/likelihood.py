@@ -15,12 +15,12 @@ from pytensor.graph.rewriting.basic import node_rewriter
 from pytensor.tensor.rewriting.basic import register_canonicalize
 from scipy.special import logsumexp, softmax
 
-from pymc_bnp.backend.arrays import Array, Tensor, double
-from pymc_bnp.backend.fused import Interpreted
-from pymc_bnp.backend.graphs import current, is_data, totals_of
-from pymc_bnp.backend.linking import Held
-from pymc_bnp.backend.memo import Memo
-from pymc_bnp.backend.staleness import while_unchanged
+from pymc_bnp.bridge.fused import Interpreted
+from pymc_bnp.bridge.graphs import current, is_data, totals_of
+from pymc_bnp.bridge.linking import Held
+from pymc_bnp.bridge.staleness import while_unchanged
+from pymc_bnp.common.arrays import Array, Tensor, double
+from pymc_bnp.common.memo import Memo
 from pymc_bnp.models.density.total import DensityTotal, summarise
 from pymc_bnp.solvers.density.space import Cells, DensitySpace
 

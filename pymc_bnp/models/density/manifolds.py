@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pymc_bnp.backend.arrays import Array
+from pymc_bnp.common.arrays import Array
 from pymc_bnp.domains.circle import Circle
+from pymc_bnp.domains.conformal import ConformalMap
 from pymc_bnp.domains.finite import Finite
 from pymc_bnp.domains.frames import as_frame
 from pymc_bnp.domains.inputs import Schema
@@ -16,7 +17,6 @@ from pymc_bnp.domains.margins import Arc, Margin
 from pymc_bnp.domains.panels import Panels
 from pymc_bnp.domains.rounding import Rounding
 from pymc_bnp.domains.sphere import Globe
-from pymc_bnp.domains.zoom import Zoom
 from pymc_bnp.models.density.sizing import grown
 from pymc_bnp.processes import Process
 from pymc_bnp.processes.composite import Composite, leaves
@@ -93,7 +93,7 @@ def on_manifold(
             Arc.around(*columns[0], 360.0),
             Margin.fit(*columns[1][:2], *_POLES, resolution[1]).evenly_rounded(),
         ]
-        zoom = Zoom(np.zeros(3)) if base or has_units else Zoom.fit(points)
+        zoom = ConformalMap(np.zeros(3)) if base or has_units else ConformalMap.fit(points)
         space = SphereSpace(margins, [], [], False, zoom, domain.radius)
         ends, degree = [(-180.0, 180.0), (-90.0, 90.0)], np.radians(domain.radius)
         stretch = np.exp(zoom.log_magnification(points) / 2)
@@ -130,7 +130,7 @@ _POLES = (-90.0, 90.0), None
 def _top_frequency(term: Process, basis: Any) -> float:
     """A series keeps weight on its top frequency, so it needs twice the nodes."""
     if isinstance(term, Product):
-        return sum(map(_top_frequency, term.parts.values(), basis.bases))
+        return sum(map(_top_frequency, term.parts.values(), basis.bases, strict=True))
     if hasattr(basis, "families"):  # wavelets on a circle
         return 3 * basis.frequencies.max() / term.domain.span[0]
     return (1 + (not isinstance(term, Composite))) * np.sqrt(basis.eigenvalues[-1])

@@ -7,8 +7,8 @@ import numpy as np
 import pymc as pm
 from pymc.model import Model
 
-from pymc_bnp.backend.arrays import Array, Tensor
-from pymc_bnp.backend.graphs import current, mutable_data
+from pymc_bnp.bridge.graphs import current, mutable_data
+from pymc_bnp.common.arrays import Array, Tensor
 from pymc_bnp.domains.frames import check_same_rows
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.models.data import (
@@ -37,7 +37,7 @@ from pymc_bnp.solvers.density.evidence import AMPLITUDE
 from pymc_bnp.solvers.density.space import DensitySpace
 from pymc_bnp.solvers.evaluation import AtInputs
 from pymc_bnp.solvers.field import Field
-from pymc_bnp.solvers.separable import SeparableExpansion
+from pymc_bnp.solvers.separable.expansion import SeparableExpansion
 from pymc_bnp.storage.records import DensityRecord
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pymc as pm
 from pytensor.graph.basic import Variable
 
-from pymc_bnp.backend.arrays import Array
+from pymc_bnp.common.arrays import Array
 from pymc_bnp.models.parameters import log_prior
 from pymc_bnp.processes import Process
 from pymc_bnp.processes.forms import BasisRequest
@@ -17,7 +17,7 @@ from pymc_bnp.solvers import Basis
 from pymc_bnp.solvers.base import TooLargeError
 from pymc_bnp.solvers.basis.sizing import MAX_FEATURES
 from pymc_bnp.solvers.basis.solver import BasisExpansion
-from pymc_bnp.solvers.density.evidence import PLAUSIBLE_NATS, Rung, climb
+from pymc_bnp.solvers.density.evidence import PLAUSIBLE_NATS, GridPoint, climb
 from pymc_bnp.solvers.density.space import DensitySpace
 
 # From pairs of a term and its basis, and a sample, to a grid that resolves them.
@@ -72,7 +72,7 @@ def score_roughnesses(
     y: Array,
     limit: int,
     rho: float = 1.0,
-) -> list[Rung]:
+) -> list[GridPoint]:
     """Score the process's trials of up to `limit` features. `given` may have no columns."""
     is_conditional = bool(given.shape[1])
     points = np.c_[given, y] if is_conditional else y[:: -(-len(y) // _GRID_ROWS)]

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pytensor.tensor as pt
 
-from pymc_bnp.backend import elementary
-from pymc_bnp.backend.arrays import Array, Tensor
-from pymc_bnp.backend.fused import Fused
-from pymc_bnp.backend.linking import kernel
+from pymc_bnp.bridge import elementary
+from pymc_bnp.bridge.fused import Fused
+from pymc_bnp.bridge.linking import kernel
+from pymc_bnp.common.arrays import Array, Tensor
 from pymc_bnp.domains.inputs import distinct_rows
 from pymc_bnp.solvers.density.space import DensitySpace
 

@@ -6,12 +6,12 @@ import numpy as np
 import pytensor.tensor as pt
 from scipy.linalg import cholesky, solve_triangular
 
-from pymc_bnp.backend import linalg
-from pymc_bnp.backend.arrays import Array, Numeric, Tensor, namespace
-from pymc_bnp.backend.fused import Fused, Shape
-from pymc_bnp.backend.gaussian import seeded_by
-from pymc_bnp.backend.linalg import add_multiple, decay, dot, helper
-from pymc_bnp.backend.linking import Held, kernel
+from pymc_bnp.bridge import linalg
+from pymc_bnp.bridge.fused import Fused, Shape
+from pymc_bnp.bridge.linalg import add_multiple, decay, dot, helper
+from pymc_bnp.bridge.linking import Held, kernel
+from pymc_bnp.common.arrays import Array, Numeric, Tensor, namespace
+from pymc_bnp.common.gaussian import seeded_by
 from pymc_bnp.processes.gram import correlation
 
 JITTER = 1e-8

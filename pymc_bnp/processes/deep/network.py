@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from pymc_bnp.backend.arrays import Numeric, namespace
-from pymc_bnp.backend.storable import Storable
+from pymc_bnp.common.arrays import Numeric, namespace
+from pymc_bnp.common.storable import Storable
 
 OUTPUT = "f"
 

@@ -9,8 +9,8 @@ from pymc.distributions.shape_utils import change_dist_size
 from pytensor.graph.basic import Variable
 from scipy import stats
 
-from pymc_bnp.backend.arrays import Array, Tensor
-from pymc_bnp.backend.numbers import read_count
+from pymc_bnp.common.arrays import Array, Tensor
+from pymc_bnp.common.numbers import read_count
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.domains.manifold import Manifold
 from pymc_bnp.hyperpriors import GammaBandwidth, HalfHorseshoe, SparsityPattern

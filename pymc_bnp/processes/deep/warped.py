@@ -10,7 +10,7 @@ import pymc as pm
 from pytensor.graph.basic import Variable
 from scipy.spatial.distance import cdist
 
-from pymc_bnp.backend.arrays import Array, Numeric, Tensor, namespace
+from pymc_bnp.common.arrays import Array, Numeric, Tensor, namespace
 from pymc_bnp.processes.base import Orders
 from pymc_bnp.processes.deep.layer import Units, left_out, variance_left_out
 from pymc_bnp.processes.deep.network import Layer, Wiring, input_bandwidths, live_units

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from pymc_bnp.backend.arrays import Array
-from pymc_bnp.backend.lanes import LANES
-from pymc_bnp.backend.linking import Held
-from pymc_bnp.backend.memo import Memo
+from pymc_bnp.bridge.lanes import LANES
+from pymc_bnp.bridge.linking import Held
+from pymc_bnp.common.arrays import Array
+from pymc_bnp.common.memo import Memo
 from pymc_bnp.domains.bases import ProductBasis
 from pymc_bnp.domains.inputs import distinct_rows
 from pymc_bnp.processes.base import Orders, Process

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import pytensor.tensor as pt
 
-from pymc_bnp.backend.arrays import Array, Tensor
-from pymc_bnp.backend.linking import Held, kernel
+from pymc_bnp.bridge.linking import Held, kernel
+from pymc_bnp.common.arrays import Array, Tensor
 from pymc_bnp.solvers.base import Readout
 from pymc_bnp.solvers.basis.design import Design
 
@@ -70,7 +70,7 @@ def _amplify_reverse(gains: Gains, u: Array, log_scales: Array, f: Array, d_f: A
     return d_u, d_log_scales
 
 
-class Amplify(Readout):
+class DiagonalProduct(Readout):
     forward, reverse = staticmethod(_amplify), staticmethod(_amplify_reverse)
 
     def plain(self, *inputs: Tensor) -> list[Tensor]:

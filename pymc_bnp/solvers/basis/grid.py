@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pytensor.tensor as pt
 
-from pymc_bnp.backend.arrays import Array, Tensor
-from pymc_bnp.backend.linalg import add_multiple, dot
-from pymc_bnp.backend.linking import Held, kernel
+from pymc_bnp.bridge.linalg import add_multiple, dot
+from pymc_bnp.bridge.linking import Held, kernel
+from pymc_bnp.common.arrays import Array, Tensor
 from pymc_bnp.domains.bases import ProductBasis
 from pymc_bnp.processes.base import Process
 from pymc_bnp.solvers.base import Readout

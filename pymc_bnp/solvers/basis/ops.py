@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 import pytensor.tensor as pt
 
-from pymc_bnp.backend.arrays import Array, Tensor
-from pymc_bnp.backend.fused import Fused
-from pymc_bnp.backend.lanes import gather, scatter
-from pymc_bnp.backend.linalg import add_multiple, dot, helper
-from pymc_bnp.backend.linking import kernel
+from pymc_bnp.bridge.fused import Fused
+from pymc_bnp.bridge.lanes import gather, scatter
+from pymc_bnp.bridge.linalg import add_multiple, dot, helper
+from pymc_bnp.bridge.linking import kernel
+from pymc_bnp.common.arrays import Array, Tensor
 from pymc_bnp.solvers.base import Readout
 from pymc_bnp.solvers.basis.design import Table
 

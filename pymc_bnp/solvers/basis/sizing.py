@@ -11,14 +11,14 @@ import numpy as np
 from pytensor.graph.basic import Variable
 from scipy.spatial import KDTree
 
-from pymc_bnp.backend.arrays import Array
+from pymc_bnp.common.arrays import Array
 from pymc_bnp.domains.bases import ProductBasis
 from pymc_bnp.domains.inputs import distinct_rows
 from pymc_bnp.domains.manifold import Space
 from pymc_bnp.processes.base import Process
 from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.forms import BasisRequest
-from pymc_bnp.processes.sum import without_level
+from pymc_bnp.processes.sum import without_intercept
 from pymc_bnp.solvers.base import Response, TooLargeError
 from pymc_bnp.solvers.basis.design import Design, Features
 
@@ -34,7 +34,7 @@ _WHOLE_SIZES, _ALL_SITES = (128, 256, 512, 1024, 2048), 10**12
 
 
 @dataclass(frozen=True)
-class _Rung:
+class _GridPoint:
     version: Process
     score: float
     noise_variance: float
@@ -77,9 +77,9 @@ def size_from_response(
         rows = np.random.default_rng(0).choice(count, _SCORED_ROWS, replace=False)
         points, y = points[rows], y[rows]
 
-    ladders: dict[int, list[_Rung]] = {}
+    ladders: dict[int, list[_GridPoint]] = {}
     fitted, left = dict.fromkeys(sized, 0 * y), y - y.mean()
-    is_alone = len(without_level(process).terms) == 1
+    is_alone = len(without_intercept(process).terms) == 1
     if not is_alone:
         # A season goes first, or a trend would take it for fine detail of its own.
         sized.sort(key=lambda i: len(distinct_rows(terms[i].domain.to_unit(points).round(9))[0]))
@@ -168,8 +168,8 @@ def _climb(
     response: Response,
     request: BasisRequest,
     patience: float,
-) -> list[_Rung]:
-    rungs: list[_Rung] = []
+) -> list[_GridPoint]:
+    rungs: list[_GridPoint] = []
     name = str(term.roughness)
     log_prior = response.log_prior(term.hyperparameters[name])
     for version, basis in term.trials(request):
@@ -203,7 +203,7 @@ def _score(
     points: Array,
     y: Array,
     response: Response,
-) -> _Rung:
+) -> _GridPoint:
     design = Design(Features([version], [basis]), points)
     count, scales = len(y), np.exp(version.log_weights(basis))
     # Centring the features leaves the level free.
@@ -234,7 +234,7 @@ def _score(
     residuals = y - design.apply(weights) + means @ weights
     fitted_share = (1 - 1 / gains[best]).sum() / count
     version = version.map(lambda name, value: scale[best] if name == "scale" else value)
-    return _Rung(version, scores[best], noise[best], residuals, fitted_share)
+    return _GridPoint(version, scores[best], noise[best], residuals, fitted_share)
 
 
 def _principal_axes(design: Design, means: Array, scales: Array) -> tuple[Array, Array]:
@@ -247,7 +247,7 @@ def _principal_axes(design: Design, means: Array, scales: Array) -> tuple[Array,
     return np.linalg.eigh(gram * np.outer(scales, scales))
 
 
-def _nats_left(term: Process, points: Array, rung: _Rung) -> float:
+def _nats_left(term: Process, points: Array, rung: _GridPoint) -> float:
     """Return a generous guess at what a finer fit could gain, from how neighbours agree."""
     sites, index = distinct_rows(term.domain.to_unit(points).round(12))
     counts = np.bincount(index)

@@ -9,8 +9,8 @@ import numpy as np
 import pytensor.tensor as pt
 from scipy.linalg import solve_triangular
 
-from pymc_bnp.backend.arrays import Array, Tensor, double
-from pymc_bnp.backend.numbers import read_count
+from pymc_bnp.common.arrays import Array, Tensor, double
+from pymc_bnp.common.numbers import read_count
 from pymc_bnp.domains.bases import ProductBasis
 from pymc_bnp.domains.inputs import distinct_rows
 from pymc_bnp.processes.base import Orders, Process
@@ -18,10 +18,18 @@ from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.forms import BasisRequest
 from pymc_bnp.processes.hyperparameters import read_positive
 from pymc_bnp.solvers.base import Expansion, Readout, Response, Solver, Target, TooLargeError
+from pymc_bnp.solvers.basis.conditional import BasisConditional, DiagonalConditional
 from pymc_bnp.solvers.basis.design import MAX_TABLE, Design, Features
+from pymc_bnp.solvers.basis.functionals import DiagonalDesign
 from pymc_bnp.solvers.basis.ops import Combine
 from pymc_bnp.solvers.basis.sizing import MAX_FEATURES, size_from_response, too_many
+from pymc_bnp.solvers.conditional import (
+    Centre,
+    Conditional,
+    GaussianNoise,
+)
 from pymc_bnp.solvers.conditioning import continue_path, root
+from pymc_bnp.solvers.quadratic import Quadratic
 
 _MAX_REQUESTED = 10_000
 # Far above the basis's own error in a path, which exact conditioning would otherwise amplify.
@@ -118,6 +126,27 @@ class BasisExpansion(Expansion):
         parts = [double(term.log_weights(basis)) for term, basis in self._pairs(process)]
         return pt.concatenate(parts) if len(parts) > 1 else parts[0]
 
+    @property
+    def factor_shape(self) -> tuple[int, ...]:
+        return (self.size,)
+
+    def conditional(self, quadratic: Quadratic, centre: Centre) -> Conditional:
+        return BasisConditional(quadratic)
+
+    def gaussian_conditional(self, noise: GaussianNoise) -> Conditional | None:
+        is_diagonal = isinstance(noise.design, DiagonalDesign)
+        return DiagonalConditional(noise.design, noise.rho) if is_diagonal else None
+
+    @property
+    def bases_by_term(self) -> Sequence[Any]:
+        return self.bases
+
+    def with_bases(self, bases: Sequence[Any]) -> Expansion:
+        return self.evolve(bases=bases)
+
+    def term_shortfall(self, term: Process, basis: Any, information: float) -> str | None:
+        return term.shortfall(basis, information, self.sites)
+
     def readout(self, process: Process, points: Array, derivative: Orders = None) -> Readout:
         if not all(term.covers(points).all() for term in process.terms):
             raise ValueError(
@@ -128,7 +157,7 @@ class BasisExpansion(Expansion):
 
     def shortfall(self, process: Process, information: float) -> str | None:
         found = (
-            term.shortfall(basis, information, self.sites) for term, basis in self._pairs(process)
+            self.term_shortfall(term, basis, information) for term, basis in self._pairs(process)
         )
         return next(filter(None, found), None)
 

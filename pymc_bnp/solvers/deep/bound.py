@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_bnp.backend import linalg
-from pymc_bnp.backend.arrays import Array, Tensor
-from pymc_bnp.backend.fused import Fused, Shape
-from pymc_bnp.backend.linalg import add_multiple, dot, helper
-from pymc_bnp.backend.linking import kernel
+from pymc_bnp.bridge import linalg
+from pymc_bnp.bridge.fused import Fused, Shape
+from pymc_bnp.bridge.linalg import add_multiple, dot, helper
+from pymc_bnp.bridge.linking import kernel
+from pymc_bnp.common.arrays import Array, Tensor
 from pymc_bnp.processes.deep.layer import correlations
 
 GAP = 0.1  # in tr(K − Q) / σ²
@@ -21,7 +21,7 @@ _ROUNDING = 1e-11  # as a share of the variance
 
 class Rows(NamedTuple):
     y: Array
-    spreads: Array
+    noise_weights: Array
     level: Array  # the variance of a constant term
     most: Array  # inducing points
 
@@ -66,7 +66,7 @@ def _bound(rows: Rows, w: Array, scale: Array, mean: Array, noise: Array) -> tup
     w, variance, count = np.ascontiguousarray(w), scale[()] ** 2, len(rows.y)
     precisions, roots, gaps, total = np.empty(count), np.empty(count), np.empty(count), np.zeros(())
     for j in range(count):
-        precisions[j] = 1 / (noise[()] * rows.spreads[j])
+        precisions[j] = 1 / (noise[()] * rows.noise_weights[j])
         roots[j] = np.sqrt(precisions[j])
         gaps[j] = (rows.y[j] - mean[()]) * roots[j]
         total[()] += np.log(roots[j]) - np.log(2 * np.pi) / 2

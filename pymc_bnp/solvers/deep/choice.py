@@ -1,11 +1,11 @@
 """Which solver serves a process that may be deep."""
 
-from pymc_bnp.backend.arrays import Array
-from pymc_bnp.backend.progress import reporting
+from pymc_bnp.common.arrays import Array
+from pymc_bnp.common.progress import reporting
 from pymc_bnp.processes.base import Process
 from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.deep import Warped
-from pymc_bnp.processes.sum import without_level
+from pymc_bnp.processes.sum import without_intercept
 from pymc_bnp.solvers.auto import Auto
 from pymc_bnp.solvers.base import Expansion, Response, Solver
 from pymc_bnp.solvers.deep.marginal import PivotedMarginal
@@ -39,7 +39,7 @@ def _expand(
         f"The hidden layers of Deep at {len(points):,} rows",
         "Lower knots= or width=, or use fewer rows.",
     )
-    can_pivot = bool(response and response.can_integrate) and without_level(process) is deep[0]
+    can_pivot = bool(response and response.can_integrate) and without_intercept(process) is deep[0]
     if isinstance(solver, Auto):
         # The rank grows with the inputs, and near the number of rows a dense factor is cheaper.
         if can_pivot and len(points) <= _DENSE_PER_INPUT * min(deep[0].network.inputs, 5):

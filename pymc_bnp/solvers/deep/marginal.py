@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from pymc_bnp.backend.arrays import Array, Tensor
-from pymc_bnp.backend.linking import Held
+from pymc_bnp.bridge.linking import Held
+from pymc_bnp.common.arrays import Array, Tensor
 from pymc_bnp.processes.base import Process
 from pymc_bnp.solvers.base import Marginal, Observations, Target
 from pymc_bnp.solvers.conditioning import continue_path
@@ -36,14 +36,17 @@ class PivotedMarginal(Marginal):
         level, deep = _parts(process)
         if self.is_dense:
             covariance = deep.kernel(data.points, data.points) + level
-            return Evidence()(covariance, noise * data.spreads, data.y - mean)
+            return Evidence()(covariance, noise * data.noise_weights, data.y - mean)
         most = np.array([min(self.size, len(data.y))])
-        rows = partial(Rows, data.y.copy(), data.spreads.copy(), np.array([level]), most)
+        rows = partial(Rows, data.y.copy(), data.noise_weights.copy(), np.array([level]), most)
         return Bound(Held(rows))(deep.warp(data.points), deep.scale, mean, noise)
 
     def _factorise(self, process: Process, data: Observations, noise: float) -> tuple:
         level, deep = _parts(process)
-        w, precisions = np.ascontiguousarray(deep.warp(data.points)), 1 / (noise * data.spreads)
+        w, precisions = (
+            np.ascontiguousarray(deep.warp(data.points)),
+            1 / (noise * data.noise_weights),
+        )
         most = min(self.size, len(data.y))
         return factorise(w, float(deep.scale) ** 2, level, precisions, most, _GAP)
 
@@ -53,7 +56,7 @@ class PivotedMarginal(Marginal):
     def leave_one_out(
         self, process: Process, data: Observations, mean: float, noise: float
     ) -> tuple[Array, Array]:
-        factor, noises = self._factorise(process, data, noise)[0], noise * data.spreads
+        factor, noises = self._factorise(process, data, noise)[0], noise * data.noise_weights
         weights = _condition(factor, data.y - mean, noises)
         variances, centre = weights.variances(factor), weights.centre
         kept = 1 - variances / noises
@@ -68,9 +71,9 @@ class PivotedMarginal(Marginal):
         rngs: tuple[np.random.Generator, np.random.Generator],
         target: Target,
     ) -> Array:
-        pinning = noise or _PRIOR_NOISE * _parts(process)[1].scale ** 2 / data.spreads.mean()
+        pinning = noise or _PRIOR_NOISE * _parts(process)[1].scale ** 2 / data.noise_weights.mean()
         factor, pivots, _ = self._factorise(process, data, pinning)
-        noises = (noise or np.inf) * data.spreads
+        noises = (noise or np.inf) * data.noise_weights
         whitened = _condition(factor, data.y - mean, noises).draw(rngs[0])
         given = data.points[pivots], factor[:, pivots].T, whitened
         return continue_path(process, *given, target, rngs[1])

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from scipy.special import cosdg, roots_sh_legendre, sindg
 
-from pymc_bnp.backend.arrays import Array
+from pymc_bnp.common.arrays import Array
+from pymc_bnp.domains.conformal import ConformalMap
 from pymc_bnp.domains.grids import grid_of
 from pymc_bnp.domains.panels import Panels
-from pymc_bnp.domains.zoom import Zoom
 from pymc_bnp.processes import Process
 from pymc_bnp.solvers.basis.grid import Factors, GridDesign
 from pymc_bnp.solvers.density.space import Cells, DensitySpace
@@ -40,7 +40,7 @@ class ChartSpace(DensitySpace):
 class SphereSpace(ChartSpace):
     """The panels cover longitude and latitude after the zoom, and the margins those before it."""
 
-    zoom: Zoom
+    zoom: ConformalMap
     radius: float
 
     def contains(self, y: Array) -> Array:
@@ -77,7 +77,7 @@ class SphereSpace(ChartSpace):
         areas = areas.reshape(len(y), -1) / areas.sum(axis=(1, 2))[:, None]
         points = np.stack(np.broadcast_arrays(sides[0][..., None], sides[1][:, None]), axis=-1)
         points = points.reshape(-1, 2)
-        east, north = map(Panels.stencil, self.panels, self.zoom(points).T)
+        east, north = map(Panels.stencil, self.panels, self.zoom(points).T, strict=True)
         nodes = east[0][..., None] * self.panels[1].size + north[0][:, None]
         weights = (east[1][..., None] * north[1][:, None]).reshape(len(points), -1)
         log_weights = np.log(areas) + self.log_base(points).reshape(areas.shape)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from pymc_bnp.backend.arrays import Array
+from pymc_bnp.common.arrays import Array
 from pymc_bnp.processes import Process
 from pymc_bnp.solvers.density.space import DensitySpace
 
@@ -15,7 +15,7 @@ AMPLITUDE = 2.0  # the width of the half-Cauchy prior on f's scale
 PLAUSIBLE_NATS = 8.0
 _SCALES = np.geomspace(0.03, 3e3, 80)
 _MOST_STEPS, _SETTLED = 25, 0.05
-_RUNG = 1.2  # the least ratio of successive sizes
+_GRID_STEP = 1.2  # the least ratio of successive sizes
 _BINS = {1: 2**14, 2: 2**8}
 _FEWEST_NODES = 250  # on fewer, a huge scale is rewarded for peaks between them
 _MOST_ROWS = 10_000
@@ -23,7 +23,7 @@ _CHANCE_POWER = 20.0  # a periodogram's ordinates are standard exponential
 
 
 @dataclass(frozen=True)
-class Rung:
+class GridPoint:
     """A version of the process at its best scale, and f on the grid at the mode."""
 
     version: Process
@@ -67,13 +67,13 @@ def climb(
     given: Array,
     y: Array,
     rho: float = 1.0,
-) -> list[Rung]:
+) -> list[GridPoint]:
     """Score ever rougher trials, until they lose or `grid_for` has no grid for them."""
-    rungs: list[Rung] = []
+    rungs: list[GridPoint] = []
     wanted: dict[int, float] = {}
     for version, basis in trials:
         if rungs:
-            if basis.size < _RUNG * rungs[-1].basis.size:
+            if basis.size < _GRID_STEP * rungs[-1].basis.size:
                 continue
             best = max(rungs, key=lambda rung: rung.score)
             if rungs[-1].score < best.score - PLAUSIBLE_NATS:
@@ -117,8 +117,8 @@ def _fit(
     likelihood: Likelihood,
     given: Array,
     log_prior: float,
-    last: Rung | None,
-) -> Rung:
+    last: GridPoint | None,
+) -> GridPoint:
     """Alternate Fisher scoring with the choice of the scale that is best for its quadratic."""
     space, scales = likelihood.space, np.exp(version.log_weights(basis))
     design = space.design(version, [basis], given)
@@ -158,10 +158,10 @@ def _fit(
         exact = logsumexp(_interpolated(space, f, fine.nodes), b=fine.weights)
         score -= count * abs(exact - space.log_normalisers(f)[0])
     version = version.map(lambda name, value: _SCALES[best] if name == "scale" else value)
-    return Rung(version, score + log_prior, space, f, basis, scales * weights)
+    return GridPoint(version, score + log_prior, space, f, basis, scales * weights)
 
 
-def _on_grid(rung: Rung, space: DensitySpace, given: Array) -> Array:
+def _on_grid(rung: GridPoint, space: DensitySpace, given: Array) -> Array:
     return space.design(rung.version, [rung.basis], given).apply(rung.weights)
 
 
@@ -170,7 +170,7 @@ def _interpolated(space: DensitySpace, f: Array, levels: Array) -> Array:
     return (f[nodes] * stencil).sum(axis=1)
 
 
-def _frequency_left(rung: Rung, y: Array, rho: float) -> float:
+def _frequency_left(rung: GridPoint, y: Array, rho: float) -> float:
     """Return the frequency at which one column's sample most departs from the fit, or 0."""
     space = rung.space
     if space.width > 1 or space.is_conditional:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from pymc_bnp.backend.arrays import Array
-from pymc_bnp.backend.storable import Storable
+from pymc_bnp.common.arrays import Array
+from pymc_bnp.common.storable import Storable
 from pymc_bnp.domains.finite import Finite
 from pymc_bnp.processes import Process
 from pymc_bnp.solvers.basis.design import Features

@@ -13,8 +13,8 @@ import numpy as np
 from scipy import sparse
 from scipy.special import logsumexp, softmax
 
-from pymc_bnp.backend.arrays import Array
-from pymc_bnp.backend.storable import Storable
+from pymc_bnp.common.arrays import Array
+from pymc_bnp.common.storable import Storable
 from pymc_bnp.domains.inputs import distinct_rows
 from pymc_bnp.domains.margins import Margin
 from pymc_bnp.domains.panels import ORDER, Panels

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pymc_bnp.backend.arrays import Array, Numeric, Tensor, double
+from pymc_bnp.common.arrays import Array, Numeric, Tensor, double
 from pymc_bnp.domains.inputs import distinct_rows
 from pymc_bnp.processes.base import Process
 from pymc_bnp.solvers.base import Target, TooLargeError

@@ -7,8 +7,8 @@ import numpy as np
 from scipy.linalg import cho_solve, cholesky
 from scipy.linalg.lapack import dtrtri
 
-from pymc_bnp.backend.arrays import Array, Tensor
-from pymc_bnp.backend.memo import Memo
+from pymc_bnp.common.arrays import Array, Tensor
+from pymc_bnp.common.memo import Memo
 from pymc_bnp.domains.inputs import find_rows
 from pymc_bnp.processes.base import Process
 from pymc_bnp.solvers.base import Marginal, Observations, Target
@@ -21,7 +21,7 @@ from pymc_bnp.solvers.sites import Ties
 @lru_cache(maxsize=2)
 def _merged(data: Observations) -> tuple[Array, Ties]:
     sites, index = read_sites(data.points)
-    return sites, Ties(index, data.spreads, data.y[None])
+    return sites, Ties(index, data.noise_weights, data.y[None])
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,14 +56,14 @@ class ExactMarginal(Marginal):
     def evidence(self, process: Process, data: Observations, mean: Tensor, noise: Tensor) -> Tensor:
         sites, ties = _merged(data)
         covariance = covariance_graph(process, sites, self.jitter)
-        total = Evidence()(covariance, noise * ties.spreads, ties.columns[0] - mean)
+        total = Evidence()(covariance, noise * ties.noise_weights, ties.columns[0] - mean)
         return total + ties.log_normaliser(noise) - ties.within[0, 0] / (2 * noise)
 
     def _factors(self, process: Process, data: Observations, noise: float) -> _Factors:
         sites, ties = _merged(data)
         return self._memos[0].get(
             (data, noise, *process.hyperparameters.values()),
-            lambda: _Factors(jittered(process, sites, self.jitter), noise * ties.spreads),
+            lambda: _Factors(jittered(process, sites, self.jitter), noise * ties.noise_weights),
         )
 
     def leave_one_out(
@@ -73,7 +73,9 @@ class ExactMarginal(Marginal):
         inverse, _ = dtrtri(factors.noisy, lower=True)
         solved = factors.solve(ties.columns[0] - mean)
         [solved], diagonal = ties.by_row(solved[None], (inverse**2).sum(axis=0), noise)
-        return data.y - mean - solved / diagonal, (1 / diagonal - noise * data.spreads).clip(0)
+        return data.y - mean - solved / diagonal, (1 / diagonal - noise * data.noise_weights).clip(
+            0
+        )
 
     def path(
         self,

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 import pytensor.tensor as pt
 
-from pymc_bnp.backend import linalg
-from pymc_bnp.backend.arrays import Array, Tensor
-from pymc_bnp.backend.fused import Fused
-from pymc_bnp.backend.linking import Held, Nothing, kernel
+from pymc_bnp.bridge import linalg
+from pymc_bnp.bridge.fused import Fused
+from pymc_bnp.bridge.linking import Held, Nothing, kernel
+from pymc_bnp.common.arrays import Array, Tensor
 from pymc_bnp.solvers.base import Readout
 from pymc_bnp.solvers.sites import SiteDesign
 
@@ -23,7 +23,7 @@ def selection(index: Array, sites: int) -> SiteDesign:
 
 
 @kernel
-def _colour(sites: Sites, u: Array, root: Array) -> Array:
+def _cholesky_product(sites: Sites, u: Array, root: Array) -> Array:
     at_sites = np.zeros(len(u))
     for i in range(len(u)):
         for j in range(i + 1):
@@ -35,7 +35,7 @@ def _colour(sites: Sites, u: Array, root: Array) -> Array:
 
 
 @kernel
-def _colour_reverse(sites: Sites, u: Array, root: Array, f: Array, d_f: Array) -> tuple:
+def _cholesky_product_reverse(sites: Sites, u: Array, root: Array, f: Array, d_f: Array) -> tuple:
     at_sites, d_u, d_root = np.zeros(len(u)), np.zeros(len(u)), np.zeros(root.shape)
     for row in range(len(f)):
         at_sites[sites.of_row[row]] += d_f[row]
@@ -46,8 +46,8 @@ def _colour_reverse(sites: Sites, u: Array, root: Array, f: Array, d_f: Array) -
     return d_u, d_root
 
 
-class Colour(Readout):
-    forward, reverse = staticmethod(_colour), staticmethod(_colour_reverse)
+class CholeskyProduct(Readout):
+    forward, reverse = staticmethod(_cholesky_product), staticmethod(_cholesky_product_reverse)
 
     def plain(self, *inputs: Tensor) -> list[Tensor]:
         u, root = inputs

@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 import pytensor.tensor as pt
 
-from pymc_bnp.backend.arrays import Array, Tensor
-from pymc_bnp.backend.memo import Memo
+from pymc_bnp.common.arrays import Array, Tensor
+from pymc_bnp.common.memo import Memo
 from pymc_bnp.domains.inputs import find_rows
 from pymc_bnp.processes.base import Orders, Process
 from pymc_bnp.solvers.base import (
@@ -19,10 +19,24 @@ from pymc_bnp.solvers.base import (
     Solver,
     Target,
 )
+from pymc_bnp.solvers.conditional import (
+    Centre,
+    Conditional,
+    FittedLikelihood,
+    GaussianNoise,
+    diagonal_of,
+)
 from pymc_bnp.solvers.conditioning import root
+from pymc_bnp.solvers.exact.conditional import (
+    ConjugateConditional,
+    ExactConditional,
+    couples_sites,
+    dense_hessian,
+)
 from pymc_bnp.solvers.exact.covariance import covariance_graph, read_path, read_sites
 from pymc_bnp.solvers.exact.marginal import ExactMarginal
-from pymc_bnp.solvers.exact.ops import Colour, selection
+from pymc_bnp.solvers.exact.ops import CholeskyProduct, selection
+from pymc_bnp.solvers.quadratic import Quadratic
 from pymc_bnp.solvers.sites import check_at_sites
 
 
@@ -56,9 +70,20 @@ class ExactExpansion(Expansion):
     def factor(self, process: Process) -> Tensor:
         return pt.linalg.cholesky(covariance_graph(process, self.sites, self.jitter))
 
+    @property
+    def factor_shape(self) -> tuple[int, ...]:
+        return self.size, self.size
+
+    def conditional(self, quadratic: Quadratic, centre: Centre) -> Conditional:
+        reduce = dense_hessian if couples_sites(quadratic) else diagonal_of
+        return ExactConditional(self, FittedLikelihood(quadratic, reduce))
+
+    def gaussian_conditional(self, noise: GaussianNoise) -> Conditional | None:
+        return ConjugateConditional(self, noise)
+
     def readout(self, process: Process, points: Array, derivative: Orders = None) -> Readout:
         index = check_at_sites("exact", find_rows(self.sites, points), derivative)
-        return Colour(selection(index, self.size))
+        return CholeskyProduct(selection(index, self.size))
 
     def paths(
         self,

@@ -7,8 +7,8 @@ import numpy as np
 from scipy.linalg.blas import dtrmm
 from scipy.linalg.lapack import dtrtri
 
-from pymc_bnp.backend.arrays import Array
-from pymc_bnp.backend.stepped import Objective
+from pymc_bnp.bridge.stepped import ValueAndGradient
+from pymc_bnp.common.arrays import Array
 from pymc_bnp.solvers.base import Observations
 from pymc_bnp.solvers.inducing.cross import cross, pull_cross
 from pymc_bnp.solvers.radial.pairs import JITTER, Kernel, Sums
@@ -38,7 +38,7 @@ class Whitening:
         return self.matrix @ covariances
 
 
-class Bound(Objective):
+class Bound(ValueAndGradient):
     """From `(*the kernel's parameters, log_scales, mean, noise)`."""
 
     ranks, default_output = (0, 1, 1, 1, 1, 0, 0), 0
@@ -48,9 +48,9 @@ class Bound(Objective):
     ) -> None:
         self.anchors, self.mixing = terms.coordinates(anchors), mixing
         self.coordinates, self.layout = terms.coordinates(data.points), terms.layout(data.points)
-        self.gains, self.centre = data.spreads**-0.5, data.y.mean()
+        self.gains, self.centre = data.noise_weights**-0.5, data.y.mean()
         self.columns = terms.columns(data)
-        self.constant = np.log(2 * np.pi * data.spreads).sum()
+        self.constant = np.log(2 * np.pi * data.noise_weights).sum()
         self.size = len(anchors) if mixing is None else mixing.shape[1]
 
     def chunks(self, whitening: Whitening) -> Iterator[tuple[slice, Array]]:

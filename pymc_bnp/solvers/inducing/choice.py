@@ -4,7 +4,7 @@ import numpy as np
 from scipy.linalg import cholesky, eigh, qr_delete, solve_triangular
 from scipy.special import roots_hermitenorm, roots_legendre
 
-from pymc_bnp.backend.arrays import Array
+from pymc_bnp.common.arrays import Array
 from pymc_bnp.solvers.inducing.cross import cross
 from pymc_bnp.solvers.radial.pairs import JITTER, Kernel
 

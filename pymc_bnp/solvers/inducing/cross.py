@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from pymc_bnp.backend.arrays import Array
-from pymc_bnp.backend.lanes import LANES
-from pymc_bnp.backend.simd import load, scratch, store
-from pymc_bnp.backend.threads import unlocked
+from pymc_bnp.bridge.lanes import LANES
+from pymc_bnp.bridge.simd import load, scratch, store
+from pymc_bnp.bridge.threads import unlocked
+from pymc_bnp.common.arrays import Array
 from pymc_bnp.solvers.radial.pairs import Kernel, Sums, fill, new_pairs, pull
 
 

@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from pymc_bnp.backend.arrays import Array, Tensor
-from pymc_bnp.backend.gaussian import correlated_noise
-from pymc_bnp.backend.memo import Memo
+from pymc_bnp.common.arrays import Array, Tensor
+from pymc_bnp.common.gaussian import correlated_noise
+from pymc_bnp.common.memo import Memo
 from pymc_bnp.processes.base import Process
 from pymc_bnp.solvers.base import Marginal, Observations, Target
 from pymc_bnp.solvers.inducing.bound import Bound, Whitening
@@ -60,7 +60,7 @@ class InducingMarginal(Marginal):
         for rows, chunk in op.chunks(whitening):
             chunk /= op.gains[rows]
             fitted = weights.variances(chunk[:-2])
-            kept = 1 - fitted / (noise * data.spreads[rows])
+            kept = 1 - fitted / (noise * data.noise_weights[rows])
             left = whitening.variance - (chunk[: op.size] ** 2).sum(axis=0)
             found[:, rows] = weights.residual @ chunk / kept, fitted / kept + left.clip(0)
         return data.y - mean - found[0], found[1]

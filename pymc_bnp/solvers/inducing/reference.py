@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from pymc_bnp.backend.arrays import Array
+from pymc_bnp.common.arrays import Array
 from pymc_bnp.solvers.base import Observations
 from pymc_bnp.solvers.inducing.bound import Bound
 from pymc_bnp.solvers.inducing.choice import greedy

@@ -6,9 +6,15 @@ import numpy as np
 import pymc as pm
 from pytensor.graph.basic import Variable
 
-from pymc_bnp.backend.arrays import Array, Numeric, namespace
+from pymc_bnp.common.arrays import Array, Numeric, namespace
 from pymc_bnp.processes.base import Process
+from pymc_bnp.solvers.basis.conditional import DiagonalConditional
+from pymc_bnp.solvers.basis.functionals import DiagonalDesign
 from pymc_bnp.solvers.basis.solver import BasisExpansion
+from pymc_bnp.solvers.conditional import (
+    Conditional,
+    GaussianNoise,
+)
 from pymc_bnp.solvers.inducing.reference import TARGET_GAP
 from pymc_bnp.solvers.inducing.solver import Inducing
 
@@ -43,3 +49,8 @@ class InducedSeries(BasisExpansion):
     def gaps(self, log_weights: Numeric) -> Numeric:
         """Return the diagonal of (K − Q) / σ²."""
         return self.omitted * namespace(log_weights).exp(2 * log_weights)
+
+    def gaussian_conditional(self, noise: GaussianNoise) -> Conditional | None:
+        design = noise.design
+        gains = np.where(self.omitted[design.index], 0, design.gains)
+        return DiagonalConditional(DiagonalDesign(gains, design.index, design.size), noise.rho)

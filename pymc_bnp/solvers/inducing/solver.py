@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from pymc_bnp.backend.arrays import Array, Seed
-from pymc_bnp.backend.numbers import read_count
+from pymc_bnp.common.arrays import Array, Seed
+from pymc_bnp.common.numbers import read_count
 from pymc_bnp.domains.groups import GroupedSchema
 from pymc_bnp.domains.inputs import distinct_rows
 from pymc_bnp.processes.base import Process

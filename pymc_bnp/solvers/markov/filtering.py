@@ -8,10 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_bnp.backend.arrays import Array, Tensor
-from pymc_bnp.backend.fused import Fused
-from pymc_bnp.backend.linking import kernel
-from pymc_bnp.solvers.markov.small import (
+from pymc_bnp.bridge.fused import Fused
+from pymc_bnp.bridge.linking import kernel
+from pymc_bnp.bridge.small_matrices import (
     apply,
     inlined,
     inner,
@@ -21,6 +20,7 @@ from pymc_bnp.solvers.markov.small import (
     multiply_symmetric,
     vector,
 )
+from pymc_bnp.common.arrays import Array, Tensor
 
 FAR_PAST = -1e100  # the origin of a stationary block
 _RECIPROCALS = 1 / np.arange(1.0, 65)
@@ -38,7 +38,7 @@ class Chain(NamedTuple):
     times: Array
     kinds: Array
     y: Array
-    spreads: Array
+    noise_weights: Array
     wants_steps: Array
     slopes: Array  # if it has rows, the reverse pass leaves there each one's in y and in its noise
 
@@ -109,7 +109,7 @@ def _filter(chain: Chain, dynamics: Array, mean: Array, noise: Array) -> tuple:
                 p[i, j] += dynamics[i, 1] * q[i, j]
         apply(moved, a, m)
         apply(gain, p, h)
-        variance = max(inner(h, gain), 0.0) + noise[()] * chain.spreads[row]
+        variance = max(inner(h, gain), 0.0) + noise[()] * chain.noise_weights[row]
         sharpness = 1 / np.sqrt(variance)
         score = (chain.y[row] - mean[()] - inner(h, moved)) * sharpness
         total -= (score**2 + np.log(variance)) / 2
@@ -165,7 +165,7 @@ def _filter_reverse(
         if len(chain.slopes):
             chain.slopes[row, 0], chain.slopes[row, 1] = d_y, d_variance
         d_mean[()] -= d_y
-        d_noise[()] += d_variance * chain.spreads[row]
+        d_noise[()] += d_variance * chain.noise_weights[row]
         for i in range(size):
             d_gain[i] = (d_gain[i] * sharpness + d_variance * h[i]) / 2
             d_moved[i] = d_m[i] - d_y * h[i]

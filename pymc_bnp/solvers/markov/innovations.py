@@ -8,11 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_bnp.backend.arrays import Array, Tensor
-from pymc_bnp.backend.fused import Fused
-from pymc_bnp.backend.linking import kernel
-from pymc_bnp.solvers.base import Readout
-from pymc_bnp.solvers.markov.small import (
+from pymc_bnp.bridge.fused import Fused
+from pymc_bnp.bridge.linking import kernel
+from pymc_bnp.bridge.small_matrices import (
     apply,
     inlined,
     inner,
@@ -22,6 +20,8 @@ from pymc_bnp.solvers.markov.small import (
     multiply_symmetric,
     vector,
 )
+from pymc_bnp.common.arrays import Array, Tensor
+from pymc_bnp.solvers.base import Readout
 
 
 class Outputs(NamedTuple):
@@ -80,7 +80,7 @@ def _unroll_reverse(
     return d_u, d_steps
 
 
-class Unroll(Fused):
+class MarkovPath(Fused):
     """f from `(u, steps)`."""
 
     forward, reverse = staticmethod(_unroll), staticmethod(_unroll_reverse)
@@ -88,7 +88,7 @@ class Unroll(Fused):
     default_output = 0
 
 
-class UnrollAtRows(Unroll, Readout):
+class MarkovPathAtRows(MarkovPath, Readout):
     pass
 
 
@@ -128,7 +128,7 @@ def _look_ahead(
 
 
 @kernel
-def _steer(
+def _transform(
     outputs: Outputs, given: Array, steps: Array, precision: Array, linear: Array, inverse: Array
 ) -> tuple:
     token, count = outputs.token, len(given)
@@ -156,7 +156,7 @@ def _steer(
 
 
 @kernel
-def _steer_reverse(
+def _transform_reverse(
     outputs: Outputs,
     z: Array,
     steps: Array,
@@ -224,13 +224,13 @@ def _steer_reverse(
     return d_z, d_steps, d_precision, d_linear, np.zeros(())
 
 
-class Steer(Fused):
+class MarkovTransform(Fused):
     """`(u, log Jacobian)` from `(z, steps, precision, linear, 0)`; with 1, z from u.
 
     u has the posterior that follows from Σ linear · f − ½ precision · f² over the sites.
     """
 
-    forward, reverse = staticmethod(_steer), staticmethod(_steer_reverse)
+    forward, reverse = staticmethod(_transform), staticmethod(_transform_reverse)
     saved = (3, 2)
 
     def result_shapes(self, *inputs: Tensor) -> list[tuple]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pymc_bnp.backend.arrays import Array
+from pymc_bnp.common.arrays import Array
 from pymc_bnp.solvers.base import Target
 from pymc_bnp.solvers.markov.system import JITTER, Rows, System
 

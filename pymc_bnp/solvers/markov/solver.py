@@ -6,8 +6,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from pymc_bnp.backend.arrays import Array, Tensor
-from pymc_bnp.backend.linking import Held
+from pymc_bnp.bridge.linking import Held
+from pymc_bnp.common.arrays import Array, Tensor
 from pymc_bnp.domains.inputs import find_rows
 from pymc_bnp.processes.base import Orders, Process
 from pymc_bnp.solvers.base import (
@@ -19,10 +19,18 @@ from pymc_bnp.solvers.base import (
     Solver,
     Target,
 )
+from pymc_bnp.solvers.conditional import (
+    Centre,
+    Conditional,
+    FittedLikelihood,
+    GaussianNoise,
+)
+from pymc_bnp.solvers.markov.conditional import MarkovConditional
 from pymc_bnp.solvers.markov.filtering import Filter
-from pymc_bnp.solvers.markov.innovations import Unroll, UnrollAtRows
+from pymc_bnp.solvers.markov.innovations import MarkovPath, MarkovPathAtRows
 from pymc_bnp.solvers.markov.paths import continue_sum
 from pymc_bnp.solvers.markov.system import Rows, System, hold_outputs, obstacle
+from pymc_bnp.solvers.quadratic import Quadratic
 from pymc_bnp.solvers.sites import SiteDesign, check_at_sites
 
 
@@ -63,12 +71,22 @@ class MarkovExpansion(Expansion):
         return Rows.of_sum(system, self.sites).prior()(system.dynamics, 0.0, system.jitter)[1]
 
     def weights(self, u: Array, factor: Array) -> Array:
-        return Unroll(self.outputs()).run(u, factor)[0]
+        return MarkovPath(self.outputs()).run(u, factor)[0]
+
+    @property
+    def factor_shape(self) -> tuple[int, ...]:
+        return self.size, len(self.loading) + 1, len(self.loading)
+
+    def conditional(self, quadratic: Quadratic, centre: Centre) -> Conditional:
+        return MarkovConditional(self, FittedLikelihood(quadratic))
+
+    def gaussian_conditional(self, noise: GaussianNoise) -> Conditional | None:
+        return MarkovConditional(self, noise)
 
     def readout(self, process: Process, points: Array, derivative: Orders = None) -> Readout:
         index = find_rows(self.sites[:, None], points[:, [System(process).axis]])
         check_at_sites("markov", index, derivative)
-        return UnrollAtRows(SiteDesign(index, self.size, self.outputs(index)))
+        return MarkovPathAtRows(SiteDesign(index, self.size, self.outputs(index)))
 
     def paths(
         self,
@@ -90,7 +108,7 @@ class _Sorted:
     ranks: Array  # the rows, in order of time
     times: Array
     y: Array
-    spreads: Array
+    noise_weights: Array
     firsts: Array  # of each run of ties
 
 
@@ -99,7 +117,7 @@ def _sort(data: Observations, axis: int) -> _Sorted:
     ranks = np.argsort(data.points[:, axis], kind="stable")
     times = data.points[ranks, axis]
     firsts = np.flatnonzero(np.diff(times, prepend=-np.inf))
-    return _Sorted(ranks, times, data.y[ranks], data.spreads[ranks], firsts)
+    return _Sorted(ranks, times, data.y[ranks], data.noise_weights[ranks], firsts)
 
 
 @dataclass(frozen=True)
@@ -108,7 +126,7 @@ class MarkovMarginal(Marginal):
         system = System(process)
         rows = _sort(data, system.axis)
         system.check_start(rows.times[0])
-        chain = Rows.of_sum(system, rows.times).chain(rows.y, rows.spreads)
+        chain = Rows.of_sum(system, rows.times).chain(rows.y, rows.noise_weights)
         return Filter(chain)(system.dynamics, mean, noise)[0]
 
     def leave_one_out(
@@ -116,7 +134,7 @@ class MarkovMarginal(Marginal):
     ) -> tuple[Array, Array]:
         system = System(process)
         rows, found = _sort(data, system.axis), np.empty((2, len(data.y)))
-        y, variances = rows.y - mean, noise * rows.spreads
+        y, variances = rows.y - mean, noise * rows.noise_weights
         solved, diagonal = Rows.of_sum(system, rows.times).slopes(y, variances)
         found[:, rows.ranks] = y - solved / diagonal, (1 / diagonal - variances).clip(0)
         return found[0], found[1]
@@ -135,7 +153,7 @@ class MarkovMarginal(Marginal):
         chain, jitters = Rows.of_sum(system, rows.times), np.full(len(data.y), system.jitter)
         values = chain.unroll(normals[0], system.dynamics, jitters)
         if noise is not None:
-            variances = noise * rows.spreads
+            variances = noise * rows.noise_weights
             gaps = rows.y - mean - values - np.sqrt(variances) * normals[1]
             values += gaps - variances * chain.slopes(gaps, variances)[0]
         return continue_sum(system, rows.times[rows.firsts], values[rows.firsts], target, rngs[1])

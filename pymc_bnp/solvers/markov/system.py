@@ -7,12 +7,12 @@ from functools import cached_property, partial
 import numpy as np
 from scipy.linalg import block_diag
 
-from pymc_bnp.backend.arrays import Array, Numeric, double, namespace
-from pymc_bnp.backend.linking import Held
+from pymc_bnp.bridge.linking import Held
+from pymc_bnp.common.arrays import Array, Numeric, double, namespace
 from pymc_bnp.processes.base import Process
 from pymc_bnp.processes.forms import StateBlock
 from pymc_bnp.solvers.markov.filtering import FAR_PAST, Chain, Filter, FilterReverse
-from pymc_bnp.solvers.markov.innovations import Outputs, Unroll
+from pymc_bnp.solvers.markov.innovations import MarkovPath, Outputs
 
 MAX_STATES = 12
 # The filter that factors the prior sees noise of this share of the variance, which keeps it
@@ -111,22 +111,22 @@ class Rows:
         return cls(system, times, system.loading[None], np.zeros(len(times), int))
 
     def chain(
-        self, y: Array, spreads: Array, wants_steps: bool = False, wants_slopes: bool = False
+        self, y: Array, noise_weights: Array, wants_steps: bool = False, wants_slopes: bool = False
     ) -> Held:
         origins = [FAR_PAST if one.origin is None else one.origin for one in self.system.blocks]
-        arrays = [np.array(origins, float), self.loadings, self.times, self.kinds, y, spreads]
+        arrays = [np.array(origins, float), self.loadings, self.times, self.kinds, y, noise_weights]
         arrays += [np.array([wants_steps]), np.empty((len(y) * wants_slopes, 2))]
         return _hold(Chain, [_token(self.loadings), self.system.edges, *arrays])
 
-    def prior(self, spreads: Array | None = None) -> Filter:
+    def prior(self, noise_weights: Array | None = None) -> Filter:
         """Return the Op whose second result factors the prior."""
-        spreads = np.ones(len(self.times)) if spreads is None else spreads
-        return Filter(self.chain(np.zeros(len(self.times)), spreads, wants_steps=True))
+        noise_weights = np.ones(len(self.times)) if noise_weights is None else noise_weights
+        return Filter(self.chain(np.zeros(len(self.times)), noise_weights, wants_steps=True))
 
     def unroll(self, u: Array, dynamics: Array, jitters: Array) -> Array:
         """Return the path that has the innovations u."""
         steps = self.prior(jitters).run(dynamics, 0, 1)[1]
-        return Unroll(hold_outputs(self.loadings, self.kinds)).run(u, steps)[0]
+        return MarkovPath(hold_outputs(self.loadings, self.kinds)).run(u, steps)[0]
 
     def slopes(self, y: Array, noise: Array) -> tuple[Array, Array]:
         """Return C⁻¹y and the diagonal of C⁻¹, where C is the covariance plus the noise's."""

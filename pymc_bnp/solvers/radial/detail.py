@@ -6,7 +6,7 @@ fine ones. The test reads every row, along each input, and needs no fit.
 
 import numpy as np
 
-from pymc_bnp.backend.arrays import Array
+from pymc_bnp.common.arrays import Array
 from pymc_bnp.domains.inputs import distinct_rows
 
 # The coarsest octave has this many values across an input, if it is alone and if it is not.

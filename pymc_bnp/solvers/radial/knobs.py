@@ -9,7 +9,7 @@ import pymc as pm
 from pytensor.graph.basic import Variable
 from scipy.optimize import minimize
 
-from pymc_bnp.backend.arrays import Array
+from pymc_bnp.common.arrays import Array
 from pymc_bnp.domains.extent import occupied_share
 from pymc_bnp.processes.base import Process
 from pymc_bnp.solvers.base import Response

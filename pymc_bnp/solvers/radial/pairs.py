@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_bnp.backend.arrays import Array
-from pymc_bnp.backend.lanes import LANES
-from pymc_bnp.backend.linalg import helper
-from pymc_bnp.backend.octaves import PANELS, add_to_table, look_up
-from pymc_bnp.backend.simd import load, scratch, store, zeros
+from pymc_bnp.bridge.lanes import LANES
+from pymc_bnp.bridge.linalg import helper
+from pymc_bnp.bridge.simd import load, scratch, store, zeros
+from pymc_bnp.common.arrays import Array
+from pymc_bnp.numerics.lookup import PANELS, add_to_table, look_up
 
 JITTER = 1e-10  # as a share of the variance, so that no conditional one cancels to nothing
 

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.linalg import cho_solve, solve_triangular
 from scipy.linalg.lapack import dpotrf
 
-from pymc_bnp.backend.arrays import Array
+from pymc_bnp.common.arrays import Array
 
 
 def lower_root(matrix: Array) -> Array:

@@ -6,11 +6,11 @@ row of the factor U holds (−b, 1)/√d, so that U f is white noise.
 
 import numpy as np
 
-from pymc_bnp.backend.arrays import Array
-from pymc_bnp.backend.lanes import LANES
-from pymc_bnp.backend.linalg import helper
-from pymc_bnp.backend.simd import load, scratch, sqrt, store, zeros
-from pymc_bnp.backend.threads import in_pieces, unlocked
+from pymc_bnp.bridge.lanes import LANES
+from pymc_bnp.bridge.linalg import helper
+from pymc_bnp.bridge.simd import load, scratch, sqrt, store, zeros
+from pymc_bnp.bridge.threads import in_pieces, unlocked
+from pymc_bnp.common.arrays import Array
 from pymc_bnp.solvers.radial.pairs import JITTER, Kernel, Sums, fill, new_pairs, pull, pull_slots
 from pymc_bnp.solvers.radial.terms import gradients
 
@@ -153,7 +153,7 @@ def conditionals(kernel: Kernel, coordinates: Array, nugget: Array, members: Arr
     return factor
 
 
-def pull_conditionals(
+def pullback_conditionals(
     kernel: Kernel,
     coordinates: Array,
     nugget: Array,

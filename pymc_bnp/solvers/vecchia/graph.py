@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pymc_bnp.backend.arrays import Array
-from pymc_bnp.backend.memo import Memo
-from pymc_bnp.backend.storable import Storable
+from pymc_bnp.common.arrays import Array
+from pymc_bnp.common.memo import Memo
+from pymc_bnp.common.storable import Storable
 from pymc_bnp.domains.inputs import distinct_rows
 from pymc_bnp.solvers.vecchia.ordering import maximin_order, nearest_earlier, norming_sets
 

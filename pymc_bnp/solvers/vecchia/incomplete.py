@@ -6,8 +6,8 @@ says about two parents is dropped unless one is a parent of the other.
 
 import numpy as np
 
-from pymc_bnp.backend.arrays import Array
-from pymc_bnp.backend.threads import unlocked
+from pymc_bnp.bridge.threads import unlocked
+from pymc_bnp.common.arrays import Array
 
 
 @unlocked
@@ -46,7 +46,7 @@ def factorise(places: Array, prior: Array, precision: Array) -> tuple[Array, Arr
 
 
 @unlocked
-def pull_factorise(
+def pullback_factorise(
     places: Array,
     prior: Array,
     posterior: Array,

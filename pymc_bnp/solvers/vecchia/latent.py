@@ -7,19 +7,26 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_bnp.backend.arrays import Array, Numeric, Tensor
-from pymc_bnp.backend.linking import Held, kernel
-from pymc_bnp.backend.progress import with_progress
-from pymc_bnp.backend.stepped import Stepped
+from pymc_bnp.bridge.linking import Held, kernel
+from pymc_bnp.bridge.stepped import Stepped
+from pymc_bnp.common.arrays import Array, Numeric, Tensor
+from pymc_bnp.common.progress import with_progress
 from pymc_bnp.domains.inputs import find_rows
 from pymc_bnp.processes.base import Orders, Process
 from pymc_bnp.solvers.base import Expansion, Marginal, Readout, Target
+from pymc_bnp.solvers.conditional import (
+    Centre,
+    Conditional,
+    FittedLikelihood,
+)
+from pymc_bnp.solvers.quadratic import Quadratic
 from pymc_bnp.solvers.radial.limits import check_memory
 from pymc_bnp.solvers.radial.pairs import Kernel
 from pymc_bnp.solvers.radial.terms import Layout, Terms, obstacle
 from pymc_bnp.solvers.sites import SiteDesign, check_at_sites
 from pymc_bnp.solvers.vecchia import triangular
-from pymc_bnp.solvers.vecchia.conditionals import conditionals, pull_conditionals
+from pymc_bnp.solvers.vecchia.conditional import VecchiaConditional
+from pymc_bnp.solvers.vecchia.conditionals import conditionals, pullback_conditionals
 from pymc_bnp.solvers.vecchia.graph import Rule
 from pymc_bnp.solvers.vecchia.marginal import VecchiaMarginal
 from pymc_bnp.solvers.vecchia.paths import Continuation
@@ -48,7 +55,9 @@ class Factor(Stepped):
 
     def reverse(self, *arguments: Array) -> list[Array]:
         *inputs, _, d_factor = arguments
-        found, d_nugget = pull_conditionals(*self._given(inputs), d_factor.copy(), len(inputs) > 3)
+        found, d_nugget = pullback_conditionals(
+            *self._given(inputs), d_factor.copy(), len(inputs) > 3
+        )
         found[1] += self.nuggets * d_nugget.sum()
         return found
 
@@ -59,7 +68,7 @@ class Sites(NamedTuple):
 
 
 @kernel
-def _unroll(sites: Sites, u: Array, factor: Array) -> tuple[Array, Array]:
+def _solve(sites: Sites, u: Array, factor: Array) -> tuple[Array, Array]:
     at_sites = triangular.solve(sites.members, factor, u, np.empty(len(u)))
     f = np.empty(len(sites.of_row))
     for row in range(len(f)):
@@ -68,7 +77,7 @@ def _unroll(sites: Sites, u: Array, factor: Array) -> tuple[Array, Array]:
 
 
 @kernel
-def _unroll_reverse(
+def _solve_reverse(
     sites: Sites, u: Array, factor: Array, f: Array, at_sites: Array, d_f: Array
 ) -> tuple[Array, Array]:
     pulls, d_factor = np.zeros(len(u)), np.zeros(factor.shape)
@@ -81,8 +90,8 @@ def _unroll_reverse(
     return pulls, d_factor
 
 
-class Unroll(Readout):
-    forward, reverse = staticmethod(_unroll), staticmethod(_unroll_reverse)
+class TriangularSolve(Readout):
+    forward, reverse = staticmethod(_solve), staticmethod(_solve_reverse)
     saved = (1,)
     default_output = 0
 
@@ -123,13 +132,22 @@ class VecchiaExpansion(Expansion):
         arrays = (np.require(one, float, ["C", "W"]) for one in (factor, u))
         return triangular.solve(self.members, *arrays, np.empty(self.size))
 
+    @property
+    def factor_shape(self) -> tuple[int, ...]:
+        return self.members.shape
+
+    def conditional(self, quadratic: Quadratic, centre: Centre) -> Conditional:
+        return VecchiaConditional(self, FittedLikelihood(quadratic))
+
     def find(self, terms: Terms, points: Array) -> Array:
         """Return each point's site, or -1."""
         return find_rows(terms.coordinates(self.sites), terms.coordinates(points))
 
     def readout(self, process: Process, points: Array, derivative: Orders = None) -> Readout:
         index = check_at_sites("vecchia", self.find(_terms_of_record(process), points), derivative)
-        return Unroll(SiteDesign(index, self.size, Held(partial(Sites, self.members, index))))
+        return TriangularSolve(
+            SiteDesign(index, self.size, Held(partial(Sites, self.members, index)))
+        )
 
     def paths(
         self,

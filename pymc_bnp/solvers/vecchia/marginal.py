@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from pymc_bnp.backend.arrays import Array, Tensor
-from pymc_bnp.backend.memo import Memo
-from pymc_bnp.backend.stepped import Objective
+from pymc_bnp.bridge.stepped import ValueAndGradient
+from pymc_bnp.common.arrays import Array, Tensor
+from pymc_bnp.common.memo import Memo
 from pymc_bnp.processes.base import Process
 from pymc_bnp.solvers.base import Marginal, Observations, Target
 from pymc_bnp.solvers.radial.pairs import Kernel
@@ -15,13 +15,13 @@ from pymc_bnp.solvers.radial.terms import Terms
 from pymc_bnp.solvers.radial.weights import Weights
 from pymc_bnp.solvers.sites import Ties
 from pymc_bnp.solvers.vecchia import triangular
-from pymc_bnp.solvers.vecchia.conditionals import by_point, conditionals, pull_conditionals
+from pymc_bnp.solvers.vecchia.conditionals import by_point, conditionals, pullback_conditionals
 from pymc_bnp.solvers.vecchia.graph import Rule
 from pymc_bnp.solvers.vecchia.ordering import nearby_order
 from pymc_bnp.solvers.vecchia.paths import Continuation
 
 
-class Evidence(Objective):
+class Evidence(ValueAndGradient):
     """The log marginal likelihood, from `(*the kernel's parameters, log_scales, mean, noise)`.
 
     Under a deep term, the sites' positions end the kernel's parameters.
@@ -36,12 +36,12 @@ class Evidence(Objective):
         graph = graph.renumbered(nearby_order(coordinates[graph.rows] * rule.metric))
         self.members, self.rows, self.centre = graph.members, graph.rows, data.y.mean()
         self.coordinates, self.layout = coordinates[graph.rows], terms.layout(data.points)
-        self.ties = Ties(graph.site_of_row, data.spreads, terms.columns(data))
+        self.ties = Ties(graph.site_of_row, data.noise_weights, terms.columns(data))
 
     def whiten(self, kernel: Kernel, noise: float, *moving: Array) -> tuple[Array, Array, Array]:
         """Return U, the whitened columns, and their Gram matrix."""
         positions = moving[0] if moving else self.coordinates
-        factor = conditionals(kernel, positions, noise * self.ties.spreads, self.members)
+        factor = conditionals(kernel, positions, noise * self.ties.noise_weights, self.members)
         white = np.array([triangular.times(self.members, factor, one) for one in self.ties.columns])
         return factor, white, white @ white.T + self.ties.within / noise
 
@@ -58,10 +58,10 @@ class Evidence(Objective):
         d_factor[:], d_factor[:, -1] = 0, 1 / pivots
         for d_white, column in zip(2 * d_gram @ white, ties.columns, strict=True):
             triangular.add_outer(self.members, d_factor, d_white, column)
-        given = moving[0] if moving else self.coordinates, noise * ties.spreads, self.members
-        d_parameters, d_nugget = pull_conditionals(kernel, *given, d_factor, bool(moving))
+        given = moving[0] if moving else self.coordinates, noise * ties.noise_weights, self.members
+        d_parameters, d_nugget = pullback_conditionals(kernel, *given, d_factor, bool(moving))
         d_noise = (
-            d_nugget @ ties.spreads
+            d_nugget @ ties.noise_weights
             - (np.sum(d_gram * ties.within) / noise + ties.count / 2) / noise
         )
         return [total, *d_parameters, d_log_scales, d_mean, d_noise]
@@ -93,7 +93,10 @@ class VecchiaMarginal(Marginal):
         factor, white, gram = op.whiten(
             terms.kernel(data.points), noise, *terms.moving(data.points[op.rows])
         )
-        weights, variances = Weights(gram, terms.scales, mean - op.centre), noise * data.spreads
+        weights, variances = (
+            Weights(gram, terms.scales, mean - op.centre),
+            noise * data.noise_weights,
+        )
         solved = np.array([triangular.transposed_times(op.members, factor, one) for one in white])
         solved, diagonal = op.ties.by_row(
             solved, by_point(op.members, factor**2, len(factor)), noise
@@ -122,7 +125,7 @@ class VecchiaMarginal(Marginal):
             gram = self._memos[2].get(key, lambda: op.whiten(kernel, noise, *moving)[2])
             slopes = Weights(gram, terms.scales, mean - op.centre).draw(rngs[0])
             values = np.r_[-slopes, op.centre - mean, 1] @ op.ties.columns
-            rows, nugget = op.rows, noise * op.ties.spreads
+            rows, nugget = op.rows, noise * op.ties.noise_weights
         continuation = self._memos[1].get(
             (data, noise is None), lambda: Continuation(self.rule, terms, data.points[rows])
         )

@@ -5,8 +5,8 @@ from itertools import product
 import numpy as np
 from scipy.spatial import KDTree
 
-from pymc_bnp.backend.arrays import Array
-from pymc_bnp.backend.threads import cores, unlocked
+from pymc_bnp.bridge.threads import cores, unlocked
+from pymc_bnp.common.arrays import Array
 
 _LEAF = 16
 _BATCH = 20_000  # queries at once

@@ -7,8 +7,8 @@ import numpy as np
 from scipy.linalg import cholesky, solve_triangular
 from scipy.spatial import KDTree
 
-from pymc_bnp.backend.arrays import Array
-from pymc_bnp.backend.memo import Memo
+from pymc_bnp.common.arrays import Array
+from pymc_bnp.common.memo import Memo
 from pymc_bnp.domains.inputs import distinct_rows
 from pymc_bnp.solvers.base import Target
 from pymc_bnp.solvers.conditioning import continue_path, jittered

@@ -10,7 +10,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from pymc_bnp.backend.arrays import Array
+from pymc_bnp.common.arrays import Array
 from pymc_bnp.processes.base import Process
 from pymc_bnp.solvers.base import Response
 from pymc_bnp.solvers.radial.detail import has_fine_detail
@@ -22,7 +22,7 @@ _ROWS = 10_000
 # The conditionals in each octave, and the neighbours of each.
 _CLIMB, _SCAN = (1_500, 20), (300, 12)
 _START, _FROZEN = 4.0, 0.02  # lengthscales across the inputs
-_RUNG = 1.0  # in the log of a rate
+_GRID_STEP = 1.0  # in the log of a rate
 _STALE = 0.5  # a change in the log of the metric's proportions that calls for new neighbours
 _WHITE = 2.0  # lengthscales between neighbours
 _NOISE_KEPT = (0.7, 0.15)  # by a trial, which gives the rest to the quicker term
@@ -127,7 +127,7 @@ class _Search:
         return logs
 
     def height(self, logs: Array) -> float:
-        return self.likelihood(logs, _SCAN, 1.5 * _RUNG).height(*self.knobs.model(logs))
+        return self.likelihood(logs, _SCAN, 1.5 * _GRID_STEP).height(*self.knobs.model(logs))
 
     def climb(self, logs: Array) -> Array:
         """Return the nearest mode, choosing the neighbours anew as the rates part."""
@@ -164,7 +164,7 @@ class _Search:
         knobs, owner = self.knobs, self.owners[direction[0]]
         _, variances, noise = knobs.unpack(logs)
         top, at = knobs.bounds[direction, 1].max(), logs.copy()
-        for rung in np.arange(max(logs[direction].min(), 0.5) + _RUNG, top, _RUNG):
+        for rung in np.arange(max(logs[direction].min(), 0.5) + _GRID_STEP, top, _GRID_STEP):
             at[direction], trials = np.maximum(logs[direction], rung), []
             for kept in _NOISE_KEPT:
                 values = knobs.scaled(at)
@@ -173,7 +173,7 @@ class _Search:
                 values[[owner - knobs.count - 1, -1]] = own, kept * noise
                 trials.append(knobs.nearest(values))
             yield max(((self.height(one), one) for one in trials), key=lambda trial: trial[0])
-            likelihood = self.likelihood(trials[-1], _SCAN, 1.5 * _RUNG)
+            likelihood = self.likelihood(trials[-1], _SCAN, 1.5 * _GRID_STEP)
             own_axes = np.repeat(np.arange(knobs.count), np.diff(knobs.layout.edges)) == owner
             if likelihood.nearest_distance(knobs.unpack(at)[0] * own_axes) > _WHITE:
                 break

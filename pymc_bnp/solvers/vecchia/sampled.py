@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pymc_bnp.backend.arrays import Array
+from pymc_bnp.common.arrays import Array
 from pymc_bnp.domains.inputs import distinct_rows
 from pymc_bnp.solvers.radial.pairs import Kernel
 from pymc_bnp.solvers.sites import Ties
-from pymc_bnp.solvers.vecchia.conditionals import conditionals, pull_conditionals
+from pymc_bnp.solvers.vecchia.conditionals import conditionals, pullback_conditionals
 from pymc_bnp.solvers.vecchia.ordering import nearest_earlier
 
 
@@ -50,11 +50,14 @@ class SampledLikelihood:
         # Only the members are kept, so that an evaluation has no term in n.
         used, places = np.unique(members, return_inverse=True)
         self.members = places.reshape(members.shape).astype(np.uint32)
-        self.coordinates, self.spreads = sites.coordinates[used], sites.ties.spreads[used]
+        self.coordinates, self.noise_weights = (
+            sites.coordinates[used],
+            sites.ties.noise_weights[used],
+        )
         self.values = sites.ties.columns[0][members]
 
     def _whiten(self, kernel: Kernel, noise: float) -> tuple[Array, Array]:
-        factor = conditionals(kernel, self.coordinates, noise * self.spreads, self.members)
+        factor = conditionals(kernel, self.coordinates, noise * self.noise_weights, self.members)
         return factor[:, -1], np.einsum("ij,ij->i", factor, self.values)
 
     def _within_ties(self, noise: float) -> float:
@@ -77,11 +80,11 @@ class SampledLikelihood:
         pivots, white = self._whiten(kernel, noise)
         d_factor = -white[:, None] * self.values
         d_factor[:, -1] += 1 / pivots
-        given = self.coordinates, noise * self.spreads, self.members
-        (d_rates, d_variances, _), d_nugget = pull_conditionals(kernel, *given, d_factor)
+        given = self.coordinates, noise * self.noise_weights, self.members
+        (d_rates, d_variances, _), d_nugget = pullback_conditionals(kernel, *given, d_factor)
         d_within = (self.ties.within[0, 0] / noise - self.ties.count) / (2 * noise)
         share = len(self.weights) / self.weights.sum()
-        slopes = np.r_[d_rates, d_variances, d_nugget @ self.spreads + share * d_within]
+        slopes = np.r_[d_rates, d_variances, d_nugget @ self.noise_weights + share * d_within]
         return _log_densities(pivots, white).sum() + share * self._within_ties(noise), slopes
 
     def nearest_distance(self, rates: Array) -> float:

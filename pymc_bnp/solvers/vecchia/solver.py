@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from pytensor.graph.basic import Variable
 
-from pymc_bnp.backend.arrays import Array
-from pymc_bnp.backend.numbers import read_count
+from pymc_bnp.common.arrays import Array
+from pymc_bnp.common.numbers import read_count
 from pymc_bnp.processes.base import Process
 from pymc_bnp.solvers.base import Expansion, Response, Solver
 from pymc_bnp.solvers.radial.knobs import extents, learnt_roughnesses

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from pymc_bnp.backend.arrays import Array
-from pymc_bnp.backend.threads import unlocked
+from pymc_bnp.bridge.threads import unlocked
+from pymc_bnp.common.arrays import Array
 
 
 @unlocked

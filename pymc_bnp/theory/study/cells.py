@@ -12,7 +12,7 @@ import numpy as np
 from scipy.optimize import brentq, minimize
 from scipy.special import softmax
 
-from pymc_bnp.backend.arrays import Array
+from pymc_bnp.common.arrays import Array
 from pymc_bnp.theory.placement import UnresolvedError
 from pymc_bnp.theory.resampling import resample
 from pymc_bnp.theory.spectrum import ROUNDING

@@ -9,7 +9,7 @@ import numpy as np
 from pytensor.graph.basic import Variable
 from scipy.special import softmax
 
-from pymc_bnp.backend.arrays import Array
+from pymc_bnp.common.arrays import Array
 from pymc_bnp.processes.hyperparameters import Stored
 from pymc_bnp.theory.placement import Placed
 from pymc_bnp.theory.study.lattice import Lattice

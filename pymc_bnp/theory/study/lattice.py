@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pymc as pm
 
-from pymc_bnp.backend.arrays import Array, Tensor
-from pymc_bnp.backend.graphs import interpret, is_data
+from pymc_bnp.bridge.graphs import interpret, is_data
+from pymc_bnp.common.arrays import Array, Tensor
 
 _STEPS, _FIRST_STRIDE = 4096, 128
 _REACH = 30.0  # the factor by which data may pull a hyperparameter past its prior's range

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit, logsumexp, softmax
 
-from pymc_bnp.backend.arrays import Array
+from pymc_bnp.common.arrays import Array
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ import numpy as np
 import xarray as xr
 from rich.progress import Progress
 
-from pymc_bnp.backend.arrays import Array, Seed
-from pymc_bnp.backend.numbers import read_count, read_number, read_numbers
+from pymc_bnp.common.arrays import Array, Seed
+from pymc_bnp.common.numbers import read_count, read_number, read_numbers
 from pymc_bnp.models.tempering import read_rho
 from pymc_bnp.posterior.sets import read_level
 from pymc_bnp.processes import Process

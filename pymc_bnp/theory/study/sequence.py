@@ -6,7 +6,7 @@ import numpy as np
 from scipy import stats
 from scipy.special import softmax
 
-from pymc_bnp.backend.arrays import Array
+from pymc_bnp.common.arrays import Array
 from pymc_bnp.theory.placement import UnresolvedError
 from pymc_bnp.theory.study.design import Design, Diagonal, Outcome
 from pymc_bnp.theory.truths import MAX_TERMS, Truth

@@ -1,0 +1,34 @@
+"""Draws from a Gaussian vector whose covariance may be singular."""
+
+import zlib
+
+import numpy as np
+from scipy.linalg.lapack import dpstrf
+
+from pymc_bnp.common.arrays import Array
+
+MAX_JOINT_POINTS = 5_000
+
+
+def check_joint_size(count: int, remedy: str = "Use fewer points.") -> None:
+    if count > MAX_JOINT_POINTS:
+        raise ValueError(
+            f"Joint paths at {count:,} points of x need a covariance matrix of that size, and "
+            f"the limit is {MAX_JOINT_POINTS:,}. {remedy}"
+        )
+
+
+def correlated_noise(
+    covariance: Array, draws: int, rng: np.random.Generator, negligible: float = -1.0
+) -> Array:
+    """Draw from N(0, covariance), leaving out variances below `negligible` or rounding error."""
+    factor, pivots, rank, _ = dpstrf(covariance, tol=negligible, lower=True)
+    noise = np.empty((draws, len(covariance)))
+    normals = rng.standard_normal(noise.shape)
+    noise[:, pivots - 1] = normals[:, :rank] @ np.tril(factor[:, :rank]).T
+    return noise
+
+
+def seeded_by(*arrays: Array) -> np.random.Generator:
+    """Return a generator that depends on their contents alone."""
+    return np.random.default_rng([zlib.crc32(np.ascontiguousarray(one)) for one in arrays])

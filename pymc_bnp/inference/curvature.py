@@ -1,0 +1,173 @@
+"""A quadratic fit to any likelihood, from finite differences of its gradient."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from pytensor import config
+
+from pymc_bnp.common.arrays import Array
+from pymc_bnp.solvers.quadratic import Quadratic
+
+_STEP = 1e-4
+_MAX_DENSE = 10_000
+
+type Gradient = Callable[[Array, Array], Array]  # (f, drivers) to the gradient in f
+
+
+@dataclass(frozen=True)
+class StackedDesign:
+    """The map from all the weights of a block to f at every place that the model reads it."""
+
+    designs: Sequence[Any]
+    columns: Sequence[slice]  # the weights that each design reads
+    size: int
+
+    def split(self, f: Array) -> list[Array]:
+        return np.split(f, np.cumsum([design.rows for design in self.designs])[:-1])
+
+    def apply(self, weights: Array) -> Array:
+        pairs = zip(self.designs, self.columns, strict=True)
+        return np.concatenate([design.apply(weights[columns]) for design, columns in pairs])
+
+    def adjoint(self, f: Array) -> Array:
+        total = np.zeros((self.size, *f.shape[1:]))
+        for design, columns, part in zip(self.designs, self.columns, self.split(f), strict=True):
+            total[columns] += design.adjoint(part)
+        return total
+
+    def gram(self, row_blocks: Array) -> Array:
+        """Return the Hessian in the weights, from one small Hessian for each row."""
+        if len(self.designs) == 1:  # whose result may be sparse
+            return self.designs[0].gram(row_blocks[:, 0, 0], self.designs[0])
+        total = np.zeros((self.size, self.size))
+        for a, b in np.ndindex(row_blocks.shape[1:]):
+            block = self.designs[a].gram(row_blocks[:, a, b], self.designs[b])
+            total[self.columns[a], self.columns[b]] += block
+        return total
+
+
+@dataclass(frozen=True)
+class Taylor:
+    """A log-likelihood's derivatives in the weights, at some `weights` and `conditioning`."""
+
+    weights: Array
+    conditioning: Array
+    slope: Array
+    cross: Array  # the slope's derivative in each driver
+    hessian: Array
+    is_by_row: bool  # whether the likelihood is a sum over the rows of one readout
+
+    @classmethod
+    def expand(
+        cls,
+        gradient: Gradient,
+        design: StackedDesign,
+        weights: Array,
+        conditioning: Array,
+        steps: Array,
+        around: Sequence[Array] = (),
+    ) -> Taylor:
+        """Where rows are independent, average the curvature over the weights `around` too."""
+        f = design.apply(weights)
+        slope, curvature = differentiate(gradient, f, conditioning)
+        cross = _cross(gradient, f, conditioning, steps, slope)
+        row_blocks = _row_curvatures(curvature, design, slope)
+        if len(design.designs) == 1 and getattr(design.designs[0], "masses", None):
+            hessian = design.designs[0].expected_hessian(f)
+            probe = np.random.default_rng(0).normal(size=design.size) / (1 + np.arange(design.size))
+            change = design.apply(probe)
+            hessian *= abs(change @ curvature(change)) / (probe @ (hessian @ probe))
+        elif row_blocks is None:
+            hessian = _dense_hessian(curvature, design)
+        else:
+            found = [(row_blocks, cross)]
+            for near in map(design.apply, around):
+                there, product = differentiate(gradient, near, conditioning)
+                blocks = _row_curvatures(product, design, there)
+                if blocks is not None and np.isfinite(blocks).all():
+                    found.append((blocks, _cross(gradient, near, conditioning, steps, there)))
+            row_blocks, cross = (np.mean(part, axis=0) for part in zip(*found, strict=True))
+            # f must offset an intercept exactly, so the drivers lose what the Hessian loses.
+            keep = _positive_projections(row_blocks)
+            by_row = cross.reshape(len(conditioning), *row_blocks.shape[1::-1])
+            cross = np.einsum("iab,dbi->dai", keep, by_row).reshape(cross.shape)
+            hessian = design.gram(keep @ row_blocks)
+        is_by_row = row_blocks is not None and len(design.designs) == 1
+        pulls = design.adjoint(slope), design.adjoint(cross.T).T
+        return cls(weights, conditioning, *pulls, hessian, is_by_row)
+
+    def quadratic(self, log_precision: Array) -> Quadratic:
+        """Return the quadratic whose log precision has this slope in the drivers."""
+        shifts = self.cross - np.outer(log_precision, self.slope)
+        constant = self.slope + self.hessian @ self.weights - self.conditioning @ shifts
+        log_precision = np.r_[-self.conditioning @ log_precision, log_precision]
+        return Quadratic(self.hessian, np.vstack([constant, shifts]), log_precision)
+
+
+def differentiate(gradient: Gradient, f: Array, conditioning: Array) -> tuple[Array, Callable]:
+    """Return the gradient at f, and a function that multiplies by minus the Hessian."""
+    slope = gradient(f, conditioning)
+    # A score's size is about the inverse of the noise level, whatever the units.
+    step = _STEP / (np.sqrt(np.mean(slope**2)) or 1.0)
+
+    def curvature(direction: Array) -> Array:
+        size = step / (np.abs(direction).max() or 1.0)
+        return (slope - gradient(f + size * direction, conditioning)) / size
+
+    return slope, curvature
+
+
+def _cross(gradient: Gradient, f: Array, conditioning: Array, steps: Array, slope: Array) -> Array:
+    """Return the gradient's derivative in each driver."""
+    rounding = 1e3 * np.finfo(config.floatX).eps * np.abs(conditioning)
+    nudges = np.diag(np.maximum(_STEP * steps, rounding))
+    changes = [(gradient(f, conditioning + nudge) - slope) / nudge.sum() for nudge in nudges]
+    return np.reshape(changes, (len(conditioning), len(f)))
+
+
+def _positive_projections(matrices: Array) -> Array:
+    """Return the P for which P @ matrix drops the negative curvature, whatever the units."""
+    if matrices.shape[-1] == 1:
+        return 1.0 * (matrices >= 0)
+    units = np.sqrt(np.abs(np.einsum("iaa->ia", matrices)).mean(axis=0)).clip(1e-100)
+    roots = np.sqrt(np.abs(np.einsum("iaa->ia", matrices))).clip(1e-3 * units)[..., None]
+    values, vectors = np.linalg.eigh(matrices / roots / roots.mT)
+    return (roots * vectors * (values >= 0)[:, None]) @ (vectors / roots).mT
+
+
+def _row_curvatures(
+    curvature: Callable[[Array], Array], design: StackedDesign, slope: Array
+) -> Array | None:
+    """Return each row's Hessian in the readouts, or `None` if the rows are not independent."""
+    count = len(design.designs)
+    if len({(type(one), one.rows) for one in design.designs}) > 1:
+        return None
+    rows = len(slope) // count
+    columns = [curvature(np.repeat(unit, rows)).reshape(count, rows) for unit in np.eye(count)]
+    blocks = np.transpose(columns, (2, 1, 0))
+    blocks = (blocks + blocks.mT) / 2
+    used = slope != 0
+    if count == 1 and used.any() and np.mean(blocks[used] != 0) < 0.1:
+        probe = curvature(np.random.default_rng(0).choice([-1.0, 1.0], rows))
+        if np.mean(probe[used] != 0) < 0.1:
+            # A piecewise linear loss: the score's variance stands in for its curvature.
+            return (used * np.mean(slope[used] ** 2))[:, None, None]
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], (count, rows))
+    found = curvature(signs.ravel()).reshape(count, rows)
+    error = np.abs(found - np.einsum("iab,bi->ai", blocks, signs)).sum()
+    return blocks if error <= 0.02 * np.abs(found).sum() else None
+
+
+def _dense_hessian(curvature: Callable[[Array], Array], design: StackedDesign) -> Array:
+    if design.size > _MAX_DENSE:
+        raise ValueError(
+            f"The likelihood couples the rows of a function with {design.size:,} coefficients, and "
+            f"the limit for that is {_MAX_DENSE:,}. Use solver='basis', or fewer rows."
+        )
+    batches = np.array_split(np.eye(design.size), 1 + design.size // 128)
+    products = (np.array([curvature(f) for f in design.apply(batch.T).T]) for batch in batches)
+    hessian = np.hstack([design.adjoint(product.T) for product in products])
+    values, vectors = np.linalg.eigh((hessian + hessian.T) / 2)
+    return (vectors * values.clip(0)) @ vectors.T

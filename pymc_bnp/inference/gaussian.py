@@ -1,0 +1,105 @@
+"""Gaussian noise around f: one term for each point, and a cheaper way to their sum."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.distributions.dist_math import check_parameters
+from pymc.distributions.distribution import SymbolicRandomVariable, _support_point
+from pymc.logprob.abstract import _logprob
+from pymc.pytensorf import normalize_rng_param
+from pytensor.graph.basic import Apply
+from pytensor.graph.rewriting.basic import node_rewriter
+from pytensor.tensor.rewriting.basic import register_canonicalize
+
+from pymc_bnp.bridge.graphs import current, is_data, totals_of
+from pymc_bnp.bridge.linking import Held
+from pymc_bnp.bridge.logp_terms import LogpTerm
+from pymc_bnp.bridge.markers import Marker
+from pymc_bnp.bridge.staleness import while_unchanged
+from pymc_bnp.common.arrays import Array, Tensor
+from pymc_bnp.solvers.basis.design import Design
+from pymc_bnp.solvers.basis.ops import Combine, GaussianTotal, Moments
+from pymc_bnp.solvers.conditional import gaussian_terms
+from pymc_bnp.solvers.exact.ops import CholeskyProduct
+
+
+class RegressionRV(SymbolicRandomVariable):
+    """Normal(mean + f, sigma), from `(rng, f, mean, sigma)`."""
+
+    name = "regression"
+    extended_signature = "[rng],(),(),()->[rng],()"
+    _print_name = ("Regression", "\\operatorname{Regression}")
+    piece: str
+
+    @classmethod
+    def build(cls, piece: str, *parameters: Tensor) -> Tensor:
+        rng = normalize_rng_param(None)
+        f, mean, sigma = (pt.tensor(dtype="float64", shape=p.type.shape) for p in parameters)
+        next_rng, y = pt.random.normal(mean + f, sigma, rng=rng, return_next_rng=True)
+        op = cls([rng, f, mean, sigma], [next_rng, y.astype("float64")])
+        op.piece = piece
+        return op(rng, *parameters)
+
+
+class GaussianTerms(Marker):
+    """Marks the pointwise log-likelihood, with `(y, f, mean, sigma)`."""
+
+    __props__ = ("piece",)
+
+    def __init__(self, piece: str) -> None:
+        self.piece = piece
+
+
+@_logprob.register(RegressionRV)
+def _regression_logp(
+    op: RegressionRV, values: list, _: Any, *parameters: Tensor, **kwargs: Any
+) -> Tensor:
+    [y], (f, mean, sigma) = values, parameters
+    terms = check_parameters(gaussian_terms(y - mean - f, sigma), sigma > 0, msg="sigma > 0")
+    return GaussianTerms(op.piece)(terms, y, f, mean, sigma)
+
+
+@_support_point.register(RegressionRV)
+def _regression_support(op: RegressionRV, rv: Tensor, _: Any, *parameters: Tensor) -> Tensor:
+    return parameters[0] + parameters[1]
+
+
+def has_statistics(y: Tensor, mean: Tensor, sigma: Tensor) -> bool:
+    """Return whether sums over the rows can be taken once, for all parameter values."""
+    return sigma.ndim == 0 and is_data(y) and (mean.ndim == 0 or is_data(mean))
+
+
+def statistics(design: Design, y: Tensor, mean: Tensor) -> tuple[Held, Tensor]:
+    """Return the moments of the centred response, and how far the mean is from that centre."""
+    response = current(y) - (current(mean) if mean.ndim else 0.0)
+    if len(response) != design.rows:
+        raise ValueError(f"observed has {len(response)} values, and x has {design.rows} rows.")
+    centre = response.mean()
+    centred = response - centre
+    held = design.summaries.get((centred,), lambda: Held(partial(_moments, design, centred)))
+    return held, pt.as_tensor((0.0 if mean.ndim else mean) - centre)
+
+
+def _moments(design: Design, y: Array) -> Moments:
+    gram, products = design.moments(np.column_stack([y, np.ones(len(y))]))
+    totals = np.array([len(y), y.sum(), y @ y])
+    with_y, with_one = np.ascontiguousarray(products.T)
+    return Moments(np.ascontiguousarray(gram), with_y, with_one, totals)
+
+
+@register_canonicalize
+@node_rewriter([GaussianTerms])
+def _sum_gaussian_terms(fgraph: Any, node: Apply) -> dict[Tensor, Tensor] | None:
+    if not (totals := totals_of(fgraph, node.outputs[0])):
+        return None
+    terms, y, f, mean, sigma = node.inputs
+    readout = f.owner.op if f.owner else None
+    if isinstance(readout, CholeskyProduct):
+        return dict.fromkeys(totals, LogpTerm(node.op.piece, "likelihood")(terms.sum()))
+    if not (isinstance(readout, Combine) and has_statistics(y, mean, sigma)):
+        return None
+    moments, shift = statistics(readout.design, y, mean)
+    shift = while_unchanged(shift, [y, mean] if mean.ndim else [y])
+    return dict.fromkeys(totals, GaussianTotal(moments)(*f.owner.inputs, shift, sigma))

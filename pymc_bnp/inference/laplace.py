@@ -1,0 +1,310 @@
+"""The Laplace approximation to a model's density, with the coefficients integrated out."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.pytensorf import rewrite_pregrad
+from pytensor.graph.replace import clone_replace
+
+from pymc_bnp.common.arrays import Array, Tensor
+from pymc_bnp.common.memo import Memo
+from pymc_bnp.inference.blocks import Block, FittedBlock, find_blocks
+from pymc_bnp.inference.curvature import Taylor, differentiate
+from pymc_bnp.inference.snapshot import Snapshot
+from pymc_bnp.solvers.conditional import Centre
+
+_NEWTON_STEPS = 25
+_CONVERGED = 0.01  # nats that a Newton step gains, at a tenth of a standard deviation from the mode
+_REMEMBERED = 8  # points, since a search comes back to its best
+_PRECISION_PARAMETERS = 12
+_TAIL = 2.0  # posterior deviations, as a multiple of the Laplace approximation's
+
+
+class NotFiniteError(ArithmeticError):
+    """The density or its gradient is not finite where the pilot needs it."""
+
+
+# What a point far from any mode can raise, such as a failed factorisation or a parameter check.
+TRIAL_ERRORS = (ArithmeticError, ValueError)
+
+
+class Laplace:
+    """The density at z = 0 under the present transports, as a function of the other variables.
+
+    That is the marginal density where a quadratic is exact. Elsewhere `refit` improves it.
+    """
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+        exact, self.fitted = find_blocks(snapshot)
+        self.blocks: list[Block] = [*exact, *self.fitted]
+        self.hyperparameters = snapshot.mask(snapshot.read_by(*(b.factor for b in self.blocks)))
+        self.seconds = 0.0  # that the last value of the density took
+        self._centre: Any = None  # the point of the last refit
+        stand_ins = snapshot.stand_ins
+
+        # First the density with f as an input, where its quadratic is yet to be fitted.
+        covered = {name for block in self.blocks for name in block.columns}
+        replacements = {
+            stand_ins[rv.name]: pt.constant(snapshot.initial[rv.name])
+            for rv in snapshot.coefficients
+            if rv.name not in covered
+        }
+        for block in self.fitted:
+            for copies, stand_in in zip(block.readouts, block.inputs, strict=True):
+                replacements |= dict.fromkeys(copies, stand_in)
+        coefficients, self._log_det = self._at_mode(exact)
+        logp = clone_replace(snapshot.logp, replacements | coefficients) + self._log_det
+        self._given_f = rewrite_pregrad(clone_replace(logp))
+        self.factors = snapshot.function([block.factor for block in self.blocks])
+        self.start = self._first_fit() if self.fitted else snapshot.start
+
+        coefficients, log_det = self._at_mode(self.fitted)
+        readouts = {
+            stand_in: clone_replace(copies[0], coefficients)
+            for block in self.fitted
+            for copies, stand_in in zip(block.readouts, block.inputs, strict=True)
+        }
+        log_density = clone_replace(self._given_f, coefficients | readouts) + log_det
+        self._evaluate = snapshot.function([log_density, snapshot.gradient(log_density)])
+        self._last = Memo(_REMEMBERED)
+        self.objective = snapshot.objective(self._objective)
+        self.modes = snapshot.function([self._mode(block)[0] for block in self.blocks])
+
+    def _objective(self, point: Array) -> tuple[float, Array]:
+        def timed() -> tuple[float, Array]:
+            start, found = time.perf_counter(), _guarded(self._evaluate, point)
+            self.seconds = time.perf_counter() - start
+            return found
+
+        return self._last.get((point,), timed)
+
+    def _mode(self, block: Block) -> tuple[Tensor, Tensor]:
+        return block.conditional.unwhiten(
+            pt.constant(np.zeros(block.size)), block.factor, block.conditioning
+        )
+
+    def _at_mode(self, blocks: list) -> tuple[dict[Tensor, Tensor], Tensor]:
+        coefficients, total = {}, pt.constant(np.zeros(()))
+        for block in blocks:
+            u, log_det = self._mode(block)
+            total += log_det
+            for name, columns in block.columns.items():
+                coefficients[self.snapshot.stand_ins[name]] = u[columns].astype(
+                    self.snapshot.stand_ins[name].dtype
+                )
+        return coefficients, total
+
+    def _first_fit(self) -> Array:
+        """Fit the other variables with f at zero, and expand the likelihood there."""
+        snapshot = self.snapshot
+        inputs = [stand_in for block in self.fitted for stand_in in block.inputs]
+        coefficients = [snapshot.stand_ins[name] for block in self.fitted for name in block.columns]
+        slopes = [
+            pt.concatenate(pt.grad(self._given_f, block.inputs, disconnected_inputs="ignore"))
+            for block in self.fitted
+        ]
+        for block, slope in zip(self.fitted, slopes, strict=True):
+            own = [block.factor] if snapshot.mask(snapshot.read_by(block.factor)).sum() <= 8 else []
+            block.follow(snapshot, snapshot.read_by(*_without_shapes([slope]), *own))
+        extra = [*inputs, *coefficients]
+        self._slopes = snapshot.function(slopes, extra)
+        self._log_density = snapshot.function(
+            [self._given_f, snapshot.gradient(self._given_f)], extra
+        )
+        self._u = [np.zeros(block.size) for block in self.fitted]
+        self._weights = [np.zeros(block.size) for block in self.fitted]
+
+        arguments = self._arguments(self._weights, self._u)
+        objective = snapshot.objective(lambda point: _guarded(self._log_density, point, *arguments))
+        point, log_density = snapshot.start, objective.evaluate(snapshot.start)[0]
+        if not np.isfinite(log_density):
+            raise NotFiniteError
+        for _ in range(8):
+            sizes, before = objective.step_sizes(point), log_density
+            point, log_density = objective.maximize(point, sizes, ~self.hyperparameters, 20)
+            if log_density < before + 1:
+                break
+        self._expand(point, sizes)
+        return point
+
+    def _arguments(self, weights: list[Array], u: list[Array]) -> list[Array]:
+        designs = [block.design for block in self.fitted]
+        f = [part for d, w in zip(designs, weights, strict=True) for part in d.split(d.apply(w))]
+        pairs = zip(self.fitted, u, strict=True)
+        return f + [one[columns] for block, one in pairs for columns in block.columns.values()]
+
+    def _expand(self, point: Array, sizes: Array) -> None:
+        for i, block in enumerate(self.fitted):
+            where, gradient = block.conditioning_positions, self._gradient(i, point)
+            block.taylor = Taylor.expand(
+                gradient, block.design, self._weights[i], point[where], sizes[where]
+            )
+            factor_at = partial(self._factor_at, block, point)
+            block.centre = Centre(self._weights[i], point[where], sizes[where], factor_at)
+            self._adopt(
+                block, block.quadratic.log_precision[1:] if block.quadratic else 0.0 * where
+            )
+
+    def _adopt(self, block: FittedBlock, log_precision: Array) -> None:
+        quadratic = block.taylor.quadratic(log_precision)
+        if not (np.isfinite(quadratic.hessian.sum()) and np.isfinite(quadratic.linear).all()):
+            raise NotFiniteError
+        block.quadratic, self._last = quadratic, Memo(_REMEMBERED)
+        if block.conditional is None:
+            block.conditional = block.expansion.conditional(quadratic, block.centre)
+        else:
+            block.conditional.update(quadratic, block.centre)
+
+    def _factor_at(self, block: FittedBlock, point: Array, conditioning: Array) -> Array:
+        at = point.copy()
+        at[block.conditioning_positions] = conditioning
+        return self.factors(at)[self.blocks.index(block)]
+
+    def _gradient(self, index: int, point: Array) -> Callable[[Array, Array], Array]:
+        """Return one block's gradient in f, as a function of f and its drivers."""
+        first = sum(len(block.inputs) for block in self.fitted[:index])
+        own, block = slice(first, first + len(self.fitted[index].inputs)), self.fitted[index]
+        fixed, moved = self._arguments(self._weights, self._u), Memo()
+        follows = self._centre is not None and not block.has_basis
+        follows &= any(other.has_basis for other in self.fitted)
+
+        def slope(f: Array, conditioning: Array) -> Array:
+            at = point.copy()
+            at[block.conditioning_positions] = conditioning
+            arguments = list(moved.get((at,), lambda: self._offset(at)) if follows else fixed)
+            arguments[own] = block.design.split(f)
+            return self._slopes(at, *arguments)[index]
+
+        return slope
+
+    def _offset(self, point: Array) -> list[Array]:
+        """Return the arguments once the functions on a basis have followed the drivers.
+
+        They offset an intercept, so a function in another block must not feel it or offset it too.
+        """
+        own = slice(-len(self.fitted), None)
+
+        def at_mode(at: Array) -> list[Array]:
+            states = zip(self.fitted, self.modes(at)[own], self.factors(at)[own], strict=True)
+            return [
+                b.expansion.weights(u, factor) if b.has_basis else 0 * u for b, u, factor in states
+            ]
+
+        moves = zip(self._weights, at_mode(point), at_mode(self._centre), strict=True)
+        return self._arguments([w + new - old for w, new, old in moves], self._u)
+
+    def refit(self, point: Array, sizes: Array) -> None:
+        """Move the expansion to the mode of f at `point`, by damped Newton steps."""
+        if not self.fitted:
+            return
+        self._centre, factors = point, self.factors(point)[-len(self.fitted) :]
+
+        def weights(u: list[Array]) -> list[Array]:
+            return [
+                b.expansion.weights(*pair) for b, *pair in zip(self.fitted, u, factors, strict=True)
+            ]
+
+        def log_density(u: list[Array]) -> float:
+            arguments = self._arguments(weights(u), u)
+            return _guarded(self._log_density, point, *arguments)[0]
+
+        # The last coefficients mean another f under new hyperparameters, so start from the best
+        # of them, zero, and what the last quadratic predicts.
+        candidates = [self.modes(point)[-len(self.fitted) :], self._u, [0 * u for u in self._u]]
+        top, u = max(((log_density(u), u) for u in candidates), key=lambda pair: pair[0])
+        for _ in range(_NEWTON_STEPS):
+            self._u, self._weights = u, weights(u)
+            self._expand(point, sizes)
+            target, before = self.modes(point)[-len(self.fitted) :], top
+            for length in 0.5 ** np.arange(12):
+                trial = [
+                    old + length * (new - old) for old, new in zip(self._u, target, strict=True)
+                ]
+                if (reached := log_density(trial)) > top - 1e-2:
+                    top, u = reached, trial
+                    break
+            if top < before + _CONVERGED:
+                break
+        for i in range(len(self.fitted)):
+            self._follow_precision(i, point, sizes)
+
+    def log_evidence(self, point: Array) -> float:
+        """Return the approximate log density of the other variables, whatever was fitted before."""
+        self.refit(point, self.objective.step_sizes(point))
+        coefficients = sum(block.size for block in self.blocks)
+        return self.objective.evaluate(point)[0] + coefficients * np.log(2 * np.pi) / 2
+
+    def scores(self, block: FittedBlock, name: str, point: Array) -> list[Array]:
+        """Return the log-likelihood's gradient at the mode of f, for each readout of a function."""
+        index, design = self.fitted.index(block), block.design
+        gradient = self._gradient(index, point)
+        slope = gradient(design.apply(self._weights[index]), point[block.conditioning_positions])
+        pairs = zip(design.columns, design.split(slope), strict=True)
+        return [part for columns, part in pairs if columns == block.columns[name]]
+
+    def average_hessian(self, point: Array, sizes: Array) -> None:
+        """Let functions that share a transport feel the curvature in their posterior's tails.
+
+        Where one sets another's noise, a few rows form a funnel that no fixed quadratic removes.
+        Steps that suit its neck are a little slow elsewhere, but do not diverge.
+        """
+        factors = self.factors(point)[len(self.blocks) - len(self.fitted) :]
+        for i, (block, factor) in enumerate(zip(self.fitted, factors, strict=True)):
+            if len(block.columns) > 1:
+                where, mode = block.conditioning_positions, self._weights[i]
+                deviations = _TAIL * block.conditional.deviations(factor, point[where]).T
+                around = [*(mode + deviations), *(mode - deviations)]
+                gradient = self._gradient(i, point)
+                block.taylor = Taylor.expand(
+                    gradient, block.design, mode, point[where], sizes[where], around
+                )
+                self._adopt(block, block.quadratic.log_precision[1:])
+
+    def unfollow_hyperparameters(self) -> None:
+        """Hold the precision until the next refit. Far from a mode, its trend invents peaks."""
+        for block in self.fitted:
+            is_other = ~self.hyperparameters[block.conditioning_positions]
+            self._adopt(block, block.quadratic.log_precision[1:] * is_other)
+
+    def _follow_precision(self, index: int, point: Array, sizes: Array) -> None:
+        """Measure how each driver scales the curvature that the posterior of f feels.
+
+        A noise level scales it directly. A prior's scale does so through f, which saturates a
+        probability. An intercept does not, since f offsets it.
+        """
+        block, own = self.fitted[index], index - len(self.fitted)
+        where, design = block.conditioning_positions, block.design
+        draws = design.apply(block.conditional.deviations(self.factors(point)[own], point[where]))
+        probes = [np.sqrt(np.mean(draws**2, axis=1))] if block.taylor.is_by_row else draws.T[:6]
+
+        def mean_curvature(at: Array) -> float:
+            f = design.apply(block.expansion.weights(self.modes(at)[own], self.factors(at)[own]))
+            _, curvature = differentiate(self._gradient(index, at), f, at[where])
+            return sum(probe @ curvature(probe) for probe in probes)
+
+        base, slopes = mean_curvature(point), np.zeros(len(where))
+        for i, position in enumerate(where[:_PRECISION_PARAMETERS]):
+            step = 0.2 * sizes[position] * (np.arange(len(point)) == position)
+            slopes[i] = np.log(mean_curvature(point + step) / base) / step.sum()
+        limit = np.maximum(1 / sizes[where], 3 * self.snapshot.is_logarithmic[where])
+        self._adopt(block, np.nan_to_num(slopes, posinf=0, neginf=0).clip(-limit, limit))
+
+
+def _guarded(function: Callable, point: Array, *arguments: Array) -> tuple[float, Array]:
+    try:
+        log_density, slope = function(point, *arguments)
+    except TRIAL_ERRORS:
+        return -np.inf, np.zeros(len(point))
+    if np.isfinite(log_density) and np.isfinite(slope).all():
+        return float(log_density), slope
+    return -np.inf, np.zeros(len(point))
+
+
+def _without_shapes(graphs: list[Tensor]) -> list[Tensor]:
+    """Drop the dependence on variables that only lend a gradient its shape."""
+    return rewrite_pregrad(clone_replace(graphs))

@@ -1,0 +1,94 @@
+"""Find the best mode of a smooth function of a few variables in unknown units."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.optimize import minimize
+
+from pymc_bnp.common.arrays import Array
+
+type LogDensity = Callable[[Array], tuple[float, Array]]  # the height and its gradient
+
+_MAX_LOG_MOVE = 3.0
+_MAX_SEPARATE = 24
+_DEEPEST_VALLEY = 40.0  # nats
+
+
+@dataclass(frozen=True)
+class Objective:
+    """An objective, the coordinates of each variable to move, and which are logarithms."""
+
+    evaluate: LogDensity
+    groups: Sequence[Array]
+    is_logarithmic: Array
+
+    @property
+    def is_movable(self) -> Array:
+        return np.arange(len(self.is_logarithmic)) < sum(map(len, self.groups))
+
+    def plus(self, extra: LogDensity) -> Objective:
+        def evaluate(point: Array) -> tuple[float, Array]:
+            log_density, slope = self.evaluate(point)
+            more, more_slope = extra(point) if np.isfinite(log_density) else (0.0, 0 * slope)
+            return log_density + more, slope + more_slope
+
+        return replace(self, evaluate=evaluate)
+
+    def step_sizes(self, point: Array, only: Sequence[int] | None = None) -> Array:
+        """Return each coordinate's conditional standard deviation, roughly."""
+        if only is None and self.is_movable.sum() <= _MAX_SEPARATE:
+            only = np.flatnonzero(self.is_movable).tolist()
+        groups = self.groups if only is None else [np.array([i]) for i in only]
+        sizes, slope = np.ones(len(point)), self.evaluate(point)[1]
+        for group in groups:
+            signs = np.where(np.arange(len(group)) % 2, -1.0, 1.0)
+            nudge = np.zeros(len(point))
+            nudge[group] = signs * (0.05 if self.is_logarithmic[group[0]] else 1e-3)
+            curvature = np.abs((self.evaluate(point + nudge)[1] - slope) @ nudge / (nudge @ nudge))
+            if np.isfinite(curvature) and curvature > 0:
+                sizes[group] = curvature**-0.5
+        return np.where(self.is_logarithmic, np.minimum(sizes, 1), sizes)
+
+    def maximize(
+        self, start: Array, sizes: Array, free: Array, budget: int, tolerance: float = 0.1
+    ) -> tuple[Array, float]:
+        """Return the highest point found by moving the `free` coordinates, and its height."""
+        free = free & self.is_movable
+        (base, first_slope), scale = self.evaluate(start), sizes[free]
+        visited = [(start, base)]
+        if not free.any() or not np.isfinite(base):
+            return start, base
+
+        def loss(steps: Array) -> tuple[float, Array]:
+            point = start.copy()
+            point[free] += scale * steps
+            log_density, slope = self.evaluate(point) if steps.any() else (base, first_slope)
+            if not np.isfinite(log_density):
+                return 1e3, np.zeros(len(steps))
+            visited.append((point, log_density))
+            # Flattening the losses lets the line search recover from a wild step.
+            drop = max(base - log_density, 0)
+            return np.log1p(drop) if drop else base - log_density, -scale * slope[free] / (1 + drop)
+
+        # With every coordinate bounded, the first step is a Newton step in these units.
+        reach = np.where(self.is_logarithmic[free], _MAX_LOG_MOVE / scale, 1e6)
+        options = {"maxfun": budget, "gtol": tolerance, "ftol": tolerance**2 / 100, "maxls": 12}
+        bounds = np.column_stack([-reach, reach])
+        minimize(loss, 0 * scale, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+        return max(visited, key=lambda stop: stop[1])
+
+    def peaks(self, start: Array, direction: Array, step: float) -> list[Array]:
+        """Return the local maxima on a coarse line, in order along it."""
+        log_densities = {0: self.evaluate(start)[0]}
+        for sign in (1, -1):
+            for count in range(sign, 20 * sign, sign):
+                log_densities[count] = self.evaluate(start + count * step * direction)[0]
+                if not log_densities[count] > max(log_densities.values()) - _DEEPEST_VALLEY:
+                    break
+        return [
+            start + count * step * direction
+            for count in sorted(log_densities)
+            if log_densities[count]
+            >= max(log_densities.get(count + side, -np.inf) for side in (-1, 1))
+        ][-3:] or [start]

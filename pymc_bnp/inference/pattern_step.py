@@ -1,0 +1,104 @@
+"""The step method for a `SparsityPattern`."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+from pymc.step_methods.compound import StepMethodState
+from pymc.step_methods.state import dataclass_state
+from scipy.special import expit
+
+from pymc_bnp.bridge.steps import OwnStep
+from pymc_bnp.common.arrays import Array, Tensor
+from pymc_bnp.hyperpriors.sparsity_pattern import SparsityPatternRV
+from pymc_bnp.inference.snapshot import coefficients_of
+from pymc_bnp.processes.composite import leaves
+from pymc_bnp.processes.selection import Sparse
+
+_FEWEST_MOVES, _MOST_MOVES = 4, 16
+_SWAP_SHARE = 0.25
+# The least share of moves that goes to inputs which look settled.
+_EXPLORATION = 0.2
+
+
+@dataclass_state
+class PatternStepState(StepMethodState):
+    tune: bool
+    totals: Array
+    visits: Array
+
+
+class PatternStep(OwnStep):
+    """Metropolis moves that add, delete or swap inputs.
+
+    They hold the transported coefficients still, so f follows the pattern as if it were integrated
+    out. While tuning, the step learns which inputs are in doubt, and then tries those most. A swap
+    prefers an input that is correlated with the one it replaces.
+    """
+
+    name = "pattern"
+    serves = SparsityPatternRV
+    stats_dtypes_shapes: ClassVar[dict] = {"pattern_moves": (int, [])}
+    _state_class = PatternStepState
+
+    def prepare(self, model: Any, value: Tensor, compile_kwargs: dict) -> None:
+        self.density = model.compile_logp(**compile_kwargs)
+        self.inputs = _standardised_inputs(model, value.name, self.size)
+
+    def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
+        super().setup_chain(rng, tune, draws)
+        self.tune, self.totals, self.visits = True, np.zeros(self.size), np.zeros(self.size)
+
+    def step(self, point: dict) -> tuple[dict, list[dict]]:
+        [name], accepted = self.var_names, 0
+        pattern, log_density = point[name], self.density(point)
+        # An input's chance of being in, from the trials so far and one that says a half.
+        chance = (self.totals + 0.5 / self.size) / (self.visits + 1 / self.size)
+        urges = np.minimum(1, [chance / (1 - chance), (1 - chance) / chance])
+        urges += _EXPLORATION * max(urges.min(axis=0).mean(), 1 / self.size)
+        for _ in range(np.clip(self.size, _FEWEST_MOVES, _MOST_MOVES)):
+            is_swap = self.rng.random() < _SWAP_SHARE
+            if is_swap and not 0 < pattern.sum() < self.size:
+                continue
+            changed, log_ratio = self._swap(pattern) if is_swap else self._flip(pattern, urges)
+            proposal = pattern.copy()
+            proposal[changed] = 1 - pattern[changed]
+            reached = np.fmax(self.density(point | {name: proposal}), -np.inf)  # NaN is refused
+            if self.tune and not is_swap:
+                self.totals[changed] += expit((reached - log_density) * (2 * proposal[changed] - 1))
+                self.visits[changed] += 1
+            if -self.rng.exponential() < reached - log_density + log_ratio:
+                pattern, log_density, accepted = proposal, reached, accepted + 1
+        return point | {name: pattern}, [{"pattern_moves": accepted}]
+
+    def _choose(self, weights: Array) -> int:
+        totals = weights.cumsum()  # several times as fast as `Generator.choice`
+        return int(totals.searchsorted(self.rng.random() * totals[-1], side="right"))
+
+    def _flip(self, pattern: Array, urges: Array) -> tuple[list[int], float]:
+        """Return the inputs to change, and the log ratio of the way back to the way there."""
+        weights = np.where(pattern, urges[1], urges[0])
+        j = self._choose(weights)
+        back, total = urges[1 - pattern[j], j], weights.sum()
+        return [j], np.log(back / (total - weights[j] + back) * total / weights[j])
+
+    def _swap(self, pattern: Array) -> tuple[list[int], float]:
+        def partners(i: int, excluded: Array) -> Array:
+            return ((self.inputs[i] @ self.inputs.T) ** 4 + 0.1 / self.size) * excluded
+
+        out, excluded = self._choose(pattern), 1 - pattern
+        there = partners(out, excluded)
+        into = self._choose(there)
+        excluded[[out, into]] = 1, 0
+        return [out, into], np.log(there.sum() / partners(into, excluded).sum())
+
+
+def _standardised_inputs(model: Any, name: str, size: int) -> Array:
+    """Return a row for each input of the pattern, such that products of rows are correlations."""
+    for rv in coefficients_of(model):
+        function = rv.owner.op.field
+        for leaf in leaves(function.process).values():
+            if isinstance(leaf, Sparse) and getattr(leaf.pattern, "name", None) == name:
+                values = function.expansion.sites[:, leaf.domain.axes].T
+                values = values - values.mean(axis=1, keepdims=True)
+                return values / np.linalg.norm(values, axis=1, keepdims=True).clip(1e-300)
+    return np.zeros((size, 0))

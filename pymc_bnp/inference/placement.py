@@ -1,0 +1,203 @@
+"""Maps from a standard normal z to one hyperparameter, given the hyperparameters that it follows.
+
+    v = own(z) · exp(Σ spread(leader)) + Σ shift(leader)
+
+Each of these curves is a broken line with rounded corners. Its slope is an average of the line's
+slopes, so `own`, through increasing points, is invertible.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph.basic import Apply
+from scipy.optimize import brentq
+
+from pymc_bnp.bridge.fused import Fused, Interpreted
+from pymc_bnp.bridge.linalg import helper
+from pymc_bnp.bridge.linking import Held, kernel
+from pymc_bnp.common.arrays import Array, Numeric, Tensor, double, namespace
+
+Z_SCORES = np.arange(-3.0, 4.0)  # the values of z at which curves are pinned
+_ROUNDING = 0.6
+
+
+def curve(x: Array, y: Array, level_ends: bool = False) -> Array:
+    """Return columns (weight, knot, width) of Σ weight · √((t − knot)² + width²), and a line.
+
+    The first column holds the line's intercept and slope. The curve meets the middle point.
+    """
+    slopes = np.diff(y) / np.diff(x)
+    slopes = np.r_[0, slopes, 0] if level_ends else np.r_[slopes[0], slopes, slopes[-1]]
+    corners = np.array([np.diff(slopes) / 2, x, _ROUNDING * np.gradient(x)])
+    table = np.column_stack([[0, (slopes[0] + slopes[-1]) / 2, 0], corners])
+    table[0, 0] = y[len(y) // 2] - along(table, x[len(x) // 2])[0]
+    return table
+
+
+def along(table: Array, t: Numeric) -> tuple[Numeric, Numeric]:
+    """Return a curve's value and slope at t."""
+    (intercept, slope, _), (weights, knots, widths) = table[:, 0], table[:, 1:]
+    radii = namespace(t).sqrt((t - knots) ** 2 + widths**2)
+    return intercept + slope * t + (weights * radii).sum(), slope + (
+        weights * (t - knots) / radii
+    ).sum()
+
+
+@helper
+def _curve(table: Array, t: float) -> tuple[float, float, float]:
+    value, slope, bend = table[0, 0] + table[1, 0] * t, table[1, 0], 0.0
+    for k in range(1, table.shape[1]):
+        weight, offset, width = table[0, k], t - table[1, k], table[2, k]
+        radius = np.sqrt(offset**2 + width**2)
+        value += weight * radius
+        slope += weight * offset / radius
+        bend += weight * width**2 / radius**3
+    return value, slope, bend
+
+
+class Curves(NamedTuple):
+    own: Array
+    shifts: Array  # one table for each of the two leaders
+    spreads: Array
+
+
+@kernel
+def _place(curves: Curves, z: Array, first: Array, second: Array) -> tuple:
+    own, slope, bend = _curve(curves.own, z[()])
+    shift_1, d_shift_1, _ = _curve(curves.shifts[0], first[()])
+    shift_2, d_shift_2, _ = _curve(curves.shifts[1], second[()])
+    spread_1, d_spread_1, _ = _curve(curves.spreads[0], first[()])
+    spread_2, d_spread_2, _ = _curve(curves.spreads[1], second[()])
+    factor = np.exp(spread_1 + spread_2)
+    value, log_slope, partials = np.empty(()), np.empty(()), np.empty(6)
+    value[()] = own * factor + shift_1 + shift_2
+    log_slope[()] = np.log(slope) + spread_1 + spread_2
+    partials[0], partials[1] = slope * factor, bend / slope
+    partials[2], partials[3] = own * factor * d_spread_1 + d_shift_1, d_spread_1
+    partials[4], partials[5] = own * factor * d_spread_2 + d_shift_2, d_spread_2
+    return value, log_slope, partials
+
+
+@kernel
+def _place_reverse(
+    curves: Curves,
+    z: Array,
+    first: Array,
+    second: Array,
+    value: Array,
+    log_slope: Array,
+    partials: Array,
+    d_value: Array,
+    d_log_slope: Array,
+) -> tuple:
+    d_z, d_first, d_second = np.empty(()), np.empty(()), np.empty(())
+    d_z[()] = partials[0] * d_value[()] + partials[1] * d_log_slope[()]
+    d_first[()] = partials[2] * d_value[()] + partials[3] * d_log_slope[()]
+    d_second[()] = partials[4] * d_value[()] + partials[5] * d_log_slope[()]
+    return d_z, d_first, d_second
+
+
+class Place(Fused):
+    """`(v, log dv/dz)` from `(z, first leader, second leader)`."""
+
+    forward, reverse = staticmethod(_place), staticmethod(_place_reverse)
+    saved = (1,)
+
+    def result_shapes(self, *inputs: Tensor) -> list[tuple[()]]:
+        return [(), ()]
+
+    def following(self, *leaders: Numeric) -> tuple[Numeric, Numeric]:
+        """Return the total shift and spread."""
+        _, shifts, spreads = self.held.arrays
+        shift, spread = (
+            sum(along(table, leader)[0] for table, leader in zip(tables, leaders, strict=True))
+            for tables in (shifts, spreads)
+        )
+        return shift, spread
+
+    def plain(self, *inputs: Tensor) -> list[Tensor]:
+        own, slope = along(self.held.arrays.own, inputs[0])
+        shift, spread = self.following(*inputs[1:])
+        return [own * pt.exp(spread) + shift, pt.log(slope) + spread]
+
+
+class _InversePlacement(Interpreted):
+    __props__ = ("place",)
+
+    def __init__(self, place: Place) -> None:
+        self.place = place
+
+    def make_node(self, *inputs: Tensor) -> Apply:
+        return Apply(self, [double(value) for value in inputs], [pt.dscalar()])
+
+    def perform(self, node: Apply, inputs: list, storage: list) -> None:
+        shift, spread = self.place.following(*inputs[1:])
+        own, table = (inputs[0] - shift) / np.exp(spread), self.place.held.arrays.own
+        if np.isfinite(own):
+            own = brentq(lambda z: along(table, z)[0] - own, -1e9, 1e9, xtol=1e-14)
+        storage[0][0] = np.asarray(own)
+
+
+class Warp:
+    """A scalar's placement. `follows` gives a shift and a spread curve for each leader's name."""
+
+    def __init__(self, own: Array, follows: dict[str, tuple[Array, Array]]) -> None:
+        self.leaders = list(follows)
+        flat = curve(Z_SCORES, 0 * Z_SCORES)
+        shifts, spreads = np.swapaxes([*follows.values(), (flat, flat), (flat, flat)][:2], 0, 1)
+        self.op = Place(Held(partial(Curves, *map(np.ascontiguousarray, (own, shifts, spreads)))))
+
+    def apply(self, z: Tensor, leaders: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        return self.op(z, *[*leaders, 0.0, 0.0][:2])[:2]
+
+    def invert(self, value: Tensor, leaders: Sequence[Tensor]) -> Tensor:
+        return _InversePlacement(self.op)(value, *[*leaders, 0.0, 0.0][:2])
+
+
+@dataclass(frozen=True)
+class Affine:
+    """An array's placement. `rotation` is orthogonal, and acts on its first axis."""
+
+    centre: Numeric = 0.0
+    deviation: Numeric = 1.0
+    rotation: Array | None = None
+    leaders = ()
+
+    def apply(self, z: Tensor, leaders: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        move = self.deviation * z if self.rotation is None else self.rotation @ (self.deviation * z)
+        return self.centre + move, pt.zeros_like(z) + np.log(self.deviation)
+
+    def invert(self, value: Tensor, leaders: Sequence[Tensor]) -> Tensor:
+        move = value - self.centre
+        return (move if self.rotation is None else self.rotation.T @ move) / self.deviation
+
+
+@dataclass(frozen=True)
+class Sheared:
+    """Another placement, shifted in proportion to how far a vector `leader` is from `centre`."""
+
+    inner: Placement
+    leader: str
+    slopes: Array
+    centre: Array
+
+    @property
+    def leaders(self) -> list[str]:
+        return [*self.inner.leaders, self.leader]
+
+    def _shift(self, leaders: Sequence[Tensor]) -> Tensor:
+        return pt.sum(self.slopes * (leaders[-1] - self.centre))
+
+    def apply(self, z: Tensor, leaders: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        value, log_slope = self.inner.apply(z, leaders[:-1])
+        return value + self._shift(leaders), log_slope
+
+    def invert(self, value: Tensor, leaders: Sequence[Tensor]) -> Tensor:
+        return self.inner.invert(value - self._shift(leaders), leaders[:-1])
+
+
+type Placement = Warp | Affine | Sheared

@@ -1,0 +1,85 @@
+"""The likelihood's score at each row of a function's inputs, and what it shows."""
+
+from typing import Any
+
+import numpy as np
+
+from pymc_bnp.common.arrays import Array
+from pymc_bnp.domains.box import Box
+from pymc_bnp.domains.groups import GroupedSchema
+from pymc_bnp.inference.blocks import FittedBlock
+from pymc_bnp.inference.pilot import Pilot
+from pymc_bnp.inference.residuals import along_input, among_neighbors
+from pymc_bnp.inference.snapshot import present_inputs
+from pymc_bnp.processes import Process
+from pymc_bnp.processes.composite import leaves
+from pymc_bnp.solvers.marginalized import Marginalized
+from pymc_bnp.storage.records import DensityRecord, SequenceRecord, Structure
+
+_MAX_TABLE = 20_000_000  # features times rows, past which a sample of the rows serves
+_FEWEST_NATS = 5.0
+# A wave of frequency ω is fitted best by a bandwidth near ω / 3, and nearly whole by 0.7 of that.
+FREQUENCY_PER_BANDWIDTH, _NEAR = 3.0, 0.7
+
+
+def structures_left(pilot: Pilot, name: str, point: Array) -> list[Structure]:
+    """Return what a function's residuals show at a mode, the strongest first."""
+    rv = pilot.snapshot.model[name]
+    if isinstance(rv.owner.op.record, DensityRecord | SequenceRecord):
+        return []
+    points, scores = _scores(pilot, name, point, present_inputs(pilot.snapshot.model, rv))
+    if len(scores) != len(points) or not np.isfinite(scores).all():
+        return []
+    field = pilot.fields[name]
+    groups = points[:, -1] if isinstance(field.schema, GroupedSchema) else None
+    domains = [leaf.domain for leaf in leaves(field.process).values()]
+    is_ordered = [
+        column.kind in ("numbers", "dates", "durations") for column in field.schema.columns
+    ]
+    axes = sorted({axis for domain in domains for axis in domain.axes if is_ordered[axis]})
+    found = [along_input(points, scores, axis, groups) for axis in axes]
+    boxes = {tuple(box.axes): box for box in domains if type(box) is Box and box.ndim > 1}
+    for box in boxes.values() if not any(found) else ():
+        found.append(among_neighbors(points, scores, list(box.axes), box.span, groups))
+    own = leaves(pilot.process(name, point)).values()
+    left = [one for one in found if one and not any(_follows(leaf, one) for leaf in own)]
+    return sorted((one for one in left if one.nats > _FEWEST_NATS), key=lambda one: -one.nats)
+
+
+def rates_along(leaf: Process, structure: Structure) -> Array | None:
+    """Return a term's bandwidths along a structure's axes, over those that would follow it."""
+    if leaf.rates is None or not set(structure.axes) <= set(axes := list(leaf.domain.axes)):
+        return None
+    own = leaf.rates[[axes.index(axis) for axis in structure.axes]]
+    return own * structure.wavelengths * FREQUENCY_PER_BANDWIDTH / (2 * np.pi)
+
+
+def _follows(leaf: Process, structure: Structure) -> bool:
+    """A smooth term shrinks what it fits, which leaves a trace of it in the residuals."""
+    ratios = None if leaf.is_rough else rates_along(leaf, structure)
+    return ratios is not None and bool((ratios > _NEAR).all())
+
+
+def _scores(pilot: Pilot, name: str, point: Array, points: Array) -> tuple[Array, Array]:
+    """Return rows of x, and the derivative of the log-likelihood in f there, up to a factor."""
+    laplace, block, field = pilot.laplace, pilot.block_of[name], pilot.fields[name]
+    index = laplace.blocks.index(block)
+    expansion: Any = field.expansion
+    if isinstance(block, FittedBlock):
+        by_readout = laplace.scores(block, name, point)
+        return points, next((one for one in by_readout if len(one) == len(points)), points[:0, 0])
+    u = laplace.modes(point)[index]
+    if isinstance(expansion, Marginalized):
+        draw = np.r_[u, *pilot.hyperparameters[name](point)[-2:]]
+        gaps, variances, noise = expansion.leave_one_out(pilot.process(name, point), draw)
+        return expansion.data_of(u[0]).points, gaps / (variances + noise)
+    response, sigma = pilot.snapshot.function(block.gaussian)(point)
+    if len(response) != len(points):
+        return points, points[:0, 0]
+    rows = np.arange(len(points))
+    design = field.readout(points).design
+    if design.sites * expansion.size > _MAX_TABLE:
+        rows = np.random.default_rng(0).permutation(rows)[: _MAX_TABLE // expansion.size]
+        design = field.readout(points[rows]).design
+    f = design.apply(expansion.weights(u, laplace.factors(point)[index]))
+    return points[rows], (response[rows] - f) / np.broadcast_to(sigma, len(points))[rows] ** 2

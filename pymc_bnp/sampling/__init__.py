@@ -1,1 +1,0 @@
-"""Changes of variable that let plain NUTS sample a Gaussian process quickly."""

@@ -1,0 +1,99 @@
+"""The conditionals of a basis's coefficients, whose factor is a vector of log weights."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+import pytensor.tensor as pt
+from scipy import sparse
+
+from pymc_bnp.bridge.linking import Held
+from pymc_bnp.common.arrays import Array, Tensor
+from pymc_bnp.solvers.basis.functionals import DiagonalDesign
+from pymc_bnp.solvers.basis.transform import BasisTransform
+from pymc_bnp.solvers.conditional import Centre, Conditional, State, scaled_linear_term
+from pymc_bnp.solvers.quadratic import Quadratic, Split
+
+# The data's precision on a feature, over the prior's, from which the dense part of the transport
+# takes it. Past `_LARGE_HEAD` features it takes the most coupled, and any that the data dominate.
+_INFORMED, _DOMINATED, _COUPLED, _LARGE_HEAD = 0.3, 10.0, 0.02, 400
+_ROUNDING = 1e-10  # in a correlation between features
+
+
+class BasisConditional(Conditional):
+    """Its precision is dense on the features that the data inform, and diagonal on the rest."""
+
+    def __init__(self, quadratic: Quadratic, split: Split | None = None) -> None:
+        self.quadratic = quadratic
+        self.op = BasisTransform(Held(partial(Split, *(split or quadratic.whole()))))
+
+    def unwhiten(
+        self, z: Tensor, factor: Tensor, conditioning: list[Tensor]
+    ) -> tuple[Tensor, Tensor]:
+        return self.op(z, factor, *conditioning)[:2]
+
+    def whiten(self, u: Tensor, factor: Tensor, conditioning: list[Tensor]) -> Tensor:
+        return self.op.inverse(u, factor, *conditioning)
+
+    def update(self, quadratic: Quadratic, centre: Centre) -> None:
+        self.quadratic = quadratic
+        self.op.held.rebuild(quadratic.whole)
+
+    def final(self, states: Callable[[], Sequence[State]], mode: State) -> BasisConditional:
+        each = [self.quadratic.information(*at) for at in (mode, *states())]
+        information = np.nan_to_num(each).max(axis=0)
+        head = np.flatnonzero(information >= min(_INFORMED, information.max()))
+        if len(head) > _LARGE_HEAD:
+            # What a diagonal map would leave in each feature's row of the precision.
+            shares = information / (1 + information)
+            left = shares * (self.quadratic.correlations**2 @ shares - shares)
+            is_needed = (information >= _DOMINATED) & (left > _COUPLED)
+            head = np.flatnonzero(is_needed | (left >= np.sort(left)[-_LARGE_HEAD]))
+        head = self.quadratic.coupled(head)
+        return BasisConditional(self.quadratic, self.quadratic.restricted(head, *mode))
+
+    def information(self, conditioning: list[Array], columns: slice) -> float:
+        # The finest features count: a blur or a derivative changes how much the data see of them.
+        diagonal = self.quadratic.hessian.diagonal()[columns]
+        finest = diagonal[-max(len(diagonal) // 10, 1) :]
+        return self.quadratic.precision(conditioning[0]) * float(finest.mean())
+
+    def deviations(self, factor: Array, conditioning: Array) -> Array:
+        return self.quadratic.deviations(factor, conditioning)
+
+    def likelihood(
+        self, conditioning: list[Tensor]
+    ) -> tuple[sparse.csr_array, tuple[Tensor, Tensor]]:
+        quadratic = self.quadratic
+        hessian = sparse.csr_array(quadratic.hessian * (quadratic.correlations > _ROUNDING))
+        return hessian, scaled_linear_term(quadratic.linear, quadratic.log_precision, conditioning)
+
+
+class DiagonalConditional(Conditional):
+    """Each weight is observed alone, with Gaussian noise. It is given y − mean and sigma."""
+
+    def __init__(self, design: DiagonalDesign, rho: float) -> None:
+        self.design, self.rho = design, rho
+
+    def likelihood(
+        self, conditioning: list[Tensor]
+    ) -> tuple[sparse.csr_array, tuple[Tensor, Tensor]]:
+        (residual, sigma), design = conditioning, self.design
+        gains, precision = design.adjoint(np.ones(design.rows)), self.rho / sigma**2
+        observed = pt.zeros(design.size, dtype="float64")[design.index].set(residual)
+        return sparse.diags_array(gains**2, format="csr"), (precision, precision * gains * observed)
+
+    def _moments(self, factor: Tensor, conditioning: list[Tensor]) -> tuple[Tensor, Tensor]:
+        hessian, (multiple, linear) = self.likelihood(conditioning)
+        precision = 1 + multiple * hessian.diagonal() * pt.exp(2 * factor)
+        return linear * pt.exp(factor) / precision, pt.sqrt(precision)
+
+    def unwhiten(
+        self, z: Tensor, factor: Tensor, conditioning: list[Tensor]
+    ) -> tuple[Tensor, Tensor]:
+        mean, root = self._moments(factor, conditioning)
+        return mean + z / root, -pt.log(root).sum()
+
+    def whiten(self, u: Tensor, factor: Tensor, conditioning: list[Tensor]) -> Tensor:
+        mean, root = self._moments(factor, conditioning)
+        return (u - mean) * root
