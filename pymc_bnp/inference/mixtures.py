@@ -2,22 +2,22 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from pymc_bnp.common.arrays import Array, Tensor
+from pymc_bnp.inference.pilot import Pilot
 from pymc_bnp.inference.snapshot import coefficients_of
 from pymc_bnp.processes.hyperparameters import Stored
-
-if TYPE_CHECKING:
-    from pymc_bnp.inference.pilot import Pilot
 
 _LOG_VARIANCES = np.arange(-3.0, 40, 0.5)
 
 
 @dataclass(frozen=True)
-class Mixture:
+class ScaleMixture:
+    """A series whose Student t coefficients are normals, each with a variance of its own."""
+
     coefficients: Tensor
     variances: Tensor
     columns: Array  # of the coefficients that the variances belong to
@@ -43,11 +43,13 @@ class Mixture:
         return moved
 
 
-def mixtures_of(model: Any) -> Iterator[Mixture]:
+def mixtures_of(model: Any) -> Iterator[ScaleMixture]:
+    """Yield the heavy-tailed terms whose variances are free variables."""
     for rv in coefficients_of(model):
         field, start = rv.owner.op.field, 0
         for term, basis in zip(field.process.terms, field.expansion.bases_by_term, strict=False):
             stored = term.hyperparameters.get("mixing")
             if isinstance(stored, Stored) and model[stored.name] in model.free_RVs:
-                yield Mixture(rv, model[stored.name], start + np.arange(basis.size), term.tails)
+                columns = start + np.arange(basis.size)
+                yield ScaleMixture(rv, model[stored.name], columns, term.tails)
             start += basis.size if basis else 0

@@ -1,19 +1,22 @@
 """The search for the best mode, over bandwidths and the resolutions that they need.
 
-A climb finds the nearest mode. The residuals there say where a better one may lie, at any scale
-that the design resolves, and the basis grows to reach it.
+An optimiser finds the nearest mode. The residuals there say where a better one may lie, at any
+scale that the design resolves, and the basis grows to reach it. In the end each basis is sized for
+the posterior about the best mode.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from pymc_bnp.common.arrays import Array
 from pymc_bnp.inference.laplace import TRIAL_ERRORS
+from pymc_bnp.inference.objective import Trial
 from pymc_bnp.inference.pilot import Pilot, Term
-from pymc_bnp.inference.refinement import resolutions_for
+from pymc_bnp.inference.refinement import coarser_resolutions, finer_resolutions, resizable
 from pymc_bnp.inference.scores import FREQUENCY_PER_BANDWIDTH, rates_along, structures_left
+from pymc_bnp.inference.search import mode_from_roughness, rougher_profiles, search
 from pymc_bnp.inference.snapshot import Snapshot
 from pymc_bnp.solvers.resolution import Resolution
 from pymc_bnp.storage.records import Structure
@@ -22,6 +25,9 @@ _MAX_ROUNDS = 8
 # A rougher fit pays about half a nat for each degree of freedom. It is tried at half that gain.
 _NATS_PER_DEGREE = 0.25
 _MAX_SPREAD = 0.25  # of a log roughness, as far as a basis is sized for it
+# Nats below the best mode. A basis grows to serve what is likely, and keeps what is plausible.
+_LIKELY, _PLAUSIBLE = 3.0, 10.0
+_NEGLIGIBLE = 1.0  # nats between two modes, or between two resolutions of one
 
 
 @dataclass(frozen=True)
@@ -37,17 +43,20 @@ class Mode:
 def best_mode(snapshot: Snapshot) -> Mode:
     """Search globally, and refuse if a basis cannot be made fine enough for the result."""
     pilot = Pilot(snapshot)
-    mode = _resolved(Mode(pilot, *pilot.search()))
+    mode = _resolved(Mode(pilot, *search(pilot)))
     for _ in range(_MAX_ROUNDS):
         sizes, rivals = mode.pilot.sizes, [*_rivals(mode)]
-        best = max([mode, *rivals], key=lambda one: one.log_density - (one is not mode))
+        best = max(rivals, key=lambda rival: rival.log_density, default=mode)
+        if not (is_beaten := best.log_density > mode.log_density + _NEGLIGIBLE):
+            best = mode
         if any(rival.pilot is best.pilot for rival in rivals):  # which has moved its quadratics
             best.pilot.sizes = sizes
             best = Mode(best.pilot, *best.pilot.find_mode(best.point), best.structures)
-        is_final, mode = best.structures is mode.structures, best
-        if is_final:
+        mode = _resolved(best) if is_beaten else best
+        if not is_beaten:
             break
-        mode = _resolved(mode)
+    if resizable(mode.pilot) and not (snapshot.flat or mode.pilot.has_own_search):
+        mode = _sized_for_posterior(mode)
     for name in mode.pilot.fields:
         if message := mode.pilot.shortfall(name, mode.point):
             piece = snapshot.model[name].owner.op.piece
@@ -61,7 +70,7 @@ def _resolved(mode: Mode) -> Mode:
     for _ in range(_MAX_ROUNDS):
         reach = np.minimum(3 * pilot.sizes, _MAX_SPREAD)
         reach *= pilot.snapshot.mask([name for term in pilot.terms for name in term.roughness])
-        resolutions = resolutions_for(pilot, [point, point + reach, point - reach])
+        resolutions = finer_resolutions(pilot, [point, point + reach, point - reach])
         if (finer := _at(pilot, resolutions)) is pilot:
             break
         pilot, (point, log_density) = finer, finer.find_mode(point)
@@ -70,14 +79,47 @@ def _resolved(mode: Mode) -> Mode:
     return Mode(pilot, point, log_density, structures)
 
 
+def _sized_for_posterior(mode: Mode) -> Mode:
+    """Refine a basis that likely bandwidths outrun, or else coarsen any that is much too fine."""
+    pilot, best = mode.pilot, (mode.point, mode.log_density)
+    terms = [term for term in pilot.terms if term.coefficients in resizable(pilot)]
+    pilot.laplace.unfollow_hyperparameters()
+    profiles = [one for term in terms for one in rougher_profiles(pilot, term, best, _PLAUSIBLE)]
+    likely = [at for profile in profiles for at in _within(profile, _LIKELY)]
+    if (finer := _at(pilot, finer_resolutions(pilot, likely))) is not pilot:
+        return _resolved(Mode(finer, *finer.find_mode(mode.point)))
+    plausible = [at for profile in profiles for at in _within(profile, _PLAUSIBLE)]
+    for trials in filter(None, pilot.trials.values()):  # which hold any other modes
+        top = max(log_density for _, log_density in trials)
+        plausible += [at for at, log_density in trials if log_density > top - _PLAUSIBLE]
+    if (coarser := _at(pilot, coarser_resolutions(pilot, plausible))) is not pilot:
+        coarser.laplace.refit(mode.point, coarser.sizes)
+        # A likelihood that blurs f shows its own precision on a feature only now.
+        is_same = abs(coarser.objective.evaluate(mode.point)[0] - mode.log_density) < _NEGLIGIBLE
+        if is_same and finer_resolutions(coarser, likely) == coarser.snapshot.resolutions:
+            return replace(mode, pilot=coarser)
+    pilot.laplace.refit(mode.point, pilot.sizes)
+    return mode
+
+
+def _within(profile: list[Trial], depth: float) -> list[Array]:
+    """Return a profile's points from its mode to where it first falls `depth` nats below that."""
+    points, log_densities = map(np.array, zip(*profile, strict=True))
+    roots = np.sqrt((log_densities[0] - log_densities).clip(0) / depth)  # linear, for a parabola
+    if not (end := int(np.argmax(roots > 1))):
+        return [*points]
+    share = (1 - roots[end - 1]) / (roots[end] - roots[end - 1])
+    return [*points[:end], points[end - 1] + share * (points[end] - points[end - 1])]
+
+
 def _at(pilot: Pilot, resolutions: dict[str, Resolution]) -> Pilot:
     """Return a pilot for these resolutions, which knows what the given one has found."""
     snapshot = pilot.snapshot
     if resolutions == snapshot.resolutions:
         return pilot
-    finer = Pilot(Snapshot(snapshot.model, snapshot.flat, resolutions))
-    finer.sizes, finer.profiles = pilot.sizes, pilot.profiles
-    return finer
+    other = Pilot(Snapshot(snapshot.model, snapshot.flat, resolutions))
+    other.sizes, other.trials = pilot.sizes, pilot.trials
+    return other
 
 
 def _rivals(mode: Mode) -> Iterator[Mode]:
@@ -90,10 +132,10 @@ def _rivals(mode: Mode) -> Iterator[Mode]:
     ]
     for term, start in starts:
         try:
-            pilot = _at(mode.pilot, resolutions_for(mode.pilot, [start]))
+            pilot = _at(mode.pilot, finer_resolutions(mode.pilot, [start]))
             if pilot is mode.pilot and pilot.shortfall(term.coefficients, start):
                 continue  # no basis can follow it, so `diagnose` will report it
-            point, log_density = pilot.find_mode_from_roughness(term, start)
+            point, log_density = mode_from_roughness(pilot, term, start)
         except TRIAL_ERRORS:
             pilot, point, log_density = mode.pilot, start, -np.inf
         pilot.note_mode(point, log_density)

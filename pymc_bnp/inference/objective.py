@@ -1,18 +1,44 @@
 """Find the best mode of a smooth function of a few variables in unknown units."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 from scipy.optimize import minimize
 
 from pymc_bnp.common.arrays import Array
 
-type LogDensity = Callable[[Array], tuple[float, Array]]  # the height and its gradient
+type LogDensity = Callable[[Array], tuple[float, Array]]  # the value and its gradient
+type Trial = tuple[Array, float]  # a point and its log density
 
 _MAX_LOG_MOVE = 3.0
 _MAX_SEPARATE = 24
-_DEEPEST_VALLEY = 40.0  # nats
+_DEEPEST_VALLEY, _MAX_STEPS = 40.0, 19  # nats, and steps each way, in the search for peaks
+
+
+def log_density_of(trial: Trial) -> float:
+    """Return the key by which to rank trials."""
+    return trial[1]
+
+
+def until_below[T: tuple](trials: Iterable[T], top: float, depth: float, limit: int) -> Iterator[T]:
+    """Yield up to `limit` finite trials, ending with the first that is `depth` below the best.
+
+    Each has its log density second, and the best so far is `top`.
+    """
+    for trial in islice(trials, limit):
+        if not np.isfinite(trial[1]):
+            return
+        yield trial
+        if trial[1] < (top := max(top, trial[1])) - depth:
+            return
+
+
+def is_peak(log_densities: Sequence[float]) -> Array:
+    """Return which values are local maxima. The ends count, and a plateau counts once."""
+    padded = np.r_[-np.inf, log_densities, -np.inf]
+    return (padded[1:-1] > padded[:-2]) & (padded[1:-1] >= padded[2:])
 
 
 @dataclass(frozen=True)
@@ -25,9 +51,12 @@ class Objective:
 
     @property
     def is_movable(self) -> Array:
+        """Which coordinates have a gradient. The others are discrete, or variances of a mixture."""
         return np.arange(len(self.is_logarithmic)) < sum(map(len, self.groups))
 
     def plus(self, extra: LogDensity) -> Objective:
+        """Return the objective with another term."""
+
         def evaluate(point: Array) -> tuple[float, Array]:
             log_density, slope = self.evaluate(point)
             more, more_slope = extra(point) if np.isfinite(log_density) else (0.0, 0 * slope)
@@ -52,8 +81,8 @@ class Objective:
 
     def maximize(
         self, start: Array, sizes: Array, free: Array, budget: int, tolerance: float = 0.1
-    ) -> tuple[Array, float]:
-        """Return the highest point found by moving the `free` coordinates, and its height."""
+    ) -> Trial:
+        """Return the best point of about `budget` evaluations, moving the `free` coordinates."""
         free = free & self.is_movable
         (base, first_slope), scale = self.evaluate(start), sizes[free]
         visited = [(start, base)]
@@ -76,19 +105,20 @@ class Objective:
         options = {"maxfun": budget, "gtol": tolerance, "ftol": tolerance**2 / 100, "maxls": 12}
         bounds = np.column_stack([-reach, reach])
         minimize(loss, 0 * scale, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
-        return max(visited, key=lambda stop: stop[1])
+        return max(visited, key=log_density_of)
+
+    def walk(self, point: Array, step: Array, sizes: Array, free: Array) -> Iterator[Trial]:
+        """Yield the profile of the log density: after each `step`, maximise over the `free`."""
+        while True:
+            point, log_density = self.maximize(point + step, sizes, free, 6)
+            yield point, log_density
 
     def peaks(self, start: Array, direction: Array, step: float) -> list[Array]:
-        """Return the local maxima on a coarse line, in order along it."""
-        log_densities = {0: self.evaluate(start)[0]}
-        for sign in (1, -1):
-            for count in range(sign, 20 * sign, sign):
-                log_densities[count] = self.evaluate(start + count * step * direction)[0]
-                if not log_densities[count] > max(log_densities.values()) - _DEEPEST_VALLEY:
-                    break
-        return [
-            start + count * step * direction
-            for count in sorted(log_densities)
-            if log_densities[count]
-            >= max(log_densities.get(count + side, -np.inf) for side in (-1, 1))
-        ][-3:] or [start]
+        """Return the last few local maxima on a coarse line, in order along it."""
+        line, nothing = [(start, self.evaluate(start)[0])], np.zeros(len(start), dtype=bool)
+        for sign in (-1, 1):
+            walk = self.walk(start, sign * step * direction, np.ones(len(start)), nothing)
+            top = max(map(log_density_of, line))
+            line = [*line[::-1], *until_below(walk, top, _DEEPEST_VALLEY, _MAX_STEPS)]
+        peaks = np.flatnonzero(is_peak([*map(log_density_of, line)]))
+        return [line[i][0] for i in peaks[-3:]] or [start]

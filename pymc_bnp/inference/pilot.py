@@ -1,27 +1,24 @@
-"""A quick fit before sampling, at one resolution: climbs and scans of its log density."""
+"""A quick fit before sampling, at one resolution: its log density, and the mode nearest a point."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from copy import copy
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from pytensor.graph.basic import Variable
 
 from pymc_bnp.common.arrays import Array
-from pymc_bnp.inference.laplace import TRIAL_ERRORS, Laplace, NotFiniteError
-from pymc_bnp.inference.mixtures import mixtures_of
-from pymc_bnp.inference.selection import Frame, search_bandwidths, search_pattern
+from pymc_bnp.inference.laplace import TRIAL_ERRORS, Laplace
+from pymc_bnp.inference.objective import LogDensity, Trial, log_density_of
 from pymc_bnp.inference.snapshot import Snapshot
-from pymc_bnp.inference.warpings import Warping
+from pymc_bnp.inference.subspaces import Frame
 from pymc_bnp.processes import Process
 from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.deep import Warped
 from pymc_bnp.processes.selection import Projected, Selected
 
-_GRID_STEP, _MAX_GRID_POINTS = 0.5, 12
-_MIXTURE_ROUNDS = 4
-_HOPELESS_NATS = 25.0
 _LOG_QUIETER = np.log(0.45)
 
 
@@ -31,20 +28,26 @@ class Term:
 
     coefficients: str
     label: str
-    roughness: list[str]
-    scale: list[str]
+    roughness: list[str] = field(compare=False)
+    scale: list[str] = field(compare=False)
 
 
 class Pilot:
-    """The Laplace approximation of one snapshot, and what is known of its functions' terms."""
+    """The Laplace approximation of one snapshot, and what is known of its functions' terms.
+
+    Its `objective` is comparable between resolutions. `sizes` are the coordinates' conditional
+    standard deviations at the last mode, and `trials` the points known on each term's profile.
+    """
 
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
         self.laplace = Laplace(snapshot)
-        self.objective = self.laplace.objective
+        # Laplace's method gives each coefficient a factor √(2π).
+        volume = sum(block.size for block in self.laplace.blocks) * np.log(2 * np.pi) / 2
+        self.objective = self.laplace.objective.plus(lambda point: (volume, 0 * point))
         self.block_of = {name: block for block in self.laplace.blocks for name in block.columns}
         self.fields, self.terms, self.hyperparameters = {}, [], {}
-        self._searches: dict[str, Callable[[Array], Array]] = {}
+        self.selectors: dict[str, Term] = {}  # the terms that have a search of their own
         self.frames: dict[str, Frame] = {}
         for rv in (rv for rv in snapshot.coefficients if rv.name in self.block_of):
             self.fields[rv.name] = snapshot.fields[rv.name]
@@ -55,78 +58,63 @@ class Pilot:
                 names = [snapshot.read_by(v) if isinstance(v, Variable) else [] for v in values]
                 self.terms.append(Term(rv.name, label, *names))
                 if isinstance(term, Warped):
-                    stored: Any = leaves(rv.owner.op.field.process)[label]
-                    search = Warping.find(snapshot, stored).search
-                    self._searches[f"{rv.name} {label}"] = partial(search, self)
+                    self.selectors[f"{rv.name} {label}"] = self.terms[-1]
                 elif isinstance(term, Selected):
-                    self._plan_search(self.terms[-1], term)
+                    self._add_selector(self.terms[-1], term)
         self.conditioning = {id(b): snapshot.function(b.conditioning) for b in self.laplace.blocks}
         self.everything = np.ones(len(snapshot.start), dtype=bool)
-        self.profiles: dict[str, dict[str, list]] = {name: {} for name in self.fields}
+        self.sizes = np.ones(len(snapshot.start))
+        self.trials: dict[Term, list[Trial]] = {term: [] for term in self.terms}
 
-    def _plan_search(self, term: Term, process: Selected) -> None:
-        """Search the variable that selects, if it is one of the model's free variables."""
-        snapshot, template = self.snapshot, leaves(self.fields[term.coefficients].process)
-        stored = template[term.label].hyperparameters
+    def _add_selector(self, term: Term, process: Selected) -> None:
+        """Have the variable that selects searched, if it is one of the model's free variables."""
+        snapshot, stored = self.snapshot, self.template(term).hyperparameters
         name = getattr(stored[process.selector], "name", "")
-        if name in snapshot.held:
-            self._searches[name] = partial(search_pattern, self, where=snapshot.held[name])
-        elif name in snapshot.positions and isinstance(process, Projected):
+        where = snapshot.positions.get(name)
+        if where is not None and isinstance(process, Projected):
             at = snapshot.held.get(getattr(stored["dimension"], "name", ""), np.zeros(0, int))
-            where = snapshot.positions[name].reshape(snapshot.initial[name].shape)
-            frame = Frame(where, lambda point: int(self.leaf(term, point).dimension), at)
-            self.frames[name], self._searches[name] = frame, partial(frame.search, self)
-            self.objective = self.objective.plus(frame.volume)
-        elif name in snapshot.positions and snapshot.is_logarithmic[snapshot.positions[name][0]]:
-            self._searches[name] = partial(search_bandwidths, self, where=snapshot.positions[name])
+            where = where.reshape(snapshot.initial[name].shape)
+            self.frames[name] = Frame(
+                where, lambda point: int(self.leaf(term, point).dimension), at
+            )
+            self.objective = self.objective.plus(self.frames[name].volume)
+        is_bandwidths = where is not None and snapshot.is_logarithmic[where.flat[0]]
+        if name in snapshot.held or name in self.frames or is_bandwidths:
+            self.selectors[name] = term
 
     @property
     def has_own_search(self) -> bool:
         """Whether selection or hidden layers are searched, in place of a scan of the roughness."""
-        return bool(self._searches)
+        return bool(self.selectors)
 
-    @property
-    def is_noise(self) -> Array:
-        """Which coordinates may be log noise levels: the positive ones that no process reads."""
-        own = [name for term in self.terms for name in (*term.roughness, *term.scale)]
-        return self.objective.is_logarithmic & ~self.snapshot.mask(own)
+    def plus(self, extra: LogDensity) -> Pilot:
+        """Return a pilot with another term in its objective, and the same Laplace approximation."""
+        other = copy(self)
+        other.objective = self.objective.plus(extra)
+        return other
 
     def quieter(self) -> Array:
         """Return the shifts of a point to try with a rougher function, in rows.
 
-        Such a function looks no better until the noise falls by what it explains.
+        Such a function looks no better until the noise falls by what it explains. Any positive
+        variable that no process reads may be a noise level.
         """
-        return np.unique(np.outer([0, _LOG_QUIETER], self.is_noise), axis=0)
+        own = [name for term in self.terms for name in (*term.roughness, *term.scale)]
+        is_noise = self.objective.is_logarithmic & ~self.snapshot.mask(own)
+        return np.unique(np.outer([0, _LOG_QUIETER], is_noise), axis=0)
 
-    def search(self) -> tuple[Array, float]:
-        """Return the best mode that this resolution shows, and its log density."""
-        point = self.laplace.start
-        self.sizes = self.objective.step_sizes(point)
-        # A scale far too small leaves f at zero, where nothing but a leap reveals the signal.
-        starts = [point]
-        for term in self.terms:
-            if term.scale and not self.block_of[term.coefficients].is_exact:
-                starts = self.objective.peaks(starts[-1], self.snapshot.mask(term.scale), 2.0)
-        if self._searches:  # f may explain nothing yet, which would shrink its scale for good
-            point = starts[-1]
-            for search in self._searches.values():
-                point = search(point)
-            starts = [point]
-        point, log_density = self._best_of([self._try_find_mode(start) for start in starts])
-        mixtures = [
-            m for m in mixtures_of(self.snapshot.model) if m.coefficients.name in self.fields
-        ]
-        for mixture in mixtures * _MIXTURE_ROUNDS:
-            point, log_density = self.find_mode(mixture.estimate(self, point))
-        for term in self.terms:
-            if self.snapshot.mask(term.roughness).any() and not (self._searches or mixtures):
-                point, log_density = self._scan(term, point, log_density)
-        if not np.isfinite(log_density):
-            raise NotFiniteError
+    def find_mode(self, point: Array) -> Trial:
+        """Maximise to the nearest mode, refitting the quadratics on the way."""
+        for _ in range(8):
+            self.laplace.refit(point, self.sizes)
+            before, self.sizes = self.objective.evaluate(point)[0], self.objective.step_sizes(point)
+            point, log_density = self.objective.maximize(point, self.sizes, self.everything, 25)
+            if not log_density > before + 0.1:
+                break
         return point, log_density
 
     def polish(self, point: Array) -> Array:
-        """Climb the last hundredths of a standard deviation, which a sampler has no need of."""
+        """Maximise over the last hundredths of a standard deviation, which no sampler needs."""
         for _ in range(3):
             self.laplace.refit(point, self.sizes)
             point, _ = self.objective.maximize(
@@ -134,104 +122,44 @@ class Pilot:
             )
         return point
 
-    def _best_of(self, modes: list[tuple[Array, float]]) -> tuple[Array, float]:
+    def attempt(self, move: Callable[[Array], Trial], point: Array) -> Trial:
+        """Move from a point so wild that the density may fail there, which only rules it out."""
+        sizes = self.sizes
+        with suppress(*TRIAL_ERRORS):
+            if np.isfinite(log_density_of(found := move(point))):
+                return found
+        self.sizes = sizes
+        return point, -np.inf
+
+    def best_of(self, modes: list[Trial]) -> Trial:
         """Return the highest mode, with the quadratics fitted there."""
-        best = max(modes, key=lambda mode: mode[1])
+        best = max(modes, key=log_density_of)
         return best if len(modes) == 1 else self.find_mode(best[0])
 
-    def find_mode(self, point: Array) -> tuple[Array, float]:
-        """Climb to the nearest mode, refitting the quadratics on the way."""
-        for _ in range(8):
-            self.laplace.refit(point, self.sizes)
-            self.sizes, before = (
-                self.objective.step_sizes(point),
-                self.objective.evaluate(point)[0],
-            )
-            point, log_density = self.objective.maximize(point, self.sizes, self.everything, 25)
-            if not log_density > before + 0.1:
-                break
-        return point, log_density
-
-    def _try_find_mode(self, point: Array) -> tuple[Array, float]:
-        sizes = self.sizes
-        try:
-            return self.find_mode(point)
-        except TRIAL_ERRORS:
-            self.sizes = sizes
-            return point, -np.inf
-
-    def find_mode_from_roughness(self, term: Term, point: Array) -> tuple[Array, float]:
-        """Fit the other variables to a term's new roughness, and then climb with all of them."""
-        self.laplace.refit(point, self.sizes)
-        self.laplace.unfollow_hyperparameters()
-        others, reached = ~self.snapshot.mask(term.roughness), []
-        for shift in self.quieter():
-            starts = self.objective.peaks(point + shift, self.snapshot.mask(term.scale), 1.0)
-            start = max(starts, key=lambda start: self.objective.evaluate(start)[0])
-            self.sizes = self.objective.step_sizes(start)
-            self.laplace.refit(start, self.sizes)
-            reached.append(
-                self._try_find_mode(self.objective.maximize(start, self.sizes, others, 10)[0])
-            )
-        return self._best_of(reached)
+    def walk(self, point: Array, step: Array) -> Iterator[Trial]:
+        """Yield the profile of the log density along `step`, under the present quadratics."""
+        return self.objective.walk(point, step, self.sizes, step == 0)
 
     def note_mode(self, point: Array, log_density: float) -> None:
         """Add a mode that no scan reached to the profiles."""
-        for term in self.terms if np.isfinite(log_density) else ():
-            self._extend_profile(term, [(point, log_density)])
+        for trials in self.trials.values() if np.isfinite(log_density) else ():
+            trials.append((point, log_density))
 
-    def _extend_profile(self, term: Term, grid_points: list[tuple[Array, float]]) -> None:
-        template = leaves(self.fields[term.coefficients].process)[term.label]
-        if not self.snapshot.mask(term.roughness).any():
-            return
-        values = [self.leaf(term, at).hyperparameters[template.roughness] for at, _ in grid_points]
-        if np.ndim(values[0]) == 0:
-            stored = template.hyperparameters[str(template.roughness)].name
-            rows = np.column_stack([values, [grid_point[1] for grid_point in grid_points]])
-            profile = self.profiles[term.coefficients].setdefault(stored, [])
-            profile += rows[np.isfinite(rows[:, 1])].tolist()
-
-    def _scan(self, term: Term, point: Array, log_density: float) -> tuple[Array, float]:
-        """Walk the roughness both ways from a mode, and settle on any peak that might beat it."""
-        direction = self.snapshot.mask(term.roughness)
-        self.laplace.unfollow_hyperparameters()
-        walks = [
-            self._walk(term, point, log_density, sign * _GRID_STEP * direction) for sign in (-1, 1)
-        ]
-        profile = [*walks[0][::-1], (point, log_density), *walks[1]]
-        log_densities = np.array([-np.inf, *(grid_point[1] for grid_point in profile), -np.inf])
-        is_peak = (log_densities[1:-1] > log_densities[:-2]) & (
-            log_densities[1:-1] >= log_densities[2:]
-        )
-        is_peak &= log_densities[1:-1] > log_densities.max() - _HOPELESS_NATS
-        is_peak[len(walks[0])] = False
-        for i in np.flatnonzero(is_peak):
-            profile[i] = self._try_find_mode(profile[i][0])
-        if is_peak.any():
-            point, log_density = self._best_of(profile)
-        else:
-            self.laplace.refit(point, self.sizes)
-        self._extend_profile(term, profile)
-        return point, log_density
-
-    def _walk(self, term: Term, point: Array, top: float, step: Array) -> list[tuple[Array, float]]:
-        grid_points, free = [], step == 0
-        # A cycle can lie beyond a deep valley, but only towards rougher functions.
-        is_rougher = self.leaf(term, point + step).pace > self.leaf(term, point).pace
-        was_resolved = not self.shortfall(term.coefficients, point)
-        for _ in range(_MAX_GRID_POINTS):
-            point, log_density = self.objective.maximize(point + step, self.sizes, free, 6)
-            if not np.isfinite(log_density):
-                break
-            grid_points.append((point, log_density))
-            top = max(top, log_density)
-            if log_density < top - (1e4 if is_rougher else _HOPELESS_NATS):
-                break
-            is_resolved = not self.shortfall(term.coefficients, point)
-            if was_resolved and not is_resolved:
-                break
-            was_resolved = is_resolved
-        return grid_points
+    @property
+    def profiles(self) -> dict[str, dict[str, list]]:
+        """For each function and each scalar roughness, rows of a value and its log density."""
+        profiles: dict[str, dict[str, list]] = {name: {} for name in self.fields}
+        for term, trials in self.trials.items():
+            if trials and self.snapshot.mask(term.roughness).any():
+                template = self.template(term)
+                values = [
+                    self.leaf(term, at).hyperparameters[template.roughness] for at, _ in trials
+                ]
+                if np.ndim(values[0]) == 0:
+                    name = template.hyperparameters[template.roughness].name
+                    rows = np.column_stack([values, [*map(log_density_of, trials)]]).tolist()
+                    profiles[term.coefficients].setdefault(name, []).extend(rows)
+        return profiles
 
     def process(self, name: str, point: Array) -> Process:
         """Return a function's process, with the hyperparameters of a point."""
@@ -240,6 +168,10 @@ class Pilot:
     def leaf(self, term: Term, point: Array) -> Any:
         """Return one term of `process`."""
         return leaves(self.process(term.coefficients, point))[term.label]
+
+    def template(self, term: Term) -> Any:
+        """Return a term with the names of its variables in place of their values."""
+        return leaves(self.fields[term.coefficients].process)[term.label]
 
     def information(self, name: str, point: Array) -> float:
         """Return the data's total precision on a function."""

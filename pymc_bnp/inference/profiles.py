@@ -1,5 +1,6 @@
 """Trace a hyperparameter's marginal posterior, and how others move along it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,7 +8,7 @@ from scipy.interpolate import PchipInterpolator
 from scipy.special import ndtr
 
 from pymc_bnp.common.arrays import Array
-from pymc_bnp.inference.objective import Objective
+from pymc_bnp.inference.objective import Objective, until_below
 from pymc_bnp.inference.placement import Z_SCORES, along, curve
 
 _DEPTH = 7.0  # nats below the top, where the trace stops
@@ -34,34 +35,30 @@ class Profile:
         free: Array,
         followers: list[int],
     ) -> Profile:
-        def record(point: Array, log_density: float) -> tuple[Array, Array, float]:
+        """Walk the leader both ways from a mode, with the `followers` integrated out."""
+
+        def record(point: Array, log_density: float) -> tuple[Array, float, Array]:
             log_sizes = np.log(objective.step_sizes(point, followers))
-            return point, log_sizes, log_density + log_sizes[followers].sum()
+            return point, log_density + log_sizes[followers].sum(), log_sizes
+
+        def walk(sign: int) -> Iterator[tuple[Array, float, Array]]:
+            """Extrapolate the others along the ridge, and lengthen the stride where it is flat."""
+            (point, log_density, log_sizes), heading = first, sign * np.eye(len(start))[leader]
+            stride = min(1.5 * sizes[leader], _MAX_STRIDE)
+            while True:
+                local = sizes * np.exp(log_sizes - first[2])
+                reached = objective.maximize(point + stride * heading, local, free, 5)
+                heading, before = (reached[0] - point) / stride, log_density
+                point, log_density, log_sizes = record(*reached)
+                yield point, log_density, log_sizes
+                stride = min(stride * (1.6 if log_density > before - 1 else 1), _MAX_STRIDE)
 
         first = record(start, objective.evaluate(start)[0])
-        sides: list[list] = [[], []]
-        for sign, side in zip((-1, 1), sides, strict=True):
-            (point, log_sizes, log_density), top = first, first[2]
-            stride, heading = (
-                min(1.5 * sizes[leader], _MAX_STRIDE),
-                sign * np.eye(len(start))[leader],
-            )
-            for _ in range(_MAX_STEPS):
-                local = sizes * np.exp(log_sizes - first[1])
-                reached = objective.maximize(point + stride * heading, local, free, 5)
-                if not np.isfinite(reached[1]):
-                    break
-                heading, before = (reached[0] - point) / stride, log_density
-                side.append(record(*reached))
-                point, log_sizes, log_density = side[-1]
-                top = max(top, log_density)
-                if log_density < top - _DEPTH:
-                    break
-                stride = min(stride * (1.6 if log_density > before - 1 else 1), _MAX_STRIDE)
-        points, log_sizes, log_densities = map(
-            np.array, zip(*sides[0][::-1], first, *sides[1], strict=True)
+        left, right = ([*until_below(walk(sign), first[1], _DEPTH, _MAX_STEPS)] for sign in (-1, 1))
+        points, log_densities, log_sizes = map(
+            np.array, zip(*left[::-1], first, *right, strict=True)
         )
-        return cls(leader, points, log_sizes, log_densities, len(sides[0]))
+        return cls(leader, points, log_sizes, log_densities, len(left))
 
     @property
     def likely(self) -> Array:

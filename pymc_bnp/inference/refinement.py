@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from pytensor.graph.traversal import applys_between
 
 from pymc_bnp.common.arrays import Array, Tensor
@@ -10,6 +11,8 @@ from pymc_bnp.domains.inputs import distinct_rows
 from pymc_bnp.inference.pilot import Pilot
 from pymc_bnp.inference.snapshot import Snapshot, field_of, present_inputs
 from pymc_bnp.processes import Process
+from pymc_bnp.processes.composite import leaves
+from pymc_bnp.processes.hyperparameters import Stored
 from pymc_bnp.solvers.evaluation import AtInputs
 from pymc_bnp.solvers.resolution import (
     LEVELS_PER_OCTAVE,
@@ -20,33 +23,99 @@ from pymc_bnp.solvers.resolution import (
     padded,
 )
 
-MAX_FEATURES, MAX_EXACT_SITES = 4_000, 2_000
+_MAX_REFINED_SIZE, _MAX_EXACT_SITES = 4_000, 2_000
 _MAX_LEVEL = 12 * LEVELS_PER_OCTAVE
 # A mode at the edge of a basis moves on once the basis grows, and the posterior spreads about it.
 _SPARE_LEVELS = LEVELS_PER_OCTAVE // 2
 # With this many features for each site, a gradient costs about what the exact solver's does.
 _FEATURES_PER_SITE = 2.5
+# A coarser basis takes another pilot, so it must save this share of the features, and this many.
+_SAVED_SHARE, _SAVED_FEATURES = 0.4, 100
+_OMITTED_SHARE = 0.002  # of the posterior variance of f, at the roughest plausible values
+_FEWEST_FEATURES = 16
 
 
-def resolutions_for(pilot: Pilot, points: Sequence[Array]) -> dict[str, Resolution]:
+def resizable(pilot: Pilot) -> dict[str, Tensor]:
+    """Return the coefficients, by name, whose basis a fit may change."""
+    snapshot = pilot.snapshot
+    return {
+        rv.name: rv
+        for rv in snapshot.coefficients
+        if rv.owner.op.growth and snapshot.model.rvs_to_transforms[rv] is not None
+        if rv.name in pilot.fields and not is_exact(snapshot.resolutions[rv.name])
+    }
+
+
+def _versions(pilot: Pilot, name: str, points: Sequence[Array]) -> list[tuple[Process, float]]:
+    """Return a function's process at each point, with the data's precision on it."""
+    return [(pilot.process(name, at), max(pilot.information(name, at), 1e-300)) for at in points]
+
+
+def finer_resolutions(pilot: Pilot, points: Sequence[Array]) -> dict[str, Resolution]:
     """Return the present resolutions, raised where these points need it and the limits allow."""
-    snapshot, found = pilot.snapshot, dict(pilot.snapshot.resolutions)
-    for rv in snapshot.coefficients:
-        can_grow = rv.owner.op.growth and snapshot.model.rvs_to_transforms[rv] is not None
-        if can_grow and rv.name in pilot.fields and not is_exact(found[rv.name]):
-            versions = [
-                (pilot.process(rv.name, at), pilot.information(rv.name, at))
-                for at in points
-                if pilot.shortfall(rv.name, at)
-            ]
-            if versions:
-                found[rv.name] = _raised(snapshot, rv, versions) or found[rv.name]
+    found = dict(pilot.snapshot.resolutions)
+    for name, rv in resizable(pilot).items():
+        if versions := _versions(pilot, name, [at for at in points if pilot.shortfall(name, at)]):
+            found[name] = _raised(pilot.snapshot, rv, versions) or found[name]
     return found
+
+
+def coarser_resolutions(pilot: Pilot, points: Sequence[Array]) -> dict[str, Resolution]:
+    """Return the present resolutions, lowered where a much smaller basis serves all the points."""
+    snapshot, found = pilot.snapshot, dict(pilot.snapshot.resolutions)
+    for name, rv in resizable(pilot).items():
+        built, size = rv.owner.op.field, pilot.fields[name].expansion.size
+        if size < _SAVED_FEATURES + _FEWEST_FEATURES:
+            continue
+        versions, levels = _versions(pilot, name, points), [*padded(built, found[name])]
+        for i, basis in enumerate(built.expansion.bases_by_term):
+            if basis is not None and _may_shrink(pilot, name, built.process.terms[i]):
+                own = [(one.terms[i], information) for one, information in versions]
+                levels[i] = _lowest_level(own, basis, built.expansion, levels[i])
+        smaller = field_of(snapshot.model, rv, tuple(levels)).expansion.size
+        # The number of coefficients must tell this basis from the one that was built.
+        is_distinct = smaller != built.expansion.size or not any(levels)
+        if is_distinct and size - smaller >= max(_SAVED_SHARE * size, _SAVED_FEATURES):
+            found[name] = tuple(levels)
+    return found
+
+
+def _may_shrink(pilot: Pilot, name: str, term: Process) -> bool:
+    """Whether a term is smooth, and its basis was built for a roughness that the pilot profiles."""
+    values = [leaf.hyperparameters.get(str(leaf.roughness)) for leaf in leaves(term).values()]
+    read = {one for own in pilot.terms if own.coefficients == name for one in own.roughness}
+    is_profiled = bool(read) and read <= set(pilot.snapshot.positions)
+    return is_profiled and not term.is_rough and any(isinstance(one, Stored) for one in values)
+
+
+def _lowest_level(
+    versions: list[tuple[Process, float]], basis: Any, expansion: Any, start: int
+) -> int:
+    """Return the lowest level from `start` at which one term keeps its posterior."""
+
+    def variances(at: Any) -> Array:
+        """Roughly, the posterior variance of f under each version."""
+        return np.array(
+            [(1 / (own + np.exp(-2 * one.log_weights(at)))).sum() for one, own in versions]
+        )
+
+    term = versions[0][0]
+    whole = variances(basis_at(term, basis, start))
+    for level in range(start, -_MAX_LEVEL, -1):
+        coarser = basis_at(term, basis, level - 1)
+        if (
+            coarser.size < _FEWEST_FEATURES
+            or any(expansion.term_shortfall(one, coarser, own) for one, own in versions)
+            or not (variances(coarser) > (1 - _OMITTED_SHARE) * whole).all()
+        ):
+            return level
+    return start
 
 
 def _raised(
     snapshot: Snapshot, rv: Tensor, versions: list[tuple[Process, float]]
 ) -> Resolution | None:
+    """Return the resolution that serves these versions of a function, if the limits allow one."""
     built, model = rv.owner.op.field, snapshot.model
     present = padded(built, snapshot.resolutions[rv.name])
     needed = [
@@ -56,11 +125,11 @@ def _raised(
     points = present_inputs(model, rv)
     sites = len(distinct_rows(points)[0])
     # The number of coefficients must tell the exact solver from the basis that was built.
-    is_small = sites <= MAX_EXACT_SITES and sites != built.expansion.size
+    is_small = sites <= _MAX_EXACT_SITES and sites != built.expansion.size
     exact = exact_resolution(points) if rv.owner.op.growth.may_be_exact and is_small else None
     if exact and not _is_read_only_at_sites(snapshot, rv, exact):
         exact = None
-    limit = min(MAX_FEATURES, _FEATURES_PER_SITE * sites) if exact else MAX_FEATURES
+    limit = min(_MAX_REFINED_SIZE, _FEATURES_PER_SITE * sites) if exact else _MAX_REFINED_SIZE
     for spare in (_SPARE_LEVELS, 0) if max(needed) < _MAX_LEVEL else ():
         levels = tuple(new + spare * (new > old) for new, old in zip(needed, present, strict=True))
         finer = field_of(model, rv, levels).expansion
@@ -79,7 +148,7 @@ def _needed_level(
     term = versions[0][0]
     for level in range(start, _MAX_LEVEL):
         finer = basis_at(term, basis, level)
-        if finer.size > MAX_FEATURES:
+        if finer.size > _MAX_REFINED_SIZE:
             break
         if not any(expansion.term_shortfall(one, finer, own) for one, own in versions):
             return level

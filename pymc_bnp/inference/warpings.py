@@ -1,22 +1,20 @@
 """The pilot's search for a deep process's hidden layers.
 
 Their posterior has many modes, and a chain seldom leaves the one that it starts in. So the search
-climbs from many random layers, and gives the more promising ones ever longer.
+maximises from many random layers, and gives the more promising ones ever longer.
 """
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.special import expit
 
 from pymc_bnp.common.arrays import Array
+from pymc_bnp.inference.objective import Trial, log_density_of
+from pymc_bnp.inference.pilot import Pilot
 from pymc_bnp.inference.selection import search_bandwidths
 from pymc_bnp.inference.snapshot import Snapshot
 from pymc_bnp.processes.deep import Warped
-
-if TYPE_CHECKING:
-    from pymc_bnp.inference.pilot import Pilot
 
 _ROUNDS = ((12, 40), (4, 80), (2, 160))  # starts, and evaluations for each
 _STEP = 0.3
@@ -35,6 +33,8 @@ class Warping:
 
     @classmethod
     def find(cls, snapshot: Snapshot, process: Warped) -> Warping:
+        """Locate the variables of a process that holds their names."""
+
         def place(name: str) -> Array:
             variable = getattr(getattr(process, name), "name", "")
             where = (snapshot.positions | snapshot.held).get(variable, np.zeros(0, int))
@@ -46,11 +46,12 @@ class Warping:
         return cls(process, *map(place, ("bandwidth", "coupling", "hidden", "pattern")))
 
     def search(self, pilot: Pilot, point: Array) -> Array:
+        """Return the point with the best layers found, and the best pattern of connections."""
         if not len(self.pattern):
             return self._layers(pilot, point)
-        usual, pilot.objective = pilot.objective, pilot.objective.plus(self._shrinkage)
-        point = self._layers(pilot, point)
-        pilot.objective = usual
+        penalised = pilot.plus(self._shrinkage)
+        point = self._layers(penalised, point)
+        pilot.sizes = penalised.sizes
         return self._flipped(pilot, self._pruned(pilot, point))
 
     def _shrinkage(self, point: Array) -> tuple[float, Array]:
@@ -66,7 +67,7 @@ class Warping:
             point[self.pattern] = 0
         rates = np.full(network.inputs, np.log(3 / np.sqrt(network.inputs)))
         if len(self.bandwidth) and network.readers[-1] not in network.hidden:
-            # With the hidden units at zero, f is a single layer, which shows each input's pace.
+            # With the hidden units at zero, f is one layer, which shows each input's bandwidth.
             point = search_bandwidths(pilot, point, direct := self.bandwidth[-network.inputs :])
             rates = point[direct]
         if len(self.hidden):
@@ -87,10 +88,8 @@ class Warping:
             start[self.bandwidth] = (rates - falls).ravel()
         return start
 
-    def _maximize(
-        self, pilot: Pilot, point: Array, budget: int, tolerance: float = 0.01
-    ) -> tuple[Array, float]:
-        """Without a budget, return the point and its height."""
+    def _maximize(self, pilot: Pilot, point: Array, budget: int, tolerance: float = 0.01) -> Trial:
+        """Without a budget, only evaluate the point."""
         sizes = pilot.sizes.copy()
         sizes[np.concatenate([self.bandwidth, self.coupling, self.hidden])] = _STEP
         free = pilot.everything & (budget > 0)
@@ -110,7 +109,7 @@ class Warping:
             point[switches[is_weak]], point[self.bandwidth[is_weak]] = 0, 0.0
             modes.append(self._maximize(pilot, point, 100))
             point = modes[-1][0]
-        return max(modes, key=lambda mode: mode[1])[0]
+        return max(modes, key=log_density_of)[0]
 
     def _flipped(self, pilot: Pilot, point: Array) -> Array:
         """Flip each connection in turn, and keep the flips that raise the density."""

@@ -1,6 +1,6 @@
-"""The finer versions of a basis that a fit may take, and the labels that say which it took.
+"""The other sizes of a basis that a fit may take, and the labels that say which it took.
 
-A piece's record holds the basis that it was built with. Draws of a finer one are known by their
+A piece's record holds the basis that it was built with. Draws of another one are known by their
 own feature labels, so they predict whichever `constant_data` a tree ends up with.
 """
 
@@ -21,14 +21,14 @@ LEVELS_PER_OCTAVE = 4
 _EXACT = 1_000  # past every level
 _LABEL_UNIT = 10**10  # past every position, and the fingerprint that the last label holds
 
-# For each term, by how many levels its top frequency is raised. Or, for the exact solver, one
-# number from `_EXACT` up that is a checksum of the sites. The empty one changes nothing.
+# For each term, by how many levels its top frequency is raised, or lowered if negative. Or, for the
+# exact solver, one number from `_EXACT` up that is a checksum of the sites. `()` changes nothing.
 type Resolution = tuple[int, ...]
 
 
 @dataclass(frozen=True)
 class Growth:
-    """That a fit may refine a piece's basis, and whether it may then turn to the exact solver."""
+    """That a fit may resize a piece's basis, and whether it may then turn to the exact solver."""
 
     may_be_exact: bool
 

@@ -1,0 +1,117 @@
+"""The search for the best mode that one resolution shows."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from pymc_bnp.common.arrays import Array
+from pymc_bnp.inference.laplace import NotFiniteError
+from pymc_bnp.inference.mixtures import mixtures_of
+from pymc_bnp.inference.objective import Trial, is_peak, log_density_of, until_below
+from pymc_bnp.inference.pilot import Pilot, Term
+from pymc_bnp.inference.selection import search_bandwidths, search_pattern, search_subspace
+from pymc_bnp.inference.warpings import Warping
+from pymc_bnp.processes.deep import Warped
+
+_GRID_STEP, _MAX_GRID_POINTS = 0.5, 12
+_MIXTURE_ROUNDS = 4
+# A cycle can lie beyond a deep valley, but only towards rougher functions.
+_HOPELESS_NATS, _HOPELESS_IF_ROUGHER = 25.0, 1e4
+
+
+def search(pilot: Pilot) -> Trial:
+    """Return the best mode found, with the quadratics fitted there."""
+    snapshot, starts = pilot.snapshot, [pilot.laplace.start]
+    pilot.sizes = pilot.objective.step_sizes(starts[0])
+    # A scale far too small leaves f at zero, where the gradient does not reveal the signal.
+    for term in pilot.terms:
+        if term.scale and not pilot.block_of[term.coefficients].is_exact:
+            starts = pilot.objective.peaks(starts[-1], snapshot.mask(term.scale), 2.0)
+    for name in pilot.selectors:  # f may explain nothing yet, which would shrink its scale for good
+        starts = [_select(pilot, name, starts[-1])]
+    mode = pilot.best_of([pilot.attempt(pilot.find_mode, start) for start in starts])
+    mixtures = [one for one in mixtures_of(snapshot.model) if one.coefficients.name in pilot.fields]
+    for mixture in mixtures * _MIXTURE_ROUNDS:
+        mode = pilot.find_mode(mixture.estimate(pilot, mode[0]))
+    for term in pilot.terms:
+        if snapshot.mask(term.roughness).any() and not (pilot.has_own_search or mixtures):
+            mode = _scan(pilot, term, mode)
+    if not np.isfinite(log_density_of(mode)):
+        raise NotFiniteError
+    return mode
+
+
+def _select(pilot: Pilot, name: str, point: Array) -> Array:
+    """Search the hidden layers of a term, or the inputs or directions that it selects."""
+    snapshot, template = pilot.snapshot, pilot.template(pilot.selectors[name])
+    if isinstance(template, Warped):
+        return Warping.find(snapshot, template).search(pilot, point)
+    if name in snapshot.held:
+        return search_pattern(pilot, point, snapshot.held[name])
+    if name in pilot.frames:
+        return search_subspace(pilot, point, pilot.frames[name])
+    return search_bandwidths(pilot, point, snapshot.positions[name])
+
+
+def _scan(pilot: Pilot, term: Term, mode: Trial) -> Trial:
+    """Profile the roughness both ways from a mode, and maximise from any peak that may beat it."""
+    step = _GRID_STEP * pilot.snapshot.mask(term.roughness)
+    pilot.laplace.unfollow_hyperparameters()
+    left, right = ([*_while_resolved(pilot, term, mode, sign * step)] for sign in (-1, 1))
+    profile = [*left[::-1], mode, *right]
+    log_densities = np.array([*map(log_density_of, profile)])
+    is_rival = is_peak(log_densities) & (log_densities > log_densities.max() - _HOPELESS_NATS)
+    is_rival[len(left)] = False
+    for i in np.flatnonzero(is_rival):
+        profile[i] = pilot.attempt(pilot.find_mode, profile[i][0])
+    if is_rival.any():
+        mode = pilot.best_of(profile)
+    else:
+        pilot.laplace.refit(mode[0], pilot.sizes)
+    pilot.trials[term] += [one for one in profile if np.isfinite(log_density_of(one))]
+    return mode
+
+
+def _while_resolved(pilot: Pilot, term: Term, mode: Trial, step: Array) -> Iterator[Trial]:
+    """Yield one side of a profile, up to the first point that the basis no longer serves."""
+    point, top = mode
+    is_rougher = pilot.leaf(term, point + step).pace > pilot.leaf(term, point).pace
+    depth = _HOPELESS_IF_ROUGHER if is_rougher else _HOPELESS_NATS
+    was_resolved = not pilot.shortfall(term.coefficients, point)
+    for trial in until_below(pilot.walk(point, step), top, depth, _MAX_GRID_POINTS):
+        yield trial
+        is_resolved = not pilot.shortfall(term.coefficients, trial[0])
+        if was_resolved and not is_resolved:
+            return
+        was_resolved = is_resolved
+
+
+def mode_from_roughness(pilot: Pilot, term: Term, point: Array) -> Trial:
+    """Fit the other variables to a term's new roughness, and then maximise over all of them."""
+    objective, laplace, mask = pilot.objective, pilot.laplace, pilot.snapshot.mask
+    laplace.refit(point, pilot.sizes)
+    laplace.unfollow_hyperparameters()
+    reached = []
+    for shift in pilot.quieter():
+        starts = objective.peaks(point + shift, mask(term.scale), 1.0)
+        start = max(starts, key=lambda start: objective.evaluate(start)[0])
+        pilot.sizes = objective.step_sizes(start)
+        laplace.refit(start, pilot.sizes)
+        start, _ = objective.maximize(start, pilot.sizes, ~mask(term.roughness), 10)
+        reached.append(pilot.attempt(pilot.find_mode, start))
+    return pilot.best_of(reached)
+
+
+def rougher_profiles(pilot: Pilot, term: Term, mode: Trial, depth: float) -> Iterator[list[Trial]]:
+    """Yield a profile from a mode to `depth` nats below it, for each of a term's bandwidths.
+
+    A scan moves them all together, and one alone can go further.
+    """
+    point, top = mode
+    for step in _GRID_STEP * np.eye(len(point))[pilot.snapshot.mask(term.roughness)]:
+        before, after = pilot.leaf(term, point), pilot.leaf(term, point + step)
+        is_smoother = after.pace < before.pace or np.any(
+            before.rates is not None and after.rates < before.rates
+        )
+        walk = pilot.walk(point, -step if is_smoother else step)
+        yield [mode, *until_below(walk, top, depth, _MAX_GRID_POINTS)]
