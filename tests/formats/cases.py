@@ -153,6 +153,13 @@ def _quick_cycle():
     bnp.Regression("f", bnp.SqExp(2), x, observed=y)
 
 
+def _smooth_counts():
+    x = np.linspace(0, 10, 250)
+    y = np.random.RandomState(0).poisson(np.exp(2 + np.sin(x / 2)))
+    f = bnp.Latent("f", bnp.Linear() + bnp.SqExp(), x)
+    pm.Poisson("y", pm.math.exp(pm.Normal("intercept", 0, 2) + f), observed=y)
+
+
 # What format 1 could not hold: a fitted resolution, base or rounding, and a check of residuals.
 _ROUGH = bnp.SqExp(pm.LogNormal.dist(np.log(90), 0.1))
 _AGES = np.random.RandomState(1).normal(0, 10, 400)
@@ -160,6 +167,7 @@ _HEAPED = np.r_[5 * np.round(_AGES[:200] / 5), _AGES[200:].round(1)]
 LATER_CASES = {
     "refined": (counts(_ROUGH + bnp.Linear(), solver="basis"), NEW_X),
     "refined_to_exact": (counts(_ROUGH), NEW_X),
+    "coarsened": (_smooth_counts, NEW_X),
     "mixture_base": (density(observed=np.exp(_AGES / 5)), [0.5, 4.0]),
     "heaped": (density(observed=_HEAPED), [0.5]),
     "residuals": (_quick_cycle, NEW_X),

@@ -1,4 +1,4 @@
-"""A basis grows to what the likelihood shows, and its draws serve every later call."""
+"""A basis grows or shrinks to what the likelihood shows, and its draws serve every later call."""
 
 import arviz as az
 import numpy as np
@@ -7,8 +7,10 @@ import pytensor.tensor as pt
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from numpy.linalg import cholesky
 from pymc.model.transform.conditioning import remove_value_transforms
 from pymc.model.transform.optimization import freeze_model
+from scipy import stats
 from support import (
     PYTHON,
     at_centre,
@@ -21,9 +23,12 @@ from support import (
 )
 
 import pymc_bnp as bnp
+from pymc_bnp.inference.pilot import Pilot
+from pymc_bnp.inference.snapshot import Snapshot
 from pymc_bnp.solvers.resolution import feature_labels, read_labels
 
 DRAWS = ("chain", "draw")
+LEVELS = st.integers(0, 10**8) | st.integers(-48, -1)
 _rng = np.random.default_rng(0)
 X = np.sort(_rng.uniform(0, 10, 300))
 SMOOTH, ROUGH = (np.sin(rate * X) + _rng.normal(0, 0.2, 300) for rate in (1, 25))
@@ -42,6 +47,13 @@ def counts(x, y, process=None, **options):
     with pm.Model() as model:
         f = bnp.Latent("f", process or bnp.SqExp(), x, **options)
         pm.Poisson("y", pm.math.exp(pm.Normal("intercept", 0, 5) + f), observed=y)
+    return model
+
+
+def with_known_noise(y=SMOOTH):
+    """A `Latent`, which starts from a generous basis, with a posterior in closed form."""
+    with pm.Model() as model:
+        pm.Normal("y", bnp.Latent("f", bnp.SqExp(), X), 0.2, observed=pm.Data("response", y))
     return model
 
 
@@ -66,7 +78,7 @@ def idata(model):
 
 
 @settings(derandomize=True, max_examples=50)
-@given(st.integers(3, 5000), st.integers(1, 10**9 - 1), st.lists(st.integers(0, 10**8), max_size=2))
+@given(st.integers(3, 5000), st.integers(1, 10**9 - 1), st.lists(LEVELS, max_size=2))
 def test_labels_hold_the_fingerprint_and_the_resolution(size, fingerprint, levels):
     labels = feature_labels(size, fingerprint, (*levels, 1))
     assert read_labels(labels) == (fingerprint, (*levels, 1))
@@ -152,6 +164,95 @@ def test_only_the_term_that_needs_it_grows():
     assert error_at_mode(model, x, truth) < 0.17
     _, (_, slow, quick) = read_labels(model.coords["f_feature"])
     assert slow == 0 < quick
+
+
+def test_log_densities_are_comparable_between_resolutions():
+    with pm.Model() as model:
+        bnp.Regression("f", bnp.SqExp(), X, observed=SMOOTH)
+    pilots = [Pilot(Snapshot(model, (), {"f_coef": (0, level)})) for level in (0, 4, -2)]
+    built, *others = (one.objective.evaluate(one.snapshot.start)[0] for one in pilots)
+    np.testing.assert_allclose(others, built, atol=0.01)
+
+
+@pytest.fixture(scope="module")
+def shrunk():
+    model = with_known_noise()
+    return model, transported_draws(model, 100)
+
+
+def test_a_smaller_basis_keeps_the_evidence_wherever_it_is_plausible(shrunk):
+    model, idata = shrunk
+    assert idata.posterior.sizes["f_feature"] < built_size(model) / 3
+    assert not any("too small" in one for one in bnp.diagnose(idata, show=False))
+    _, resolution = read_labels(idata.posterior["f_feature"])
+    pilot, gaps = Pilot(Snapshot(model, (), {"f_coef": resolution})), []
+    unit = stats.iqr(SMOOTH, scale="normal")
+    for bandwidth, scale in ((a, s) for a in np.geomspace(1.5, 30, 16) for s in (0.4, 1, 4)):
+        kernel = sqexp(X, X, np.ptp(X) / np.sqrt(2) / bandwidth, scale) + 0.04 * np.eye(len(X))
+        exact = stats.multivariate_normal(cov=stats.Covariance.from_cholesky(cholesky(kernel)))
+        prior = stats.gamma.logpdf(bandwidth, 2, scale=5) + stats.halfcauchy.logpdf(scale, 0, unit)
+        expected = exact.logpdf(SMOOTH) + prior + np.log(bandwidth * scale)
+        pilot.laplace.refit(point := np.log([bandwidth, scale]), np.ones(2))
+        gaps.append((expected, pilot.objective.evaluate(point)[0] - expected))
+    expected, errors = np.transpose(gaps)
+    assert expected[-3:].max() < expected.max() - 10
+    np.testing.assert_allclose(errors[expected > expected.max() - 10], 0, atol=0.1)
+
+
+def test_draws_of_a_smaller_basis_are_saved_predict_and_serve_a_model_built_again(shrunk, tmp_path):
+    idata = shrunk[1].isel(draw=slice(3))
+    f = bnp.predict(idata, "f", [*X, 11.0]).values
+    options = {"model": with_known_noise(), "random_seed": 0, "compile_kwargs": PYTHON}
+    prior = pm.sample_prior_predictive(3, **options)
+    assert prior.prior.sizes["f_feature"] == built_size(shrunk[0])
+    idata.update(prior)
+    idata.to_netcdf(tmp_path / "draws.nc")
+    idata = az.from_netcdf(tmp_path / "draws.nc")
+    np.testing.assert_allclose(bnp.predict(idata, "f", [*X, 11.0]), f)
+
+    y = pm.sample_posterior_predictive(idata, progressbar=False, **options).posterior_predictive
+    assert np.std(y["y"].values - f[..., :-1]) == pytest.approx(0.2, abs=4.5 * 0.2 / np.sqrt(1800))
+    options = {"model": with_known_noise(), "progressbar": False, "compile_kwargs": PYTHON}
+    terms = pm.compute_log_likelihood(idata, extend_inferencedata=False, **options)["y"]
+    np.testing.assert_allclose(terms, stats.norm(f[..., :-1], 0.2).logpdf(SMOOTH), atol=1e-3)
+
+
+def test_a_basis_that_shrank_is_whole_again_for_new_data(shrunk):
+    rough = shrunk[0].copy()
+    pm.set_data({"response": ROUGH}, model=rough)
+    assert error_at_mode(rough, X, np.sin(25 * X)) < 0.2
+
+
+def test_a_basis_does_not_shrink_past_a_second_mode():
+    def evidence(y, ls):
+        kernel = sqexp(X, X, ls) + 0.04 * np.eye(len(X))
+        return stats.multivariate_normal.logpdf(y, cov=stats.Covariance.from_cholesky(cholesky(kernel)))
+
+    # Make a quick wave just too weak to win, under a prior that is flat in the log bandwidth.
+    lengths = np.geomspace(0.2, 3, 20)
+    for amplitude in np.arange(0.1, 0.4, 0.005):
+        profile = np.array([evidence(y := SMOOTH + amplitude * np.sin(8 * X), ls) for ls in lengths])
+        if profile[:7].max() > profile.max() - 6:
+            break
+    assert profile[7:12].min() < profile[:7].max() - 3 < profile.max() - 4
+    with pm.Model() as model:
+        f = bnp.Latent("f", bnp.SqExp(pm.LogNormal.dist(2, 10), 1), X)
+        pm.Normal("y", f, 0.2, observed=y)
+    assert at_centre(model).posterior["f_ls"].item() > 1
+    _, resolution = read_labels(model.coords["f_feature"])
+    pilot = Pilot(Snapshot(model, (), {"f_coef": resolution}))
+    second = np.ptp(X) / np.sqrt(2) / lengths[profile[:7].argmax()]
+    assert pilot.shortfall("f_coef", np.log([second])) is None
+
+
+def test_only_the_term_that_can_shrinks():
+    x = np.random.default_rng(1).uniform(size=(400, 2))
+    truth = 3 + 0.5 * np.sin(3 * x[:, 0]) + 0.7 * np.sin(200 * x[:, 1])
+    process = bnp.Sum(slow=bnp.SqExp(active_dims=[0]), quick=bnp.SqExp(active_dims=[1]))
+    model = counts(x, np.random.default_rng(2).poisson(np.exp(truth)), process)
+    model.initial_point()
+    slow, quick = (*read_labels(model.coords["f_feature"])[1], 0)[:2]
+    assert slow < -4 and quick > -4
 
 
 @pytest.mark.slow
