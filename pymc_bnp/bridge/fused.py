@@ -102,16 +102,17 @@ class Reverse(Fused):
 
     def plain(self, *arguments: Tensor) -> list[Tensor]:
         inputs = list(arguments[: self.inputs])
-        return _plain_pullback(self.reverses, inputs, list(arguments[-self.results :]))
+        return plain_pullback(self.reverses, inputs, list(arguments[-self.results :]))
 
     def pullback(self, inputs: list, outputs: list, cotangents: list) -> list[Tensor]:
-        return _plain_pullback(self, inputs, cotangents)
+        return plain_pullback(self, inputs, cotangents)
 
     def __str__(self) -> str:
         return f"Reverse{self.reverses}"
 
 
-def _plain_pullback(op: Fused, inputs: list[Tensor], cotangents: list[Tensor]) -> list[Tensor]:
+def plain_pullback(op: Fused, inputs: list[Tensor], cotangents: list[Tensor]) -> list[Tensor]:
+    """Return the gradient of an Op's plain definition."""
     # Stand-ins make these partial derivatives, even where one input is computed from another.
     stand_ins = [value.type() for value in inputs]
     pairs = [

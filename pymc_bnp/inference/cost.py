@@ -6,10 +6,9 @@ import numpy as np
 from pymc.model import BaseModel
 
 from pymc_bnp.inference.snapshot import coefficients_of
+from pymc_bnp.solvers.costs import MARGINALIZED, WITH_COEFFICIENTS
 from pymc_bnp.solvers.marginalized import Marginalized
 
-# Leapfrog steps for each draw, under a transport and where only hyperparameters move.
-_STEPS, _STEPS_WITHOUT_COEFFICIENTS = 15, 6
 _TIMED_SECONDS = 0.2
 
 
@@ -24,7 +23,7 @@ def seconds_per_draw(model: BaseModel) -> float:
     repeats = timeit.repeat(lambda: function(values), number=1, repeat=int(_TIMED_SECONDS / once))
     expansions = [rv.owner.op.field.expansion for rv in coefficients_of(model)]
     is_integrated = all(isinstance(one, Marginalized) for one in expansions)
-    return min([once, *repeats]) * (_STEPS_WITHOUT_COEFFICIENTS if is_integrated else _STEPS)
+    return min([once, *repeats]) * (MARGINALIZED if is_integrated else WITH_COEFFICIENTS).steps
 
 
 def in_words(seconds: float) -> str:

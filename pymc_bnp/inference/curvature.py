@@ -8,6 +8,7 @@ import numpy as np
 from pytensor import config
 
 from pymc_bnp.common.arrays import Array
+from pymc_bnp.solvers.conditional import quadratic_about
 from pymc_bnp.solvers.quadratic import Quadratic
 
 _STEP = 1e-4
@@ -100,10 +101,8 @@ class Taylor:
 
     def quadratic(self, log_precision: Array) -> Quadratic:
         """Return the quadratic whose log precision has this slope in the drivers."""
-        shifts = self.cross - np.outer(log_precision, self.slope)
-        constant = self.slope + self.hessian @ self.weights - self.conditioning @ shifts
-        log_precision = np.r_[-self.conditioning @ log_precision, log_precision]
-        return Quadratic(self.hessian, np.vstack([constant, shifts]), log_precision)
+        derivatives = self.slope, self.cross, self.hessian, log_precision
+        return quadratic_about(self.weights, self.conditioning, *derivatives)
 
 
 def differentiate(gradient: Gradient, f: Array, conditioning: Array) -> tuple[Array, Callable]:

@@ -109,7 +109,8 @@ class Laplace:
             for block in self.fitted
         ]
         for block, slope in zip(self.fitted, slopes, strict=True):
-            own = [block.factor] if snapshot.mask(snapshot.read_by(block.factor)).sum() <= 8 else []
+            count = snapshot.mask(snapshot.read_by(block.factor)).sum()
+            own = [block.factor] if count <= block.expansion.most_conditioning else []
             block.follow(snapshot, snapshot.read_by(*_without_shapes([slope]), *own))
         extra = [*inputs, *coefficients]
         self._slopes = snapshot.function(slopes, extra)

@@ -7,7 +7,6 @@ import pandas as pd
 import pymc as pm
 from pymc.model import BaseModel
 
-from pymc_bnp.bridge.callers import DEFAULT_TUNING
 from pymc_bnp.bridge.graphs import current, is_data
 from pymc_bnp.hyperpriors.amplitude import AmplitudeRV
 from pymc_bnp.inference.cost import in_words, seconds_per_draw
@@ -19,8 +18,7 @@ from pymc_bnp.processes import Process
 from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.hyperparameters import Stored
 from pymc_bnp.processes.sum import Intercept, term_labels
-
-_ITERATIONS = 1_000 + DEFAULT_TUNING  # of `pm.sample()`
+from pymc_bnp.solvers.costs import ITERATIONS
 
 
 def describe(model: Any = None, *, show: bool = True) -> pd.DataFrame:
@@ -56,16 +54,18 @@ def describe(model: Any = None, *, show: bool = True) -> pd.DataFrame:
     for rv in coefficients:
         field = fit.fields.get(rv.name, rv.owner.op.field)
         terms, expansion = field.process.terms, field.expansion
-        sizes = expansion.term_sizes(len(terms))
-        for term, labels, size in zip(terms, term_labels(field.process), sizes, strict=True):
+        each = expansion.term_solvers(len(terms)), expansion.term_sizes(len(terms))
+        for term, labels, solver, size in zip(
+            terms, term_labels(field.process), *each, strict=True
+        ):
             if not isinstance(term, Intercept):
                 key = rv.owner.op.piece, "/".join(sorted(labels))
                 while key in rows:  # a product of sums, whose terms have no labels
                     key = key[0], key[1] + "+"
-                rows[key] = _prior(model, term), expansion.solver_name, size
+                rows[key] = _prior(model, term), solver, size
     index = pd.MultiIndex.from_tuples(rows, names=["name", "term"])
     table = pd.DataFrame([*rows.values()], index, ["prior", "solver", "size"])
-    table.attrs["seconds"] = seconds = _ITERATIONS * seconds_per_draw(model)
+    table.attrs["seconds"] = seconds = ITERATIONS * seconds_per_draw(model)
     if show:
         print(table.to_string(), f"Each chain will take about {in_words(seconds)}.", sep="\n")
     return table

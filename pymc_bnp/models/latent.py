@@ -12,8 +12,7 @@ from pymc_bnp.models.saving import store_record
 from pymc_bnp.processes import Process, Series, SqExp
 from pymc_bnp.processes.covariance import as_process
 from pymc_bnp.solvers import Solver
-from pymc_bnp.solvers.auto import read_solver
-from pymc_bnp.solvers.deep import expand
+from pymc_bnp.solvers.auto import expand, read_solver
 from pymc_bnp.solvers.evaluation import field_at
 from pymc_bnp.storage.records import LatentRecord
 

@@ -43,9 +43,8 @@ from pymc_bnp.processes.covariance import as_process
 from pymc_bnp.processes.hyperparameters import read_positive
 from pymc_bnp.processes.sum import Intercept, Sum
 from pymc_bnp.solvers import Solver
-from pymc_bnp.solvers.auto import read_solver
+from pymc_bnp.solvers.auto import expand, read_solver
 from pymc_bnp.solvers.base import Response
-from pymc_bnp.solvers.deep import expand
 from pymc_bnp.solvers.evaluation import field_at
 from pymc_bnp.solvers.marginalized import KEY_COUNTS, Marginalized
 from pymc_bnp.storage.records import RegressionRecord

@@ -1,80 +1,137 @@
-"""The default choice of solver."""
+"""The choice of solver."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 from pymc_bnp.common.arrays import Array
+from pymc_bnp.common.progress import reporting
 from pymc_bnp.domains.inputs import distinct_rows
 from pymc_bnp.processes import Process
+from pymc_bnp.processes.composite import leaves
+from pymc_bnp.processes.sum import sum_of
 from pymc_bnp.solvers.base import Expansion, Response, Solver, TooLargeError
 from pymc_bnp.solvers.basis import Basis
 from pymc_bnp.solvers.basis.sizing import MAX_FEATURES, at_unit_scale, features_needed
+from pymc_bnp.solvers.costs import MARGINALIZED, WITH_COEFFICIENTS
+from pymc_bnp.solvers.deep import expand_deep, is_deep
 from pymc_bnp.solvers.exact import MAX_SITES, Exact
 from pymc_bnp.solvers.inducing import Inducing
 from pymc_bnp.solvers.markov import Markov
 from pymc_bnp.solvers.markov.system import obstacle
+from pymc_bnp.solvers.mixed import MixedExpansion
 from pymc_bnp.solvers.radial import terms
 from pymc_bnp.solvers.radial.terms import Terms
 from pymc_bnp.solvers.vecchia import Vecchia
 from pymc_bnp.solvers.vecchia.rough import RoughFit
 
-_QUICKLY_EXACT, _SLOWLY_EXACT = 500, 800  # sites
+_FEW_SITES = 64
+_MAX_MIXED_TABLE = 20_000_000  # features times sites
+_MAX_STORED_SITES = 20_000  # with more, a regression's draws should not hold each coefficient
 
 
 @dataclass(frozen=True)
 class Auto(Solver):
-    """The Markov solver where it serves, else a basis if one is lean, else the exact solver.
+    """The Markov solver where it serves, else a basis if one is lean, else whatever costs allow.
 
-    A rough process gets no basis, which would smooth it, unless it is a trend beside smooth terms
-    and the response shows that nothing is lost. Past the limits of those solvers, a smooth
-    regression gets inducing points if a few are enough, and the rest get Vecchia's. Where the
-    response shows fine detail, a rough fit comes first, and no basis is taken that would miss it.
+    That is the exact solver on few inputs. On more, each term of a sum gets a solver that suits it,
+    a smooth regression gets inducing points if a few are enough, and the rest get Vecchia's, with
+    as many neighbours as keep the time level. A rough process gets no basis, which would smooth it,
+    unless it is a trend beside smooth terms and the response shows that nothing is lost.
     """
 
     def expand(self, process: Process, points: Array, response: Response | None) -> Expansion:
-        if obstacle(process) is None and any(term.is_rough for term in process.terms):
-            return Markov().expand(process, points, response)
-        sites = len(distinct_rows(points)[0])
-        if response and sites > _QUICKLY_EXACT and _is_trend_and_smooth(process):
-            if whole := Basis().if_possible(process, points, response, whole=True):
+        return _Choice(process, points, response).expansion()
+
+
+def expand(solver: Solver, process: Process, points: Array, response: Response | None) -> Expansion:
+    """Return the process as the solver computes it at these inputs."""
+    with reporting("Choosing a solver and its size"):
+        if is_deep(process):
+            return expand_deep(None if solver == Auto() else solver, process, points, response)
+        return solver.expand(process, points, response)
+
+
+class _Choice:
+    def __init__(self, process: Process, points: Array, response: Response | None) -> None:
+        self.process, self.points, self.response = self.given = process, points, response
+        self.sites = len(distinct_rows(points)[0])
+        self.is_integrated = response is not None and response.can_integrate
+        self.is_radial = terms.obstacle(process, "vecchia", self.is_integrated) is None
+        self.is_smooth = not any(term.is_rough for term in process.terms)
+        costs = MARGINALIZED if self.is_integrated else WITH_COEFFICIENTS
+        self.neighbors = costs.neighbors(self.sites, self.is_smooth)
+        self.fit = (
+            RoughFit(Terms(process), points, response) if response and self.is_radial else None
+        )
+
+    def expansion(self) -> Expansion:
+        if not self.is_smooth and obstacle(self.process) is None:
+            return Markov().expand(*self.given)
+        if all(term.has_lean_basis for term in self.process.terms):
+            return self._basis() or self._at_sites()
+        if self.neighbors is None:
+            return Exact().expand(*self.given)
+        if self.response and _is_trend_and_smooth(self.process):
+            if whole := Basis().if_possible(self.process, self.points, self.response, whole=True):
                 return whole
-        is_integrated = response is not None and response.can_integrate
-        is_radial = terms.obstacle(process, "vecchia", is_integrated) is None
-        is_rough = any(term.is_rough for term in process.terms)
-        if sites <= MAX_SITES and not all(term.has_lean_basis for term in process.terms):
-            is_slow = sites > _SLOWLY_EXACT and is_integrated and is_radial and not is_rough
-            if is_slow and response and response.final:
-                if few := Inducing.if_enough(RoughFit(Terms(process), points, response)):
-                    return few
-            return Exact().expand(process, points, response)
-        if is_rough:
-            if is_radial:
-                return Vecchia().expand(process, points, response)
-            raise TooLargeError(
-                f"x has {sites:,} distinct rows, and a rough process is computed exactly on at "
-                f"most {MAX_SITES:,}. Matern has no limit, nor has Brownian with one input. "
-                "Or pass solver='basis', which leaves out the finest detail."
-            )
-        if response is None and is_radial and not process.has_lean_basis:
-            return Vecchia().expand(process, points, response)
-        fit = RoughFit(Terms(process), points, response) if response and is_radial else None
+        return self._mixed() or self._at_sites()
+
+    def _basis(self) -> Expansion | None:
+        """Return none that would miss detail which a rough fit finds."""
+        fit, sites = self.fit, self.sites
         least = _least_features(fit, sites) if fit and _may_overlook_detail(fit, sites) else 0
         try:
-            basis = least <= MAX_FEATURES and Basis().expand(process, points, response)
-            if basis and basis.size >= least:
-                return basis
+            basis = Basis().expand(*self.given) if least <= MAX_FEATURES else None
         except TooLargeError:
-            if sites > MAX_FEATURES and not is_radial:
+            # With this many sites the exact solver would be slower than the refused basis.
+            if sites > MAX_FEATURES and not self.is_radial:
                 raise
-        # With this many sites the exact solver would be slower than the refused basis.
-        if sites <= MAX_FEATURES:
-            return Exact().expand(process, points, response)
-        if fit and is_integrated and (few := Inducing.if_enough(fit)):
-            return _smooth_basis(process, fit, sites) or few
-        return Vecchia().expand(process, points, response, fit)
+            return None
+        return basis if basis and basis.size >= least else None
+
+    def _mixed(self) -> Expansion | None:
+        """Give a basis to the terms that have a lean one, if one solver serves all the others."""
+        own = self.process.terms
+        lean = [i for i, term in enumerate(own) if term.has_lean_basis]
+        others = [i for i in range(len(own)) if i not in lean]
+        rest = sum_of(own, others)
+        is_markov = obstacle(rest) is None
+        if not lean or any(
+            "mixing" in one.hyperparameters for one in leaves(self.process).values()
+        ):
+            return None
+        if not is_markov and (self.is_radial or terms.obstacle(rest, "vecchia", False)):
+            return None
+        if self.is_radial and self.is_integrated and self.sites > _MAX_STORED_SITES:
+            return None
+        with suppress(TooLargeError):
+            # Each feature meets each site in a gradient, so the pilot may refine a small basis.
+            basis = Basis().for_sites(sum_of(own, lean), _FEW_SITES).evolve(sites=self.sites)
+            if basis.size * self.sites <= _MAX_MIXED_TABLE:
+                return MixedExpansion(basis, expand(Auto(), rest, self.points, None), lean, others)
+        return None
+
+    def _at_sites(self) -> Expansion:
+        fit, is_exact_possible = self.fit, self.sites <= MAX_SITES
+        if self.neighbors is None or (is_exact_possible and not self.is_radial):
+            return Exact().expand(*self.given)
+        if not self.is_radial:
+            if self.is_smooth:
+                return Basis().expand(*self.given)
+            raise TooLargeError(
+                f"x has {self.sites:,} distinct rows, and a rough process is computed exactly on "
+                f"at most {MAX_SITES:,}. Matern has no limit, nor has Brownian with one input. "
+                "Or pass solver='basis', which leaves out the finest detail."
+            )
+        # Inducing points suit one response, and neighbours any that may take its place.
+        if fit and self.is_smooth and self.is_integrated:
+            if (fit.response.final or not is_exact_possible) and (few := Inducing.if_enough(fit)):
+                return _smooth_basis(self.process, fit, self.sites) or few
+        return Vecchia(self.neighbors).expand(*self.given, fit)
 
 
 def _may_overlook_detail(fit: RoughFit, sites: int) -> bool:
-    """Whether a basis's ladder could: it thins many rows, and moves a term's inputs together."""
+    """Whether a basis's sizing could: it thins many rows, and moves a term's inputs together."""
     is_blind = sites > MAX_FEATURES or any(one.is_by_input for one in fit.roughnesses)
     return is_blind and fit.has_fine_detail
 
@@ -85,7 +142,7 @@ def _least_features(fit: RoughFit, sites: int) -> float:
 
 
 def _smooth_basis(process: Process, fit: RoughFit, sites: int) -> Expansion | None:
-    """Return a basis whose ladder may stop early, since the fit found nothing much rougher."""
+    """Return a basis whose sizing may stop early, since the fit found nothing much rougher."""
     if not (process.has_lean_basis and fit.response.has_statistics):
         return None
     if (least := _least_features(fit, sites)) > MAX_FEATURES:
@@ -101,6 +158,7 @@ def _is_trend_and_smooth(process: Process) -> bool:
 
 
 def read_solver(solver: Solver | str) -> Solver:
+    """Return the solver that `solver=` names."""
     named = {one.__name__.lower(): one for one in (Auto, Basis, Exact, Markov, Vecchia, Inducing)}
     if isinstance(solver, Solver):
         return solver

@@ -124,6 +124,9 @@ def solver_name(method: Any) -> str:
 class Expansion(Storable):
     """A process written in standard normal coefficients. It fixes what stored draws mean."""
 
+    # With more hyperparameters than this, the pilot's quadratic does not follow them.
+    most_conditioning: ClassVar[int] = 8
+
     @property
     def size(self) -> int:
         raise NotImplementedError
@@ -132,6 +135,10 @@ class Expansion(Storable):
     def solver_name(self) -> str:
         """The name by which `solver=` asks for it."""
         return solver_name(self)
+
+    def term_solvers(self, count: int) -> list[str]:
+        """Return the name of the solver of each of `count` terms."""
+        return [self.solver_name] * count
 
     def term_sizes(self, count: int) -> list[int]:
         """Return the number of features, sites or inducing variables that serve each term."""

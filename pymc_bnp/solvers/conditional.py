@@ -87,6 +87,24 @@ def scaled_linear_term(
     return precision, precision * (linear[0] + conditioning[0] @ linear[1:])
 
 
+def quadratic_about(
+    weights: Array,
+    conditioning: Array,
+    slope: Array,
+    cross: Array,
+    hessian: Any,
+    log_precision: Array,
+) -> Quadratic:
+    """Return the quadratic with these derivatives at some weights and conditioning parameters.
+
+    `cross` and `log_precision` are the derivatives of the slope and of log λ in those parameters.
+    """
+    shifts = cross - np.outer(log_precision, slope)
+    constant = slope + hessian @ weights - conditioning @ shifts
+    log_precision = np.r_[-conditioning @ log_precision, log_precision]
+    return Quadratic(hessian, np.vstack([constant, shifts]), log_precision)
+
+
 @dataclass(frozen=True)
 class GaussianNoise:
     """A likelihood whose quadratic is exact. Its conditioning parameters are y − mean and sigma."""

@@ -56,6 +56,7 @@ from pymc_bnp.solvers.inducing.marginal import InducingMarginal
 from pymc_bnp.solvers.inducing.sequence import InducedSeries
 from pymc_bnp.solvers.marginalized import Marginalized
 from pymc_bnp.solvers.markov.solver import MarkovExpansion, MarkovMarginal
+from pymc_bnp.solvers.mixed import MixedExpansion
 from pymc_bnp.solvers.separable.expansion import SeparableExpansion
 from pymc_bnp.solvers.vecchia.graph import Rule
 from pymc_bnp.solvers.vecchia.latent import VecchiaExpansion
@@ -162,6 +163,7 @@ SAVED_TYPES = [
     SavedType("solver.markov", 1, MarkovExpansion, "sites loading"),
     SavedType("solver.vecchia", 1, VecchiaExpansion, "rule sites members nuggets"),
     SavedType("solver.vecchia.neighbors", 1, Rule, "neighbors metric degree damps_paths"),
+    SavedType("solver.mixed", 1, MixedExpansion, "basis rest on_basis on_rest"),
     SavedType("solver.marginalized", 1, Marginalized, "method rho key_count"),
     SavedType("marginal.exact", 1, ExactMarginal, "jitter"),
     SavedType("marginal.markov", 1, MarkovMarginal, ""),

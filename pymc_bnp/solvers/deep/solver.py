@@ -1,12 +1,10 @@
-"""Which solver serves a process that may be deep."""
+"""How the exact solver, inducing points and Vecchia's serve a deep process."""
 
 from pymc_bnp.common.arrays import Array
-from pymc_bnp.common.progress import reporting
 from pymc_bnp.processes.base import Process
 from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.deep import Warped
 from pymc_bnp.processes.sum import without_intercept
-from pymc_bnp.solvers.auto import Auto
 from pymc_bnp.solvers.base import Expansion, Response, Solver
 from pymc_bnp.solvers.deep.marginal import PivotedMarginal
 from pymc_bnp.solvers.exact import Exact
@@ -19,18 +17,20 @@ _MOST_INDUCING, _DENSE_PER_INPUT = 300, 100
 _MAX_PIVOTED_ROWS, _MAX_DENSE_ROWS = 20_000, 1_000
 
 
-def expand(solver: Solver, process: Process, points: Array, response: Response | None) -> Expansion:
-    """Return the process as the solver computes it at these inputs."""
-    with reporting("Choosing a solver and its size"):
-        return _expand(solver, process, points, response)
+def _deep_terms(process: Process) -> list[Warped]:
+    return [leaf for leaf in leaves(process).values() if isinstance(leaf, Warped)]
 
 
-def _expand(
-    solver: Solver, process: Process, points: Array, response: Response | None
+def is_deep(process: Process) -> bool:
+    """Return whether hidden layers move some term's inputs with every draw."""
+    return bool(_deep_terms(process))
+
+
+def expand_deep(
+    solver: Solver | None, process: Process, points: Array, response: Response | None
 ) -> Expansion:
-    deep = [leaf for leaf in leaves(process).values() if isinstance(leaf, Warped)]
-    if not deep:
-        return solver.expand(process, points, response)
+    """Return a process with a deep term as this solver computes it, or else as is quickest."""
+    deep = _deep_terms(process)
     check_memory(
         sum(
             8 * len(points) * len(one.knots) * one.network.width * one.network.layers
@@ -40,7 +40,7 @@ def _expand(
         "Lower knots= or width=, or use fewer rows.",
     )
     can_pivot = bool(response and response.can_integrate) and without_intercept(process) is deep[0]
-    if isinstance(solver, Auto):
+    if solver is None:
         # The rank grows with the inputs, and near the number of rows a dense factor is cheaper.
         if can_pivot and len(points) <= _DENSE_PER_INPUT * min(deep[0].network.inputs, 5):
             return InducingExpansion(PivotedMarginal(len(points), is_dense=True))

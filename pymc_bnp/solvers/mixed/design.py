@@ -1,0 +1,106 @@
+"""f at the rows as the sum of two parts, and the Hessian that the rows give their weights."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from pytensor.graph.basic import Apply
+from pytensor.graph.rewriting.basic import node_rewriter
+from pytensor.tensor.rewriting.basic import register_canonicalize
+from scipy import sparse
+
+from pymc_bnp.bridge.fused import plain_pullback
+from pymc_bnp.bridge.linking import Held
+from pymc_bnp.common.arrays import Array, Tensor
+from pymc_bnp.solvers.base import Readout
+from pymc_bnp.solvers.basis.design import Design
+from pymc_bnp.solvers.sites import SiteDesign
+
+
+@dataclass(frozen=True)
+class BorderedHessian:
+    """A matrix in four blocks, for the features and then the sites, that is never formed whole."""
+
+    features: Array
+    upper: Array  # a row for each feature, and a column for each site
+    lower: Array
+    sites: Any  # sparse
+
+    @classmethod
+    def of(cls, hessian: Any, size: int) -> BorderedHessian:
+        """Split a dense matrix after `size` features. One that is split already passes through."""
+        if isinstance(hessian, cls):
+            return hessian
+        top, bottom = hessian[:size], hessian[size:]
+        return cls(
+            top[:, :size], top[:, size:], bottom[:, :size], sparse.csr_array(bottom[:, size:])
+        )
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
+        return np.block([[self.features, self.upper], [self.lower, self.sites.toarray()]])
+
+    def __matmul__(self, weights: Array) -> Array:
+        w, f = np.split(weights, [len(self.features)])
+        return np.r_[self.features @ w + self.upper @ f, self.lower @ w + self.sites @ f]
+
+    def sum(self) -> float:
+        """Return the total of the entries."""
+        return sum(block.sum() for block in vars(self).values())
+
+
+class MixedDesign:
+    """The linear map from the features' weights, and then the values at the sites, to the rows."""
+
+    def __init__(self, basis: Design, rest: SiteDesign) -> None:
+        self.basis, self.rest, self.rows = basis, rest, basis.rows
+        self.held = Held(tuple)  # it only tells one readout from another
+
+    def apply(self, weights: Array) -> Array:
+        """Return f at the rows."""
+        w, f = np.split(weights, [self.basis.features.size])
+        return self.basis.apply(w) + self.rest.apply(f)
+
+    def adjoint(self, values: Array) -> Array:
+        """Multiply by the transpose."""
+        return np.concatenate([self.basis.adjoint(values), self.rest.adjoint(values)])
+
+    def gram(self, precision: Array, other: MixedDesign) -> BorderedHessian:
+        """Return selfᵀ diag(precision) other."""
+
+        def cross(first: MixedDesign, second: MixedDesign) -> Array:
+            weighted = sparse.diags_array(precision) @ second.basis.spread
+            return first.rest.adjoint(weighted) @ second.basis.values.T
+
+        lower = cross(self, other)
+        upper = (lower if other is self else cross(other, self)).T
+        features, sites = (
+            self.basis.gram(precision, other.basis),
+            self.rest.gram(precision, other.rest),
+        )
+        return BorderedHessian(features, upper, lower, sites)
+
+
+class MixedReadout(Readout):
+    """The pilot meets it as one readout. A compiled graph has the sum of its parts instead."""
+
+    def __init__(self, expansion: Any, basis: Readout, rest: Readout) -> None:
+        super().__init__(MixedDesign(basis.design, rest.design))
+        self.expansion, self.parts = expansion, (basis, rest)
+
+    def plain(self, *inputs: Tensor) -> list[Tensor]:
+        u, factor = inputs
+        pairs = zip(self.expansion.split(u), self.expansion.split_factor(factor), strict=True)
+        first, second = (part(*pair) for part, pair in zip(self.parts, pairs, strict=True))
+        return [first + second]
+
+    def run(self, *inputs: Any) -> Array:
+        return self.design.apply(self.expansion.weights(*inputs))
+
+    def pullback(self, inputs: list, outputs: list, cotangents: list) -> list[Tensor]:
+        return plain_pullback(self, inputs, cotangents)
+
+
+@register_canonicalize("fast_compile")
+@node_rewriter([MixedReadout])
+def _read_each_part(fgraph: Any, node: Apply) -> list[Tensor]:
+    return node.op.plain(*node.inputs)

@@ -1,0 +1,108 @@
+"""The coefficients of a sum whose terms have different solvers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+
+from pymc_bnp.common.arrays import Array, Numeric, Tensor
+from pymc_bnp.processes.base import Orders, Process
+from pymc_bnp.processes.sum import sum_of
+from pymc_bnp.solvers.base import Expansion, Readout, Target
+from pymc_bnp.solvers.basis.solver import BasisExpansion
+from pymc_bnp.solvers.conditional import Centre, Conditional
+from pymc_bnp.solvers.mixed.conditional import MixedConditional
+from pymc_bnp.solvers.mixed.design import MixedReadout
+from pymc_bnp.solvers.quadratic import Quadratic
+
+
+@dataclass(frozen=True, eq=False)
+class MixedExpansion(Expansion):
+    """The coefficients of `basis`, for the terms at `on_basis`, and then those of the `rest`.
+
+    Its factor is those of the two, flattened and laid end to end.
+    """
+
+    basis: BasisExpansion
+    rest: Expansion
+    on_basis: Sequence[int]
+    on_rest: Sequence[int]
+
+    most_conditioning = 32
+
+    @property
+    def size(self) -> int:
+        return self.basis.size + self.rest.size
+
+    def _by_term(self, of_basis: Sequence[Any], of_rest: Any) -> list[Any]:
+        own = dict(zip(self.on_basis, of_basis, strict=True))
+        return [own.get(i, of_rest) for i in range(len(self.on_basis) + len(self.on_rest))]
+
+    def term_solvers(self, count: int) -> list[str]:
+        return self._by_term(self.basis.term_solvers(len(self.on_basis)), self.rest.solver_name)
+
+    def term_sizes(self, count: int) -> list[int]:
+        return self._by_term(self.basis.term_sizes(len(self.on_basis)), self.rest.size)
+
+    @property
+    def bases_by_term(self) -> Sequence[Any]:
+        return self._by_term(self.basis.bases, None)
+
+    def with_bases(self, bases: Sequence[Any]) -> Expansion:
+        return self.evolve(basis=self.basis.with_bases([bases[i] for i in self.on_basis]))
+
+    def term_shortfall(self, term: Process, basis: Any, information: float) -> str | None:
+        return self.basis.term_shortfall(term, basis, information)
+
+    def shortfall(self, process: Process, information: float) -> str | None:
+        return self.basis.shortfall(sum_of(process.terms, self.on_basis), information)
+
+    def _parts(self, process: Process) -> list[tuple[Expansion, Process]]:
+        parts = (self.basis, self.on_basis), (self.rest, self.on_rest)
+        return [(part, sum_of(process.terms, terms)) for part, terms in parts]
+
+    def factor(self, process: Process) -> Tensor:
+        return pt.concatenate([part.factor(own).ravel() for part, own in self._parts(process)])
+
+    @property
+    def factor_shape(self) -> tuple[int, ...]:
+        return (self.basis.size + int(np.prod(self.rest.factor_shape)),)
+
+    def split(self, vector: Numeric) -> tuple[Numeric, Numeric]:
+        """Return the basis's entries, and the rest."""
+        return vector[: self.basis.size], vector[self.basis.size :]
+
+    def split_factor(self, factor: Numeric) -> tuple[Numeric, Numeric]:
+        """Return the factor of each part."""
+        log_weights, other = self.split(factor)
+        return log_weights, other.reshape(self.rest.factor_shape)
+
+    def weights(self, u: Array, factor: Array) -> Array:
+        (first, second), (own, other) = self.split(u), self.split_factor(factor)
+        return np.r_[self.basis.weights(first, own), self.rest.weights(second, other)]
+
+    def conditional(self, quadratic: Quadratic, centre: Centre) -> Conditional:
+        return MixedConditional(self, quadratic, centre)
+
+    def readout(self, process: Process, points: Array, derivative: Orders = None) -> Readout:
+        basis, rest = (part.readout(own, points, derivative) for part, own in self._parts(process))
+        return MixedReadout(self, basis, rest)
+
+    def paths(
+        self,
+        draws: Sequence[Process],
+        coefficients: Array,
+        target: Target,
+        rng: np.random.Generator,
+    ) -> Array:
+        total, blocks = np.zeros((len(draws), len(target.points))), self.split(coefficients.T)
+        parts = zip((self.basis, self.rest), (self.on_basis, self.on_rest), blocks, strict=True)
+        for part, terms, block in parts:
+            wanted = [j for j, i in enumerate(terms) if target.terms is None or i in target.terms]
+            if wanted:
+                own = replace(target, terms=None if len(wanted) == len(terms) else wanted)
+                versions = [sum_of(draw.terms, terms) for draw in draws]
+                total += part.paths(versions, np.ascontiguousarray(block.T), own, rng)
+        return total
