@@ -15,7 +15,7 @@ from pymc_bnp.inference.laplace import TRIAL_ERRORS
 from pymc_bnp.inference.objective import Trial
 from pymc_bnp.inference.pilot import Pilot, Term
 from pymc_bnp.inference.refinement import coarser_resolutions, finer_resolutions, resizable
-from pymc_bnp.inference.scores import FREQUENCY_PER_BANDWIDTH, rates_along, structures_left
+from pymc_bnp.inference.scores import degrees_of_freedom, rates_along, structures_left
 from pymc_bnp.inference.search import mode_from_roughness, rougher_profiles, search
 from pymc_bnp.inference.snapshot import Snapshot
 from pymc_bnp.solvers.resolution import Resolution
@@ -160,6 +160,5 @@ def _following(mode: Mode, term: Term, structure: Structure) -> Array | None:
         point[free] += 0.1 * np.linalg.lstsq(np.transpose(slopes), gaps(point), rcond=1e-3)[0]
     if not (gaps(mode.point) - gaps(point)).max() > _MAX_SPREAD:
         return None
-    extents = leaf.domain.span * leaf.domain.occupied
-    degrees = FREQUENCY_PER_BANDWIDTH * pilot.leaf(term, point).rates * extents / np.pi
-    return point if structure.nats > _NATS_PER_DEGREE * np.prod(degrees.clip(1)) else None
+    cost = _NATS_PER_DEGREE * degrees_of_freedom(pilot.leaf(term, point))
+    return point if structure.nats > cost else None

@@ -14,7 +14,9 @@ type Trial = tuple[Array, float]  # a point and its log density
 
 _MAX_LOG_MOVE = 3.0
 _MAX_SEPARATE = 24
-_DEEPEST_VALLEY, _MAX_STEPS = 40.0, 19  # nats, and steps each way, in the search for peaks
+# In the search for peaks: the steps each way, and the nats to descend going down and going up.
+_MAX_STEPS, _DEEPEST_VALLEYS = 19, {-1: 10.0, 1: 40.0}
+_PROFILE_TOLERANCE = 0.3  # standard deviations
 
 
 def log_density_of(trial: Trial) -> float:
@@ -110,15 +112,15 @@ class Objective:
     def walk(self, point: Array, step: Array, sizes: Array, free: Array) -> Iterator[Trial]:
         """Yield the profile of the log density: after each `step`, maximise over the `free`."""
         while True:
-            point, log_density = self.maximize(point + step, sizes, free, 6)
+            point, log_density = self.maximize(point + step, sizes, free, 6, _PROFILE_TOLERANCE)
             yield point, log_density
 
     def peaks(self, start: Array, direction: Array, step: float) -> list[Array]:
         """Return the last few local maxima on a coarse line, in order along it."""
         line, nothing = [(start, self.evaluate(start)[0])], np.zeros(len(start), dtype=bool)
-        for sign in (-1, 1):
+        for sign, depth in _DEEPEST_VALLEYS.items():
             walk = self.walk(start, sign * step * direction, np.ones(len(start)), nothing)
             top = max(map(log_density_of, line))
-            line = [*line[::-1], *until_below(walk, top, _DEEPEST_VALLEY, _MAX_STEPS)]
+            line = [*line[::-1], *until_below(walk, top, depth, _MAX_STEPS)]
         peaks = np.flatnonzero(is_peak([*map(log_density_of, line)]))
         return [line[i][0] for i in peaks[-3:]] or [start]

@@ -20,6 +20,7 @@ from pymc_bnp.processes.deep import Warped
 from pymc_bnp.processes.selection import Projected, Selected
 
 _LOG_QUIETER = np.log(0.45)
+_NEARBY_NATS = 2.0
 
 
 @dataclass(frozen=True)
@@ -105,11 +106,14 @@ class Pilot:
 
     def find_mode(self, point: Array) -> Trial:
         """Maximise to the nearest mode, refitting the quadratics on the way."""
+        gain = np.inf
         for _ in range(8):
             self.laplace.refit(point, self.sizes)
-            before, self.sizes = self.objective.evaluate(point)[0], self.objective.step_sizes(point)
+            before = self.objective.evaluate(point)[0]
+            if gain > _NEARBY_NATS:  # or else the curvature has hardly changed
+                self.sizes = self.objective.step_sizes(point)
             point, log_density = self.objective.maximize(point, self.sizes, self.everything, 25)
-            if not log_density > before + 0.1:
+            if not (gain := log_density - before) > 0.1:
                 break
         return point, log_density
 

@@ -19,7 +19,7 @@ from pymc_bnp.storage.records import DensityRecord, SequenceRecord, Structure
 _MAX_TABLE = 20_000_000  # features times rows, past which a sample of the rows serves
 _FEWEST_NATS = 5.0
 # A wave of frequency ω is fitted best by a bandwidth near ω / 3, and nearly whole by 0.7 of that.
-FREQUENCY_PER_BANDWIDTH, _NEAR = 3.0, 0.7
+_FREQUENCY_PER_BANDWIDTH, _NEAR = 3.0, 0.7
 
 
 def structures_left(pilot: Pilot, name: str, point: Array) -> list[Structure]:
@@ -51,7 +51,15 @@ def rates_along(leaf: Process, structure: Structure) -> Array | None:
     if leaf.rates is None or not set(structure.axes) <= set(axes := list(leaf.domain.axes)):
         return None
     own = leaf.rates[[axes.index(axis) for axis in structure.axes]]
-    return own * structure.wavelengths * FREQUENCY_PER_BANDWIDTH / (2 * np.pi)
+    return own * structure.wavelengths * _FREQUENCY_PER_BANDWIDTH / (2 * np.pi)
+
+
+def degrees_of_freedom(leaf: Process) -> float:
+    """Return about how many independent values a term takes over its inputs, or 0 if unknown."""
+    if leaf.rates is None:
+        return 0.0
+    extents = leaf.domain.span * leaf.domain.occupied
+    return float(np.prod((_FREQUENCY_PER_BANDWIDTH * leaf.rates * extents / np.pi).clip(1)))
 
 
 def _follows(leaf: Process, structure: Structure) -> bool:

@@ -9,14 +9,18 @@ from pymc_bnp.inference.laplace import NotFiniteError
 from pymc_bnp.inference.mixtures import mixtures_of
 from pymc_bnp.inference.objective import Trial, is_peak, log_density_of, until_below
 from pymc_bnp.inference.pilot import Pilot, Term
+from pymc_bnp.inference.scores import degrees_of_freedom
 from pymc_bnp.inference.selection import search_bandwidths, search_pattern, search_subspace
+from pymc_bnp.inference.snapshot import present_inputs
 from pymc_bnp.inference.warpings import Warping
 from pymc_bnp.processes.deep import Warped
 
 _GRID_STEP, _MAX_GRID_POINTS = 0.5, 12
 _MIXTURE_ROUNDS = 4
+_FEWEST_ROWS = 100  # assumed, since a likelihood may read f elsewhere than at its inputs
 # A cycle can lie beyond a deep valley, but only towards rougher functions.
 _HOPELESS_NATS, _HOPELESS_IF_ROUGHER = 25.0, 1e4
+_WHITE = 30  # degrees of freedom for each row, at which a term is noise even where rows cluster
 
 
 def search(pilot: Pilot) -> Trial:
@@ -73,15 +77,23 @@ def _scan(pilot: Pilot, term: Term, mode: Trial) -> Trial:
 
 
 def _while_resolved(pilot: Pilot, term: Term, mode: Trial, step: Array) -> Iterator[Trial]:
-    """Yield one side of a profile, up to the first point that the basis no longer serves."""
+    """Yield one side of a profile, until the basis fails it or the term is white noise."""
     point, top = mode
     is_rougher = pilot.leaf(term, point + step).pace > pilot.leaf(term, point).pace
     depth = _HOPELESS_IF_ROUGHER if is_rougher else _HOPELESS_NATS
-    was_resolved = not pilot.shortfall(term.coefficients, point)
+    was_resolved, model = not pilot.shortfall(term.coefficients, point), pilot.snapshot.model
+    rows = max(len(present_inputs(model, model[term.coefficients])), _FEWEST_ROWS)
     for trial in until_below(pilot.walk(point, step), top, depth, _MAX_GRID_POINTS):
         yield trial
-        is_resolved = not pilot.shortfall(term.coefficients, trial[0])
+        at, log_density = trial
+        is_resolved = not pilot.shortfall(term.coefficients, at)
         if was_resolved and not is_resolved:
+            return
+        # The roughest points cost most, and past a basis the residuals show what they would.
+        if log_density < top - _HOPELESS_NATS and (
+            degrees_of_freedom(pilot.leaf(term, at)) > _WHITE * rows
+            or (is_resolved and pilot.shortfall(term.coefficients, at + step))
+        ):
             return
         was_resolved = is_resolved
 
@@ -91,15 +103,15 @@ def mode_from_roughness(pilot: Pilot, term: Term, point: Array) -> Trial:
     objective, laplace, mask = pilot.objective, pilot.laplace, pilot.snapshot.mask
     laplace.refit(point, pilot.sizes)
     laplace.unfollow_hyperparameters()
-    reached = []
-    for shift in pilot.quieter():
-        starts = objective.peaks(point + shift, mask(term.scale), 1.0)
-        start = max(starts, key=lambda start: objective.evaluate(start)[0])
-        pilot.sizes = objective.step_sizes(start)
-        laplace.refit(start, pilot.sizes)
-        start, _ = objective.maximize(start, pilot.sizes, ~mask(term.roughness), 10)
-        reached.append(pilot.attempt(pilot.find_mode, start))
-    return pilot.best_of(reached)
+    starts = [
+        (at, objective.evaluate(at)[0])
+        for shift in pilot.quieter()
+        for at in objective.peaks(point + shift, mask(term.scale), 1.0)
+    ]
+    start, _ = max(starts, key=log_density_of)
+    pilot.sizes = objective.step_sizes(start)
+    laplace.refit(start, pilot.sizes)
+    return pilot.find_mode(objective.maximize(start, pilot.sizes, ~mask(term.roughness), 10)[0])
 
 
 def rougher_profiles(pilot: Pilot, term: Term, mode: Trial, depth: float) -> Iterator[list[Trial]]:

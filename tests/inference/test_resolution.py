@@ -226,12 +226,16 @@ def test_a_basis_that_shrank_is_whole_again_for_new_data(shrunk):
 def test_a_basis_does_not_shrink_past_a_second_mode():
     def evidence(y, ls):
         kernel = sqexp(X, X, ls) + 0.04 * np.eye(len(X))
-        return stats.multivariate_normal.logpdf(y, cov=stats.Covariance.from_cholesky(cholesky(kernel)))
+        return stats.multivariate_normal.logpdf(
+            y, cov=stats.Covariance.from_cholesky(cholesky(kernel))
+        )
 
     # Make a quick wave just too weak to win, under a prior that is flat in the log bandwidth.
     lengths = np.geomspace(0.2, 3, 20)
     for amplitude in np.arange(0.1, 0.4, 0.005):
-        profile = np.array([evidence(y := SMOOTH + amplitude * np.sin(8 * X), ls) for ls in lengths])
+        profile = np.array(
+            [evidence(y := SMOOTH + amplitude * np.sin(8 * X), ls) for ls in lengths]
+        )
         if profile[:7].max() > profile.max() - 6:
             break
     assert profile[7:12].min() < profile[:7].max() - 3 < profile.max() - 4
