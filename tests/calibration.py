@@ -1,4 +1,6 @@
-"""Simulation-based calibration of each model piece under each solver, where it is exact.
+"""Simulation-based calibration of each model piece under each solver.
+
+Each solver is tried where it is exact, on a few rows, and where it approximates, on 200.
 
 NumPy draws the hyperparameters, f and the data from the model's definition. The model is then
 built on those data, so that its pilot fits a transport to them. If sampling is right, the rank of
@@ -18,14 +20,19 @@ import nutpie
 import pymc as pm
 from nutpie.compiled_pyfunc import from_pyfunc
 from scipy import special, stats
-from support import draws_at
+from support import MIXED, draws_at
 
 import pymc_bnp as bnp
 
 DRAWS, THINNING, TUNING = 99, 6, 200
 X = np.array([0.02, 0.1, 0.17, 0.3, 0.3, 0.41, 0.55, 0.6, 0.74, 0.83, 0.9, 0.98])
 CHECKED = np.array([0.3, 0.67])  # a fitted input, and a new one
+MANY = np.r_[X, np.random.default_rng(0).uniform(size=200 - len(X))]
 TERMS = 10
+SMOOTH, ROUGH = ("basis", "exact", "inducing"), {"ls": 0.1, "scale": 0.3}
+# All but the last choose their own resolution.
+APPROXIMATE = {"basis": "basis", "inducing": "inducing", "mixed": MIXED}
+APPROXIMATE["vecchia"] = bnp.solvers.Vecchia(neighbors=10)
 # Each prior is log-normal, with this median and this standard deviation of its logarithm.
 PRIORS = {"alpha": (0.8, 0.5), "ls": (0.25, 0.5), "scale": (1.0, 0.5), "sigma": (0.3, 0.5)}
 
@@ -55,27 +62,38 @@ def series():
 
 @dataclass(frozen=True)
 class AtInputs:
-    """A piece with a value of f for each row. Each solver has a process that it gives exactly."""
+    """A piece with a value of f for each row. f is drawn from the exact process."""
 
     solver: str
-    points = np.r_[CHECKED, X]
+    is_approximate: bool = False
+
+    @property
+    def points(self):
+        return np.r_[CHECKED, MANY if self.is_approximate else X]
 
     def function(self, rng):
-        if self.solver == "basis":
+        if self.solver == "basis" and not self.is_approximate:
             truth, theta = series_coefficients(TERMS, rng)
             return truth, cosines(self.points, TERMS) @ theta
         truth = {name: draw(name, rng) for name in ("ls", "scale")}
         r = np.abs(np.subtract.outer(self.points, self.points)) / truth["ls"]
         u = np.sqrt(3) * r
-        correlation = np.exp(-(r**2) / 2) if self.solver == "exact" else (1 + u) * np.exp(-u)
-        return truth, truth["scale"] * rng.multivariate_normal(0 * self.points, correlation)
+        correlation = np.exp(-(r**2) / 2) if self.solver in SMOOTH else (1 + u) * np.exp(-u)
+        covariance = truth["scale"] ** 2 * correlation
+        if self.solver == "mixed":  # Matérn ½, beside a smooth term
+            covariance = truth["scale"] ** 2 * np.exp(-(r**2) / 2)
+            covariance += ROUGH["scale"] ** 2 * np.exp(-r * truth["ls"] / ROUGH["ls"])
+        return truth, rng.multivariate_normal(0 * self.points, covariance)
 
     def arguments(self):
-        if self.solver == "basis":
+        if self.solver == "basis" and not self.is_approximate:
             return {"process": series(), "x": X, "solver": bnp.solvers.Basis(size=TERMS)}
         options = {"ls": prior("ls"), "scale": prior("scale")}
-        process = bnp.SqExp(**options) if self.solver == "exact" else bnp.Matern(1.5, **options)
-        return {"process": process, "x": X, "solver": self.solver}
+        process = bnp.SqExp(**options) if self.solver in SMOOTH else bnp.Matern(1.5, **options)
+        solver = APPROXIMATE[self.solver] if self.is_approximate else self.solver
+        if self.solver == "mixed":
+            process = bnp.Sum({"": bnp.SqExp(**options), "rough": bnp.Matern(0.5, **ROUGH)})
+        return {"process": process, "x": self.points[2:], "solver": solver}
 
     def predict(self, idata, y):
         return bnp.predict(idata, "f", self.points).values[0]
@@ -162,6 +180,8 @@ SOLVERS = "basis", "exact", "markov", "vecchia"  # the last has every earlier ro
 CASES = {
     **{f"latent-{solver}": Counts(solver) for solver in SOLVERS},
     **{f"regression-{solver}": Regression(solver) for solver in SOLVERS},
+    **{f"latent-{one}-200": Counts(one, True) for one in ("basis", "vecchia", "mixed")},
+    **{f"regression-{one}-200": Regression(one, True) for one in ("basis", "vecchia", "inducing")},
     "density-basis": Density(),
     "sequence-diagonal": Sequence(np.arange(1.0, TERMS + 1) ** -0.5),
     "sequence-matrix": Sequence(np.tri(TERMS) / 2),

@@ -3,7 +3,7 @@
 import numpy as np
 import pymc as pm
 from scipy import special, stats
-from support import KEPT, leave_one_out
+from support import KEPT, MIXED, leave_one_out
 
 import pymc_bnp as bnp
 from pymc_bnp.posterior.draws import Draws
@@ -122,6 +122,15 @@ class Refined(Counts):
         return bnp.SqExp(60.0, 1.0) if fixed else bnp.SqExp(pm.LogNormal.dist(np.log(90), 0.1))
 
 
+class TrendAndSeason(Counts):
+    hyperparameter = "f_season_scale"
+
+    def process(self, fixed):
+        scale = 0.5 if fixed else pm.LogNormal.dist(-1, 0.5)
+        season = bnp.SqExp(*[4.0, 1.0] * fixed, domain=bnp.Circle(2 * np.pi))
+        return bnp.Sum(trend=bnp.Matern(1.5, 4.0, scale), season=season)
+
+
 class Selecting(Counts):
     def process(self, fixed):
         return bnp.SqExp([4.0], 1.0, select="horseshoe") if fixed else bnp.SqExp(select="horseshoe")
@@ -221,6 +230,7 @@ PIECES = {
     "latent-sqexp-exact": Counts("sqexp", "exact"),
     "latent-basis-refined": Refined("sqexp", "basis"),
     "latent-exact-refined": Refined("sqexp"),
+    "latent-sum-mixed": TrendAndSeason("sum", MIXED),
     "latent-series-basis": Counts("series", "basis"),
     "regression-sum": Seasonal("sqexp"),
     "regression-deep": Deep("deep"),
@@ -236,5 +246,5 @@ SLOW = {
     key
     for key in PIECES
     if key.endswith(("vecchia", "inducing", "sum", "horseshoe", "sphere", "circle", "deep", "kept"))
-    or key.endswith("refined")
+    or key.endswith(("refined", "mixed"))
 }

@@ -16,7 +16,9 @@ from pytensor.graph.replace import clone_replace
 from scipy import stats
 
 import pymc_bnp as bnp
+from pymc_bnp.processes.sum import sum_of
 from pymc_bnp.solvers.exact.solver import ExactExpansion
+from pymc_bnp.solvers.mixed import MixedExpansion
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 X = np.linspace(0, 10, 40)
@@ -37,6 +39,20 @@ class _KeptExact(bnp.solvers.Exact):
 # The exact solver as it serves a `Regression` whose mean is a random vector: f keeps its
 # coefficients, so that their centre is its conditional mean.
 KEPT = _KeptExact()
+
+
+class _Mixed(bnp.solvers.Solver):
+    def expand(self, process, points, response):
+        terms = process.terms
+        rough = [i for i, term in enumerate(terms) if term.is_rough]
+        smooth = [i for i in range(len(terms)) if i not in rough]
+        basis = bnp.solvers.Basis().expand(sum_of(terms, smooth), points, None)
+        rest = bnp.solvers.Markov().expand(sum_of(terms, rough), points, None)
+        return MixedExpansion(basis, rest, smooth, rough)
+
+
+# What `auto` takes for a trend and smooth terms on many rows, here on any number.
+MIXED = _Mixed()
 
 
 def data_file(name):

@@ -18,7 +18,7 @@ from pymc_bnp.inference.snapshot import Snapshot
 from pymc_bnp.solvers.conditional import Centre
 
 _NEWTON_STEPS = 25
-_CONVERGED = 0.01  # nats that a Newton step gains, at a tenth of a standard deviation from the mode
+_CONVERGED = 1e-3  # nats that a Newton step gains, a twentieth of a standard deviation away
 _REMEMBERED = 8  # points, since a search comes back to its best
 _PRECISION_PARAMETERS = 12
 _TAIL = 2.0  # posterior deviations, as a multiple of the Laplace approximation's

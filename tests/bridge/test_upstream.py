@@ -222,3 +222,20 @@ def test_every_import_is_declared():
     declared = {re.match(r"[\w-]+", one)[0].lower() for one in project["project"]["dependencies"]}
     owners = packages_distributions()
     assert {owners[module][0].lower().replace("_", "-") for module in imported} <= declared
+
+
+# PyMC's documented way to give a distribution its density, its start and its transform.
+DISPATCHERS = {"_logprob", "_support_point", "_default_transform"}
+INTERNALS = "pytensor.link", "pytensor.compile.optdb", "numba.core", "numba.extending", "llvmlite"
+
+
+def test_only_the_bridge_touches_other_libraries_internals():
+    found = []
+    for path in (one for one in PACKAGE.rglob("*.py") if one.parent.name != "bridge"):
+        nodes = ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+        for node in (one for one in nodes if isinstance(one, ast.ImportFrom)):
+            for name in {alias.name for alias in node.names} - DISPATCHERS:
+                is_private = name.startswith("_") or name in ("locals_of", "STEP_METHODS")
+                if is_private or f"{node.module}.{name}".startswith(INTERNALS):
+                    found.append(f"{path.name}: {name}")
+    assert found == []

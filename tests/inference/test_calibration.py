@@ -1,4 +1,4 @@
-"""Simulation-based calibration. Its false alarms total under 1% for any seed."""
+"""Simulation-based calibration. The false alarms of each test total under 1% for any seed."""
 
 from collections import defaultdict
 
@@ -13,9 +13,10 @@ LEVEL, REPLICATES = 1e-4, 45  # the level of each of fewer than 100 p-values
 
 
 @pytest.mark.long
-def test_ranks_are_uniform():
+@pytest.mark.parametrize("is_approximate", [False, True])
+def test_ranks_are_uniform(is_approximate):
     p_values, pooled = {}, defaultdict(list)
-    for key in CASES:
+    for key in (key for key in CASES if key.endswith("200") == is_approximate):
         for name, ranks in calibrate(key, REPLICATES)[0].items():
             p_values[key, name] = p_value(ranks)
             pooled[name] += ranks

@@ -1,0 +1,97 @@
+"""Each term of a sum has its own solver, and together they give the process that was named."""
+
+import numpy as np
+import pymc as pm
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import MIXED, assert_mean, at_centre, condition, sqexp, transported_draws
+
+import pymc_bnp as bnp
+from pymc_bnp.solvers.costs import MARGINALIZED, WITH_COEFFICIENTS
+
+_rng = np.random.default_rng(0)
+X = np.sort(_rng.uniform(0, 10, 80)).round(1)  # with ties
+Y = np.sin(X) + 0.4 * np.sin(7 * X) + _rng.normal(0, 0.2, 80)
+NEW = np.array([-0.3, 2.55, 7.07, 11.0])
+PROCESS = bnp.Sum(smooth=bnp.SqExp(ls=2, scale=1), rough=bnp.Matern(0.5, ls=0.7, scale=0.4))
+KERNELS = {
+    "smooth": lambda a, b: sqexp(a, b, 2),
+    "rough": lambda a, b: 0.16 * np.exp(-np.abs(np.subtract.outer(a, b)) / 0.7),
+}
+
+
+def kernel(a, b):
+    return sum(one(a, b) for one in KERNELS.values())
+
+
+@pytest.fixture(scope="module")
+def model():
+    with pm.Model() as model:
+        bnp.Regression("y", PROCESS, X, observed=Y, sigma=0.2, mean=0, solver=MIXED)
+    return model
+
+
+def test_its_transport_gives_the_posterior_of_the_sum(model):
+    points = np.r_[X[::16], NEW]
+    mean, covariance = condition(kernel, X, Y, 0.04, points)
+    gaps = bnp.predict(transported_draws(model, 300), "y", points).values - mean
+    assert_mean(gaps, 0)
+    assert_mean(gaps**2, covariance.diagonal())
+
+
+@pytest.mark.parametrize("term", KERNELS)
+def test_each_term_has_its_share(model, term):
+    solved = np.linalg.solve(kernel(X, X) + 0.04 * np.eye(len(X)), Y)
+    draws = bnp.predict(transported_draws(model, 200), "y", X[::10], term=term).values
+    assert_mean(draws, KERNELS[term](X[::10], X) @ solved)
+
+
+def test_its_centre_is_the_conditional_mean(model):
+    mean, _ = condition(kernel, X, Y, 0.04, X)
+    np.testing.assert_allclose(bnp.predict(at_centre(model), "y").values.ravel(), mean, atol=2e-3)
+
+
+def solvers_of(process, rows, inputs=1, piece=bnp.Latent):
+    x = np.random.default_rng(0).uniform(size=(rows, inputs))
+    observed = {"observed": np.cos(37 * x[:, 0] ** 2)} if piece is bnp.Regression else {}
+    with pm.Model() as model:
+        piece("f", process, x, **observed)
+    field = model["f_coef"].owner.op.field
+    return field.expansion.term_solvers(len(field.process.terms))
+
+
+SEASON, FIELD = bnp.SqExp(domain=bnp.Circle(0.1)), bnp.Matern(1.5, active_dims=[0, 1])
+
+
+@pytest.mark.parametrize(
+    ("process", "rows", "inputs", "expected"),
+    [
+        (bnp.Matern(1.5) + SEASON, 100, 1, ["exact", "exact"]),
+        (bnp.Matern(1.5) + SEASON, 6000, 1, ["markov", "basis"]),
+        (bnp.Series() + bnp.Brownian(), 6000, 1, ["basis", "markov"]),
+        (FIELD + bnp.Series(active_dims=[2]), 6000, 3, ["vecchia", "basis"]),
+        (FIELD + bnp.Linear(active_dims=[2]), 1000, 3, ["vecchia", "basis"]),
+        (FIELD, 1000, 2, ["vecchia"]),
+    ],
+)
+def test_auto_gives_each_term_a_solver(process, rows, inputs, expected):
+    assert solvers_of(process, rows, inputs) == expected
+
+
+@settings(derandomize=True)
+@given(st.integers(20, 50_000), st.booleans(), st.sampled_from([MARGINALIZED, WITH_COEFFICIENTS]))
+def test_one_more_row_never_changes_the_cost_by_much(rows, is_smooth, costs):
+    def seconds(n):
+        k = costs.neighbors(n, is_smooth)
+        return costs.exact * n**3 if k is None else costs.vecchia * n * (k / 20) ** 2
+
+    assert 0.9 < seconds(rows + 1) / seconds(rows) < 1.2 or costs.neighbors(rows, is_smooth) is None
+
+
+@pytest.mark.parametrize("costs", [MARGINALIZED, WITH_COEFFICIENTS])
+@pytest.mark.parametrize("is_smooth", [False, True])
+def test_the_last_exact_size_costs_about_as_much_as_the_next(costs, is_smooth):
+    rows = next(n for n in range(20, 5000) if costs.neighbors(n, is_smooth))
+    after = costs.vecchia * rows * (costs.neighbors(rows, is_smooth) / 20) ** 2
+    assert 1 / 3 < after / (costs.exact * (rows - 1) ** 3) < 1.1
