@@ -14,6 +14,8 @@ from pymc_bnp.common.arrays import Numeric, Tensor, double
 
 
 class AmplitudeRV(SymbolicRandomVariable):
+    """Draws `Amplitude` by the inverse of its CDF."""
+
     name = "amplitude"
     extended_signature = "[rng],[size],(),()->[rng],()"
     _print_name = ("Amplitude", "\\operatorname{Amplitude}")
@@ -22,8 +24,8 @@ class AmplitudeRV(SymbolicRandomVariable):
     def rv_op(cls, width: Tensor, floor: Tensor, *, size: Any = None, rng: Any = None) -> Tensor:
         width, floor = double(width), double(floor)
         rng, size = normalize_rng_param(rng), normalize_size_param(size)
-        next_rng, level = pt.random.uniform(size=size, rng=rng, return_next_rng=True)
-        draws = floor + width * pt.tan(np.pi / 2 * level)
+        next_rng, probability = pt.random.uniform(size=size, rng=rng, return_next_rng=True)
+        draws = floor + width * pt.tan(np.pi / 2 * probability)
         return cls([rng, size, width, floor], [next_rng, floatX(draws)])(rng, size, width, floor)
 
 
@@ -31,7 +33,7 @@ class Amplitude(Continuous):
     """`floor` plus a half-Cauchy variable of scale `width`.
 
     The tail lets data in any units overrule the width. The floor keeps noise-free data from
-    driving a noise level down into rounding error.
+    driving a noise sd down into rounding error.
     """
 
     rv_type = AmplitudeRV

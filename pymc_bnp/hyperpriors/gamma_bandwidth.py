@@ -15,6 +15,8 @@ from pymc_bnp.hyperpriors.checks import if_positive
 
 
 class GammaBandwidthRV(SymbolicRandomVariable):
+    """Draws `GammaBandwidth` as a root of a Gamma variable."""
+
     name = "gamma_bandwidth"
     extended_signature = "[rng],[size],(),(),()->[rng],()"
     _print_name = ("GammaBandwidth", "\\operatorname{GammaBandwidth}")

@@ -21,6 +21,8 @@ _NODES, _WEIGHTS = np.polynomial.laguerre.laggauss(24)
 
 
 class HalfHorseshoeRV(SymbolicRandomVariable):
+    """Draws `HalfHorseshoe` as a product of a Cauchy and a normal variable."""
+
     name = "half_horseshoe"
     extended_signature = "[rng],[size],()->[rng],()"
     _print_name = ("HalfHorseshoe", "\\operatorname{HalfHorseshoe}")

@@ -44,16 +44,18 @@ def _log_masses(*shape: Tensor) -> Tensor:
     return _log_density(double(_CENTRES), *shape) + np.log(np.diff(_EDGES))
 
 
-def _levels(*shape: Tensor) -> Tensor:
+def _cumulative(*shape: Tensor) -> Tensor:
     """P(log(1/T) < each edge)."""
     return pt.concatenate([np.zeros(1), pt.special.softmax(_log_masses(*shape), axis=0).cumsum()])
 
 
-def _quantile(level: Tensor, d: Tensor, a: Tensor, c: Tensor, scale: Tensor) -> Tensor:
-    return scale * pt.exp(-pt.interp(1 - level, _levels(d, a, c), _EDGES))
+def _quantile(probability: Tensor, d: Tensor, a: Tensor, c: Tensor, scale: Tensor) -> Tensor:
+    return scale * pt.exp(-pt.interp(1 - probability, _cumulative(d, a, c), _EDGES))
 
 
 class HeatTimeRV(SymbolicRandomVariable):
+    """Draws `HeatTime` by the inverse of its tabulated CDF."""
+
     name = "heat_time"
     extended_signature = "[rng],[size],(),(),(),()->[rng],()"
     _print_name = ("HeatTime", "\\operatorname{HeatTime}")
@@ -62,8 +64,8 @@ class HeatTimeRV(SymbolicRandomVariable):
     def rv_op(cls, *parameters: Tensor, size: Any = None, rng: Any = None) -> Tensor:
         own = [pt.dscalar() for _ in parameters]
         rng, size = normalize_rng_param(rng), normalize_size_param(size)
-        next_rng, level = pt.random.uniform(size=size, rng=rng, return_next_rng=True)
-        op = cls([rng, size, *own], [next_rng, floatX(_quantile(level, *own))])
+        next_rng, probability = pt.random.uniform(size=size, rng=rng, return_next_rng=True)
+        op = cls([rng, size, *own], [next_rng, floatX(_quantile(probability, *own))])
         return op(rng, size, *(double(parameter).squeeze() for parameter in parameters))
 
 
@@ -109,7 +111,7 @@ class HeatTime(Continuous):
 
     def logcdf(value: Tensor, d: Tensor, a: Tensor, c: Tensor, scale: Tensor) -> Tensor:
         depth = pt.log(scale / pt.maximum(value, 1e-300))
-        above = pt.interp(depth, _EDGES, _levels(d, a, c))
+        above = pt.interp(depth, _EDGES, _cumulative(d, a, c))
         return if_positive(pt.log1p(-pt.minimum(above, 1)), d=d, c=c, scale=scale)
 
 

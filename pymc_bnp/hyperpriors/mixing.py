@@ -13,6 +13,8 @@ from pymc_bnp.common.arrays import Tensor, double
 
 
 class MixingRV(SymbolicRandomVariable):
+    """Draws `Mixing` as the reciprocal of a Gamma variable."""
+
     name = "mixing"
     extended_signature = "[rng],[size],()->[rng],()"
     _print_name = ("Mixing", "\\operatorname{Mixing}")

@@ -15,6 +15,8 @@ from pymc_bnp.common.numbers import read_count
 
 
 class SparsityPatternRV(SymbolicRandomVariable):
+    """Draws `SparsityPattern` as a count, and then a random subset of that size."""
+
     name = "sparsity_pattern"
     extended_signature = "[rng],[size],(s)->[rng],(d)"
     _print_name = ("SparsityPattern", "\\operatorname{SparsityPattern}")

@@ -13,6 +13,8 @@ from pymc_bnp.common.arrays import Numeric, Tensor, namespace
 
 
 class SubspaceRV(SymbolicRandomVariable):
+    """Draws `Subspace` as independent standard normal entries."""
+
     name = "subspace"
     extended_signature = "[rng],[size]->[rng],()"
     _print_name = ("Subspace", "\\operatorname{Subspace}")
