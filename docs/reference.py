@@ -25,7 +25,6 @@ def public_objects():
     found = {}
     for module in (bnp, bnp.solvers, bnp.theory):
         found |= {f"{module.__name__}.{name}": getattr(module, name) for name in module.__all__}
-    found["pymc_bnp.processes.Process"] = bnp.processes.Process
     return {name: value for name, value in found.items() if not inspect.ismodule(value)}
 
 
