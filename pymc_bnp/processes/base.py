@@ -1,6 +1,6 @@
-"""What every process offers to users and to solvers."""
+"""What every process has. What only some have is in `protocols`."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
@@ -12,13 +12,16 @@ from pytensor.graph.basic import Variable
 from pymc_bnp.common.arrays import Array, Numeric, Seed, Tensor
 from pymc_bnp.common.gaussian import check_joint_size, correlated_noise
 from pymc_bnp.common.storable import Storable
-from pymc_bnp.domains.bases import ProductBasis
 from pymc_bnp.domains.box import Box
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.domains.manifold import Manifold, Orders
 from pymc_bnp.hyperpriors.amplitude import Amplitude
-from pymc_bnp.processes.forms import BasisRequest, RadialForm, StateBlock
 from pymc_bnp.processes.hyperparameters import Stored, read_positive, require_value
+
+# What `+` and `*` call. `Sum` and `Product` derive from `Process`, so they enter themselves here.
+OPERATORS: dict[str, Callable[..., Process]] = {}
+# Each protocol, and the methods that imply it.
+_IMPLIED: dict[type[Process], Sequence[str]] = {}
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +31,10 @@ class Process(Storable):
     A hyperparameter is a number, a model variable, an unnamed `.dist()`, or left out for the
     adaptive default. Solvers work on a *placed* copy, whose `domain` has been fitted to the data
     and whose hyperparameters are numbers or tensors.
+
+    A subclass is a frozen dataclass that gives `hyperparameters`, `default_priors` and `kernel`,
+    which is enough for the exact solver. For the others it also derives from classes of
+    `pymc_bnp.processes.protocols`, or just defines their methods.
     """
 
     domain: Any = field(default=None, kw_only=True)
@@ -35,16 +42,20 @@ class Process(Storable):
 
     # The hyperparameter that sets how fast paths vary. Its posterior can have several modes.
     roughness: ClassVar[str | None] = None
-    # Whether an orthonormal basis defines the process, where others only approximate theirs.
-    is_series: ClassVar[bool] = True
-    # Whether `trials` and `basis_for` can size a basis more tightly than `generous_basis`.
-    is_sized_by_response: ClassVar[bool] = True
     # Whether it holds something that saved draws cannot, so that predictions need the model.
     needs_model: ClassVar[bool] = False
-    # Whether a few features, those of `generous_basis`, are the whole process.
-    is_finite: ClassVar[bool] = False
     # Whether every input has the same variance, for f and for each derivative.
     is_stationary: ClassVar[bool] = False
+
+    def __init_subclass__(cls, implied_by: Sequence[str] = ()) -> None:
+        """Make each protocol whose methods the class defines a base, which gives it the rest."""
+        super().__init_subclass__()
+        for protocol, methods in _IMPLIED.items():
+            if not issubclass(cls, protocol) and any(hasattr(cls, name) for name in methods):
+                bases = [protocol if issubclass(protocol, one) else one for one in cls.__bases__]
+                cls.__bases__ = tuple(dict.fromkeys([*bases, protocol]))
+        if implied_by:
+            _IMPLIED[cls] = implied_by
 
     def __post_init__(self) -> None:
         if self.active_dims is not None:
@@ -91,16 +102,18 @@ class Process(Storable):
         return xr.DataArray(paths, dims=("draw", "point"), coords=schema.coordinates(points))
 
     def __add__(self, other: Any) -> Process:
-        from pymc_bnp.processes.sum import Sum
-
-        return Sum.of(self, other) if isinstance(other, Process) else NotImplemented
+        return OPERATORS["+"](self, other) if isinstance(other, Process) else NotImplemented
 
     def __mul__(self, other: Any) -> Process:
-        from pymc_bnp.processes.product import Product
+        return OPERATORS["*"](self, other) if isinstance(other, Process) else NotImplemented
 
-        return Product.of(self, other) if isinstance(other, Process) else NotImplemented
+    def require[T: Process](self, protocol: type[T]) -> T:
+        """Return itself as one that follows a protocol, or name a method that it lacks."""
+        if not isinstance(self, protocol):
+            raise self._lacks(_IMPLIED[protocol][0])
+        return self
 
-    def _lacks(self, method: str) -> TypeError:
+    def _lacks(self, method: str) -> Exception:
         return TypeError(
             f"{type(self).__name__} must define `{method}` to be used so. The manual's page on the "
             "architecture lists what each solver needs."
@@ -110,6 +123,7 @@ class Process(Storable):
 
     @property
     def hyperparameters(self) -> dict[str, Any]:
+        """Each field that may have a prior, by its name."""
         raise self._lacks("hyperparameters")
 
     @property
@@ -146,11 +160,12 @@ class Process(Storable):
         return self.map(lambda name, value: priors[name]() if value is None else value)
 
     def default_priors(self) -> dict[str, Callable[[], Tensor]]:
+        """Return, for each hyperparameter but `scale`, a function that makes its `.dist()`."""
         return {}
 
     @property
     def pace(self) -> float:
-        """A number that grows as paths get rougher."""
+        """A number that grows as the hyperparameter `roughness` makes paths rougher."""
         raise self._lacks("pace")
 
     @property
@@ -164,11 +179,18 @@ class Process(Storable):
 
     # Covariances
 
+    @property
+    def is_rough(self) -> bool:
+        """Whether paths are so rough that any basis of workable size would smooth them."""
+        return False
+
     def kernel(self, a: Array, b: Array, da: Orders = None, db: Orders = None) -> Numeric:
         """Return the covariances between derivative `da` at `a` and derivative `db` at `b`."""
         raise self._lacks("kernel")
 
     def variance(self, points: Array, derivative: Orders = None) -> Array:
+        """Return the diagonal of `kernel`."""
+
         def diagonal(x: Array) -> Array:
             return np.diag(self.kernel(x, x, derivative, derivative))
 
@@ -179,84 +201,3 @@ class Process(Storable):
     def check_points(self, points: Array, derivative: Orders = None) -> None:
         """Refuse inputs, or a derivative, for which the process is not defined."""
         self.domain.check(points, derivative)
-
-    @property
-    def radial_form(self) -> RadialForm | None:
-        """The covariance as the solvers for large data take it, if it has that form."""
-        return None
-
-    # States, for a Markov process
-
-    @property
-    def state_block(self) -> StateBlock | None:
-        return None
-
-    def dynamics(self) -> tuple[Numeric, Numeric, Numeric]:
-        """Return the rate at which time runs, the noise's intensity and the starting variance."""
-        raise self._lacks("dynamics")
-
-    # Bases: f = Σ exp(log_weights[j]) · u[j] · features[j], with u standard normal
-
-    @property
-    def is_rough(self) -> bool:
-        """Whether any basis of workable size would make the paths smoother than they are."""
-        return False
-
-    @property
-    def has_lean_basis(self) -> bool:
-        return not self.is_rough
-
-    def generous_basis(self, request: BasisRequest) -> ProductBasis:
-        """Return a basis for any response that the design could show, up to a cap."""
-        raise self._lacks("generous_basis")
-
-    def finer_basis(self, basis: Any, multiple: float) -> Any:
-        """Return the basis that reaches `multiple` times as high a frequency.
-
-        It reads no hyperparameter. Saved draws name their basis by it, so it must not change.
-        """
-        size = round(basis.size * multiple**self.domain.ndim)
-        return self.generous_basis(BasisRequest(size, size))
-
-    def log_weights(self, basis: Any) -> Numeric:
-        raise self._lacks("log_weights")
-
-    def features(self, basis: ProductBasis, points: Array, derivative: Orders = None) -> Array:
-        """Return the basis functions, or their derivatives in the user's units: (features, n)."""
-        box = self.domain
-        if derivative is None:
-            return basis(box.to_unit(points))
-        orders, others = box.split(derivative)
-        if others:
-            return np.zeros((basis.size, len(points)))
-        return basis(box.to_unit(points), orders) * np.prod(box.span**-orders)
-
-    def bandlimit(self, basis: ProductBasis) -> float:
-        """Return the top frequency, in the units of a lone input."""
-        pairs = zip(basis.families, self.domain.span, strict=True)
-        return max((family.bandlimit / span for family, span in pairs), default=0.0)
-
-    def covers(self, points: Array) -> Array:
-        """Return where the basis stands for the process."""
-        return np.ones(len(points), dtype=bool)
-
-    def anchors(self, draws: Sequence[Self], points: Array) -> Array:
-        """Return covered inputs whose values say what a path says about uncovered `points`."""
-        raise self._lacks("anchors")
-
-    def shortfall(self, basis: Any, information: float, sites: int) -> str | None:
-        """Say what the basis lacks, if data with this total precision would notice."""
-        return None
-
-    def trials(self, request: BasisRequest) -> Iterator[tuple[Self, ProductBasis]]:
-        """Yield ever rougher versions at unit scale, each with a basis that is just enough."""
-        raise self._lacks("trials")
-
-    def basis_for(
-        self, request: BasisRequest, plausible: Sequence[Self], information: float, tight: bool
-    ) -> ProductBasis:
-        """Return a basis for the versions that the data leave plausible.
-
-        It may drop what only smoother versions need if `tight`.
-        """
-        raise self._lacks("basis_for")

@@ -16,6 +16,7 @@ from pymc_bnp.domains.pinned import IntegratedLegendre
 from pymc_bnp.numerics.piecewise import Piecewise, nodes
 from pymc_bnp.processes.forms import StateBlock
 from pymc_bnp.processes.hyperparameters import Stored
+from pymc_bnp.processes.protocols import HasStateSpace
 from pymc_bnp.processes.self_similar import SelfSimilar
 
 _MAX_INTEGRALS = 4
@@ -26,7 +27,7 @@ _LOGITS, _STEP = np.arange(-92, 30, 0.6), 0.6
 
 
 @dataclass(frozen=True, eq=False)
-class Brownian(SelfSimilar):
+class Brownian(SelfSimilar, HasStateSpace):
     """Brownian motion on the unit interval, integrated k times. Its smoothness is k + ½.
 
     Parameters

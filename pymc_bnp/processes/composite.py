@@ -1,11 +1,8 @@
 """What processes made of named parts share."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
-
-import numpy as np
 
 from pymc_bnp.common.arrays import Array, Numeric
 from pymc_bnp.domains.inputs import Schema
@@ -18,32 +15,8 @@ class Composite(Process):
 
     parts: dict[str, Process]
 
-    is_series = False
-
-    def __init__(self, parts: dict[str, Process] | None = None, /, **named: Process) -> None:
-        from pymc_bnp.processes.covariance import as_process  # which builds sums itself
-
-        parts = {label: as_process(part) for label, part in ((parts or {}) | named).items()}
-        if not parts:
-            raise TypeError(f"{type(self).__name__} takes named processes, as in trend=SqExp().")
+    def __init__(self, parts: dict[str, Process]) -> None:
         self.__dict__.update(parts=parts, domain=None, active_dims=None)
-
-    @classmethod
-    def of(cls, *operands: Process) -> Self:
-        """Label each operand by its class, unless it has labels already."""
-        parts: dict[str, Process] = {}
-        seen: Counter[str] = Counter()
-        for operand in operands:
-            own = (
-                operand.parts if type(operand) is cls else {type(operand).__name__.lower(): operand}
-            )
-            for stem, part in own.items():
-                label = stem
-                while label in parts:
-                    seen[stem] += 1
-                    label = f"{stem}{seen[stem] + 1}"
-                parts[label] = part
-        return cls(parts)
 
     @property
     def selections(self) -> list[Sequence[int | str] | None]:
@@ -58,6 +31,7 @@ class Composite(Process):
         }
 
     def each(self, function: Callable[[Process], Process]) -> Self:
+        """Replace each part with `function(part)`."""
         return self.evolve(parts={label: function(part) for label, part in self.parts.items()})
 
     def map(self, function: Callable[[str, Any], Any]) -> Self:
@@ -76,19 +50,13 @@ class Composite(Process):
         for part in self.parts.values():
             part.check_points(points, derivative)
 
-    def covers(self, points: Array) -> Array:
-        return np.all([part.covers(points) for part in self.parts.values()], axis=0)
-
     @property
     def is_rough(self) -> bool:
         return any(part.is_rough for part in self.parts.values())
 
-    @property
-    def has_lean_basis(self) -> bool:
-        return all(part.has_lean_basis for part in self.parts.values())
-
 
 def joined(*labels: str) -> str:
+    """Join the labels that are not empty, as in the name of a variable."""
     return "_".join(filter(None, labels))
 
 
@@ -115,15 +83,14 @@ class Wrapper(Composite):
 
     @property
     def inner(self) -> Any:
+        """The process that is wrapped."""
         return self.parts[""]
 
     def around(self, inner: Process) -> Self:
+        """Return the same wrapper around another process."""
         return self.evolve(parts={"": inner})
 
     @property
     def roughness(self) -> str | None:  # type: ignore[override]
+        """That of the inner process."""
         return self.inner.roughness
-
-    @property
-    def is_sized_by_response(self) -> bool:  # type: ignore[override]
-        return self.inner.is_sized_by_response

@@ -13,16 +13,15 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import walk
 
+from pymc_bnp.bridge.gp_covariances import operands
 from pymc_bnp.bridge.graphs import current, interpret, is_data, is_random, mutable_data
 from pymc_bnp.common.arrays import Array, Numeric, Tensor, double, namespace
 from pymc_bnp.common.storable import Storable
 from pymc_bnp.domains.box import Box
 from pymc_bnp.domains.inputs import Schema
-from pymc_bnp.processes.base import Orders, Process
-from pymc_bnp.processes.forms import BasisRequest
+from pymc_bnp.processes.base import OPERATORS, Orders, Process
 from pymc_bnp.processes.matern import Matern
 from pymc_bnp.processes.sqexp import SqExp
-from pymc_bnp.processes.sum import Sum
 
 # Each as a Matérn smoothness, and a multiple of its lengthscale.
 _NATIVE = {
@@ -47,17 +46,13 @@ def as_process(value: Any) -> Process:
             "process must be a process such as bnp.SqExp(), or a pm.gp.cov covariance; got "
             f"{value!r}."
         )
-    if type(value) is cov.Add and all(isinstance(t, cov.BaseCovariance) for t in _parts(value)):
-        return Sum.of(*map(as_process, _parts(value)))
+    if type(value) is cov.Add and all(isinstance(t, cov.BaseCovariance) for t in operands(value)):
+        return OPERATORS["+"](*map(as_process, operands(value)))
     return _native(value) or Covariance.of(value)
 
 
-def _parts(combination: Any) -> list[Any]:
-    return list(combination._factor_list)
-
-
 def _native(function: Any) -> Process | None:
-    factors = _parts(function) if type(function) is cov.Prod else [function]
+    factors = operands(function) if type(function) is cov.Prod else [function]
     kernels = [one for one in factors if isinstance(one, cov.BaseCovariance)]
     numbers = [one for one in factors if not isinstance(one, cov.BaseCovariance)]
     if len(kernels) != 1 or type(kernels[0]) not in _NATIVE or any(map(np.ndim, numbers)):
@@ -121,8 +116,6 @@ class Covariance(Process):
     parameters: dict[str, Any]
     width: int | None
 
-    is_series = False
-    is_sized_by_response = False
     needs_model = True
 
     def __post_init__(self) -> None:
@@ -130,6 +123,7 @@ class Covariance(Process):
 
     @classmethod
     def of(cls, function: Any) -> Self:
+        """Wrap a covariance. The variables that it reads become the hyperparameters."""
         formula, read = Formula.of(function)
         parameters = {one.name or f"parameter{i}": one for i, one in enumerate(read)}
         return cls(formula, parameters, getattr(function, "input_dim", None))
@@ -163,12 +157,9 @@ class Covariance(Process):
         own = points[:, self.domain.axes]
         return self.formula(2, own, own, *self.parameters.values())
 
-    @property
-    def has_lean_basis(self) -> bool:
-        return False
-
-    def generous_basis(self, request: BasisRequest) -> Any:
-        raise ValueError(
+    def _lacks(self, method: str) -> Exception:
+        """Say what to use in place of a basis, the only thing that solvers require and it lacks."""
+        return ValueError(
             "Of pm.gp.cov's covariances, only multiples of ExpQuad and the Matérn kernels have a "
             "basis. Use solver='exact' on at most 5,000 distinct rows, or give the spectral "
             "density to bnp.Stationary."

@@ -49,4 +49,5 @@ class RadialForm:
     warp: Callable[[Array], Numeric] | None = None
 
     def width(self, points: Array) -> int:
+        """Return the number of coordinates that the correlation reads."""
         return len(self.rates) if self.warp else self.coordinates(points[:1]).shape[1]

@@ -12,7 +12,7 @@ from pymc_bnp.bridge.fused import Fused, Shape
 from pymc_bnp.bridge.linalg import decay, helper, mirror
 from pymc_bnp.bridge.linking import Held, kernel
 from pymc_bnp.common.arrays import Array, Tensor
-from pymc_bnp.processes.base import Orders
+from pymc_bnp.domains.manifold import Orders
 
 
 def correlation(a: Array, b: Array, slopes: Array, da: Orders = None, db: Orders = None) -> Array:
@@ -63,12 +63,12 @@ def _gram_reverse(w: Array, scale: float, gram: Array, d_gram: Array) -> tuple[A
             total += products[j]
         d_scale[()] += total / scale
         for k in range(len(w)):
-            line, d_line, own, pull = w[k], d_w[k], w[k, i], 0.0
+            line, d_line, own, d_own = w[k], d_w[k], w[k, i], 0.0
             for j in range(count):
                 term = products[j] * (own - line[j])
-                pull += term
+                d_own += term
                 d_line[j] += term
-            d_line[i] -= pull
+            d_line[i] -= d_own
     return d_w, d_scale
 
 

@@ -8,13 +8,13 @@ from pymc_bnp.common.arrays import Array, Numeric, Tensor
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.domains.manifold import Manifold
 from pymc_bnp.hyperpriors.heat_time import HeatTime, c_on_patch
-from pymc_bnp.processes.base import Process
 from pymc_bnp.processes.hyperparameters import check_single
 from pymc_bnp.processes.intrinsic import Intrinsic
+from pymc_bnp.processes.protocols import HasSpectrum
 
 
 @dataclass(frozen=True, eq=False)
-class Heat(Process):
+class Heat(HasSpectrum):
     """The process whose coefficient on each eigenfunction has a variance ∝ exp(−λ · time).
 
     Parameters
@@ -59,10 +59,6 @@ class Heat(Process):
     @property
     def pace(self) -> float:
         return -float(self.time)
-
-    @property
-    def has_lean_basis(self) -> bool:
-        return self.domain.ndim <= 2
 
     def reports(self) -> dict[str, Numeric]:
         return {"ls": (2 * self.time) ** 0.5}

@@ -32,11 +32,13 @@ def read_positive(name: str, value: Any) -> Any:
 
 
 def check_single(name: str, value: Any) -> None:
+    """Refuse a vector where a scalar is needed."""
     if getattr(value, "ndim", 0):
         raise ValueError(f"{name} must be a single value.")
 
 
 def require_value(name: str, value: Any) -> Any:
+    """Refuse a hyperparameter that was left out."""
     if value is None:
         raise ValueError(f"A covariance needs a value for {name}: pass {name}= to the process.")
     return value

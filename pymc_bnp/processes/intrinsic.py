@@ -9,9 +9,10 @@ from pytensor.graph.basic import Variable
 
 from pymc_bnp.common.arrays import Array, Numeric, Tensor, namespace
 from pymc_bnp.domains.manifold import Eigenbasis, Space, Spectrum
-from pymc_bnp.processes.base import Orders, Process
+from pymc_bnp.processes.base import Orders
 from pymc_bnp.processes.composite import Wrapper
 from pymc_bnp.processes.forms import BasisRequest, RadialForm
+from pymc_bnp.processes.protocols import HasRadialForm, HasSizing, HasSpectrum, covers
 from pymc_bnp.processes.smoothness import rough_size
 
 _GRID_STEP = 1.25
@@ -37,22 +38,19 @@ class Wavenumbers(NamedTuple):
 
     @classmethod
     def of(cls, eigenvalues: Array, space: Space) -> Wavenumbers:
+        """Lay the square roots of the eigenvalues along the first axis of the unit cube."""
         return cls(np.outer(np.sqrt(eigenvalues), space.span * np.eye(space.ndim)[0]))
 
 
 @dataclass(frozen=True, eq=False, init=False)
-class Intrinsic(Wrapper):
-    """Scaled so that the variance, averaged over each component of the manifold, is scale².
-
-    The inner process gives `log_spectrum(eigenvalues)`, and `at_length(ls)`.
-    """
+class Intrinsic(Wrapper, HasSizing, HasRadialForm):
+    """Scaled so that the variance, averaged over each component of the manifold, is scale²."""
 
     places: int = 0  # that the data visit
 
-    is_series = True
-
     @classmethod
-    def wrap(cls, placed: Process, points: Array) -> Intrinsic:
+    def wrap(cls, placed: HasSpectrum, points: Array) -> Intrinsic:
+        """Return the process of a spectrum whose domain has been fitted to `points`."""
         return cls({"": placed}).evolve(domain=placed.domain, places=placed.domain.distinct(points))
 
     @property
@@ -76,8 +74,10 @@ class Intrinsic(Wrapper):
         space = self.domain
         if np.isfinite(space.capacity):
             return True
-        if space.occupied == 1 or not self.inner.has_lean_basis:
-            return self.inner.has_lean_basis
+        if self.inner.is_rough or space.ndim > 2:
+            return False
+        if space.occupied == 1:
+            return True
         if not self._learnt_shapes:
             return self._needed(_UNSEEN) <= _FEW
         is_cheaper = space.ndim == 1 or self.places > _FEW
@@ -107,6 +107,9 @@ class Intrinsic(Wrapper):
 
     def bandlimit(self, basis: Any) -> float:
         return self.domain.bandlimit(basis)
+
+    def covers(self, points: Array) -> Array:
+        return covers(self.inner, points)
 
     def log_weights(self, basis: Eigenbasis) -> Numeric:
         counts, logs = self.domain.log_shares(self._spectrum, basis.size)
@@ -138,6 +141,10 @@ class Intrinsic(Wrapper):
         if space.ndim == 1:  # only the waves within the occupied arc tell inputs apart
             size = min(size / space.occupied, _ON_ARC)
         return space.first(max(size, usual) + space.component_count - 1)
+
+    @property
+    def is_sized_by_response(self) -> bool:
+        return not self.inner.is_rough
 
     def trials(self, request: BasisRequest) -> Iterator[tuple[Any, Any]]:
         if not self._learnt_shapes:

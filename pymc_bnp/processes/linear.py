@@ -7,13 +7,14 @@ import numpy as np
 
 from pymc_bnp.common.arrays import Array, Numeric, namespace
 from pymc_bnp.domains.bases import Legendre, ProductBasis
-from pymc_bnp.processes.base import Orders, Process
+from pymc_bnp.processes.base import Orders
 from pymc_bnp.processes.forms import BasisRequest, StateBlock
 from pymc_bnp.processes.hyperparameters import check_single
+from pymc_bnp.processes.protocols import HasBasis, HasStateSpace
 
 
 @dataclass(frozen=True, eq=False)
-class Linear(Process):
+class Linear(HasBasis, HasStateSpace):
     """f = scale · Σ Z[j] · (t[j] − ½), with t on the unit cube. It is zero at the box's centre.
 
     Parameters
@@ -28,7 +29,6 @@ class Linear(Process):
     scale: Any = None
 
     is_series = False
-    is_sized_by_response = False
     is_finite = True
 
     def __post_init__(self) -> None:

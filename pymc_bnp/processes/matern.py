@@ -17,6 +17,7 @@ from pymc_bnp.numerics.piecewise import TERMS, Piecewise, nodes
 from pymc_bnp.processes.base import Orders
 from pymc_bnp.processes.forms import RadialForm, StateBlock
 from pymc_bnp.processes.hyperparameters import check_single
+from pymc_bnp.processes.protocols import HasRadialForm, HasStateSpace
 from pymc_bnp.processes.radial import Radial
 from pymc_bnp.processes.smoothness import check_derivative
 
@@ -31,7 +32,7 @@ class _Smoothness:
 
 
 @dataclass(frozen=True, eq=False)
-class Matern(Radial, _Smoothness):
+class Matern(Radial, HasStateSpace, HasRadialForm, _Smoothness):
     """The process with covariance scale² · 2¹⁻ᵛ uᵛ Kᵥ(u) / Γ(ν), where u = √(2ν) · distance / ls.
 
     Parameters

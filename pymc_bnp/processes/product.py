@@ -13,32 +13,35 @@ from pytensor.graph.basic import Variable
 from pymc_bnp.common.arrays import Array, Numeric
 from pymc_bnp.common.storable import Storable
 from pymc_bnp.domains.manifold import Space
-from pymc_bnp.processes.base import Orders, Process
-from pymc_bnp.processes.composite import Composite, leaves
+from pymc_bnp.processes.base import OPERATORS, Orders, Process
+from pymc_bnp.processes.combination import Combination
+from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.forms import BasisRequest
+from pymc_bnp.processes.protocols import HasBasis, covers, has_lean_basis
 
 # Sizes multiply, so by default each factor gets a short range of bandwidths, or few terms.
-_LEAN: dict[str, Any] = {"size": 30, "min_bandwidth": 0.25, "max_bandwidth": 12.0}
+_FACTOR_LIMITS: dict[str, Any] = {"size": 30, "min_bandwidth": 0.25, "max_bandwidth": 12.0}
 
 
 @dataclass(frozen=True, eq=False)
-class Factors(Storable):
+class FactorBases(Storable):
     """Every product of one feature from each basis."""
 
     bases: Sequence[Any]
 
     @property
     def size(self) -> int:
+        """The number of products."""
         return prod(basis.size for basis in self.bases)
 
 
-class Product(Composite):
+class Product(Combination, HasBasis):
     """Made by `p * q`, or with labels as in `Product(drift=p, season=q)`.
 
     Only the product of the scales counts, so of those left out one is learnt and the rest are 1.
     """
 
-    is_sized_by_response = False
+    is_series = False
 
     @property
     def terms(self) -> Sequence[Process]:
@@ -46,7 +49,7 @@ class Product(Composite):
         return [self.evolve(parts=dict(zip(self.parts, one, strict=True))) for one in choices]
 
     def with_default_priors(self, amplitude: Numeric) -> Self:
-        def claim(part: Process) -> tuple[bool, bool, bool]:
+        def priority(part: Process) -> tuple[bool, bool, bool]:
             scales = [leaf.hyperparameters.get("scale", 1.0) for leaf in leaves(part).values()]
             is_open = any(scale is None for scale in scales)
             return any(isinstance(s, Variable) for s in scales), is_open, len(part.terms) > 1
@@ -54,9 +57,9 @@ class Product(Composite):
         def at_unit_scale(label: str, value: Any) -> Any:
             return 1.0 if value is None and label.endswith("scale") else value
 
-        bearer = max(self.parts, key=lambda label: claim(self.parts[label]))
+        scaled = max(self.parts, key=lambda label: priority(self.parts[label]))
         parts = {
-            label: part if label == bearer else part.map(at_unit_scale)
+            label: part if label == scaled else part.map(at_unit_scale)
             for label, part in self.parts.items()
         }
         return self.evolve(parts=parts).each(lambda part: part.with_default_priors(amplitude))
@@ -87,25 +90,30 @@ class Product(Composite):
             return np.prod([part.variance(points) for part in self.parts.values()], axis=0)
         return super().variance(points, derivative)
 
-    def _pairs(self, basis: Factors) -> zip:
-        return zip(self.parts.values(), basis.bases, strict=True)
+    @property
+    def _factors(self) -> list[HasBasis]:
+        return [part.require(HasBasis) for part in self.parts.values()]
+
+    def _pairs(self, basis: FactorBases) -> zip:
+        return zip(self._factors, basis.bases, strict=True)
 
     @property
     def has_lean_basis(self) -> bool:
-        inputs = sum(leaf.domain.ndim for leaf in leaves(self).values())
-        # A factor's few eigenfunctions cannot resolve a short arc.
         domains = [leaf.domain for leaf in leaves(self).values()]
+        # A factor's few eigenfunctions cannot resolve a short arc.
         on_patch = any(isinstance(one, Space) and one.occupied < 1 for one in domains)
-        return super().has_lean_basis and not on_patch and (inputs <= 2 or len(self.terms) > 1)
+        has_few_inputs = sum(one.ndim for one in domains) <= 2
+        return has_few_inputs and not on_patch and all(map(has_lean_basis, self.parts.values()))
 
     def generous_basis(self, request: BasisRequest) -> Any:
-        lean = replace(request, **{k: getattr(request, k) or value for k, value in _LEAN.items()})
-        return Factors([part.generous_basis(lean) for part in self.parts.values()])
+        limits = {name: getattr(request, name) or value for name, value in _FACTOR_LIMITS.items()}
+        limited = replace(request, **limits)
+        return FactorBases([part.generous_basis(limited) for part in self._factors])
 
-    def finer_basis(self, basis: Factors, multiple: float) -> Factors:
-        return Factors([part.finer_basis(own, multiple) for part, own in self._pairs(basis)])
+    def finer_basis(self, basis: FactorBases, multiple: float) -> FactorBases:
+        return FactorBases([part.finer_basis(own, multiple) for part, own in self._pairs(basis)])
 
-    def log_weights(self, basis: Factors) -> Numeric:
+    def log_weights(self, basis: FactorBases) -> Numeric:
         parts = (part.log_weights(own) for part, own in self._pairs(basis))
         return reduce(lambda a, b: (a[:, None] + b[None, :]).ravel(), parts)
 
@@ -122,12 +130,15 @@ class Product(Composite):
     def bandlimit(self, basis: Any) -> float:
         return sum(part.bandlimit(own) for part, own in self._pairs(basis))
 
+    def covers(self, points: Array) -> Array:
+        return np.all([covers(part, points) for part in self.parts.values()], axis=0)
+
     def anchors(self, draws: Sequence[Self], points: Array) -> Array:
         """Scatter covered points about, since the factors vary on scales of their own."""
         rng, count = np.random.default_rng(0), 400
         anchors = points[rng.integers(len(points), size=count)]
         for part in self.parts.values():
-            if not part.covers(points).all():
+            if not covers(part, points).all():
                 box, near = part.domain, part.domain.to_unit(anchors).clip(0, 1)
                 # Half lie close to the points' own edge of the box, and so show a season there.
                 unit = near + (rng.random(near.shape) - near) * rng.random((count, 1))
@@ -142,3 +153,6 @@ class Product(Composite):
             if message := part.shortfall(own, seen, sites):
                 return message
         return None
+
+
+OPERATORS["*"] = Product.of

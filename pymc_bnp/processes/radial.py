@@ -10,15 +10,13 @@ from pymc_bnp.common.arrays import Array, Numeric, namespace
 from pymc_bnp.domains.frequencies import SpectralBasis
 from pymc_bnp.processes.base import Orders
 from pymc_bnp.processes.forms import BasisRequest
-from pymc_bnp.processes.rescaled import Rescaled
 from pymc_bnp.processes.smoothness import rough_shortfall, rough_size
+from pymc_bnp.processes.stationary_base import StationaryBase
 
 
 @dataclass(frozen=True, eq=False)
-class Radial(Rescaled):
+class Radial(StationaryBase):
     """A subclass gives a correlation that depends on the distance alone, and its spectrum."""
-
-    is_sized_by_response = False
 
     def kernel(self, a: Array, b: Array, da: Orders = None, db: Orders = None) -> Numeric:
         s, t = self._centred(a), self._centred(b)
@@ -52,10 +50,6 @@ class Radial(Rescaled):
     @property
     def is_rough(self) -> bool:
         return True
-
-    @property
-    def has_lean_basis(self) -> bool:
-        return False
 
     def generous_basis(self, request: BasisRequest) -> SpectralBasis:
         ndim = self.domain.ndim

@@ -1,8 +1,8 @@
 """The squared-exponential process on those inputs, or directions, that the data select."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NoReturn
+from typing import Any, ClassVar
 
 import numpy as np
 import pymc as pm
@@ -17,7 +17,6 @@ from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.hyperpriors import GammaBandwidth, HalfHorseshoe, SparsityPattern, Subspace
 from pymc_bnp.hyperpriors.subspace import orthonormal_rows
 from pymc_bnp.processes.base import Orders, Process
-from pymc_bnp.processes.forms import BasisRequest
 from pymc_bnp.processes.gram import GramByInput, GramProjected, correlation
 from pymc_bnp.processes.hyperparameters import check_single
 
@@ -36,7 +35,6 @@ class Selected(Process):
     stretch: Array  # of each side of the unit cube; 0 for a constant column
 
     roughness = "bandwidth"
-    is_series = False
     is_stationary = True
     selector: ClassVar[str] = "bandwidth"  # the hyperparameter that the pilot must search
 
@@ -108,18 +106,12 @@ class Selected(Process):
                 if derivative is not None and derivative[axis]:
                     raise ValueError(f"derivative is along {column.label!r}, a category.")
 
-    @property
-    def has_lean_basis(self) -> bool:
-        return False
-
-    def generous_basis(self, request: BasisRequest) -> NoReturn:
-        raise ValueError(
+    def _lacks(self, method: str) -> Exception:
+        """Say what to use in place of a basis, the only thing that solvers require and it lacks."""
+        return ValueError(
             "select= has no basis. It needs the exact solver, which takes up to 5,000 distinct "
             "rows of x, in Regression, Latent or a conditional LogisticGP."
         )
-
-    def trials(self, request: BasisRequest) -> Iterator:
-        self.generous_basis(request)
 
 
 @dataclass(frozen=True, eq=False)
@@ -233,6 +225,7 @@ def _kind_of(select: Any) -> str:
 
 
 def is_unnamed(value: Any) -> bool:
+    """Return whether the value is a `.dist()`, which may still be given a shape."""
     return is_random(value) and not value.name
 
 

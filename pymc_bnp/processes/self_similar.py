@@ -11,9 +11,10 @@ from pymc_bnp.domains.bases import ProductBasis
 from pymc_bnp.domains.box import Box
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.domains.pinned import powers
-from pymc_bnp.processes.base import Orders, Process
+from pymc_bnp.processes.base import Orders
 from pymc_bnp.processes.forms import BasisRequest
 from pymc_bnp.processes.hyperparameters import check_single
+from pymc_bnp.processes.protocols import HasBasis
 from pymc_bnp.processes.smoothness import check_derivative, rough_shortfall, rough_size
 
 # A forecast carries on from the path's last derivatives, so these crowd at both ends.
@@ -21,14 +22,13 @@ _FROM_END = np.r_[0, np.geomspace(1e-4, 0.4, 24)]
 
 
 @dataclass(frozen=True, eq=False)
-class SelfSimilar(Process):
+class SelfSimilar(HasBasis):
     """scale · W(t), plus a random polynomial if `released`, with t on the unit interval.
 
     A subclass has the fields `released` and `scale`.
     """
 
     is_series = False
-    is_sized_by_response = False
     anchor_jitter = 1e-13  # the variance is vast beside what a path does near its end
 
     def __post_init__(self) -> None:
@@ -51,6 +51,7 @@ class SelfSimilar(Process):
 
     @property
     def smoothness(self) -> Any:
+        """The Hölder exponent of the paths."""
         return self._own(str(self.roughness))
 
     @property

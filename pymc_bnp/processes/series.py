@@ -1,7 +1,7 @@
 """The series prior: independent coefficients whose size falls as a power of their rank."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cache, partial
 from numbers import Real
 from typing import Any, Self
@@ -15,12 +15,13 @@ from pymc_bnp.domains.bases import Legendre, ProductBasis, Waves, lowest_indices
 from pymc_bnp.domains.box import Box
 from pymc_bnp.domains.circle import Circle
 from pymc_bnp.domains.inputs import Schema
-from pymc_bnp.domains.manifold import Manifold
+from pymc_bnp.domains.manifold import Eigenbasis, Manifold
 from pymc_bnp.domains.wavelets import CELLS, NAMES, Wavelets
 from pymc_bnp.hyperpriors.mixing import Mixing
 from pymc_bnp.processes.base import Orders, Process
 from pymc_bnp.processes.forms import BasisRequest
 from pymc_bnp.processes.hyperparameters import Stored, check_single
+from pymc_bnp.processes.protocols import HasSizing
 
 # Each family, and how far the default domain extends past the data. Cosines are flat at both
 # ends, and a Fourier series must also return to where it began.
@@ -38,7 +39,7 @@ _FEWEST_TERMS = 64
 
 
 @dataclass(frozen=True, eq=False)
-class Series(Process):
+class Series(HasSizing):
     """f = Σ scale · k**(-1/2 - alpha/d) · Z[k] · φ[k], with φ orthonormal on the domain.
 
     Parameters
@@ -98,10 +99,11 @@ class Series(Process):
 
     @property
     def roughness(self) -> str | None:  # type: ignore[override]
+        """`alpha`, unless the scales have no smoothness to learn."""
         return None if self._is_oversmoothed else "alpha"
 
     @property
-    def is_sized_by_response(self) -> bool:  # type: ignore[override]
+    def is_sized_by_response(self) -> bool:
         # A Gaussian fit would overlook the few large coefficients of a high rank.
         return not self.tails
 
@@ -124,8 +126,6 @@ class Series(Process):
         return -float(self.alpha)
 
     def place(self, schema: Schema, points: Array) -> Any:
-        from pymc_bnp.processes.eigenseries import Eigenseries
-
         if isinstance(self.domain, Circle) and is_wavelet(self.basis):
             return self.evolve(domain=self.domain.fit(schema, points, self.active_dims))
         if isinstance(self.domain, Manifold):
@@ -221,7 +221,73 @@ class Series(Process):
         return _first_terms(self.basis, self.domain.ndim, size)
 
 
+@dataclass(frozen=True, eq=False)
+class Eigenseries(Series):
+    """A series on a manifold or a graph, where φ are the Laplacian's eigenfunctions.
+
+    Those of one eigenspace share the rank of its first. Each component has a series of its own,
+    scaled to the mean variance of the largest's.
+    """
+
+    @classmethod
+    def of(cls, series: Series, schema: Schema, points: Array) -> Eigenseries:
+        """Place a series whose domain is a manifold or a graph."""
+        if series.basis not in ("cosine", "fourier"):
+            raise ValueError(
+                f"On a {type(series.domain).__name__} a series has the Laplacian's eigenfunctions. "
+                f"Drop basis={series.basis!r}."
+            )
+        own = {field.name: getattr(series, field.name) for field in fields(series)}
+        space = series.domain.fit(schema, points, series.active_dims)
+        return cls().evolve(**own | {"domain": space, "basis": "cosine"})
+
+    def check_points(self, points: Array, derivative: Orders = None) -> None:
+        self.domain.check(points, derivative)
+        super().check_points(points[:0], derivative)
+
+    def features(self, basis: Any, points: Array, derivative: Orders = None) -> Array:
+        return self.domain.functions(basis.size, points, derivative)
+
+    def bandlimit(self, basis: Any) -> float:
+        return self.domain.bandlimit(basis)
+
+    def _ranks(self, basis: Any) -> Array:
+        return self.domain.ranks(basis)
+
+    def log_weights(self, basis: Any) -> Numeric:
+        own = super().log_weights(basis)
+        if self.domain.component_count == 1:
+            return own
+        # The shifts must depend neither on where the basis ends nor on the heavy tails' variances.
+        whole = self.domain.first(max(basis.size, MAX_TERMS))
+        plain = 2 * Series.log_weights(self.evolve(mixing=None), whole)
+        return own + (self.domain.balanced(plain, whole.size) - plain)[: basis.size] / 2
+
+    def _rank_at(self, variance: float) -> float:
+        if self.domain.component_count == 1:
+            return super()._rank_at(variance)
+        logs = self.evolve(mixing=None).log_weights(self.domain.first(self.domain.capacity))
+        return 1.0 + np.flatnonzero(2 * logs > np.log(variance)).max(initial=0)
+
+    def generous_basis(self, request: BasisRequest) -> Any:
+        return self.domain.first(request.size) if request.size else super().generous_basis(request)
+
+    def shortfall(self, basis: Any, information: float, sites: int) -> str | None:
+        # The last eigenspace of a cap is left out whole.
+        sites = int(min(sites, self.domain.capacity))
+        return super().shortfall(basis, information, sites) if basis.size < 0.9 * sites else None
+
+    def _enough(self, sites: int) -> int:
+        # Nodes without data need their functions too.
+        finite = np.isfinite(self.domain.capacity)
+        return int(self.domain.capacity) if finite else super()._enough(sites)
+
+    def _first(self, size: int) -> Eigenbasis:  # type: ignore[override]
+        return self.domain.first(size + self.domain.component_count - 1, MAX_TERMS)
+
+
 def is_wavelet(basis: str) -> bool:
+    """Return whether a value of `Series(basis=)` names wavelets."""
     return basis == "wavelet" or basis in NAMES
 
 

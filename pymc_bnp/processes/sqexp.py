@@ -15,12 +15,13 @@ from pymc_bnp.domains.manifold import Manifold
 from pymc_bnp.processes.base import Orders
 from pymc_bnp.processes.forms import RadialForm
 from pymc_bnp.processes.gram import GramByInput, correlation
+from pymc_bnp.processes.protocols import HasRadialForm
 from pymc_bnp.processes.rescaled import Rescaled
 from pymc_bnp.processes.selection import NAMED, place_selected
 
 
 @dataclass(frozen=True, eq=False)
-class SqExp(Rescaled):
+class SqExp(Rescaled, HasRadialForm):
     """The process with covariance scale² · exp(-A² ‖s - t‖²) on the unit cube.
 
     Parameters

@@ -1,4 +1,4 @@
-"""Independent processes added together, and the unknown constant that gives one a level."""
+"""Independent processes added together, and the intercept that a regression adds."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,12 +9,14 @@ import numpy as np
 from pymc_bnp.common.arrays import Array, Numeric
 from pymc_bnp.domains.bases import ProductBasis
 from pymc_bnp.domains.box import Box
-from pymc_bnp.processes.base import Orders, Process
-from pymc_bnp.processes.composite import Composite, Wrapper
+from pymc_bnp.processes.base import OPERATORS, Orders, Process
+from pymc_bnp.processes.combination import Combination
+from pymc_bnp.processes.composite import Wrapper
 from pymc_bnp.processes.forms import BasisRequest, RadialForm, StateBlock
+from pymc_bnp.processes.protocols import HasBasis, HasRadialForm, HasStateSpace
 
 
-class Sum(Composite):
+class Sum(Combination):
     """Independent processes added together, as in `Sum(trend=p, season=q)`.
 
     `p + q` labels the terms by their classes. `predict(..., term=)` takes the labels.
@@ -37,8 +39,11 @@ class Sum(Composite):
         return np.sum([term.variance(points, derivative) for term in self.terms], axis=0)
 
 
+OPERATORS["+"] = Sum.of
+
+
 @dataclass(frozen=True, eq=False)
-class Intercept(Process):
+class Intercept(HasBasis, HasStateSpace, HasRadialForm):
     """A constant with a normal prior of standard deviation `sd`."""
 
     sd: float
@@ -77,17 +82,18 @@ class Intercept(Process):
 
 
 def sum_of(terms: Sequence[Process], positions: Sequence[int]) -> Process:
+    """Return the sum of the terms at these positions."""
     return Sum({str(i): terms[i] for i in positions})
 
 
 def without_intercept(process: Process) -> Process:
-    """Return the process that the user gave to `Regression`, which may have added a level."""
+    """Return the process that the user gave to `Regression`, which may have added an intercept."""
     parts = [*process.parts.values()] if isinstance(process, Sum) else [process]
     return parts[1] if isinstance(parts[0], Intercept) else process
 
 
 def term_labels(process: Process) -> list[set[str]]:
-    """Return, for each term, the labels of the sums that hold it. A level is "mean"."""
+    """Return, for each term, the labels of the sums that hold it. An intercept is "mean"."""
     if without_intercept(process) is not process:
         return [{"mean"}, *term_labels(without_intercept(process))]
     if isinstance(process, Sum):

@@ -19,6 +19,8 @@ _FREQUENCIES = 128
 
 
 class Options(NamedTuple):
+    """What the kernels of `Units` hold."""
+
     has_hidden_inputs: Array  # one flag; the data's own columns need no gradient
 
 
@@ -64,7 +66,7 @@ def _units(_: Options, inputs: Array, rates: Array, u: Array) -> tuple[Array, Ar
 
 
 @helper
-def _pull_cholesky(root: Array, u: Array, d_u: Array) -> Array:
+def _cholesky_reverse(root: Array, u: Array, d_u: Array) -> Array:
     """Return the cotangent of UᵀU through U⁻¹u: −U⁻¹ P U⁻ᵀ, with P the upper half of ū uᵀ."""
     size, lower = len(u), linalg.inverse_transpose(root)
     found, later, row = np.zeros((size, size)), np.zeros(size), np.empty(size)
@@ -92,15 +94,15 @@ def _units_reverse(
     d_inputs, d_rates, d_u = np.zeros(inputs.shape), np.zeros(rates.shape), np.empty(u.shape)
     products = np.empty(count)
     for unit in range(width):
-        pulls, (root, weights) = d_values[unit].copy(), _weights(cross[unit], u[unit])
+        d_unit, (root, weights) = d_values[unit].copy(), _weights(cross[unit], u[unit])
         for i in range(knots):
-            d_u[unit, i] = dot(cross[unit, i], pulls, 0, count)
+            d_u[unit, i] = dot(cross[unit, i], d_unit, 0, count)
         linalg.solve_transposed(root, d_u[unit])
-        among_knots = _pull_cholesky(root, u[unit], d_u[unit])
+        among_knots = _cholesky_reverse(root, u[unit], d_u[unit])
         for i in range(knots):
             row, weight = cross[unit, i], weights[i]
             for j in range(count):
-                products[j] = weight * pulls[j] * row[j]
+                products[j] = weight * d_unit[j] * row[j]
             for j in range(knots):
                 products[j] += among_knots[i, j] * row[j]
             for axis in range(len(inputs)):

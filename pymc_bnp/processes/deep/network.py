@@ -33,11 +33,13 @@ class Wiring(Storable):
 
     @property
     def by_layer(self) -> list[list[str]]:
+        """The names of each layer's units."""
         units = range(1, self.width + 1)
         return [*([f"h{i}.{j}" for j in units] for i in range(1, self.layers)), [OUTPUT]]
 
     @property
     def hidden(self) -> list[str]:
+        """The names of all the units but f."""
         return [unit for layer in self.by_layer[:-1] for unit in layer]
 
     @property

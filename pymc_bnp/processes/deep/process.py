@@ -33,7 +33,7 @@ MAX_INPUTS = 100
 
 @dataclass(frozen=True, eq=False)
 class Deep(Process):
-    """A composition of squared-exponential layers, for a function whose pace varies.
+    """A composition of squared-exponential layers, for a function whose lengthscale varies.
 
     It also suits a function of many inputs that is built from functions of few. Every unit has a
     bandwidth (an *inverse* lengthscale) for each value that it reads. Hidden units have variance 1.
@@ -77,8 +77,6 @@ class Deep(Process):
     clip: float | None = field(default=1.0, kw_only=True)
     skip: bool = field(default=True, kw_only=True)
     knots: int | None = field(default=None, kw_only=True)
-
-    is_series = False
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -14,8 +14,9 @@ from pymc_bnp.common.arrays import Array, Numeric, Tensor, namespace
 from pymc_bnp.processes.base import Orders
 from pymc_bnp.processes.deep.layer import Units, left_out, variance_left_out
 from pymc_bnp.processes.deep.network import Layer, Wiring, input_bandwidths, live_units
-from pymc_bnp.processes.forms import BasisRequest, RadialForm
+from pymc_bnp.processes.forms import RadialForm
 from pymc_bnp.processes.gram import GramOfColumns, correlation
+from pymc_bnp.processes.protocols import HasRadialForm
 from pymc_bnp.processes.selection import Selected
 
 # The distance from the data, on the unit cube, over which what the knots leave open fades in.
@@ -23,7 +24,7 @@ _RAMP = 0.02
 
 
 @dataclass(frozen=True, eq=False)
-class Warped(Selected):
+class Warped(Selected, HasRadialForm):
     """Given its hidden units it is Gaussian, so their whitened values count as a hyperparameter.
 
     Among the data a hidden unit is its conditional mean given its values at the `knots`.
@@ -50,6 +51,7 @@ class Warped(Selected):
         return {"hidden": lambda: pm.Normal.dist(np.float64(0), np.float64(1), shape=shape)}
 
     def axes(self, name: str) -> dict[str, Sequence]:
+        """Return the labels along each dimension of a hyperparameter or a report."""
         network, inputs = self.network, [column.label for column in self.columns]
         arrows = [f"{source} → {target}" for source, target in network.connections(inputs)]
         named: dict[str, dict[str, Sequence]] = {
@@ -89,6 +91,7 @@ class Warped(Selected):
         return {"depth": 1 + xp.sign(xp.stack(counts)).sum(), "width": xp.stack(counts).max()}
 
     def columns_of(self, points: Array) -> tuple[Array, Array]:
+        """Return the `coordinates` of all the inputs."""
         return self.coordinates(points, np.arange(self.network.inputs))
 
     def _openness(self, values: Array) -> Array:
@@ -180,8 +183,9 @@ class Warped(Selected):
             )
         super().check_points(points)
 
-    def generous_basis(self, request: BasisRequest) -> NoReturn:
-        raise ValueError(
+    def _lacks(self, method: str) -> Exception:
+        """Say what to use in place of a basis, the only thing that solvers require and it lacks."""
+        return ValueError(
             "Deep has no basis. Use it in Regression or Latent, with solver='auto', 'exact' or "
             "'vecchia'."
         )
