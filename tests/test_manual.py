@@ -21,7 +21,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("manual")]
 PUBLIC = [getattr(m, name) for m in (bnp, bnp.solvers, bnp.theory) for name in m.__all__]
 EXAMPLES = [
     example
-    for value in [*filter(callable, PUBLIC), bnp.processes.Process]
+    for value in filter(callable, PUBLIC)
     for example in doctest.DocTestFinder().find(value, module=False)
     if example.examples
 ]

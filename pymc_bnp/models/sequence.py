@@ -25,6 +25,7 @@ from pymc_bnp.processes import Process
 from pymc_bnp.processes.composite import leaves, with_domain
 from pymc_bnp.processes.covariance import as_process
 from pymc_bnp.processes.forms import BasisRequest
+from pymc_bnp.processes.protocols import HasBasis, is_series
 from pymc_bnp.solvers import Auto, Basis, Inducing, Solver
 from pymc_bnp.solvers.auto import read_solver
 from pymc_bnp.solvers.base import Readout
@@ -81,8 +82,8 @@ def SequenceModel(
     check_same_rows(observed, operator, "operator", "observed")
     operator = _read_operator(operator, len(y))
     _check_manifolds(process)
-    is_series = process.is_series or isinstance(process.domain, Manifold)
-    is_diagonal = operator.ndim == 1 and is_series
+    is_own_basis = is_series(process) or isinstance(process.domain, Manifold)
+    is_diagonal = operator.ndim == 1 and is_own_basis
     solver = read_solver(solver)
     can_induce = is_diagonal and len(process.terms) == 1 and not getattr(process, "tails", None)
     if not (solver in (Auto(), Basis()) or (isinstance(solver, Inducing) and can_induce)):
@@ -100,14 +101,17 @@ def SequenceModel(
     domain = _interval(process)
     process = with_domain(process, domain)
     inputs = _spanning_inputs(process, domain)
-    if not is_series and inputs.schema.width > 1:
+    if not is_own_basis and inputs.schema.width > 1:
         raise ValueError("domain must be one interval. With several inputs, use a Series.")
     size = (size_of(y[present], 0.0) or 1.0) if has_default_scale(process) else None
     process = add_process(model, name, process, inputs, np.sqrt(np.nansum(y**2)) or 1.0)
     requests = (BasisRequest(count, _size(term, count)) for term in process.terms)
-    bases = [term.generous_basis(one) for term, one in zip(process.terms, requests, strict=True)]
+    bases = [
+        term.require(HasBasis).generous_basis(one)
+        for term, one in zip(process.terms, requests, strict=True)
+    ]
     expansion = BasisExpansion(bases, count)
-    if is_series and expansion.size < count:
+    if is_own_basis and expansion.size < count:
         raise ValueError(f"observed needs {count} coefficients; the domain has {expansion.size}.")
     if isinstance(solver, Inducing):
         scores, gains = (np.sqrt(n) * np.where(present, one, 0) for one in (y, operator))
@@ -176,7 +180,7 @@ def _interval(process: Process) -> Any:
 
 def _size(term: Process, count: int) -> int | None:
     """Return how many features reach the last observed coefficient, if they fall off slowly."""
-    if term.is_series:
+    if is_series(term):
         return max(count, _FEWEST_TERMS)
     is_plain = term.is_rough and len(leaves(term)) == 1
     return int(np.clip(2 * count, _FEWEST_TERMS, _MAX_DENSE)) if is_plain else None
@@ -192,7 +196,7 @@ def _spanning_inputs(process: Process, domain: Any) -> Inputs:
 
 def _coefficients(process: Process, expansion: BasisExpansion, count: int, span: Array) -> Array:
     """Return the first `count` coefficients of each feature."""
-    if process.is_series:
+    if is_series(process):
         return np.eye(count, expansion.size)
     features, low, width = Features(process.terms, expansion.bases), span[0], np.ptp(span)
     # Polynomials have no top frequency, and need as many nodes as there are of them.

@@ -8,6 +8,7 @@ import numpy as np
 from pymc_bnp.posterior.draws import Draws
 from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.deep import Warped
+from pymc_bnp.processes.protocols import HasBasis
 from pymc_bnp.solvers.deep.marginal import PivotedMarginal
 from pymc_bnp.solvers.inducing.marginal import InducingMarginal
 from pymc_bnp.solvers.inducing.sequence import InducedSeries
@@ -21,7 +22,8 @@ def inducing_gap(draws: Draws) -> tuple[int, float] | None:
     """Return the number of inducing variables, and the median of tr(K − Q) / σ² over the draws."""
     expansion, few = draws.field.expansion, draws.thinned(_CHECKED_DRAWS)
     if isinstance(expansion, InducedSeries):
-        gaps = [expansion.gaps(one.log_weights(*expansion.bases)).sum() for one in few.processes]
+        logs = (one.require(HasBasis).log_weights(*expansion.bases) for one in few.processes)
+        gaps = [expansion.gaps(one).sum() for one in logs]
         return expansion.sites - int(np.count_nonzero(expansion.omitted)), float(np.median(gaps))
     if not isinstance(
         method := getattr(expansion, "method", None), InducingMarginal | PivotedMarginal

@@ -9,6 +9,7 @@ from pymc_bnp.common.gaussian import seeded_by
 from pymc_bnp.domains.inputs import distinct_rows
 from pymc_bnp.posterior.draws import Draws
 from pymc_bnp.processes.hyperparameters import Stored
+from pymc_bnp.processes.protocols import HasBasis, covers
 from pymc_bnp.solvers.density.space import DensitySpace
 from pymc_bnp.solvers.separable.expansion import SeparableExpansion, as_sites
 
@@ -34,7 +35,7 @@ def density_at(draws: Draws, points: Array, joint: bool = True) -> Array:
             normalisers = space.log_normalisers((weights @ features[:, :count]).ravel())
             out[inside] = np.exp(f + log_base - normalisers[index])[inside]
         return density
-    near = inside & process.covers(levels)
+    near = inside & covers(process, levels)
     if near.any():
         rows, index = np.zeros((1, 0)), np.zeros(near.sum(), dtype=int)
         if space.is_conditional:
@@ -67,7 +68,7 @@ def node_masses(draws: Draws, space: DensitySpace, given: Array) -> Iterator[Arr
     if space.is_conditional:
         nodes = space.panels[0].nodes
         levels = np.column_stack([np.tile(given, (len(nodes), 1)), nodes])
-        if not draws.field.process.covers(levels).all():
+        if not covers(draws.field.process, levels).all():
             return iter([space.masses(draws.paths(levels))])
         draws.field.process.check_points(levels)
     return map(space.masses, _on_grid(draws, space, given[None]))
@@ -80,7 +81,8 @@ def _on_grid(draws: Draws, space: DensitySpace, given: Array) -> Iterator[Array]
         return ((weights @ features).reshape(1, -1) for weights in _row_weights(draws, given))
     bases = draws.field.expansion.bases
     design = space.design(draws.field.process, bases, given)
-    pairs = (zip(process.terms, bases, strict=True) for process in draws.processes)
+    terms = ([term.require(HasBasis) for term in one.terms] for one in draws.processes)
+    pairs = (zip(own, bases, strict=True) for own in terms)
     scales = np.exp([np.concatenate([t.log_weights(basis) for t, basis in own]) for own in pairs])
     weights = scales * draws[Stored(draws.record.coefficients)]
     batches = np.array_split(weights, min(1 + len(weights) * design.rows // _CHUNK, len(weights)))

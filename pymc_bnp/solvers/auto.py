@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pymc_bnp.common.arrays import Array
 from pymc_bnp.domains.inputs import distinct_rows
 from pymc_bnp.processes import Process
+from pymc_bnp.processes.protocols import has_lean_basis, state_block
 from pymc_bnp.solvers.base import Expansion, Response, Solver, TooLargeError
 from pymc_bnp.solvers.basis import Basis
 from pymc_bnp.solvers.basis.sizing import MAX_FEATURES, at_unit_scale, features_needed
@@ -40,7 +41,7 @@ class Auto(Solver):
         is_integrated = response is not None and response.can_integrate
         is_radial = terms.obstacle(process, "vecchia", is_integrated) is None
         is_rough = any(term.is_rough for term in process.terms)
-        if sites <= MAX_SITES and not all(term.has_lean_basis for term in process.terms):
+        if sites <= MAX_SITES and not has_lean_basis(process):
             is_slow = sites > _SLOWLY_EXACT and is_integrated and is_radial and not is_rough
             if is_slow and response and response.final:
                 if few := Inducing.if_enough(RoughFit(Terms(process), points, response)):
@@ -54,7 +55,7 @@ class Auto(Solver):
                 f"most {MAX_SITES:,}. Matern has no limit, nor has Brownian with one input. "
                 "Or pass solver='basis', which leaves out the finest detail."
             )
-        if response is None and is_radial and not process.has_lean_basis:
+        if response is None and is_radial and not has_lean_basis(process):
             return Vecchia().expand(process, points, response)
         fit = RoughFit(Terms(process), points, response) if response and is_radial else None
         least = _least_features(fit, sites) if fit and _may_overlook_detail(fit, sites) else 0
@@ -86,7 +87,7 @@ def _least_features(fit: RoughFit, sites: int) -> float:
 
 def _smooth_basis(process: Process, fit: RoughFit, sites: int) -> Expansion | None:
     """Return a basis whose ladder may stop early, since the fit found nothing much rougher."""
-    if not (process.has_lean_basis and fit.response.has_statistics):
+    if not (has_lean_basis(process) and fit.response.has_statistics):
         return None
     if (least := _least_features(fit, sites)) > MAX_FEATURES:
         return None
@@ -96,8 +97,8 @@ def _smooth_basis(process: Process, fit: RoughFit, sites: int) -> Expansion | No
 
 def _is_trend_and_smooth(process: Process) -> bool:
     """Whether one Markov term, which learns only its scale, stands beside terms with lean bases."""
-    others = [term for term in process.terms if not term.has_lean_basis]
-    return len(others) == 1 and bool(others[0].state_block and at_unit_scale(others[0]))
+    others = [term for term in process.terms if not has_lean_basis(term)]
+    return len(others) == 1 and bool(state_block(others[0]) and at_unit_scale(others[0]))
 
 
 def read_solver(solver: Solver | str) -> Solver:

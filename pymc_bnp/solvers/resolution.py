@@ -14,6 +14,7 @@ import numpy as np
 from pymc_bnp.common.arrays import Array
 from pymc_bnp.domains.inputs import distinct_rows
 from pymc_bnp.processes import Process
+from pymc_bnp.processes.protocols import HasBasis
 from pymc_bnp.solvers.exact import Exact
 from pymc_bnp.solvers.field import Field
 
@@ -67,7 +68,8 @@ def at_resolution(
 
 def basis_at(term: Process, basis: Any, level: int) -> Any:
     """Return a term's basis at a level, from the one that it was built with."""
-    return term.finer_basis(basis, 2 ** (level / LEVELS_PER_OCTAVE)) if level else basis
+    multiple = 2 ** (level / LEVELS_PER_OCTAVE)
+    return term.require(HasBasis).finer_basis(basis, multiple) if level else basis
 
 
 def padded(field: Field, resolution: Resolution) -> Resolution:

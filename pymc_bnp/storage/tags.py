@@ -30,7 +30,6 @@ from pymc_bnp.processes.brownian import Brownian, RiemannLiouville
 from pymc_bnp.processes.covariance import Covariance, Formula
 from pymc_bnp.processes.deep.network import Wiring
 from pymc_bnp.processes.deep.warped import Warped
-from pymc_bnp.processes.eigenseries import Eigenseries
 from pymc_bnp.processes.fractional import FractionalBrownian
 from pymc_bnp.processes.grouped import Copies, Grouped
 from pymc_bnp.processes.heat import Heat
@@ -38,9 +37,9 @@ from pymc_bnp.processes.hyperparameters import Stored
 from pymc_bnp.processes.intrinsic import Intrinsic
 from pymc_bnp.processes.linear import Linear
 from pymc_bnp.processes.matern import Matern
-from pymc_bnp.processes.product import Factors, Product
+from pymc_bnp.processes.product import FactorBases, Product
 from pymc_bnp.processes.selection import Projected, Selected, Sparse
-from pymc_bnp.processes.series import Series
+from pymc_bnp.processes.series import Eigenseries, Series
 from pymc_bnp.processes.sqexp import SqExp
 from pymc_bnp.processes.stationary import Stationary
 from pymc_bnp.processes.sum import Intercept, Sum
@@ -119,7 +118,7 @@ SAVED_TYPES = [
     SavedType("basis.spectral", 1, SpectralBasis, "families index log_steps slowest top floor"),
     SavedType("basis.eigenfunctions", 1, Eigenbasis, "eigenvalues"),
     SavedType("basis.copies", 1, Copies, "basis count"),
-    SavedType("basis.factors", 1, Factors, "bases"),
+    SavedType("basis.factors", 1, FactorBases, "bases"),
     SavedType("table.piecewise", 1, Piecewise, "edges series"),
     SavedType("table.spectrum", 1, Spectrum, "logs"),
     SavedType("variable", 1, Stored, "name"),

@@ -16,6 +16,7 @@ from pymc_bnp.models.data import check_process
 from pymc_bnp.processes import Process, Series
 from pymc_bnp.processes.composite import Composite, leaves, with_domain
 from pymc_bnp.processes.forms import BasisRequest
+from pymc_bnp.processes.protocols import is_series
 
 
 class UnresolvedError(ValueError):
@@ -57,7 +58,7 @@ class Placed:
     @property
     def is_series(self) -> bool:
         whole = not isinstance(self.process, Composite) and self.process.active_dims is None
-        return whole and self.process.is_series
+        return whole and is_series(self.process)
 
     @property
     def tails(self) -> float | None:

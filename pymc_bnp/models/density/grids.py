@@ -10,6 +10,7 @@ from pymc_bnp.domains.margins import Margin
 from pymc_bnp.domains.panels import Panels
 from pymc_bnp.processes import Process
 from pymc_bnp.processes.composite import leaves
+from pymc_bnp.processes.protocols import is_series
 from pymc_bnp.solvers.base import TooLargeError
 from pymc_bnp.solvers.density.space import DensitySpace, cell_points
 
@@ -37,7 +38,7 @@ def _top_frequency(term: Process, basis: Any, axis: int) -> tuple[float, bool]:
     family = basis.families[axis]
     graded = not np.isfinite(family.bandlimit)
     # A series keeps weight on its top frequency, and polynomials crowd theirs at the ends.
-    return (1 + term.is_series + graded) * family.frequency.max() / term.domain.span[axis], graded
+    return (1 + is_series(term) + graded) * family.frequency.max() / term.domain.span[axis], graded
 
 
 def fit_space(

@@ -13,6 +13,7 @@ from pymc_bnp.common.arrays import Array
 from pymc_bnp.models.parameters import log_prior
 from pymc_bnp.processes import Process
 from pymc_bnp.processes.forms import BasisRequest
+from pymc_bnp.processes.protocols import HasSizing
 from pymc_bnp.solvers import Basis
 from pymc_bnp.solvers.base import TooLargeError
 from pymc_bnp.solvers.basis.sizing import MAX_FEATURES
@@ -41,6 +42,7 @@ def grown(
     roughness = process.hyperparameters.get(str(process.roughness))
     if not isinstance(roughness, Variable) or solver.size or solver.max_bandwidth:
         return expansion
+    process = process.require(HasSizing)
     prior = log_prior(pm.modelcontext(None), roughness)
     rungs = score_roughnesses(process, prior, space_for, given, y, _MOST_SCORED, rho)
     top, information = max((rung.score for rung in rungs), default=0.0), rho * len(y)
@@ -77,7 +79,7 @@ def score_roughnesses(
     is_conditional = bool(given.shape[1])
     points = np.c_[given, y] if is_conditional else y[:: -(-len(y) // _GRID_ROWS)]
     return climb(
-        process.trials(BasisRequest(len(y))),
+        process.require(HasSizing).trials(BasisRequest(len(y))),
         lambda version: prior(version.hyperparameters[str(version.roughness)]),
         lambda version, basis: _grid(space_for, version, basis, points, limit),
         given if is_conditional else given[:1],

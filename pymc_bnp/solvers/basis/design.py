@@ -15,6 +15,7 @@ from pymc_bnp.common.memo import Memo
 from pymc_bnp.domains.bases import ProductBasis
 from pymc_bnp.domains.inputs import distinct_rows
 from pymc_bnp.processes.base import Orders, Process
+from pymc_bnp.processes.protocols import HasBasis
 from pymc_bnp.solvers.base import TooLargeError
 
 STENCIL = LANES
@@ -40,7 +41,10 @@ class Features:
     def __call__(self, points: Array) -> Array:
         pairs = zip(self.terms, self.bases, strict=True)
         return np.concatenate(
-            [term.features(basis, points, self.derivative) for term, basis in pairs]
+            [
+                term.require(HasBasis).features(basis, points, self.derivative)
+                for term, basis in pairs
+            ]
         )
 
     def chunks(self, points: Array, draws: int = 1) -> Iterator[tuple[slice, Array]]:
@@ -54,7 +58,7 @@ class Features:
     def bandlimit(self) -> float:
         """The top frequency, in the units of a lone input."""
         pairs = zip(self.terms, self.bases, strict=True)
-        return max(term.bandlimit(basis) for term, basis in pairs)
+        return max(term.require(HasBasis).bandlimit(basis) for term, basis in pairs)
 
 
 class Table(NamedTuple):

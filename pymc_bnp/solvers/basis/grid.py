@@ -15,6 +15,7 @@ from pymc_bnp.bridge.linking import Held, kernel
 from pymc_bnp.common.arrays import Array, Tensor
 from pymc_bnp.domains.bases import ProductBasis
 from pymc_bnp.processes.base import Process
+from pymc_bnp.processes.protocols import HasBasis
 from pymc_bnp.solvers.base import Readout
 from pymc_bnp.solvers.basis.ops import live_scales
 
@@ -43,7 +44,8 @@ class Factors(NamedTuple):
                 )
             else:
                 ranks = np.arange(basis.size)
-                part = cls(np.ones((1, 1)), term.features(basis, nodes[:, None]), 0 * ranks, ranks)
+                features = term.require(HasBasis).features(basis, nodes[:, None])
+                part = cls(np.ones((1, 1)), features, 0 * ranks, ranks)
             parts.append(part)
         return cls.stack(parts)
 

@@ -18,6 +18,7 @@ from pymc_bnp.domains.manifold import Space
 from pymc_bnp.processes.base import Process
 from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.forms import BasisRequest
+from pymc_bnp.processes.protocols import HasBasis, HasSizing, is_sized_by_response
 from pymc_bnp.processes.sum import without_intercept
 from pymc_bnp.solvers.base import Response, TooLargeError
 from pymc_bnp.solvers.basis.design import Design, Features
@@ -64,7 +65,7 @@ def size_from_response(
     `is_smooth`, the caller has found that no much rougher version fits better.
     """
     terms = process.terms
-    sized = [i for i, term in enumerate(terms) if term.roughness and term.is_sized_by_response]
+    sized = [i for i, term in enumerate(terms) if term.roughness and is_sized_by_response(term)]
     count, y = len(points), response.residuals
     if (group := count // _SCORED_ROWS) > 1 and points.shape[1] == 1 and _is_local(terms):
         # Means of neighbouring rows keep the information of all of them.
@@ -98,23 +99,27 @@ def size_from_response(
         left = climb(i, -np.inf)
     for i in others if sized else []:
         if version := at_unit_scale(terms[i]):
-            rung = _score(
-                terms[i], version, version.generous_basis(request), points, left, response
-            )
+            generous = version.require(HasBasis).generous_basis(request)
+            rung = _score(terms[i], version, generous, points, left, response)
             fitted[i], left = left - rung.residuals, rung.residuals
     for i in sized[::-1]:
         left = climb(i, np.inf if is_alone and not is_smooth else _SHALLOW)
 
     def basis(i: int) -> ProductBasis:
         top = max(rung.score for rung in ladders[i])
-        plausible = [rung.version for rung in ladders[i] if rung.score > top - _PLAUSIBLE_NATS]
+        plausible = [
+            rung.version.require(HasSizing)
+            for rung in ladders[i]
+            if rung.score > top - _PLAUSIBLE_NATS
+        ]
         tight = response.final and group <= 1 and is_alone
         noise = min(max(rungs, key=lambda r: r.score).noise_variance for rungs in ladders.values())
-        return terms[i].basis_for(request, plausible, response.rho * count / noise, tight)
+        information = response.rho * count / noise
+        return terms[i].require(HasSizing).basis_for(request, plausible, information, tight)
 
     def unsized(i: int) -> ProductBasis:
         if not (whole and terms[i].is_rough):
-            return terms[i].generous_basis(request)
+            return terms[i].require(HasBasis).generous_basis(request)
         return _whole_basis(terms[i], points, left + fitted.get(i, 0), response, request, count)
 
     return [basis(i) if i in ladders else unsized(i) for i in range(len(terms))]
@@ -122,7 +127,7 @@ def size_from_response(
 
 def features_needed(term: Process, fitted: Process, request: BasisRequest) -> float:
     """Return the size of the first rung about as rough as `fitted`, or infinity if too large."""
-    for version, basis in term.trials(request):
+    for version, basis in term.require(HasSizing).trials(request):
         if basis.size > MAX_FEATURES:
             break
         if _SLACK * _pace(version) >= _pace(fitted):
@@ -147,12 +152,12 @@ def _whole_basis(
     version = at_unit_scale(term)
     assert version
     for size in (size for size in _WHOLE_SIZES if size < request.sites):
-        basis = term.generous_basis(replace(request, size=size))
+        basis = term.require(HasBasis).generous_basis(replace(request, size=size))
         rung = _score(term, version, basis, points, y, response)
         # With s a feature's signal over noise, omitting it costs s²/4. All those past the last
         # feature cost at most size/3 times what it would.
         information = np.sqrt(size / 3) * response.rho * rows / rung.noise_variance
-        if not rung.version.shortfall(basis, information, _ALL_SITES):
+        if not rung.version.require(HasBasis).shortfall(basis, information, _ALL_SITES):
             return basis
     raise TooLargeError("The data show more of a rough term than a basis holds.")
 
@@ -172,7 +177,7 @@ def _climb(
     rungs: list[_GridPoint] = []
     name = str(term.roughness)
     log_prior = response.log_prior(term.hyperparameters[name])
-    for version, basis in term.trials(request):
+    for version, basis in term.require(HasSizing).trials(request):
         prior = log_prior(version.hyperparameters[name])
         if rungs and basis.size > _ALWAYS:
             # A rougher rung pays at least the last one's deficit, and can win only what the best
@@ -205,7 +210,7 @@ def _score(
     response: Response,
 ) -> _GridPoint:
     design = Design(Features([version], [basis]), points)
-    count, scales = len(y), np.exp(version.log_weights(basis))
+    count, scales = len(y), np.exp(version.require(HasBasis).log_weights(basis))
     # Centring the features leaves the level free.
     means = design.adjoint(np.ones(count)) / count
     eigenvalues, vectors = _principal_axes(design, means, scales)

@@ -17,6 +17,7 @@ from pymc_bnp.processes.base import Orders, Process
 from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.forms import BasisRequest
 from pymc_bnp.processes.hyperparameters import read_positive
+from pymc_bnp.processes.protocols import HasBasis, covers
 from pymc_bnp.solvers.base import Expansion, Readout, Response, Solver, Target, TooLargeError
 from pymc_bnp.solvers.basis.conditional import BasisConditional, DiagonalConditional
 from pymc_bnp.solvers.basis.design import MAX_TABLE, Design, Features
@@ -85,7 +86,9 @@ class Basis(Solver):
 
     def for_sites(self, process: Process, sites: int) -> BasisExpansion:
         """Return a basis for whatever this many distinct inputs could show, up to a cap."""
-        bases = [term.generous_basis(self.request(sites)) for term in process.terms]
+        bases = [
+            term.require(HasBasis).generous_basis(self.request(sites)) for term in process.terms
+        ]
         # A series that the user cut short is complete at that size.
         return self._within_limit(BasisExpansion(bases, int(min(sites, self.size or sites))))
 
@@ -120,7 +123,7 @@ class BasisExpansion(Expansion):
         return [basis.size for basis in self.bases]
 
     def _pairs(self, process: Process) -> zip:
-        return zip(process.terms, self.bases, strict=True)
+        return zip((term.require(HasBasis) for term in process.terms), self.bases, strict=True)
 
     def factor(self, process: Process) -> Tensor:
         parts = [double(term.log_weights(basis)) for term, basis in self._pairs(process)]
@@ -145,10 +148,10 @@ class BasisExpansion(Expansion):
         return self.evolve(bases=bases)
 
     def term_shortfall(self, term: Process, basis: Any, information: float) -> str | None:
-        return term.shortfall(basis, information, self.sites)
+        return term.require(HasBasis).shortfall(basis, information, self.sites)
 
     def readout(self, process: Process, points: Array, derivative: Orders = None) -> Readout:
-        if not all(term.covers(points).all() for term in process.terms):
+        if not covers(process, points).all():
             raise ValueError(
                 "x has values beyond the box that the basis was built on. Build the model with "
                 "a domain= that holds them."

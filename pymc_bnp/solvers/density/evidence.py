@@ -9,6 +9,7 @@ from scipy.special import logsumexp, softmax
 
 from pymc_bnp.common.arrays import Array
 from pymc_bnp.processes import Process
+from pymc_bnp.processes.protocols import HasBasis
 from pymc_bnp.solvers.density.space import DensitySpace
 
 AMPLITUDE = 2.0  # the width of the half-Cauchy prior on f's scale
@@ -80,7 +81,7 @@ def climb(
                 # Fine structure, such as a comb, lies beyond a valley.
                 if id(best) not in wanted:
                     wanted[id(best)] = _frequency_left(best, y, rho)
-                if version.bandlimit(rungs[-1].basis) > 3 * wanted[id(best)]:
+                if version.require(HasBasis).bandlimit(rungs[-1].basis) > 3 * wanted[id(best)]:
                     break
         if not np.isfinite(prior := log_prior(version)):
             continue
@@ -120,7 +121,7 @@ def _fit(
     last: GridPoint | None,
 ) -> GridPoint:
     """Alternate Fisher scoring with the choice of the scale that is best for its quadratic."""
-    space, scales = likelihood.space, np.exp(version.log_weights(basis))
+    space, scales = likelihood.space, np.exp(version.require(HasBasis).log_weights(basis))
     design = space.design(version, [basis], given)
     design.masses = space.masses  # a rounded sample's information is at most an exact one's
     hyperprior = -np.log(_SCALES / AMPLITUDE + AMPLITUDE / _SCALES)

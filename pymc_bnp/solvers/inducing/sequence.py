@@ -8,6 +8,7 @@ from pytensor.graph.basic import Variable
 
 from pymc_bnp.common.arrays import Array, Numeric, namespace
 from pymc_bnp.processes.base import Process
+from pymc_bnp.processes.protocols import HasBasis
 from pymc_bnp.solvers.basis.conditional import DiagonalConditional
 from pymc_bnp.solvers.basis.functionals import DiagonalDesign
 from pymc_bnp.solvers.basis.solver import BasisExpansion
@@ -35,7 +36,7 @@ class InducedSeries(BasisExpansion):
         if solver.points is not None or solver.kind == "dpp":
             raise ValueError("A SequenceModel has no points to choose. Give solver only a size=.")
         [basis] = whole.bases
-        logs = process.log_weights(basis)
+        logs = process.require(HasBasis).log_weights(basis)
         if isinstance(logs, Variable):
             logs = pm.draw(logs, _TRIALS, random_seed=0, mode="FAST_COMPILE")
         signals = gains**2 * np.exp(2 * np.atleast_2d(logs)[:, : len(gains)])

@@ -11,6 +11,7 @@ from pymc_bnp.bridge.linking import Held
 from pymc_bnp.common.arrays import Array, Numeric, double, namespace
 from pymc_bnp.processes.base import Process
 from pymc_bnp.processes.forms import StateBlock
+from pymc_bnp.processes.protocols import HasStateSpace, is_finite, state_block
 from pymc_bnp.solvers.markov.filtering import FAR_PAST, Chain, Filter, FilterReverse
 from pymc_bnp.solvers.markov.innovations import MarkovPath, Outputs
 
@@ -24,13 +25,13 @@ def obstacle(process: Process) -> str | None:
     """Say why a process has no state-space form, if it has none."""
     blocks = []
     for term in process.terms:
-        if (block := term.state_block) is None:
+        if (block := state_block(term)) is None:
             return (
                 "solver='markov' serves Brownian, Linear, Matern with nu fixed at 0.5, 1.5, …, "
                 "4.5, and sums of those, on a line and without by=. Use solver='auto'."
             )
         blocks.append(block)
-    if all(term.is_finite for term in process.terms):
+    if all(is_finite(term) for term in process.terms):
         return "solver='markov' needs a Brownian or Matern term in process. Use solver='basis'."
     if len({block.axis for block in blocks} - {None}) != 1:
         return "solver='markov' needs every term to use one and the same input. Use solver='auto'."
@@ -45,7 +46,7 @@ class System:
 
     @cached_property
     def blocks(self) -> list[StateBlock]:
-        return [block for term in self.process.terms if (block := term.state_block)]
+        return [block for term in self.process.terms if (block := state_block(term))]
 
     @cached_property
     def edges(self) -> Array:
@@ -60,7 +61,7 @@ class System:
         """For each state: its block's rate and intensity, and its variance at the origin."""
         entries = []
         for term, block in zip(self.process.terms, self.blocks, strict=True):
-            rate, intensity, initial = term.dynamics()
+            rate, intensity, initial = term.require(HasStateSpace).dynamics()
             for left in range(block.size, 0, -1):
                 entries += [rate, intensity, initial if left <= (block.free or left) else 0.0]
         if (xp := namespace(*entries)) is not np:

@@ -11,6 +11,7 @@ from pymc_bnp.common.arrays import Array, Numeric, namespace
 from pymc_bnp.numerics.lookup import from_powers, tabulate, to_powers
 from pymc_bnp.processes.base import Orders, Process
 from pymc_bnp.processes.forms import BasisRequest
+from pymc_bnp.processes.protocols import HasBasis, is_finite, radial_form
 from pymc_bnp.processes.sum import sum_of
 from pymc_bnp.solvers.base import Observations, Target
 from pymc_bnp.solvers.radial.pairs import Kernel, Sums
@@ -20,14 +21,14 @@ type Parameters = tuple[Numeric, Numeric, Numeric]  # rates, variances and tabul
 
 def obstacle(process: Process, solver: str, has_features: bool = True) -> str | None:
     """Say why a solver for large data cannot serve the process."""
-    if not all(term.radial_form or term.is_finite for term in process.terms):
+    if not all(radial_form(term) or is_finite(term) for term in process.terms):
         return (
             f"solver={solver!r} serves Matern, SqExp, Linear and their sums, in a box or on a "
             "Sphere, and process has another term or domain. Use solver='basis' or 'exact'."
         )
-    if all(term.is_finite for term in process.terms):
+    if all(is_finite(term) for term in process.terms):
         return f"solver={solver!r} needs a Matern or SqExp term in process. Use solver='basis'."
-    if not has_features and not all(term.radial_form for term in process.terms):
+    if not has_features and not all(radial_form(term) for term in process.terms):
         return (
             f"Under solver={solver!r}, process can have a Linear term only in a Regression whose "
             "mean and sigma are not random vectors. Add the slopes as variables of the model."
@@ -57,11 +58,13 @@ class Terms:
 
     def __init__(self, process: Process, has_features: bool = True) -> None:
         self.all = list(process.terms)
-        self.finite = [i for i, term in enumerate(self.all) if term.is_finite and has_features]
+        self.finite = [i for i, term in enumerate(self.all) if is_finite(term) and has_features]
         self.radial = [i for i in range(len(self.all)) if i not in self.finite]
-        self.forms = [form for i in self.radial if (form := self.all[i].radial_form)]
+        self.forms = [form for i in self.radial if (form := radial_form(self.all[i]))]
         self.is_warped = any(form.warp for form in self.forms)
-        self._bases = {i: self.all[i].generous_basis(BasisRequest(0)) for i in self.finite}
+        self._bases = {
+            i: self.all[i].require(HasBasis).generous_basis(BasisRequest(0)) for i in self.finite
+        }
 
     def coordinates(self, points: Array) -> Array:
         return np.ascontiguousarray(np.hstack([form.coordinates(points) for form in self.forms]))
@@ -116,7 +119,9 @@ class Terms:
     @property
     def log_scales(self) -> Numeric:
         """Those of the finite terms' weights."""
-        return _joined([self.all[i].log_weights(basis) for i, basis in self._bases.items()])
+        return _joined(
+            [self.all[i].require(HasBasis).log_weights(basis) for i, basis in self._bases.items()]
+        )
 
     @property
     def scales(self) -> Array:
@@ -127,7 +132,8 @@ class Terms:
     ) -> Array:
         """Return a row for each of the finite terms' features. Those not `chosen` are zero."""
         rows = [
-            self.all[i].features(basis, points, derivative) * (chosen is None or i in chosen)
+            self.all[i].require(HasBasis).features(basis, points, derivative)
+            * (chosen is None or i in chosen)
             for i, basis in self._bases.items()
         ]
         return np.concatenate([np.zeros((0, len(points))), *rows])

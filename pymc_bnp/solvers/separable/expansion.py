@@ -16,6 +16,7 @@ from pymc_bnp.common.arrays import Array, Numeric, Tensor
 from pymc_bnp.domains.inputs import distinct_rows, find_rows
 from pymc_bnp.processes.base import Orders, Process
 from pymc_bnp.processes.forms import BasisRequest
+from pymc_bnp.processes.protocols import HasBasis
 from pymc_bnp.solvers.base import Expansion, Readout, Target, TooLargeError
 from pymc_bnp.solvers.basis.grid import Factors, GridDesign, OnGrid
 from pymc_bnp.solvers.conditional import (
@@ -46,7 +47,8 @@ class SeparableExpansion(Expansion):
                 "density. Fit a random subset of the rows."
             )
         return cls(
-            Exact().expand(first, as_sites(points[:, :-1]), None), last.generous_basis(request)
+            Exact().expand(first, as_sites(points[:, :-1]), None),
+            last.require(HasBasis).generous_basis(request),
         )
 
     @property
@@ -96,7 +98,9 @@ class SeparableExpansion(Expansion):
         raise ValueError("A conditional density's f is read only on its grid.")
 
     def features(self, last: Process, values: Array) -> Array:
-        return last.features(self.basis, np.outer(values, np.ones(self.sites.shape[1])))
+        return last.require(HasBasis).features(
+            self.basis, np.outer(values, np.ones(self.sites.shape[1]))
+        )
 
     def row_weights(
         self,
