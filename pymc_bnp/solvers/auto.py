@@ -8,6 +8,7 @@ from pymc_bnp.common.progress import reporting
 from pymc_bnp.domains.inputs import distinct_rows
 from pymc_bnp.processes import Process
 from pymc_bnp.processes.composite import leaves
+from pymc_bnp.processes.protocols import has_lean_basis, state_block
 from pymc_bnp.processes.sum import sum_of
 from pymc_bnp.solvers.base import Expansion, Response, Solver, TooLargeError
 from pymc_bnp.solvers.basis import Basis
@@ -67,7 +68,7 @@ class _Choice:
     def expansion(self) -> Expansion:
         if not self.is_smooth and obstacle(self.process) is None:
             return Markov().expand(*self.given)
-        if all(term.has_lean_basis for term in self.process.terms):
+        if has_lean_basis(self.process):
             return self._basis() or self._at_sites()
         if self.neighbors is None:
             return Exact().expand(*self.given)
@@ -92,7 +93,7 @@ class _Choice:
     def _mixed(self) -> Expansion | None:
         """Give a basis to the terms that have a lean one, if one solver serves all the others."""
         own = self.process.terms
-        lean = [i for i, term in enumerate(own) if term.has_lean_basis]
+        lean = [i for i, term in enumerate(own) if has_lean_basis(term)]
         others = [i for i in range(len(own)) if i not in lean]
         rest = sum_of(own, others)
         is_markov = obstacle(rest) is None
@@ -143,7 +144,7 @@ def _least_features(fit: RoughFit, sites: int) -> float:
 
 def _smooth_basis(process: Process, fit: RoughFit, sites: int) -> Expansion | None:
     """Return a basis whose sizing may stop early, since the fit found nothing much rougher."""
-    if not (process.has_lean_basis and fit.response.has_statistics):
+    if not (has_lean_basis(process) and fit.response.has_statistics):
         return None
     if (least := _least_features(fit, sites)) > MAX_FEATURES:
         return None
@@ -153,8 +154,8 @@ def _smooth_basis(process: Process, fit: RoughFit, sites: int) -> Expansion | No
 
 def _is_trend_and_smooth(process: Process) -> bool:
     """Whether one Markov term, which learns only its scale, stands beside terms with lean bases."""
-    others = [term for term in process.terms if not term.has_lean_basis]
-    return len(others) == 1 and bool(others[0].state_block and at_unit_scale(others[0]))
+    others = [term for term in process.terms if not has_lean_basis(term)]
+    return len(others) == 1 and bool(state_block(others[0]) and at_unit_scale(others[0]))
 
 
 def read_solver(solver: Solver | str) -> Solver:
