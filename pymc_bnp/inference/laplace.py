@@ -71,7 +71,9 @@ class Laplace:
         }
         log_density = clone_replace(self._given_f, coefficients | readouts) + log_det
         # Unless its copies of the factor and the transport merge, each gets a gradient of its own.
-        log_density = rewrite_pregrad(clone_replace(log_density))
+        # A transport of constants alone would be folded, and miss the next refit.
+        if all(snapshot.read_by(block.factor, *block.conditioning) for block in self.fitted):
+            log_density = rewrite_pregrad(clone_replace(log_density))
         self._evaluate = snapshot.function([log_density, snapshot.gradient(log_density)])
         self._last = Memo(_REMEMBERED)
         self.objective = snapshot.objective(self._objective)
