@@ -83,8 +83,10 @@ def coarser_resolutions(pilot: Pilot, points: Sequence[Array]) -> dict[str, Reso
 def _may_shrink(pilot: Pilot, name: str, term: Process) -> bool:
     """Whether a term is smooth, and its basis was built for a roughness that the pilot profiles."""
     values = [leaf.hyperparameters.get(str(leaf.roughness)) for leaf in leaves(term).values()]
-    read = {one for own in pilot.terms if own.coefficients == name for one in own.roughness}
-    is_profiled = bool(read) and read <= set(pilot.snapshot.positions)
+    scanned = [one for one in pilot.terms if one.coefficients == name and one.roughness]
+    is_profiled = bool(scanned) and all(
+        pilot.trials[one] and set(one.roughness) <= set(pilot.snapshot.positions) for one in scanned
+    )
     return is_profiled and not term.is_rough and any(isinstance(one, Stored) for one in values)
 
 
