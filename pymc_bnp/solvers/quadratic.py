@@ -30,7 +30,7 @@ class Split(NamedTuple):
 
 @dataclass(frozen=True)
 class Quadratic:
-    """λ · (bᵀw − ½ wᵀHw) in the weights w, where b and log λ are affine in some drivers δ.
+    """λ · (bᵀw − ½ wᵀHw) in the weights w, where b and log λ are affine in parameters δ.
 
     b = [1, δ] @ linear, and log λ = [1, δ] @ log_precision. Any positive semidefinite H and any
     b give a valid transport; a poor fit costs only speed.

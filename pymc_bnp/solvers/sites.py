@@ -40,7 +40,7 @@ def check_at_sites(solver: str, index: Array, derivative: Orders) -> Array:
 class Ties:
     """The rows at a site act as one observation of their weighted mean, and as pure noise about it.
 
-    `columns` and `contrasts` are those two parts of each given column, the latter over the spreads.
+    `columns` and `contrasts` are those two parts of each given column, the latter over the weights.
     """
 
     def __init__(self, index: Array, noise_weights: Array, columns: Array) -> None:

@@ -5,7 +5,7 @@ from scipy.optimize import brentq
 from scipy.special import log1p
 
 from pymc_bnp.theory.placement import UnresolvedError
-from pymc_bnp.theory.spectrum import Spectrum
+from pymc_bnp.theory.spectrum import CovarianceSpectrum
 
 _STEP = 0.08
 _STEPS = _STEP * np.arange(100)
@@ -16,7 +16,7 @@ _TANGENT = 1j * np.cosh(_STEPS) - _LEAN * np.sinh(_STEPS)
 _HUGE = 1e12  # an exponent beside which the integral, which is of order 1, is rounding error
 
 
-def l2_exponent(spectrum: Spectrum, eps: float) -> float:
+def l2_exponent(spectrum: CovarianceSpectrum, eps: float) -> float:
     """Return −log P. The transform of the distribution function is Π (1 + 2sλ)**(-1/2) / s."""
     variances, counts = spectrum.variances / eps**2, spectrum.counts
 
@@ -36,6 +36,6 @@ def l2_exponent(spectrum: Spectrum, eps: float) -> float:
     tilted = 2 * variances / (1 + 2 * s * variances)
     width = (s**-2 + (counts * tilted) @ tilted / 2) ** -0.5
     moves = width * _CONTOUR
-    heights = np.exp(moves - log1p(np.outer(moves, tilted)) @ counts / 2) / (s + moves)
-    terms = (heights * _TANGENT).imag
+    integrand = np.exp(moves - log1p(np.outer(moves, tilted)) @ counts / 2) / (s + moves)
+    terms = (integrand * _TANGENT).imag
     return max(float(bound - np.log(width * _STEP * (terms.sum() - terms[0] / 2) / np.pi)), 0.0)

@@ -14,7 +14,7 @@ from pymc_bnp.processes import Process
 from pymc_bnp.theory.l2_ball import l2_exponent
 from pymc_bnp.theory.placement import Placed, UnresolvedError
 from pymc_bnp.theory.rkhs import L2Approximation, SupApproximation, squared_norm
-from pymc_bnp.theory.spectrum import Spectrum
+from pymc_bnp.theory.spectrum import CovarianceSpectrum
 from pymc_bnp.theory.sup_ball import SupBall
 from pymc_bnp.theory.truths import Truth
 
@@ -90,8 +90,8 @@ class _Concentration:
             self.sup = SupBall(self.placed, lambda: self.spectrum.decay, seed)
 
     @cached_property
-    def spectrum(self) -> Spectrum:
-        return Spectrum.of(self.placed)
+    def spectrum(self) -> CovarianceSpectrum:
+        return CovarianceSpectrum.of(self.placed)
 
     def small_ball(self, eps: float) -> float:
         return self.sup.exponent(eps) if self.sup else l2_exponent(self.spectrum, eps)

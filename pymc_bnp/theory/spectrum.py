@@ -20,7 +20,7 @@ _E_FOLDS = 500  # that the continued eigenvalues fall
 
 
 @dataclass(frozen=True)
-class Spectrum:
+class CovarianceSpectrum:
     """The squared L² norm is a sum of `variances` times χ² variables with `counts` degrees."""
 
     variances: Array
@@ -29,7 +29,7 @@ class Spectrum:
     decay: float | None = None  # p, where the k-th variance falls as k**-p
 
     @classmethod
-    def of(cls, placed: Placed) -> Spectrum:
+    def of(cls, placed: Placed) -> CovarianceSpectrum:
         if placed.is_series:
             variances = np.exp(2 * placed.log_sds(_SERIES_TERMS))
             known = variances[variances > 1e-200 * variances.max()]
@@ -49,7 +49,7 @@ def grid_for(placed: Placed) -> Array:
     return placed.midpoints(_GRID.get(placed.ndim, _GRID_OTHERWISE))
 
 
-def _by_levels(variances: Array) -> Spectrum | None:
+def _by_levels(variances: Array) -> CovarianceSpectrum | None:
     """Continue variances like wavelets': constant on dyadic levels, and falling geometrically."""
     size = len(variances)
     _, *levels = np.split(variances, [size // 8, size // 4, size // 2])
@@ -60,10 +60,10 @@ def _by_levels(variances: Array) -> Spectrum | None:
         return None
     later = 2.0 ** np.arange(1, _E_FOLDS / decay)
     both = np.r_[variances, variances[-1] * later**-decay]
-    return Spectrum(both, np.r_[np.ones(size), size / 2 * later], both[-1], float(decay))
+    return CovarianceSpectrum(both, np.r_[np.ones(size), size / 2 * later], both[-1], float(decay))
 
 
-def _continued(variances: Array, grid: int | None) -> Spectrum | None:
+def _continued(variances: Array, grid: int | None) -> CovarianceSpectrum | None:
     """Fit a power law to the last variances, and continue it. Return `None` if none fits.
 
     A grid of N points adds to the k-th eigenvalue those of rank 2N ± k, 4N ± k and so on.
@@ -73,26 +73,28 @@ def _continued(variances: Array, grid: int | None) -> Spectrum | None:
     ranks = np.arange(1.0, len(variances) + 1)
     last = slice(len(ranks) // 4, None)
 
-    def log_law(k: Array, level: float, decay: float, shift: float, bend: float) -> Array:
-        return level - decay * np.log(k + shift) + bend * (len(ranks) / k) ** 2
+    def log_law(k: Array, intercept: float, decay: float, shift: float, bend: float) -> Array:
+        return intercept - decay * np.log(k + shift) + bend * (len(ranks) / k) ** 2
 
-    def aliases(k: Array, level: float, decay: float, shift: float, bend: float) -> Array:
+    def aliases(k: Array, intercept: float, decay: float, shift: float, bend: float) -> Array:
         if grid is None:
             return 0 * k
         share = (k + shift) / (2 * grid)
         return (
-            np.exp(level) * (2 * grid) ** -decay * (zeta(decay, 1 + share) + zeta(decay, 1 - share))
+            np.exp(intercept)
+            * (2 * grid) ** -decay
+            * (zeta(decay, 1 + share) + zeta(decay, 1 - share))
         )
 
     def misfit(law: Array) -> Array:
         k = ranks[last]
         return np.log(np.exp(log_law(k, *law)) + aliases(k, *law)) - np.log(variances[last])
 
-    slope, level = np.polyfit(np.log(ranks[last]), np.log(variances[last]), 1)
+    slope, intercept = np.polyfit(np.log(ranks[last]), np.log(variances[last]), 1)
     bounds = [(-np.inf, 1.0001, -5, -0.05), (np.inf, 24, 5, 0.05)]
     if not 0 < -slope < 24:
         return None
-    fit = least_squares(misfit, [level, max(-slope, 1.1), 0, 0], bounds=bounds, x_scale="jac")
+    fit = least_squares(misfit, [intercept, max(-slope, 1.1), 0, 0], bounds=bounds, x_scale="jac")
     if np.abs(fit.fun).max() > _MISFIT or fit.active_mask.any():
         return None
     decay = float(fit.x[1])
@@ -100,4 +102,6 @@ def _continued(variances: Array, grid: int | None) -> Spectrum | None:
     logs = Panels(np.log(len(ranks) + 0.5) + np.arange(0, _E_FOLDS, 4) / decay)
     later = np.exp(logs.nodes)
     both = np.r_[variances - aliases(ranks, *fit.x), np.exp(log_law(later, *fit.x))]
-    return Spectrum(both, np.r_[np.ones(len(ranks)), later * logs.weights], both[-1], decay)
+    return CovarianceSpectrum(
+        both, np.r_[np.ones(len(ranks)), later * logs.weights], both[-1], decay
+    )

@@ -262,13 +262,13 @@ def test_empirical_bayes_maximises_the_marginal_likelihood():
     idata = bnp.empirical_bayes(regression(bnp.Brownian(1), mean=0), 20, random_seed=0)
     best = np.log([idata.posterior[name][0, 0] for name in ("y_scale", "y_sigma")])
 
-    def height(logs):
+    def log_density(logs):
         covariance = bnp.Brownian(1, scale=np.exp(logs[0])).covariance(X)
         return stats.multivariate_normal(
             0 * Y, covariance + np.exp(2 * logs[1]) * np.eye(len(X))
         ).logpdf(Y)
 
-    np.testing.assert_allclose(central_differences(height, best), 0, atol=0.01)
+    np.testing.assert_allclose(central_differences(log_density, best), 0, atol=0.01)
     assert np.abs(bnp.predict(idata, "y").mean(("chain", "draw")) - np.sin(X)).max() < 0.5
 
 

@@ -16,7 +16,7 @@ from pymc_bnp.solvers.inducing.marginal import InducingMarginal
 from pymc_bnp.solvers.radial.detail import has_fine_detail
 from pymc_bnp.solvers.radial.terms import Terms
 from pymc_bnp.solvers.vecchia.marginal import VecchiaMarginal
-from pymc_bnp.solvers.vecchia.sampled import SampledLikelihood, Sites
+from pymc_bnp.solvers.vecchia.sampled import SampledLikelihood, ShuffledSites
 
 pytestmark = pytest.mark.slow
 
@@ -33,7 +33,7 @@ def noisy(f, sigma=0.3):
 
 def sampled(process, x, y, count, neighbors):
     terms = Terms(process.place(Schema.read(x), x))
-    sites = Sites.shuffled(terms.coordinates(x), y)
+    sites = ShuffledSites.shuffled(terms.coordinates(x), y)
     return SampledLikelihood(sites, np.ones(x.shape[1]), count, neighbors), terms.kernel(x)
 
 
@@ -42,7 +42,7 @@ def test_with_every_conditional_it_is_the_dense_likelihood_and_has_its_gradient(
     process, y = bnp.Matern(1.5, ls=[0.3, 0.8], scale=1.2), noisy(x[:, 0])
     likelihood, kernel = sampled(process, x, y, 20, 19)
     law = stats.multivariate_normal(0 * y, kernel_of(process, x)(x, x) + 0.1 * np.eye(len(y)))
-    assert likelihood.height(kernel, 0.1) == pytest.approx(law.logpdf(y), abs=1e-4)
+    assert likelihood.log_likelihood(kernel, 0.1) == pytest.approx(law.logpdf(y), abs=1e-4)
 
     def evaluate(at):
         return likelihood.unweighted(kernel._replace(rates=at[:2], variances=at[2:3]), at[3])
@@ -59,7 +59,7 @@ def test_a_sample_of_conditionals_estimates_the_likelihood_at_the_finest_spacing
     likelihood, kernel = sampled(bnp.Matern(0.5, ls=3.0, scale=1), HOURS[:, None], y, 500, 10)
     expected = stats.norm.logpdf(y[1:], phi * y[:-1], np.sqrt(1 - phi**2)).sum()
     error = np.sqrt((likelihood.weights**2).sum() / 2)
-    assert abs(likelihood.height(kernel, 1e-8) - expected) < 4 * error
+    assert abs(likelihood.log_likelihood(kernel, 1e-8) - expected) < 4 * error
     assert stats.norm.logpdf(y).sum() < expected - 8 * error  # what distant rows would show
 
 

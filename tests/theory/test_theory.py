@@ -11,7 +11,7 @@ from scipy import optimize, special
 import pymc_bnp as bnp
 from pymc_bnp import theory
 from pymc_bnp.theory.l2_ball import l2_exponent
-from pymc_bnp.theory.spectrum import Spectrum
+from pymc_bnp.theory.spectrum import CovarianceSpectrum
 from pymc_bnp.theory.sup_ball import OVERSHOOT
 
 pytestmark = pytest.mark.xdist_group("theory")
@@ -97,7 +97,7 @@ def test_series_small_ball_constant(alpha):
 
 @given(st.integers(1, 5000), st.floats(0.05, 3))
 def test_inversion_gives_chi_squared_probabilities(count, ratio):
-    spectrum = Spectrum(np.ones(1), np.full(1, count), floor=1e-200)
+    spectrum = CovarianceSpectrum(np.ones(1), np.full(1, count), floor=1e-200)
     half, x = count / 2, ratio * count / 2
     terms = half * np.log(x) - x + np.arange(20_000) * np.log(x)
     expected = -special.logsumexp(terms - special.gammaln(half + 1 + np.arange(20_000)))

@@ -19,7 +19,7 @@ from pymc_bnp.solvers.base import Readout
 from pymc_bnp.solvers.basis.ops import live_scales
 
 
-class Factors(NamedTuple):
+class GridFactors(NamedTuple):
     """Feature j at (row r, node k) is `leading[first[j], r] * last[second[j], k]`."""
 
     leading: Array
@@ -28,9 +28,9 @@ class Factors(NamedTuple):
     second: Array
 
     @classmethod
-    def of(cls, process: Process, bases: Sequence[Any], rows: Array, nodes: Array) -> Factors:
+    def of(cls, process: Process, bases: Sequence[Any], rows: Array, nodes: Array) -> GridFactors:
         """Stack the terms' features. With leading inputs, each must be a product over the axes."""
-        parts: list[Factors] = []
+        parts: list[GridFactors] = []
         for term, basis in zip(process.terms, bases, strict=True):
             if rows.shape[1]:
                 prefixes, first = np.unique(basis.index[:, :-1], axis=0, return_inverse=True)
@@ -48,7 +48,7 @@ class Factors(NamedTuple):
         return cls.stack(parts)
 
     @classmethod
-    def stack(cls, parts: Sequence[Factors]) -> Factors:
+    def stack(cls, parts: Sequence[GridFactors]) -> GridFactors:
         starts = np.cumsum([(0, 0), *((len(one.leading), len(one.last)) for one in parts)], axis=0)
         moved = [
             one._replace(first=one.first + first, second=one.second + second)
@@ -65,14 +65,14 @@ class GridDesign:
     """
 
     def __init__(
-        self, factors: Factors, masses: Callable | None = None, jointly: bool = False
+        self, factors: GridFactors, masses: Callable | None = None, jointly: bool = False
     ) -> None:
-        self.factors = Factors(*map(np.ascontiguousarray, factors))
+        self.factors = GridFactors(*map(np.ascontiguousarray, factors))
         self.held = Held(self._arrays)
         self.shape = factors.leading.shape[1], factors.last.shape[1]
         self.rows, self.masses, self.jointly = self.shape[0] * self.shape[1], masses, jointly
 
-    def _arrays(self) -> Factors:
+    def _arrays(self) -> GridFactors:
         return self.factors
 
     def apply(self, weights: Array) -> Array:
@@ -112,7 +112,7 @@ class GridDesign:
 
 
 @kernel
-def _on_grid(factors: Factors, u: Array, log_scales: Array) -> tuple[Array, Array]:
+def _on_grid(factors: GridFactors, u: Array, log_scales: Array) -> tuple[Array, Array]:
     scales = live_scales(log_scales)
     (prefixes, rows), nodes = factors.leading.shape, factors.last.shape[1]
     partial, used = np.zeros((prefixes, nodes)), np.zeros(prefixes)
@@ -131,7 +131,7 @@ def _on_grid(factors: Factors, u: Array, log_scales: Array) -> tuple[Array, Arra
 
 @kernel
 def _on_grid_reverse(
-    factors: Factors, u: Array, log_scales: Array, f: Array, scales: Array, d_f: Array
+    factors: GridFactors, u: Array, log_scales: Array, f: Array, scales: Array, d_f: Array
 ) -> tuple[Array, Array]:
     (prefixes, rows), nodes = factors.leading.shape, factors.last.shape[1]
     partial, used, row = np.zeros((prefixes, nodes)), np.zeros(prefixes), np.empty(nodes)

@@ -94,7 +94,7 @@ class Moments(NamedTuple):
 def _gaussian_total(
     moments: Moments, u: Array, log_scales: Array, mean: Array, sigma: Array
 ) -> tuple[Array, Array, Array]:
-    level, noise = mean[()], sigma[()]
+    intercept, noise = mean[()], sigma[()]
     count, sum_y, sum_squares = moments.totals[0], moments.totals[1], moments.totals[2]
     scales = live_scales(log_scales)
     weights, fitted = np.zeros(len(u)), np.zeros(len(u))
@@ -103,14 +103,14 @@ def _gaussian_total(
             weights[j] = scales[j] * u[j]
             fitted[j] = dot(moments.gram[j], weights, 0, j + 1)
             add_multiple(fitted, weights[j], moments.gram[j], 0, j)
-    squares = sum_squares - 2 * level * sum_y + count * level**2
+    squares = sum_squares - 2 * intercept * sum_y + count * intercept**2
     d_u = np.empty(len(u))
     for j in range(len(u)):
-        with_residual = moments.with_y[j] - level * moments.with_one[j]
+        with_residual = moments.with_y[j] - intercept * moments.with_one[j]
         squares += weights[j] * (fitted[j] - 2 * with_residual)
         d_u[j] = scales[j] * (with_residual - fitted[j]) / noise**2
     others = np.empty(2)
-    others[0] = (sum_y - count * level - dot(moments.with_one, weights, 0, len(u))) / noise**2
+    others[0] = (sum_y - count * intercept - dot(moments.with_one, weights, 0, len(u))) / noise**2
     others[1] = (squares / noise**2 - count) / noise
     total = np.empty(())
     total[()] = -squares / (2 * noise**2) - count * np.log(np.sqrt(2 * np.pi) * noise)

@@ -142,7 +142,7 @@ def _unwhiten_reverse(
 
 
 class BasisTransform(Fused):
-    """`(u, log Jacobian)` from `(z, log_scales, drivers)`."""
+    """`(u, log Jacobian)` from `(z, log_scales, conditioning)`."""
 
     forward, reverse = staticmethod(_unwhiten), staticmethod(_unwhiten_reverse)
     saved = (2, 1, 1)
@@ -157,21 +157,21 @@ class BasisTransform(Fused):
         t = pt.switch(log_scales + log_root < split.idle_below, 0, pt.exp(log_scales + log_root))
         head_t = t[split.head]
         root = pt.linalg.cholesky(np.eye(len(split.head)) + pt.outer(head_t, head_t) * split.dense)
-        pull = pt.exp(log_root) * t * (split.linear[0] + conditioning @ split.linear[1:])
-        return root, pt.sqrt(1 + t**2 * split.diagonal * ~split.in_head), pull
+        linear = pt.exp(log_root) * t * (split.linear[0] + conditioning @ split.linear[1:])
+        return root, pt.sqrt(1 + t**2 * split.diagonal * ~split.in_head), linear
 
     def plain(self, *inputs: Tensor) -> list[Tensor]:
         z, log_scales, conditioning = inputs
         head = self.held.arrays.head
-        root, diagonal, pull = self._factorise(log_scales, conditioning)
-        shifted = z[head] + pt.linalg.solve_triangular(root, pull[head], lower=True)
-        u = ((z + pull / diagonal) / diagonal)[head].set(
+        root, diagonal, linear = self._factorise(log_scales, conditioning)
+        shifted = z[head] + pt.linalg.solve_triangular(root, linear[head], lower=True)
+        u = ((z + linear / diagonal) / diagonal)[head].set(
             pt.linalg.solve_triangular(root.T, shifted)
         )
         return [u, -pt.log(pt.diag(root)).sum() - pt.log(diagonal).sum()]
 
     def inverse(self, u: Tensor, log_scales: Tensor, conditioning: Tensor) -> Tensor:
         head = self.held.arrays.head
-        root, diagonal, pull = self._factorise(log_scales, conditioning)
-        head_z = u[head] @ root - pt.linalg.solve_triangular(root, pull[head], lower=True)
-        return (u * diagonal - pull / diagonal)[head].set(head_z)
+        root, diagonal, linear = self._factorise(log_scales, conditioning)
+        head_z = u[head] @ root - pt.linalg.solve_triangular(root, linear[head], lower=True)
+        return (u * diagonal - linear / diagonal)[head].set(head_z)

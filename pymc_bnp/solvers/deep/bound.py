@@ -19,21 +19,21 @@ GAP = 0.1  # in tr(K − Q) / σ²
 _ROUNDING = 1e-11  # as a share of the variance
 
 
-class Rows(NamedTuple):
+class BoundData(NamedTuple):
     y: Array
     noise_weights: Array
-    level: Array  # the variance of a constant term
+    intercept: Array  # the variance of a constant term
     most: Array  # inducing points
 
 
 @kernel
 def factorise(
-    w: Array, variance: float, level: float, precisions: Array, most: int, enough: float
+    w: Array, variance: float, intercept: float, precisions: Array, most: int, enough: float
 ) -> tuple:
     """Return the rows L of a pivoted Cholesky factor, its pivots, and tr(K − LᵀL) / σ²."""
     count, rates = w.shape[1], np.ones(len(w))
     factor, pivots = np.empty((min(64, most), count)), np.empty(most, np.int64)
-    left, column = np.full(count, variance + level), np.empty(most)
+    left, column = np.full(count, variance + intercept), np.empty(most)
     rank, pivot, gap = 0, 0, np.inf
     while rank < most:
         if rank == len(factor):
@@ -45,13 +45,13 @@ def factorise(
         known = column[:rank] @ factor[:rank] if rank else np.zeros(count)
         pivots[rank], rank = pivot, rank + 1
         for j in range(count):
-            row[j] = (variance * row[j] + level - known[j]) / root
+            row[j] = (variance * row[j] + intercept - known[j]) / root
             left[j] -= row[j] ** 2
         gap, top = dot(left, precisions, 0, count), 0.0
         for j in range(count):
             if left[j] * precisions[j] > top:
                 top, pivot = left[j] * precisions[j], j
-        if not (gap > enough and left[pivot] > _ROUNDING * (variance + level)):
+        if not (gap > enough and left[pivot] > _ROUNDING * (variance + intercept)):
             break
     return factor[:rank], pivots[:rank], max(gap, 0.0)
 
@@ -62,7 +62,7 @@ def _inverse(upper: Array, size: int) -> Array:
 
 
 @kernel
-def _bound(rows: Rows, w: Array, scale: Array, mean: Array, noise: Array) -> tuple:
+def _bound(rows: BoundData, w: Array, scale: Array, mean: Array, noise: Array) -> tuple:
     w, variance, count = np.ascontiguousarray(w), scale[()] ** 2, len(rows.y)
     precisions, roots, gaps, total = np.empty(count), np.empty(count), np.empty(count), np.zeros(())
     for j in range(count):
@@ -70,7 +70,7 @@ def _bound(rows: Rows, w: Array, scale: Array, mean: Array, noise: Array) -> tup
         roots[j] = np.sqrt(precisions[j])
         gaps[j] = (rows.y[j] - mean[()]) * roots[j]
         total[()] += np.log(roots[j]) - np.log(2 * np.pi) / 2
-    scaled, pivots, gap = factorise(w, variance, rows.level[0], precisions, rows.most[0], GAP)
+    scaled, pivots, gap = factorise(w, variance, rows.intercept[0], precisions, rows.most[0], GAP)
     rank = len(pivots)
     among, root = linalg.workspace(rank), linalg.workspace(rank)
     for i in range(rank):
@@ -104,22 +104,22 @@ def _bound(rows: Rows, w: Array, scale: Array, mean: Array, noise: Array) -> tup
     weights, d_w, d_variance = inverse @ centre, np.zeros(w.shape), 0.0
     rates, row = np.ones(len(w)), np.empty(count)
     for i in range(rank):
-        pulls, pivot = d_cross[i], pivots[i]
+        d_row, pivot = d_cross[i], pivots[i]
         correlations(w, rates, pivot, row)
         for j in range(count):
-            pulls[j] = (weights[i] * gaps[j] - pulls[j]) * roots[j]
+            d_row[j] = (weights[i] * gaps[j] - d_row[j]) * roots[j]
         for k in range(rank):
-            pulls[pivots[k]] -= d_among[i, k] / 2
+            d_row[pivots[k]] -= d_among[i, k] / 2
         for j in range(count):
-            pulls[j] *= row[j]
-            d_variance += pulls[j]
+            d_row[j] *= row[j]
+            d_variance += d_row[j]
         for axis in range(len(w)):
-            line, d_line, own, pull = w[axis], d_w[axis], w[axis, pivot], 0.0
+            line, d_line, own, d_own = w[axis], d_w[axis], w[axis, pivot], 0.0
             for j in range(count):
-                term = 2 * variance * pulls[j] * (own - line[j])
+                term = 2 * variance * d_row[j] * (own - line[j])
                 d_line[j] += term
-                pull += term
-            d_line[pivot] -= pull
+                d_own += term
+            d_line[pivot] -= d_own
     slopes = np.empty(3)
     slopes[0] = scale[()] * (2 * d_variance - dot(roots, roots, 0, count))
     slopes[1] = dot(gaps, roots, 0, count)
@@ -127,7 +127,7 @@ def _bound(rows: Rows, w: Array, scale: Array, mean: Array, noise: Array) -> tup
     return total, d_w, slopes
 
 
-class Bound(Fused):
+class PivotedBound(Fused):
     """From `(w, scale, mean, noise)`, where f has unit bandwidth in the columns of w."""
 
     forward = staticmethod(_bound)

@@ -11,7 +11,7 @@ from pymc_bnp.common.arrays import Array, Tensor
 from pymc_bnp.processes.base import Process
 from pymc_bnp.solvers.base import Marginal, Observations, Target
 from pymc_bnp.solvers.conditioning import continue_path
-from pymc_bnp.solvers.deep.bound import Bound, Rows, factorise
+from pymc_bnp.solvers.deep.bound import BoundData, PivotedBound, factorise
 from pymc_bnp.solvers.exact.ops import Evidence
 from pymc_bnp.solvers.radial.weights import Weights
 
@@ -20,9 +20,9 @@ _PRIOR_NOISE = 1e-4  # as a share of the variance: it decides where a prior path
 
 
 def _parts(process: Process) -> tuple[float, Any]:
-    """Return the level's variance and the deep term."""
-    *level, deep = process.terms
-    return float(sum(getattr(one, "sd", 0.0) ** 2 for one in level)), deep
+    """Return the intercept's variance and the deep term."""
+    *intercept, deep = process.terms
+    return float(sum(getattr(one, "sd", 0.0) ** 2 for one in intercept)), deep
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,22 +33,24 @@ class PivotedMarginal(Marginal):
     has_dense_paths = True
 
     def evidence(self, process: Process, data: Observations, mean: Tensor, noise: Tensor) -> Tensor:
-        level, deep = _parts(process)
+        intercept, deep = _parts(process)
         if self.is_dense:
-            covariance = deep.kernel(data.points, data.points) + level
+            covariance = deep.kernel(data.points, data.points) + intercept
             return Evidence()(covariance, noise * data.noise_weights, data.y - mean)
         most = np.array([min(self.size, len(data.y))])
-        rows = partial(Rows, data.y.copy(), data.noise_weights.copy(), np.array([level]), most)
-        return Bound(Held(rows))(deep.warp(data.points), deep.scale, mean, noise)
+        rows = partial(
+            BoundData, data.y.copy(), data.noise_weights.copy(), np.array([intercept]), most
+        )
+        return PivotedBound(Held(rows))(deep.warp(data.points), deep.scale, mean, noise)
 
     def _factorise(self, process: Process, data: Observations, noise: float) -> tuple:
-        level, deep = _parts(process)
+        intercept, deep = _parts(process)
         w, precisions = (
             np.ascontiguousarray(deep.warp(data.points)),
             1 / (noise * data.noise_weights),
         )
         most = min(self.size, len(data.y))
-        return factorise(w, float(deep.scale) ** 2, level, precisions, most, _GAP)
+        return factorise(w, float(deep.scale) ** 2, intercept, precisions, most, _GAP)
 
     def gap(self, process: Process, data: Observations, noise: float) -> float:
         return self._factorise(process, data, noise)[2]

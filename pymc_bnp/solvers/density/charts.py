@@ -12,7 +12,7 @@ from pymc_bnp.domains.conformal import ConformalMap
 from pymc_bnp.domains.grids import grid_of
 from pymc_bnp.domains.panels import Panels
 from pymc_bnp.processes import Process
-from pymc_bnp.solvers.basis.grid import Factors, GridDesign
+from pymc_bnp.solvers.basis.grid import GridDesign, GridFactors
 from pymc_bnp.solvers.density.space import Cells, DensitySpace
 
 
@@ -32,8 +32,8 @@ class ChartSpace(DensitySpace):
     def design(self, process: Process, bases: Sequence[Any], given: Array) -> GridDesign:
         nodes = [panels.nodes for panels in self.panels]
         pairs = zip(process.terms, bases, strict=True)
-        parts = [Factors(*term.domain.separate(basis.size, *nodes)) for term, basis in pairs]
-        return _JointDesign(Factors.stack(parts), self.masses, jointly=True)
+        parts = [GridFactors(*term.domain.separate(basis.size, *nodes)) for term, basis in pairs]
+        return _JointDesign(GridFactors.stack(parts), self.masses, jointly=True)
 
 
 @dataclass(frozen=True, eq=False)

@@ -34,7 +34,7 @@ class GridPoint:
     weights: Array
 
 
-class Likelihood:
+class DensityLikelihood:
     """A sample's log-likelihood and its gradient, as a function of f on one grid."""
 
     def __init__(self, space: DensitySpace, y: Array, counts: Array) -> None:
@@ -90,7 +90,7 @@ def climb(
             space = space.refined()
         if not rungs:
             rows, counts = _condensed(space, y)
-        likelihood = Likelihood(space, rows, rho * counts)
+        likelihood = DensityLikelihood(space, rows, rho * counts)
         rungs.append(_fit(version, basis, likelihood, given, prior, rungs[-1] if rungs else None))
     return rungs
 
@@ -114,7 +114,7 @@ def _condensed(space: DensitySpace, y: Array) -> tuple[Array, Array]:
 def _fit(
     version: Process,
     basis: Any,
-    likelihood: Likelihood,
+    likelihood: DensityLikelihood,
     given: Array,
     log_prior: float,
     last: GridPoint | None,

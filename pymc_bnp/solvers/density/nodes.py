@@ -12,7 +12,7 @@ from pymc_bnp.common.storable import Storable
 from pymc_bnp.domains.finite import Finite
 from pymc_bnp.processes import Process
 from pymc_bnp.solvers.basis.design import Features
-from pymc_bnp.solvers.basis.grid import Factors, GridDesign
+from pymc_bnp.solvers.basis.grid import GridDesign, GridFactors
 from pymc_bnp.solvers.density.space import Cells
 
 
@@ -57,7 +57,7 @@ class NodeSpace(Storable):
     def design(self, process: Process, bases: Sequence[Any], given: Array) -> GridDesign:
         features = Features(process.terms, bases)(self.nodes)
         ranks = np.arange(len(features))
-        return GridDesign(Factors(np.ones((1, 1)), features, 0 * ranks, ranks), self.masses)
+        return GridDesign(GridFactors(np.ones((1, 1)), features, 0 * ranks, ranks), self.masses)
 
     def log_normalisers(self, f: Array) -> Array:
         return logsumexp(f + self.log_weights, axis=-1, keepdims=True)

@@ -19,7 +19,7 @@ from pymc_bnp.domains.inputs import distinct_rows
 from pymc_bnp.domains.margins import Margin
 from pymc_bnp.domains.panels import ORDER, Panels
 from pymc_bnp.processes import Process
-from pymc_bnp.solvers.basis.grid import Factors, GridDesign
+from pymc_bnp.solvers.basis.grid import GridDesign, GridFactors
 
 _CHUNK = 4_000_000  # interpolation weights held at once
 _SAMPLING_CELLS = {1: 64, 2: 16}  # for each panel
@@ -86,7 +86,7 @@ class DensitySpace(Storable):
 
     def design(self, process: Process, bases: Sequence[Any], given: Array) -> GridDesign:
         """Return the map from the weights to f on the grid."""
-        factors = Factors.of(process, bases, *self.grid(given))
+        factors = GridFactors.of(process, bases, *self.grid(given))
         return GridDesign(factors, self._plain_masses, self.width > 1)
 
     @property

@@ -14,16 +14,16 @@ from pymc_bnp.solvers.base import Readout
 from pymc_bnp.solvers.sites import SiteDesign
 
 
-class Sites(NamedTuple):
+class SiteIndex(NamedTuple):
     of_row: Array
 
 
 def selection(index: Array, sites: int) -> SiteDesign:
-    return SiteDesign(index, sites, Held(partial(Sites, index)))
+    return SiteDesign(index, sites, Held(partial(SiteIndex, index)))
 
 
 @kernel
-def _cholesky_product(sites: Sites, u: Array, root: Array) -> Array:
+def _cholesky_product(sites: SiteIndex, u: Array, root: Array) -> Array:
     at_sites = np.zeros(len(u))
     for i in range(len(u)):
         for j in range(i + 1):
@@ -35,7 +35,9 @@ def _cholesky_product(sites: Sites, u: Array, root: Array) -> Array:
 
 
 @kernel
-def _cholesky_product_reverse(sites: Sites, u: Array, root: Array, f: Array, d_f: Array) -> tuple:
+def _cholesky_product_reverse(
+    sites: SiteIndex, u: Array, root: Array, f: Array, d_f: Array
+) -> tuple:
     at_sites, d_u, d_root = np.zeros(len(u)), np.zeros(len(u)), np.zeros(root.shape)
     for row in range(len(f)):
         at_sites[sites.of_row[row]] += d_f[row]

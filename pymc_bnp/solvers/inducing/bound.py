@@ -10,7 +10,7 @@ from scipy.linalg.lapack import dtrtri
 from pymc_bnp.bridge.stepped import ValueAndGradient
 from pymc_bnp.common.arrays import Array
 from pymc_bnp.solvers.base import Observations
-from pymc_bnp.solvers.inducing.cross import cross, pull_cross
+from pymc_bnp.solvers.inducing.cross import cross, pullback_cross
 from pymc_bnp.solvers.radial.pairs import JITTER, Kernel, Sums
 from pymc_bnp.solvers.radial.terms import Terms, gradients
 from pymc_bnp.solvers.radial.weights import Weights, lower_root
@@ -38,7 +38,7 @@ class Whitening:
         return self.matrix @ covariances
 
 
-class Bound(ValueAndGradient):
+class TitsiasBound(ValueAndGradient):
     """From `(*the kernel's parameters, log_scales, mean, noise)`."""
 
     ranks, default_output = (0, 1, 1, 1, 1, 0, 0), 0
@@ -85,13 +85,13 @@ class Bound(ValueAndGradient):
         total -= (self.constant + count * np.log(noise) + trace / noise) / 2
         d_noise = ((trace / 2 - np.sum(d_gram * gram)) / noise - count / 2) / noise
 
-        pulls = whitening.matrix.T @ (2 * d_gram[:size] + np.eye(size, len(gram))) / noise
+        d_cross = whitening.matrix.T @ (2 * d_gram[:size] + np.eye(size, len(gram))) / noise
         sums = Sums.like(kernel)
         for rows, chunk in kept or self.chunks(whitening):
             chunk *= self.gains[rows]
-            pull_cross(kernel, self.anchors, self.coordinates[rows], chunk.T @ pulls.T, sums)
-        d_own = -pulls @ gram[:, :size] @ whitening.matrix / 2
-        pull_cross(kernel, self.anchors, self.anchors, d_own, sums)
+            pullback_cross(kernel, self.anchors, self.coordinates[rows], chunk.T @ d_cross.T, sums)
+        d_own = -d_cross @ gram[:, :size] @ whitening.matrix / 2
+        pullback_cross(kernel, self.anchors, self.anchors, d_own, sums)
         d_parameters = gradients(kernel, [sums])
         d_parameters[1] += JITTER * np.trace(d_own) - self.gains @ self.gains / (2 * noise)
         return [total, *d_parameters, d_log_scales[size:], d_mean, d_noise]

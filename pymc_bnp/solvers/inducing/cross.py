@@ -6,7 +6,7 @@ from pymc_bnp.bridge.lanes import LANES
 from pymc_bnp.bridge.simd import load, scratch, store
 from pymc_bnp.bridge.threads import unlocked
 from pymc_bnp.common.arrays import Array
-from pymc_bnp.solvers.radial.pairs import Kernel, Sums, fill, new_pairs, pull
+from pymc_bnp.solvers.radial.pairs import Kernel, Sums, fill, new_pairs, pullback_fill
 
 
 @unlocked
@@ -33,7 +33,7 @@ def _sweep(
             else:
                 store(matrix, i * slots + slot, load(found, slot))
         if is_reverse:
-            pull(kernel, pairs, found, sums)
+            pullback_fill(kernel, pairs, found, sums)
 
 
 def _padded(anchors: Array) -> int:
@@ -47,7 +47,9 @@ def cross(kernel: Kernel, anchors: Array, points: Array) -> Array:
     return matrix[:, : len(anchors)]
 
 
-def pull_cross(kernel: Kernel, anchors: Array, points: Array, weights: Array, sums: Sums) -> None:
+def pullback_cross(
+    kernel: Kernel, anchors: Array, points: Array, weights: Array, sums: Sums
+) -> None:
     if padding := _padded(anchors) - len(anchors):
         weights = np.pad(weights, ((0, 0), (0, padding)))
     _sweep(kernel, anchors, points, np.ascontiguousarray(weights), True, sums)

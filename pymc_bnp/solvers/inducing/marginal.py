@@ -10,7 +10,7 @@ from pymc_bnp.common.gaussian import correlated_noise
 from pymc_bnp.common.memo import Memo
 from pymc_bnp.processes.base import Process
 from pymc_bnp.solvers.base import Marginal, Observations, Target
-from pymc_bnp.solvers.inducing.bound import Bound, Whitening
+from pymc_bnp.solvers.inducing.bound import TitsiasBound, Whitening
 from pymc_bnp.solvers.radial.terms import Terms
 from pymc_bnp.solvers.vecchia.ordering import nearby_order
 
@@ -33,18 +33,20 @@ class InducingMarginal(Marginal):
     def _memos(self) -> tuple[Memo, Memo, Memo]:
         return Memo(2), Memo(), Memo()
 
-    def _fit(self, terms: Terms, data: Observations) -> tuple[Bound, Whitening, Array]:
-        op = self._memos[0].get((data,), lambda: Bound(self.anchors, self.mixing, terms, data))
+    def _fit(self, terms: Terms, data: Observations) -> tuple[TitsiasBound, Whitening, Array]:
+        op = self._memos[0].get(
+            (data,), lambda: TitsiasBound(self.anchors, self.mixing, terms, data)
+        )
         kernel = terms.kernel(data.points)
 
-        def fit() -> tuple[Bound, Whitening, Array]:
+        def fit() -> tuple[TitsiasBound, Whitening, Array]:
             whitening = Whitening(kernel, op.anchors, self.mixing)
             return op, whitening, op.gram(op.chunks(whitening))
 
         return self._memos[1].get((data, *kernel), fit)
 
     def evidence(self, process: Process, data: Observations, mean: Tensor, noise: Tensor) -> Tensor:
-        op = Bound(self.anchors, self.mixing, terms := Terms(process), data)
+        op = TitsiasBound(self.anchors, self.mixing, terms := Terms(process), data)
         return op(*terms.parameters, terms.log_scales, mean, noise)
 
     def gap(self, process: Process, data: Observations, noise: float) -> float:

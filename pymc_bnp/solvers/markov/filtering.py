@@ -29,7 +29,7 @@ _FORGOTTEN = 50.0  # time after which a stationary block has forgotten its state
 
 
 class Chain(NamedTuple):
-    """Row i observes `y[i] = mean + loadings[kinds[i]] @ state`, with variance ∝ `spreads[i]`."""
+    """Row i observes `mean + loadings[kinds[i]] @ state`, with variance ∝ `noise_weights[i]`."""
 
     token: Array  # its rank is the number of states, which numba thereby knows
     edges: Array  # each block's first state, and the end

@@ -41,7 +41,7 @@ def _load_step(outputs: Outputs, steps: Array, site: int, a: Array, gain: Array,
 
 
 @kernel
-def _unroll(outputs: Outputs, u: Array, steps: Array) -> tuple[Array, Array]:
+def _path(outputs: Outputs, u: Array, steps: Array) -> tuple[Array, Array]:
     token = outputs.token
     a, gain, h = matrix(token), vector(token), vector(token)
     state, moved = vector(token), vector(token)
@@ -59,7 +59,7 @@ def _unroll(outputs: Outputs, u: Array, steps: Array) -> tuple[Array, Array]:
 
 
 @kernel
-def _unroll_reverse(
+def _path_reverse(
     outputs: Outputs, u: Array, steps: Array, f: Array, earlier: Array, d_f: Array
 ) -> tuple[Array, Array]:
     token = outputs.token
@@ -83,7 +83,7 @@ def _unroll_reverse(
 class MarkovPath(Fused):
     """f from `(u, steps)`."""
 
-    forward, reverse = staticmethod(_unroll), staticmethod(_unroll_reverse)
+    forward, reverse = staticmethod(_path), staticmethod(_path_reverse)
     saved = (2,)
     default_output = 0
 
@@ -174,7 +174,7 @@ def _transform_reverse(
     a, omega, d_omega, product = matrix(token), matrix(token), matrix(token), matrix(token)
     d_a, gain, h, w = matrix(token), vector(token), vector(token), vector(token)
     state, moved, d_state, d_moved = vector(token), vector(token), vector(token), vector(token)
-    d_eta, d_left, d_w, pull = vector(token), vector(token), vector(token), vector(token)
+    d_eta, d_left, d_w, image = vector(token), vector(token), vector(token), vector(token)
     size = len(h)
     d_z, d_precision, d_linear = np.empty(count), np.empty(count), np.empty(count)
     d_steps, d_scores = np.empty(steps.shape), np.empty((count, size + 2))
@@ -206,21 +206,21 @@ def _transform_reverse(
             w[i] = trace[site, size + 1, i]
             for j in range(size):
                 d_steps[site, i, j] += 2 * d_a[i, j] + trace[site, size, i] * d_eta[j]
-        apply(pull, d_omega, w)
+        apply(image, d_omega, w)
         c, e, along = scores[site, 0], scores[site, 1], inner(d_left, w)
-        d_c = d_scores[site, size] + (inner(w, pull) + along * e) / c**2
+        d_c = d_scores[site, size] + (inner(w, image) + along * e) / c**2
         d_e = d_scores[site, size + 1] - along / c
         for i in range(size):
-            d_w[i] = d_scores[site, i] - (2 * pull[i] + d_left[i] * e) / c + d_c * gain[i]
-        apply(pull, omega, d_w)
+            d_w[i] = d_scores[site, i] - (2 * image[i] + d_left[i] * e) / c + d_c * gain[i]
+        apply(image, omega, d_w)
         along = d_c + (inner(w, d_w) + d_e * e) / c
         for i in range(size):
-            d_steps[site, size, i] += pull[i] + along * w[i] + d_e * trace[site, size, i]
+            d_steps[site, size, i] += image[i] + along * w[i] + d_e * trace[site, size, i]
             d_eta[i] = d_left[i] + d_e * gain[i]
             for j in range(size):
                 d_omega[i, j] += (d_w[i] * gain[j] + d_w[j] * gain[i]) / 2
-        apply(pull, d_omega, h)
-        d_precision[site], d_linear[site] = inner(h, pull), inner(h, d_eta)
+        apply(image, d_omega, h)
+        d_precision[site], d_linear[site] = inner(h, image), inner(h, d_eta)
     return d_z, d_steps, d_precision, d_linear, np.zeros(())
 
 

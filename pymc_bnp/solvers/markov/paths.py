@@ -4,7 +4,7 @@ import numpy as np
 
 from pymc_bnp.common.arrays import Array
 from pymc_bnp.solvers.base import Target
-from pymc_bnp.solvers.markov.system import JITTER, Rows, System
+from pymc_bnp.solvers.markov.system import JITTER, ObservationTimes, System
 
 # A row with this many times its own variance as noise tells nothing, and so reads the smoother.
 _UNOBSERVED = 1e30
@@ -49,11 +49,14 @@ def _condition(
     kinds = np.repeat(np.arange(len(loadings)), [len(sites), *[len(times)] * len(terms)])
     every = np.r_[sites, np.tile(times, len(terms))]
     ranks = np.argsort(every, kind="stable")
-    rows, is_known = Rows(system, every[ranks], loadings, kinds[ranks]), kinds[ranks] == 0
+    rows, is_known = (
+        ObservationTimes(system, every[ranks], loadings, kinds[ranks]),
+        kinds[ranks] == 0,
+    )
     # Where a term is pinned to zero, its own variance would give no jitter.
     variances = variances + system.jitter * np.repeat((loadings[1:] ** 2).sum(axis=1), len(times))
     jitters = np.r_[np.full(len(sites), system.jitter), JITTER * variances][ranks]
-    path = rows.unroll(rng.standard_normal(len(every)), system.dynamics, jitters)
+    path = rows.path(rng.standard_normal(len(every)), system.dynamics, jitters)
     gaps, noise = np.zeros(len(every)), np.where(is_known, 1, _UNOBSERVED / JITTER) * jitters
     gaps[is_known] = values - path[is_known]
     every[ranks] = path - noise * rows.slopes(gaps, noise)[0]
@@ -70,7 +73,7 @@ def _before_origin(
     if count := np.searchsorted(times, origin):
         mirrored = origin + (origin - times[:count][::-1])
         loading, pinned = system.loadings(order)[[term]], system.dynamics * [1, 1, 0]
-        rows = Rows(system, mirrored, loading, np.zeros(count, int))
+        rows = ObservationTimes(system, mirrored, loading, np.zeros(count, int))
         jitters = np.full(count, system.jitter * (loading**2).sum())
-        values[:count] = rows.unroll(rng.standard_normal(count), pinned, jitters)[::-1]
+        values[:count] = rows.path(rng.standard_normal(count), pinned, jitters)[::-1]
     return (-1) ** order * values

@@ -29,7 +29,7 @@ from pymc_bnp.solvers.markov.conditional import MarkovConditional
 from pymc_bnp.solvers.markov.filtering import Filter
 from pymc_bnp.solvers.markov.innovations import MarkovPath, MarkovPathAtRows
 from pymc_bnp.solvers.markov.paths import continue_sum
-from pymc_bnp.solvers.markov.system import Rows, System, hold_outputs, obstacle
+from pymc_bnp.solvers.markov.system import ObservationTimes, System, hold_outputs, obstacle
 from pymc_bnp.solvers.quadratic import Quadratic
 from pymc_bnp.solvers.sites import SiteDesign, check_at_sites
 
@@ -68,7 +68,9 @@ class MarkovExpansion(Expansion):
 
     def factor(self, process: Process) -> Tensor:
         system = System(process)
-        return Rows.of_sum(system, self.sites).prior()(system.dynamics, 0.0, system.jitter)[1]
+        return ObservationTimes.of_sum(system, self.sites).prior()(
+            system.dynamics, 0.0, system.jitter
+        )[1]
 
     def weights(self, u: Array, factor: Array) -> Array:
         return MarkovPath(self.outputs()).run(u, factor)[0]
@@ -98,7 +100,7 @@ class MarkovExpansion(Expansion):
         found = np.empty((len(draws), len(target.points)))
         for row, system, u in zip(found, map(System, draws), coefficients, strict=True):
             jitters = np.full(self.size, system.jitter)
-            values = Rows.of_sum(system, self.sites).unroll(u, system.dynamics, jitters)
+            values = ObservationTimes.of_sum(system, self.sites).path(u, system.dynamics, jitters)
             row[:] = continue_sum(system, self.sites, values, target, rng)
         return found
 
@@ -126,7 +128,7 @@ class MarkovMarginal(Marginal):
         system = System(process)
         rows = _sort(data, system.axis)
         system.check_start(rows.times[0])
-        chain = Rows.of_sum(system, rows.times).chain(rows.y, rows.noise_weights)
+        chain = ObservationTimes.of_sum(system, rows.times).chain(rows.y, rows.noise_weights)
         return Filter(chain)(system.dynamics, mean, noise)[0]
 
     def leave_one_out(
@@ -135,7 +137,7 @@ class MarkovMarginal(Marginal):
         system = System(process)
         rows, found = _sort(data, system.axis), np.empty((2, len(data.y)))
         y, variances = rows.y - mean, noise * rows.noise_weights
-        solved, diagonal = Rows.of_sum(system, rows.times).slopes(y, variances)
+        solved, diagonal = ObservationTimes.of_sum(system, rows.times).slopes(y, variances)
         found[:, rows.ranks] = y - solved / diagonal, (1 / diagonal - variances).clip(0)
         return found[0], found[1]
 
@@ -150,8 +152,11 @@ class MarkovMarginal(Marginal):
     ) -> Array:
         system = System(process)
         rows, normals = _sort(data, system.axis), rngs[0].standard_normal((2, len(data.y)))
-        chain, jitters = Rows.of_sum(system, rows.times), np.full(len(data.y), system.jitter)
-        values = chain.unroll(normals[0], system.dynamics, jitters)
+        chain, jitters = (
+            ObservationTimes.of_sum(system, rows.times),
+            np.full(len(data.y), system.jitter),
+        )
+        values = chain.path(normals[0], system.dynamics, jitters)
         if noise is not None:
             variances = noise * rows.noise_weights
             gaps = rows.y - mean - values - np.sqrt(variances) * normals[1]

@@ -98,7 +98,7 @@ class System:
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class ObservationTimes:
     """Sorted times, at each of which one of the `loadings` reads the states."""
 
     system: System
@@ -107,7 +107,7 @@ class Rows:
     kinds: Array
 
     @classmethod
-    def of_sum(cls, system: System, times: Array) -> Rows:
+    def of_sum(cls, system: System, times: Array) -> ObservationTimes:
         return cls(system, times, system.loading[None], np.zeros(len(times), int))
 
     def chain(
@@ -123,7 +123,7 @@ class Rows:
         noise_weights = np.ones(len(self.times)) if noise_weights is None else noise_weights
         return Filter(self.chain(np.zeros(len(self.times)), noise_weights, wants_steps=True))
 
-    def unroll(self, u: Array, dynamics: Array, jitters: Array) -> Array:
+    def path(self, u: Array, dynamics: Array, jitters: Array) -> Array:
         """Return the path that has the innovations u."""
         steps = self.prior(jitters).run(dynamics, 0, 1)[1]
         return MarkovPath(hold_outputs(self.loadings, self.kinds)).run(u, steps)[0]

@@ -77,7 +77,7 @@ def fill(kernel: Kernel, pairs: Pairs, covariances: Array) -> None:
 
 
 @helper
-def pull(kernel: Kernel, pairs: Pairs, weights: Array, sums: Sums) -> None:
+def pullback_fill(kernel: Kernel, pairs: Pairs, weights: Array, sums: Sums) -> None:
     """Add the gradient of `weights · covariances`, after `fill`."""
     left, right, slots, squares, values, slopes = pairs
     width, count, (d_rates, d_variances, d_powers) = len(kernel.rates), len(left), sums
@@ -100,7 +100,7 @@ def pull(kernel: Kernel, pairs: Pairs, weights: Array, sums: Sums) -> None:
 
 
 @helper
-def pull_slots(kernel: Kernel, pairs: Pairs, weights: Array, d_slots: Array) -> None:
+def pullback_slots(kernel: Kernel, pairs: Pairs, weights: Array, d_slots: Array) -> None:
     """Write the gradient of `weights · covariances` in the unscaled coordinates, after `fill`."""
     left, right, slots, _, _, slopes = pairs
     width, count = len(kernel.rates), len(left)
@@ -110,7 +110,7 @@ def pull_slots(kernel: Kernel, pairs: Pairs, weights: Array, d_slots: Array) -> 
             multiple = 2 * kernel.variances[term] * kernel.rates[axis]
             for pair in range(count):
                 i, j = left[pair] * width + axis, right[pair] * width + axis
-                force = multiple * load(weights, pair) * load(slopes, term * count + pair)
-                force = force * (load(slots, i) - load(slots, j))
-                store(d_slots, i, load(d_slots, i) + force)
-                store(d_slots, j, load(d_slots, j) - force)
+                d_lag = multiple * load(weights, pair) * load(slopes, term * count + pair)
+                d_lag = d_lag * (load(slots, i) - load(slots, j))
+                store(d_slots, i, load(d_slots, i) + d_lag)
+                store(d_slots, j, load(d_slots, j) - d_lag)

@@ -53,7 +53,7 @@ def gradients(kernel: Kernel, parts: Sequence[Sums]) -> list[Array]:
 
 
 class Terms:
-    """Without `has_features` a level counts as a radial term."""
+    """Without `has_features` an intercept counts as a radial term."""
 
     def __init__(self, process: Process, has_features: bool = True) -> None:
         self.all = list(process.terms)

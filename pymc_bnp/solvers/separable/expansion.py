@@ -17,7 +17,7 @@ from pymc_bnp.domains.inputs import distinct_rows, find_rows
 from pymc_bnp.processes.base import Orders, Process
 from pymc_bnp.processes.forms import BasisRequest
 from pymc_bnp.solvers.base import Expansion, Readout, Target, TooLargeError
-from pymc_bnp.solvers.basis.grid import Factors, GridDesign, OnGrid
+from pymc_bnp.solvers.basis.grid import GridDesign, GridFactors, OnGrid
 from pymc_bnp.solvers.conditional import (
     Centre,
     Conditional,
@@ -89,7 +89,7 @@ class SeparableExpansion(Expansion):
         index = self.rows.readout(first, as_sites(given)).design.index
         leading = np.equal.outer(np.arange(self.rows.size), index).astype(float)
         places = np.divmod(np.arange(self.size), self.basis.size)
-        design = _SeparableDesign(Factors(leading, self.features(last, nodes), *places), masses)
+        design = _SeparableDesign(GridFactors(leading, self.features(last, nodes), *places), masses)
         return _OnSeparableGrid(design, self)
 
     def readout(self, process: Process, points: Array, derivative: Orders = None) -> Readout:

@@ -11,7 +11,15 @@ from pymc_bnp.bridge.linalg import helper
 from pymc_bnp.bridge.simd import load, scratch, sqrt, store, zeros
 from pymc_bnp.bridge.threads import in_pieces, unlocked
 from pymc_bnp.common.arrays import Array
-from pymc_bnp.solvers.radial.pairs import JITTER, Kernel, Sums, fill, new_pairs, pull, pull_slots
+from pymc_bnp.solvers.radial.pairs import (
+    JITTER,
+    Kernel,
+    Sums,
+    fill,
+    new_pairs,
+    pullback_fill,
+    pullback_slots,
+)
 from pymc_bnp.solvers.radial.terms import gradients
 
 _PIECE = 4096
@@ -112,9 +120,9 @@ def _sweep(
             for pair in range(len(left)):
                 i, j = left[pair], right[pair]
                 store(lower, pair, zeros() - load(u, i) * load(v, j) - load(u, j) * load(v, i))
-            pull(kernel, pairs, lower, sums)
+            pullback_fill(kernel, pairs, lower, sums)
             if len(d_members):
-                pull_slots(kernel, pairs, lower, d_slots)
+                pullback_slots(kernel, pairs, lower, d_slots)
                 for lane in range(min(LANES, count - block)):
                     for entry in range(size * width):
                         d_members[block + lane, entry] = d_slots[entry * LANES + lane]

@@ -14,17 +14,17 @@ _last = Memo()
 
 
 @dataclass(frozen=True, eq=False)
-class Graph:
+class NeighborGraph:
     """The sites are the distinct coordinates. Parents come before their children."""
 
     rows: Array  # one at each site
     site_of_row: Array
     members: Array
 
-    def renumbered(self, order: Array) -> Graph:
+    def renumbered(self, order: Array) -> NeighborGraph:
         """List the sites in another order, which solves cannot use."""
         ranks = np.argsort(order).astype(self.members.dtype)
-        return Graph(self.rows[order], ranks[self.site_of_row], ranks[self.members[order]])
+        return NeighborGraph(self.rows[order], ranks[self.site_of_row], ranks[self.members[order]])
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,11 +41,11 @@ class Rule(Storable):
         """A new point is drawn once, and noisy neighbours each say little, so it takes more."""
         return 5 * self.neighbors // 2
 
-    def graph(self, coordinates: Array) -> Graph:
+    def graph(self, coordinates: Array) -> NeighborGraph:
         points = coordinates * self.metric
         return _last.get((points, self.neighbors, self.degree), lambda: self._build(points))
 
-    def _build(self, points: Array) -> Graph:
+    def _build(self, points: Array) -> NeighborGraph:
         sites, index = distinct_rows(points)
         if self.degree is None:
             order = maximin_order(sites)
@@ -53,4 +53,4 @@ class Rule(Storable):
         else:
             order, members = norming_sets(sites, self.degree)
         site_of_row = np.argsort(order)[index]
-        return Graph(np.unique(site_of_row, return_index=True)[1], site_of_row, members)
+        return NeighborGraph(np.unique(site_of_row, return_index=True)[1], site_of_row, members)

@@ -62,13 +62,13 @@ class Factor(Stepped):
         return found
 
 
-class Sites(NamedTuple):
+class FactorPattern(NamedTuple):
     members: Array
     of_row: Array
 
 
 @kernel
-def _solve(sites: Sites, u: Array, factor: Array) -> tuple[Array, Array]:
+def _solve(sites: FactorPattern, u: Array, factor: Array) -> tuple[Array, Array]:
     at_sites = triangular.solve(sites.members, factor, u, np.empty(len(u)))
     f = np.empty(len(sites.of_row))
     for row in range(len(f)):
@@ -78,16 +78,16 @@ def _solve(sites: Sites, u: Array, factor: Array) -> tuple[Array, Array]:
 
 @kernel
 def _solve_reverse(
-    sites: Sites, u: Array, factor: Array, f: Array, at_sites: Array, d_f: Array
+    sites: FactorPattern, u: Array, factor: Array, f: Array, at_sites: Array, d_f: Array
 ) -> tuple[Array, Array]:
-    pulls, d_factor = np.zeros(len(u)), np.zeros(factor.shape)
+    adjoint, d_factor = np.zeros(len(u)), np.zeros(factor.shape)
     for row in range(len(f)):
-        pulls[sites.of_row[row]] -= d_f[row]
-    pulls = triangular.transposed_solve(sites.members, factor, pulls)
-    triangular.add_outer(sites.members, d_factor, pulls, at_sites)
+        adjoint[sites.of_row[row]] -= d_f[row]
+    adjoint = triangular.transposed_solve(sites.members, factor, adjoint)
+    triangular.add_outer(sites.members, d_factor, adjoint, at_sites)
     for i in range(len(u)):
-        pulls[i] = -pulls[i]
-    return pulls, d_factor
+        adjoint[i] = -adjoint[i]
+    return adjoint, d_factor
 
 
 class TriangularSolve(Readout):
@@ -146,7 +146,7 @@ class VecchiaExpansion(Expansion):
     def readout(self, process: Process, points: Array, derivative: Orders = None) -> Readout:
         index = check_at_sites("vecchia", self.find(_terms_of_record(process), points), derivative)
         return TriangularSolve(
-            SiteDesign(index, self.size, Held(partial(Sites, self.members, index)))
+            SiteDesign(index, self.size, Held(partial(FactorPattern, self.members, index)))
         )
 
     def paths(

@@ -21,7 +21,7 @@ from pymc_bnp.solvers.vecchia.ordering import nearby_order
 from pymc_bnp.solvers.vecchia.paths import Continuation
 
 
-class Evidence(ValueAndGradient):
+class VecchiaEvidence(ValueAndGradient):
     """The log marginal likelihood, from `(*the kernel's parameters, log_scales, mean, noise)`.
 
     Under a deep term, the sites' positions end the kernel's parameters.
@@ -75,13 +75,13 @@ class VecchiaMarginal(Marginal):
     def _memos(self) -> tuple[Memo, Memo, Memo]:
         return Memo(2), Memo(2), Memo()
 
-    def _op(self, terms: Terms, data: Observations) -> Evidence:
-        return self._memos[0].get((data,), lambda: Evidence(self.rule, terms, data))
+    def _op(self, terms: Terms, data: Observations) -> VecchiaEvidence:
+        return self._memos[0].get((data,), lambda: VecchiaEvidence(self.rule, terms, data))
 
     def evidence(self, process: Process, data: Observations, mean: Tensor, noise: Tensor) -> Tensor:
         terms = Terms(process)
         # The Op of a model's graph must know which shapes are learnt, so it is not shared.
-        op = Evidence(self.rule, terms, data)
+        op = VecchiaEvidence(self.rule, terms, data)
         return op(
             *terms.parameters, *terms.moving(data.points[op.rows]), terms.log_scales, mean, noise
         )

@@ -17,14 +17,14 @@ from pymc_bnp.solvers.vecchia.ordering import nearest_earlier
 
 
 @dataclass(frozen=True, eq=False)
-class Sites:
+class ShuffledSites:
     """The distinct coordinates in random order, and the response at them."""
 
     coordinates: Array
     ties: Ties
 
     @classmethod
-    def shuffled(cls, coordinates: Array, y: Array) -> Sites:
+    def shuffled(cls, coordinates: Array, y: Array) -> ShuffledSites:
         """Merge tied rows. The order is the same in every call."""
         sites, index = distinct_rows(coordinates)
         order = np.random.default_rng(0).permutation(len(sites))
@@ -37,7 +37,7 @@ class SampledLikelihood:
     The same arguments pick the same sites under any `metric`, so their terms can be compared.
     """
 
-    def __init__(self, sites: Sites, metric: Array, count: int, neighbors: int) -> None:
+    def __init__(self, sites: ShuffledSites, metric: Array, count: int, neighbors: int) -> None:
         points, end = sites.coordinates * metric, len(sites.coordinates)
         blocks, weights = [], []
         while end > 3 * count:
@@ -67,7 +67,7 @@ class SampledLikelihood:
         """Return each sampled conditional's log density, times the number that it stands for."""
         return self.weights * _log_densities(*self._whiten(kernel, noise))
 
-    def height(self, kernel: Kernel, noise: float) -> float:
+    def log_likelihood(self, kernel: Kernel, noise: float) -> float:
         """Return the estimate of the log-likelihood of all the rows."""
         total = self.terms(kernel, noise).sum() + self._within_ties(noise)
         return float(total) if np.isfinite(total) else -np.inf

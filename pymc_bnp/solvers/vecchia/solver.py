@@ -9,7 +9,7 @@ from pymc_bnp.common.arrays import Array
 from pymc_bnp.common.numbers import read_count
 from pymc_bnp.processes.base import Process
 from pymc_bnp.solvers.base import Expansion, Response, Solver
-from pymc_bnp.solvers.radial.knobs import extents, learnt_roughnesses
+from pymc_bnp.solvers.radial.hyperparameters import extents, learnt_roughnesses
 from pymc_bnp.solvers.radial.limits import check_memory
 from pymc_bnp.solvers.radial.terms import Terms, obstacle
 from pymc_bnp.solvers.vecchia.graph import Rule
@@ -102,7 +102,7 @@ class Vecchia(Solver):
 
 
 def _nugget(term: Process) -> float:
-    alone = Terms(term)  # a level has no form
+    alone = Terms(term)  # an intercept has no form
     orders = [form.smoothness for form in alone.forms]
     is_smooth = any(isinstance(order, Variable) or order > 2 for order in orders)
     return _DEEP_NUGGET if alone.is_warped else _NUGGET * is_smooth

@@ -16,16 +16,16 @@ from pymc_bnp.common.arrays import Array
 from pymc_bnp.theory.placement import UnresolvedError
 from pymc_bnp.theory.resampling import resample
 from pymc_bnp.theory.spectrum import ROUNDING
-from pymc_bnp.theory.study.design import Design, Diagonal, Mixture, Outcome
-from pymc_bnp.theory.study.likelihoods import SETTINGS, Likelihood, Quadratic, Regression
+from pymc_bnp.theory.study.design import Diagonal, LatticePosterior, Outcome, StudyDesign
+from pymc_bnp.theory.study.likelihoods import SETTINGS, CellLikelihood, CellQuadratic, Regression
 
 _CACHED_VALUES = 40_000_000
 _REFITS, _STAGES, _MOVES = 3, 200, 5
 _KEPT_SHARE = 0.7  # of the particles, in effective number, at each stage
 
 
-class Cells:
-    def __init__(self, design: Design) -> None:
+class CellSimulator:
+    def __init__(self, design: StudyDesign) -> None:
         self.design, self.unit = design, design.prior.placed.midpoints(design.cells)
         self.root = lru_cache(max(_CACHED_VALUES // len(self.unit) ** 2, 128))(self._root)
 
@@ -61,7 +61,7 @@ class Cells:
         distances = np.sqrt(np.mean((f - center) ** 2, axis=1))
         return Outcome(error, distances, design.prior.means(mixture))
 
-    def _laplace(self, data: Likelihood) -> _Fit:
+    def _laplace(self, data: CellLikelihood) -> _Fit:
         """Expand the log-likelihood at the mode for the likeliest hyperparameters."""
         prior = self.design.prior
         f = _mode(data, prior.scale.values[prior.scale.mode] * self.root(prior.shape.mode))
@@ -74,7 +74,7 @@ class Cells:
         return fit
 
 
-def _mode(data: Likelihood, root: Array) -> Array:
+def _mode(data: CellLikelihood, root: Array) -> Array:
     def objective(u: Array) -> tuple[float, Array]:
         quadratic = data.near(f := u @ root)
         slope = quadratic.slope - quadratic.whiten(f) * np.sqrt(quadratic.precisions)
@@ -95,7 +95,7 @@ def _mode(data: Likelihood, root: Array) -> Array:
 class _Fit:
     """The posterior under a quadratic log-likelihood."""
 
-    def __init__(self, cells: Cells, quadratic: Quadratic) -> None:
+    def __init__(self, cells: CellSimulator, quadratic: CellQuadratic) -> None:
         is_even = cells.design.setting == "white_noise"
 
         @cache
@@ -118,7 +118,9 @@ class _Fit:
             return Diagonal(gains, projections**2, np.ones(len(gains)))
 
         self.quadratic = quadratic
-        self.mixture: Mixture = cells.design.prior.posterior(diagonal, cells.design.maximise)
+        self.mixture: LatticePosterior = cells.design.prior.posterior(
+            diagonal, cells.design.maximise
+        )
         nodes, scales, weights = self.mixture
         self.means, self.dimension = np.empty((len(nodes), len(cells.unit))), 0.0
         # For each node: its first component, its components' standard deviations, and their rows.

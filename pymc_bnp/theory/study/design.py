@@ -30,7 +30,7 @@ class Diagonal(NamedTuple):
         return (scales**2 * ((1 / factors) @ self.squares) - np.log(factors) @ self.counts) / 2
 
 
-class Mixture(NamedTuple):
+class LatticePosterior(NamedTuple):
     """The hyperparameters' posterior: a node of the shape's lattice and a scale for each weight."""
 
     nodes: Array
@@ -87,7 +87,7 @@ class Prior:
     def draw(self, rng: np.random.Generator) -> tuple[int, float]:
         return self.shape.draw(rng), self.scale.values[self.scale.draw(rng)]
 
-    def posterior(self, diagonal: Callable[[int], Diagonal], maximise: bool) -> Mixture:
+    def posterior(self, diagonal: Callable[[int], Diagonal], maximise: bool) -> LatticePosterior:
         given: dict[int, tuple[Array, Array]] = {}
 
         def evidence(node: int) -> float:
@@ -100,19 +100,19 @@ class Prior:
         joint = [
             log + own - np.logaddexp.reduce(own) for log, (_, own) in zip(logs, inner, strict=True)
         ]
-        return Mixture(
+        return LatticePosterior(
             np.repeat(nodes, [len(own) for own in joint]),
             self.scale.values[np.concatenate([scales for scales, _ in inner])],
             softmax(np.concatenate(joint)),
         )
 
-    def means(self, mixture: Mixture) -> dict[str, float]:
+    def means(self, mixture: LatticePosterior) -> dict[str, float]:
         pairs = [(self.shape, self.shape.values[mixture.nodes]), (self.scale, mixture.scales)]
         return {one.name: float(mixture.weights @ values) for one, values in pairs if one.name}
 
 
 @dataclass(frozen=True)
-class Design:
+class StudyDesign:
     """Copies are equal, so a worker that has seen one can reuse its tables."""
 
     prior: Prior = field(compare=False)

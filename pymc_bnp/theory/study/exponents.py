@@ -4,7 +4,7 @@ import numpy as np
 import xarray as xr
 
 from pymc_bnp.theory.minimax import minimax_exponent
-from pymc_bnp.theory.spectrum import Spectrum
+from pymc_bnp.theory.spectrum import CovarianceSpectrum
 from pymc_bnp.theory.study.design import Prior
 
 
@@ -24,7 +24,7 @@ def predicted_exponent(prior: Prior, beta: float) -> float:
     d, shape = prior.placed.ndim, prior.shape
     # The smoothness α is read from eigenvalues that fall as k**-(1 + 2α/d).
     nodes = list({shape.mode, abs(shape.mode - len(shape.values) // 20)})
-    decays = [Spectrum.of(prior.at(node)).decay for node in nodes]
+    decays = [CovarianceSpectrum.of(prior.at(node)).decay for node in nodes]
     is_heavy, best = bool(prior.placed.tails), minimax_exponent(beta, d)
     if None in decays:
         is_known = d == 1 or prior.placed.is_series

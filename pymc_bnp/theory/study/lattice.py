@@ -10,7 +10,7 @@ from pymc_bnp.bridge.graphs import interpret, is_data
 from pymc_bnp.common.arrays import Array, Tensor
 
 _STEPS, _FIRST_STRIDE = 4096, 128
-_REACH = 30.0  # the factor by which data may pull a hyperparameter past its prior's range
+_REACH = 30.0  # the factor by which data may move a hyperparameter past its prior's range
 _NEGLIGIBLE = 10.0  # nats
 _LARGEST_SHARE = 0.35  # of one node; their spacing is then under a standard deviation
 

@@ -9,10 +9,10 @@ from pymc_bnp.common.arrays import Array
 
 
 @dataclass(frozen=True)
-class Quadratic:
+class CellQuadratic:
     """The log-likelihood −½ ‖whiten(f)‖² + slope · f.
 
-    A density ignores f's level, so f is first centred by its average under `masses`.
+    A density ignores a constant in f, so f is first centred by its average under `masses`.
     """
 
     precisions: Array
@@ -28,7 +28,7 @@ class Quadratic:
         return f @ self.slope - (self.whiten(f) ** 2).sum(axis=-1) / 2
 
 
-class Likelihood:
+class CellLikelihood:
     """One simulated data set, with its log-likelihood raised to the power rho."""
 
     def __init__(self, truth: Array, n: float, rho: float, sigma: float, rng: np.random.Generator):
@@ -37,7 +37,7 @@ class Likelihood:
     def __call__(self, f: Array) -> Array:
         raise NotImplementedError
 
-    def near(self, f: Array) -> Quadratic:
+    def near(self, f: Array) -> CellQuadratic:
         raise NotImplementedError
 
     @staticmethod
@@ -50,11 +50,11 @@ def _scatter(n: float, cells: int, rng: np.random.Generator) -> Array:
     return rng.multinomial(int(n), np.full(cells, 1 / cells))
 
 
-class Regression(Likelihood):
+class Regression(CellLikelihood):
     def __init__(self, truth: Array, n: float, rho: float, sigma: float, rng: np.random.Generator):
         counts = self.counts(n, len(truth), rng)
         sums = counts * truth + sigma * np.sqrt(counts) * rng.standard_normal(len(truth))
-        self.quadratic = Quadratic(rho * counts / sigma**2, rho * sums / sigma**2)
+        self.quadratic = CellQuadratic(rho * counts / sigma**2, rho * sums / sigma**2)
 
     counts = staticmethod(_scatter)
 
@@ -65,7 +65,7 @@ class WhiteNoise(Regression):
         return np.full(cells, n / cells)
 
 
-class Classification(Likelihood):
+class Classification(CellLikelihood):
     response = staticmethod(expit)
 
     def __init__(self, truth: Array, n: float, rho: float, sigma: float, rng: np.random.Generator):
@@ -75,29 +75,29 @@ class Classification(Likelihood):
     def __call__(self, f: Array) -> Array:
         return f @ self.ones - (f.clip(0) + np.log1p(np.exp(-np.abs(f)))) @ self.trials
 
-    def near(self, f: Array) -> Quadratic:
+    def near(self, f: Array) -> CellQuadratic:
         precisions = self.trials * expit(f) * expit(-f)
-        return Quadratic(precisions, self.ones - self.trials * expit(f) + precisions * f)
+        return CellQuadratic(precisions, self.ones - self.trials * expit(f) + precisions * f)
 
 
-class Density(Likelihood):
+class Density(CellLikelihood):
     def __init__(self, truth: Array, n: float, rho: float, sigma: float, rng: np.random.Generator):
         self.counts = rho * rng.multinomial(int(n), softmax(truth))
 
     def __call__(self, f: Array) -> Array:
         return f @ self.counts - self.counts.sum() * logsumexp(f, axis=-1)
 
-    def near(self, f: Array) -> Quadratic:
+    def near(self, f: Array) -> CellQuadratic:
         masses = softmax(f)
         expected = self.counts.sum() * masses
-        return Quadratic(expected, self.counts - expected * (1 - f + masses @ f), masses)
+        return CellQuadratic(expected, self.counts - expected * (1 - f + masses @ f), masses)
 
     @staticmethod
     def response(f: Array) -> Array:
         return np.sqrt(f.shape[-1] * softmax(f, axis=-1))
 
 
-SETTINGS: dict[str, type[Likelihood]] = {
+SETTINGS: dict[str, type[CellLikelihood]] = {
     "white_noise": WhiteNoise,
     "regression": Regression,
     "classification": Classification,

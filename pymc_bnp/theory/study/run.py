@@ -16,8 +16,8 @@ from pymc_bnp.models.tempering import read_rho
 from pymc_bnp.posterior.sets import read_level
 from pymc_bnp.processes import Process
 from pymc_bnp.theory.minimax import minimax_exponent
-from pymc_bnp.theory.study.cells import Cells
-from pymc_bnp.theory.study.design import Design, Prior, in_coefficients
+from pymc_bnp.theory.study.cells import CellSimulator
+from pymc_bnp.theory.study.design import Prior, StudyDesign, in_coefficients
 from pymc_bnp.theory.study.execution import run_tasks
 from pymc_bnp.theory.study.exponents import fitted_exponent, predicted_exponent
 from pymc_bnp.theory.study.likelihoods import SETTINGS
@@ -112,7 +112,9 @@ def contraction_study(
         minimax = minimax_exponent(read_number("beta", beta), prior.placed.ndim)
         predicted = predicted_exponent(prior, beta)
     truth = _read_truth(truth, prior, setting, cells)
-    design = Design(prior, truth, setting, method != "bayes", read_rho(rho), sigma, cells, draws)
+    design = StudyDesign(
+        prior, truth, setting, method != "bayes", read_rho(rho), sigma, cells, draws
+    )
 
     entropy = int(np.random.default_rng(random_seed).integers(2**63))
     tasks = {
@@ -156,13 +158,15 @@ def contraction_study(
 
 
 @lru_cache(2)
-def _simulator(design: Design) -> Cells | GaussianSequence | StudentSequence:
+def _simulator(design: StudyDesign) -> CellSimulator | GaussianSequence | StudentSequence:
     if not in_coefficients(design.prior.placed, design.setting):
-        return Cells(design)
+        return CellSimulator(design)
     return StudentSequence(design) if design.prior.placed.tails else GaussianSequence(design)
 
 
-def _replicate(design: Design, n: float, prob: float, blowup: float, seed: Any) -> dict[str, float]:
+def _replicate(
+    design: StudyDesign, n: float, prob: float, blowup: float, seed: Any
+) -> dict[str, float]:
     error, distances, means = _simulator(design).replicate(n, np.random.default_rng(seed))
     radius, spread = blowup * np.quantile(distances, prob), np.sqrt(np.mean(distances**2))
     if not np.isfinite(error + spread):

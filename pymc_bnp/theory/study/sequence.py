@@ -8,7 +8,7 @@ from scipy.special import softmax
 
 from pymc_bnp.common.arrays import Array
 from pymc_bnp.theory.placement import UnresolvedError
-from pymc_bnp.theory.study.design import Design, Diagonal, Outcome
+from pymc_bnp.theory.study.design import Diagonal, Outcome, StudyDesign
 from pymc_bnp.theory.truths import MAX_TERMS, Truth
 
 # Ranks within 2% of each other share a prior variance, and then only their sum of squares counts.
@@ -19,7 +19,7 @@ _LEAST_LOG_VARIANCE = -300.0
 
 
 class _Sequence:
-    def __init__(self, design: Design) -> None:
+    def __init__(self, design: StudyDesign) -> None:
         self.design, self.basis = design, design.prior.placed.basis(MAX_TERMS)
         self.truth, self.rest, given = np.zeros(self.basis.size), 0.0, design.truth
         if given is not None:
@@ -43,7 +43,7 @@ def _gamma(mean: Array, variance: Array, draws: int, rng: np.random.Generator) -
 
 
 class GaussianSequence(_Sequence):
-    def __init__(self, design: Design) -> None:
+    def __init__(self, design: StudyDesign) -> None:
         super().__init__(design)
         self.starts = _EDGES[_EDGES < self.basis.size]
         self.counts = np.diff(self.starts, append=self.basis.size).astype(float)
@@ -94,7 +94,7 @@ class StudentSequence(_Sequence):
     That resolves both the spike at zero and the bump at the observation.
     """
 
-    def __init__(self, design: Design) -> None:
+    def __init__(self, design: StudyDesign) -> None:
         super().__init__(design)
         self.tails = float(design.prior.placed.tails or np.nan)
         self.logs, self.beyond = self.log_variances(0)

@@ -16,7 +16,8 @@ from pymc_bnp.solvers.base import Response
 from pymc_bnp.solvers.radial.pairs import Kernel
 from pymc_bnp.solvers.radial.terms import Terms
 
-type Height = Callable[[Array], tuple[float, Array]]  # of the knobs; the gradient is in the values
+# From the free parameters' logarithms to a log-likelihood and its gradient in the `values`.
+type LogLikelihood = Callable[[Array], tuple[float, Array]]
 
 # Rates, in lengthscales to the occupied extent. One input of several may be all but frozen.
 _SLOWEST, _FROZEN = 0.3, 1e-4
@@ -82,11 +83,12 @@ def extents(coordinates: Array) -> Array:
     return np.where(lengths > 0, lengths, 1.0)
 
 
-class Knobs:
-    """`values` lists the rates, the variances and the noise, with each learnt one at its origin.
+class FreeParameters:
+    """The map from the logarithms of the learnt hyperparameters to a kernel and a noise variance.
 
-    `moves` has a column for each knob, which marks the values that it multiplies. At the origin a
-    lengthscale is the extent that its inputs occupy.
+    `values` lists the rates, the variances and the noise where those logarithms are 0. There a
+    lengthscale is the extent that its inputs occupy. `moves` has a column for each free parameter,
+    which marks the values that it multiplies.
     """
 
     def __init__(self, terms: Terms, points: Array, response: Response, spread: float) -> None:
@@ -124,8 +126,8 @@ class Knobs:
         self.bounds = np.reshape(bounds, (-1, 2))
         self.is_rate = np.arange(len(moved)) < len(self.owners)
         self.moves = np.zeros((len(self.values), len(moved)))
-        for knob, places in enumerate(moved):
-            self.moves[places, knob] = 1
+        for column, places in enumerate(moved):
+            self.moves[places, column] = 1
         self._keep_within_priors(response)
 
     def _keep_within_priors(self, response: Response) -> None:
@@ -134,18 +136,18 @@ class Knobs:
             log_prior = response.log_prior(roughness.parameter)
             own = np.flatnonzero(np.equal(self.owners, roughness.position))
             low, top = self.bounds[own, 0].max(), self.bounds[own, 1].max()
-            for rung in np.arange(top, low, -0.25):
-                rates = self.unpack(np.full(len(self.bounds), rung))[0]
+            for log_rate in np.arange(top, low, -0.25):
+                rates = self.unpack(np.full(len(self.bounds), log_rate))[0]
                 if np.isfinite(log_prior(roughness.value(rates))):
-                    self.bounds[own, 1] = np.minimum(self.bounds[own, 1], rung)
+                    self.bounds[own, 1] = np.minimum(self.bounds[own, 1], log_rate)
                     break
 
     def scaled(self, logs: Array) -> Array:
-        """Return the values at these positions of the knobs."""
+        """Return the values at these logarithms of the free parameters."""
         return self.values * np.exp(self.moves @ logs)
 
     def nearest(self, values: Array) -> Array:
-        """Return the positions that come nearest to these values."""
+        """Return the logarithms that come nearest to these values."""
         logs = np.log(values / self.values) @ self.moves / self.moves.sum(axis=0)
         return logs.clip(*self.bounds.T)
 
@@ -159,12 +161,14 @@ class Knobs:
         rates, variances, noise = self.unpack(logs)
         return self.layout.kernel(rates, variances, self.tables), noise
 
-    def climb(self, height: Height, start: Array, bounds: Array, rows: int, budget: int) -> Array:
+    def maximize(
+        self, log_likelihood: LogLikelihood, start: Array, bounds: Array, rows: int, budget: int
+    ) -> Array:
         """Return the nearest mode of a log-likelihood of this many rows."""
 
         def loss(logs: Array) -> tuple[float, Array]:
             with np.errstate(all="ignore"):
-                found, slopes = height(logs)
+                found, slopes = log_likelihood(logs)
                 slope = (slopes * self.scaled(logs)) @ self.moves
             is_finite = np.isfinite(found + slope.sum())
             return (-found / rows, -slope / rows) if is_finite else (1e6, 0 * logs)
