@@ -35,21 +35,32 @@ def continue_path(
 
     `whitened` may have a row for each of several paths.
     """
-    points, derivative, joint = target.points, target.derivative, target.joint
-    if joint:
-        check_joint_size(len(points), "Use fewer points, or joint=False for pointwise draws.")
+    count = len(target.points)
+    if target.joint:
+        check_joint_size(count, "Use fewer points, or joint=False for pointwise draws.")
     # A series builds each covariance from thousands of features, however few the sites.
-    chunks = 1 if joint else 1 + len(points) * max(len(sites), 1_000) // _CHUNK
+    chunks = 1 if target.joint else 1 + count * max(len(sites), 1_000) // _CHUNK
     part, values = target.part_of(process), []
-    for chunk in np.array_split(points, chunks):
-        cross = np.broadcast_to(part.kernel(chunk, sites, derivative), (len(chunk), len(sites)))
+    for chunk in map(target.at, np.array_split(np.arange(count), chunks)):
+        cross = part.kernel(chunk.points, sites, target.derivative)
+        cross = np.broadcast_to(cross, (len(chunk.points), len(sites)))
         loadings = solve_triangular(site_root, cross.T, lower=True, check_finite=False)
-        variance, mean = part.variance(chunk, derivative), whitened @ loadings
-        if joint:
-            left = part.kernel(chunk, chunk, derivative, derivative) - loadings.T @ loadings
-            noise = correlated_noise(left, mean.size // len(chunk), rng, 1e-12 * variance.max())
-        else:
-            left = variance - np.einsum("ij,ij->j", loadings, loadings)
-            noise = np.sqrt(left.clip(0)) * rng.standard_normal(mean.shape)
-        values.append(mean + noise.reshape(mean.shape))
+        values.append(conditional_draw(part, loadings, whitened, chunk, rng))
     return np.concatenate(values, axis=-1)
+
+
+def conditional_draw(
+    part: Process, loadings: Array, whitened: Array, target: Target, rng: np.random.Generator
+) -> Array:
+    """Draw `part` at the target, given the values `whitened` of standard normal variables.
+
+    `loadings` has a row for each of those, which holds its covariances with the target.
+    """
+    points, derivative = target.points, target.derivative
+    variance, mean = part.variance(points, derivative), whitened @ loadings
+    if target.joint:
+        left = part.kernel(points, points, derivative, derivative) - loadings.T @ loadings
+        noise = correlated_noise(left, mean.size // len(points), rng, 1e-12 * variance.max())
+        return mean + noise.reshape(mean.shape)
+    left = variance - np.einsum("ij,ij->j", loadings, loadings)
+    return mean + np.sqrt(left.clip(0)) * rng.standard_normal(mean.shape)

@@ -5,9 +5,9 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import solve_triangular
 
 from pymc_bnp.common.arrays import Array
+from pymc_bnp.numerics.conjugate import GaussianPosterior
 
 # A feature is left as it is while the data's precision on it is below this share of the prior's.
 _IDLE_IN_HEAD, _IDLE_IN_TAIL = 1e-3, 1e-8
@@ -50,10 +50,19 @@ class Quadratic:
     def deviations(self, factor: Array, conditioning: Array, draws: int = 64) -> Array:
         """Draw weights less their mean from the implied posterior, one draw in each column."""
         normals = np.random.default_rng(0).standard_normal((len(factor), draws))
-        live, scales = self.information(factor, conditioning) > _IDLE_IN_HEAD, np.exp(factor)
-        information = self.hessian[np.ix_(live, live)] * np.outer(scales[live], scales[live])
-        normals[live] = _shrink(self.precision(conditioning) * information, normals[live])
+        live = np.flatnonzero(self.information(factor, conditioning) > _IDLE_IN_HEAD)
+        scales = np.exp(factor)
+        posterior = self._posterior(live, scales[live] * np.sqrt(self.precision(conditioning)))
+        if np.isnan(posterior.log_determinant):
+            raise np.linalg.LinAlgError("The quadratic's Hessian is not positive semidefinite.")
+        normals[live] = posterior.deviations(normals[live])
         return scales[:, None] * normals
+
+    def _posterior(self, live: Array, scales: Array) -> GaussianPosterior:
+        """Return that of these features alone, with a mean for each row of `linear`."""
+        hessian = self.hessian[np.ix_(live, live)]
+        np.fill_diagonal(hessian, hessian.diagonal() * (1 + 1e3 * _RIDGE))
+        return GaussianPosterior.of(hessian, self.linear[:, live].T, scales)
 
     def whole(self) -> Split:
         return self._split(self.coupled(np.arange(len(self.hessian))), self.linear)
@@ -75,11 +84,9 @@ class Quadratic:
         """Drop the cross terms outside `head`, and keep the mode at these values where it is."""
         live = np.flatnonzero(self.information(log_scales, conditioning) > _IDLE_IN_TAIL)
         scales = np.exp(log_scales[live]) * np.sqrt(self.precision(conditioning))
-        matrix = self.hessian[np.ix_(live, live)] * np.outer(scales, scales)
-        matrix[np.diag_indices(len(live))] = 1 + np.diag(matrix) * (1 + 1e3 * _RIDGE)
         modes = np.zeros_like(self.linear)
-        right = (self.linear[:, live] * scales).T
-        modes[:, live] = np.linalg.solve(matrix, right).T * scales
+        # Any b is valid, so a failed factorisation only leaves it uncorrected.
+        modes[:, live] = np.nan_to_num(self._posterior(live, scales).mean.T) * scales
         dropped = self.hessian.copy()
         dropped[np.ix_(head, head)] = 0
         np.fill_diagonal(dropped, 0)
@@ -93,9 +100,3 @@ class Quadratic:
         idle_below = np.log(np.where(in_head, _IDLE_IN_HEAD, _IDLE_IN_TAIL) / diagonal) / 2
         parts = head.astype(np.int64), in_head, dense, diagonal, idle_below, linear
         return Split(*map(np.ascontiguousarray, (*parts, self.log_precision)))
-
-
-def _shrink(information: Array, normals: Array) -> Array:
-    """Give standard normal columns the precision I + information."""
-    information[np.diag_indices(len(information))] = 1 + np.diag(information) * (1 + 1e3 * _RIDGE)
-    return solve_triangular(np.linalg.cholesky(information).T, normals, check_finite=False)

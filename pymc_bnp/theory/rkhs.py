@@ -11,7 +11,7 @@ from scipy.special import expit
 from pymc_bnp.common.arrays import Array
 from pymc_bnp.theory.placement import Placed
 from pymc_bnp.theory.spectrum import ROUNDING, grid_for
-from pymc_bnp.theory.truths import PowerLaw, Truth
+from pymc_bnp.theory.truths import Truth
 
 _NOISE = 1e-11  # of a function's size, in its computed coefficients
 _PIVOT = 1e-12  # of the largest variance
@@ -44,7 +44,7 @@ def _pivoted_root(gram: Array) -> tuple[Array, Array]:
 
 def _series_norm(placed: Placed, h: Truth) -> float:
     coefficients, rest = h.coefficients()
-    is_endless = isinstance(h.given, PowerLaw) or rest > 0
+    is_endless = h.is_power_law or rest > 0
     if callable(h.given):
         noise = _NOISE * np.linalg.norm(coefficients)
         kept = np.flatnonzero(np.abs(coefficients) > noise)

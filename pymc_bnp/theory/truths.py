@@ -40,6 +40,18 @@ class PowerLaw:
 
 
 @dataclass(frozen=True, eq=False)
+class Projection:
+    """A truth of which only the coefficients are kept."""
+
+    leading: Array
+    rest: float
+
+    def coefficients(self) -> tuple[Array, float]:
+        """Return them as `Truth.coefficients` does."""
+        return self.leading, self.rest
+
+
+@dataclass(frozen=True, eq=False)
 class Truth:
     """A function of the inputs, a `PowerLaw`, or a vector of coefficients."""
 
@@ -59,6 +71,16 @@ class Truth:
             if np.isnan(given).any() or len(given) > MAX_TERMS:
                 raise ValueError(f"{argument} may have {MAX_TERMS:,} coefficients, none missing.")
         return cls(given, placed, argument)
+
+    @property
+    def is_power_law(self) -> bool:
+        """Whether the coefficients go on without end, by a formula."""
+        return isinstance(self.given, PowerLaw)
+
+    def portable(self) -> Truth | Projection:
+        """Return a form that gives the coefficients in a worker, without the user's function."""
+        # A power law is far smaller to send than its coefficients.
+        return self if self.is_power_law else Projection(*self.coefficients())
 
     def values(self, unit: Array) -> Array:
         if callable(self.given):

@@ -14,9 +14,10 @@ from rich.progress import Progress
 from scipy import integrate, optimize, special, stats
 
 import pymc_bnp as bnp
+from pymc_bnp.numerics.conjugate import ScaleScan
 from pymc_bnp.theory import PowerLaw, contraction_study, plot_contraction
 from pymc_bnp.theory.study import run
-from pymc_bnp.theory.study.design import Diagonal, Prior
+from pymc_bnp.theory.study.design import Prior
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("studies")]
 study = partial(contraction_study, progressbar=False, random_seed=0)
@@ -74,7 +75,7 @@ def test_the_lattice_integrates_and_maximises_like_scipy():
 
     def diagonal(node):
         gains = n * k ** (-1 - 2 * prior.shape.values[node])
-        return Diagonal(gains, gains * n * y**2, np.ones(300))
+        return ScaleScan(gains, np.sqrt(gains * n) * y)
 
     def log_likelihood(alpha, scale):
         variances = 1 / n + scale[..., None] ** 2 * k ** (-1 - 2 * alpha[..., None])

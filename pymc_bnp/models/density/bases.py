@@ -16,7 +16,7 @@ from pymc_bnp.models.density.grids import fit_space
 from pymc_bnp.models.density.sizing import score_roughnesses
 from pymc_bnp.models.parameters import log_prior
 from pymc_bnp.processes import Process, SqExp
-from pymc_bnp.solvers.density.evidence import GridPoint
+from pymc_bnp.solvers.density.evidence import DensityFit
 
 _FEWEST_ROWS, _COMPARED_ROWS = 10, 20_000
 # Bases are compared on about as many features as a column can have, alone or among others.
@@ -40,7 +40,7 @@ def with_best_base(margin: Margin, values: Array, is_alone: bool) -> Margin:
         return margin
     values = np.sort(values)
     limit = _FEATURES_ALONE if is_alone else FEATURES_SHARED
-    plain = _best_rung(margin, values, limit)
+    plain = _best_fit(margin, values, limit)
     best, to_beat = margin, plain.score + _LEAST_GAIN
     if plain.version.hyperparameters["scale"] > _STEEPEST:
         to_beat = -np.inf
@@ -49,7 +49,7 @@ def with_best_base(margin: Margin, values: Array, is_alone: bool) -> Margin:
             break
         followed = margin.following(values, graded)
         assert followed.base
-        score = _best_rung(followed, values, limit).score - _COMPONENT_NATS * len(
+        score = _best_fit(followed, values, limit).score - _COMPONENT_NATS * len(
             followed.base[1][0]
         )
         if score > to_beat:
@@ -62,19 +62,18 @@ def with_simplest_rounding(margin: Margin, values: Array, features: int) -> Marg
     if margin.rounding.is_uniform or margin.has_mixture:
         return margin
     even, values = margin.evenly_rounded(), np.sort(values)
-    own, simple = (_best_rung(one, values, features).version.pace for one in (margin, even))
+    own, simple = (_best_fit(one, values, features).version.pace for one in (margin, even))
     return margin if simple > max(2 * own, _JUMP_BANDWIDTH) else even
 
 
-def _best_rung(margin: Margin, ordered: Array, limit: int) -> GridPoint:
+def _best_fit(margin: Margin, ordered: Array, limit: int) -> DensityFit:
     """Fit the default process under this base."""
     step = -(-len(ordered) // _COMPARED_ROWS)
     y, (low, high) = ordered[step // 2 :: step, None], margin.levels
     bandwidth, prior = _default_bandwidth()
     box = Box([0], np.array([low]), np.array([high - low]))
     process, space_for = SqExp(bandwidth).evolve(domain=box), partial(fit_space, [margin])
-    rungs = score_roughnesses(process, prior, space_for, y[:, :0], y, limit)
-    return max(rungs, key=lambda rung: rung.score)
+    return score_roughnesses(process, prior, space_for, y[:, :0], y, limit).best
 
 
 @cache

@@ -17,8 +17,9 @@ from pymc_bnp.solvers import Basis
 from pymc_bnp.solvers.base import TooLargeError
 from pymc_bnp.solvers.basis.sizing import MAX_FEATURES
 from pymc_bnp.solvers.basis.solver import BasisExpansion
-from pymc_bnp.solvers.density.evidence import PLAUSIBLE_NATS, GridPoint, climb
+from pymc_bnp.solvers.density.evidence import PLAUSIBLE_NATS, DensityFit, scan_roughness
 from pymc_bnp.solvers.density.space import DensitySpace
+from pymc_bnp.solvers.roughness import RoughnessScan
 
 # From pairs of a term and its basis, and a sample, to a grid that resolves them.
 SpaceFor = Callable[[list[tuple[Process, Any]], Array], DensitySpace]
@@ -42,17 +43,13 @@ def grown(
     if not isinstance(roughness, Variable) or solver.size or solver.max_bandwidth:
         return expansion
     prior = log_prior(pm.modelcontext(None), roughness)
-    rungs = score_roughnesses(process, prior, space_for, given, y, _MOST_SCORED, rho)
-    top, information = max((rung.score for rung in rungs), default=0.0), rho * len(y)
-
-    def within(nats: float) -> list[Any]:
-        return [rung.version for rung in rungs if rung.score > top - nats]
-
-    if not rungs or rungs[0].score > top - PLAUSIBLE_NATS:  # the sample shows no detail
+    scan = score_roughnesses(process, prior, space_for, given, y, _MOST_SCORED, rho)
+    if not scan or scan.deficit(0) < PLAUSIBLE_NATS:  # the sample shows no detail
         return expansion
-    if not any(expansion.shortfall(one, information) for one in within(_LIKELY_NATS)):
+    information = rho * len(y)
+    if not any(expansion.shortfall(one, information) for one in scan.within(_LIKELY_NATS)):
         return expansion
-    request, plausible = solver.request(expansion.sites), within(PLAUSIBLE_NATS)
+    request, plausible = solver.request(expansion.sites), scan.within(PLAUSIBLE_NATS)
     basis = process.basis_for(request, plausible, information, tight=False)
     # The pilot and `diagnose` judge a basis that the limits leave too small.
     points, bandwidth = np.c_[given, y], process.bandlimit(basis) * process.domain.span.min()
@@ -72,11 +69,11 @@ def score_roughnesses(
     y: Array,
     limit: int,
     rho: float = 1.0,
-) -> list[GridPoint]:
+) -> RoughnessScan[DensityFit]:
     """Score the process's trials of up to `limit` features. `given` may have no columns."""
     is_conditional = bool(given.shape[1])
     points = np.c_[given, y] if is_conditional else y[:: -(-len(y) // _GRID_ROWS)]
-    return climb(
+    return scan_roughness(
         process.trials(BasisRequest(len(y))),
         lambda version: prior(version.hyperparameters[str(version.roughness)]),
         lambda version, basis: _grid(space_for, version, basis, points, limit),

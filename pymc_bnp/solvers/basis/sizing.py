@@ -1,7 +1,7 @@
 """Size a basis from a response with Gaussian noise.
 
-Each roughness on a ladder is scored by its marginal likelihood, at the best scale and noise. The
-basis then serves every rung that the posterior could reach.
+Each roughness on a grid is scored by its marginal likelihood, at the best scale and noise. The
+basis then serves every one that the posterior could reach.
 """
 
 from collections.abc import Sequence
@@ -15,15 +15,17 @@ from pymc_bnp.common.arrays import Array
 from pymc_bnp.domains.bases import ProductBasis
 from pymc_bnp.domains.inputs import distinct_rows
 from pymc_bnp.domains.manifold import Space
+from pymc_bnp.numerics.conjugate import ScaleScan
 from pymc_bnp.processes.base import Process
 from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.forms import BasisRequest
 from pymc_bnp.processes.sum import without_intercept
 from pymc_bnp.solvers.base import Response, TooLargeError
 from pymc_bnp.solvers.basis.design import Design, Features
+from pymc_bnp.solvers.roughness import GridPoint, RoughnessScan
 
 MAX_FEATURES = 3_000
-# Rungs up to this size are always tried. Larger ones are tried while there is cause to.
+# Bases up to this size are always tried. Larger ones are tried while there is cause to.
 _ALWAYS = 450
 _PLAUSIBLE_NATS = 12.0
 _SHALLOW = 30.0  # nats
@@ -33,10 +35,8 @@ _NEIGHBOURS = 4
 _WHOLE_SIZES, _ALL_SITES = (128, 256, 512, 1024, 2048), 10**12
 
 
-@dataclass(frozen=True)
-class _GridPoint:
-    version: Process
-    score: float
+@dataclass(frozen=True, eq=False)
+class _RegressionFit(GridPoint):
     noise_variance: float
     residuals: Array
     fitted_share: float  # degrees of freedom for each row
@@ -77,7 +77,7 @@ def size_from_response(
         rows = np.random.default_rng(0).choice(count, _SCORED_ROWS, replace=False)
         points, y = points[rows], y[rows]
 
-    ladders: dict[int, list[_GridPoint]] = {}
+    scans: dict[int, RoughnessScan[_RegressionFit]] = {}
     fitted, left = dict.fromkeys(sized, 0 * y), y - y.mean()
     is_alone = len(without_intercept(process).terms) == 1
     if not is_alone:
@@ -86,30 +86,27 @@ def size_from_response(
         response = replace(response, sigma=None)
     others = [i for i, one in enumerate(terms) if i not in sized and "scale" in one.hyperparameters]
 
-    def climb(i: int, patience: float) -> Array:
+    def refit(i: int, patience: float) -> Array:
         own = left + fitted[i]
-        ladders[i] = _climb(terms[i], points, own, response, request, patience)
-        fitted[i] = own - max(ladders[i], key=lambda rung: rung.score).residuals
+        scans[i] = _scan_roughness(terms[i], points, own, response, request, patience)
+        fitted[i] = own - scans[i].best.residuals
         return own - fitted[i]
 
-    # Among several terms, what the residuals still show may be any one's. So a term climbs only
-    # through a shallow valley, and not at all while it is a first guess for the others' sake.
+    # Among several terms, what the residuals still show may be any one's. So a term's scan goes
+    # on only past a shallow dip in the score, and past none while it is a first guess.
     for i in sized if others else sized[:-1]:
-        left = climb(i, -np.inf)
+        left = refit(i, -np.inf)
     for i in others if sized else []:
         if version := at_unit_scale(terms[i]):
-            rung = _score(
-                terms[i], version, version.generous_basis(request), points, left, response
-            )
-            fitted[i], left = left - rung.residuals, rung.residuals
+            fit = _score(terms[i], version, version.generous_basis(request), points, left, response)
+            fitted[i], left = left - fit.residuals, fit.residuals
     for i in sized[::-1]:
-        left = climb(i, np.inf if is_alone and not is_smooth else _SHALLOW)
+        left = refit(i, np.inf if is_alone and not is_smooth else _SHALLOW)
 
     def basis(i: int) -> ProductBasis:
-        top = max(rung.score for rung in ladders[i])
-        plausible = [rung.version for rung in ladders[i] if rung.score > top - _PLAUSIBLE_NATS]
+        plausible = scans[i].within(_PLAUSIBLE_NATS)
         tight = response.final and group <= 1 and is_alone
-        noise = min(max(rungs, key=lambda r: r.score).noise_variance for rungs in ladders.values())
+        noise = min(scan.best.noise_variance for scan in scans.values())
         return terms[i].basis_for(request, plausible, response.rho * count / noise, tight)
 
     def unsized(i: int) -> ProductBasis:
@@ -117,11 +114,11 @@ def size_from_response(
             return terms[i].generous_basis(request)
         return _whole_basis(terms[i], points, left + fitted.get(i, 0), response, request, count)
 
-    return [basis(i) if i in ladders else unsized(i) for i in range(len(terms))]
+    return [basis(i) if i in scans else unsized(i) for i in range(len(terms))]
 
 
 def features_needed(term: Process, fitted: Process, request: BasisRequest) -> float:
-    """Return the size of the first rung about as rough as `fitted`, or infinity if too large."""
+    """Return the size of the first trial about as rough as `fitted`, or infinity if too large."""
     for version, basis in term.trials(request):
         if basis.size > MAX_FEATURES:
             break
@@ -148,11 +145,11 @@ def _whole_basis(
     assert version
     for size in (size for size in _WHOLE_SIZES if size < request.sites):
         basis = term.generous_basis(replace(request, size=size))
-        rung = _score(term, version, basis, points, y, response)
+        fit = _score(term, version, basis, points, y, response)
         # With s a feature's signal over noise, omitting it costs s²/4. All those past the last
         # feature cost at most size/3 times what it would.
-        information = np.sqrt(size / 3) * response.rho * rows / rung.noise_variance
-        if not rung.version.shortfall(basis, information, _ALL_SITES):
+        information = np.sqrt(size / 3) * response.rho * rows / fit.noise_variance
+        if not fit.version.shortfall(basis, information, _ALL_SITES):
             return basis
     raise TooLargeError("The data show more of a rough term than a basis holds.")
 
@@ -161,25 +158,24 @@ def _is_local(terms: Sequence[Process]) -> bool:
     return not any(isinstance(leaf.domain, Space) or leaf.domain is None for leaf in terms)
 
 
-def _climb(
+def _scan_roughness(
     term: Process,
     points: Array,
     y: Array,
     response: Response,
     request: BasisRequest,
     patience: float,
-) -> list[_GridPoint]:
-    rungs: list[_GridPoint] = []
+) -> RoughnessScan[_RegressionFit]:
+    scan = RoughnessScan[_RegressionFit]()
     name = str(term.roughness)
     log_prior = response.log_prior(term.hyperparameters[name])
     for version, basis in term.trials(request):
         prior = log_prior(version.hyperparameters[name])
-        if rungs and basis.size > _ALWAYS:
-            # A rougher rung pays at least the last one's deficit, and can win only what the best
-            # one leaves in its residuals.
-            best = max(rungs, key=lambda rung: rung.score)
-            deficit = best.score - rungs[-1].score
-            if deficit > _PLAUSIBLE_NATS + min(_nats_left(term, points, best), patience):
+        if scan and basis.size > _ALWAYS:
+            # A rougher version pays at least the last one's deficit, and can win only what the
+            # best one leaves in its residuals.
+            gain = min(_nats_left(term, points, scan.best), patience)
+            if scan.deficit(-1) > _PLAUSIBLE_NATS + gain:
                 break
             if not np.isfinite(prior):
                 break
@@ -191,9 +187,9 @@ def _climb(
                 )
         elif basis.size > MAX_FEATURES:
             raise too_many(MAX_FEATURES)
-        rung = _score(term, version, basis, points, y, response)
-        rungs.append(replace(rung, score=rung.score + prior))
-    return rungs
+        fit = _score(term, version, basis, points, y, response)
+        scan.append(replace(fit, score=fit.score + prior))
+    return scan
 
 
 def _score(
@@ -203,26 +199,22 @@ def _score(
     points: Array,
     y: Array,
     response: Response,
-) -> _GridPoint:
+) -> _RegressionFit:
     design = Design(Features([version], [basis]), points)
     count, scales = len(y), np.exp(version.log_weights(basis))
-    # Centring the features leaves the level free.
+    # Centring the features leaves the intercept free.
     means = design.adjoint(np.ones(count)) / count
     eigenvalues, vectors = _principal_axes(design, means, scales)
     eigenvalues = eigenvalues.clip(1e-15 * max(eigenvalues[-1], count * scales.max() ** 2))
-    projections = (scales * design.adjoint(y)) @ vectors
+    scan = ScaleScan(eigenvalues, (scales * design.adjoint(y)) @ vectors, vectors)
 
-    ratios = np.geomspace(1e-2, 1e14, 160) / eigenvalues[-1]  # rho · scale² / sigma²
-    gains = 1 + np.outer(ratios, eigenvalues)
+    ratios = np.sqrt(np.geomspace(1e-2, 1e14, 160) / eigenvalues[-1])  # √rho · scale / sigma
     spread = np.sqrt(y @ y / count) or 1.0
-    squares = (y @ y - ratios * (projections**2 / gains).sum(axis=1)).clip(
-        1e-10 * count * spread**2
-    )
+    squares = (y @ y - scan.explained(ratios)).clip(1e-10 * count * spread**2)
     noise = np.full_like(ratios, response.sigma**2) if response.sigma else squares / count
-    scale = np.sqrt(ratios * noise / response.rho)
-    scores = (
-        -(np.log(gains).sum(axis=1) + response.rho * (count * np.log(noise) + squares / noise)) / 2
-    )
+    scale = ratios * np.sqrt(noise / response.rho)
+    deviance = count * np.log(noise) + squares / noise
+    scores = -(scan.log_determinant(ratios) + response.rho * deviance) / 2
     wanted = term.hyperparameters["scale"]
     if isinstance(wanted, Variable):
         scores -= np.log(scale / spread + spread / scale)  # the default half-Cauchy
@@ -230,11 +222,11 @@ def _score(
         scores -= np.log(scale / wanted) ** 2 / 0.02
     best = np.argmax(scores)
 
-    weights = scales * (vectors @ (ratios[best] * projections / gains[best]))
+    weights = scales * scan.mean(ratios[best])
     residuals = y - design.apply(weights) + means @ weights
-    fitted_share = (1 - 1 / gains[best]).sum() / count
+    fitted_share = float(scan.degrees_of_freedom(ratios[best])) / count
     version = version.map(lambda name, value: scale[best] if name == "scale" else value)
-    return _GridPoint(version, scores[best], noise[best], residuals, fitted_share)
+    return _RegressionFit(version, scores[best], noise[best], residuals, fitted_share)
 
 
 def _principal_axes(design: Design, means: Array, scales: Array) -> tuple[Array, Array]:
@@ -247,11 +239,11 @@ def _principal_axes(design: Design, means: Array, scales: Array) -> tuple[Array,
     return np.linalg.eigh(gram * np.outer(scales, scales))
 
 
-def _nats_left(term: Process, points: Array, rung: _GridPoint) -> float:
+def _nats_left(term: Process, points: Array, fit: _RegressionFit) -> float:
     """Return a generous guess at what a finer fit could gain, from how neighbours agree."""
     sites, index = distinct_rows(term.domain.to_unit(points).round(12))
     counts = np.bincount(index)
-    standardised = np.bincount(index, rung.residuals) / np.sqrt(counts)
+    standardised = np.bincount(index, fit.residuals) / np.sqrt(counts)
     rows = np.arange(0, len(sites), 1 + len(sites) // 50_000)
     _, neighbours = KDTree(sites).query(sites[rows], k=min(_NEIGHBOURS + 1, len(sites)))
     products = standardised[rows, None] * standardised[neighbours.reshape(len(rows), -1)[:, 1:]]
@@ -259,6 +251,6 @@ def _nats_left(term: Process, points: Array, rung: _GridPoint) -> float:
     beyond_chance = np.abs(products.sum(axis=0)) > 4 * np.sqrt(2 * (products**2).sum(axis=0))
     correlations = products.mean(axis=0)[beyond_chance] / np.mean(standardised**2)
     # Smoothing itself leaves neighbours' residuals opposed.
-    opposed = 1.5 * rung.fitted_share * len(points) / len(sites) / (1 - rung.fitted_share)
+    opposed = 1.5 * fit.fitted_share * len(points) / len(sites) / (1 - fit.fitted_share)
     shares = np.maximum(correlations, -correlations - opposed)
     return float(-len(sites) * np.log1p(-min(shares.max(initial=0), 0.999)))

@@ -21,8 +21,8 @@ _PRIOR_NOISE = 1e-4  # as a share of the variance: it decides where a prior path
 
 def _parts(process: Process) -> tuple[float, Any]:
     """Return the intercept's variance and the deep term."""
-    *intercept, deep = process.terms
-    return float(sum(getattr(one, "sd", 0.0) ** 2 for one in intercept)), deep
+    *intercepts, deep = process.terms
+    return float(sum(one.variance(np.zeros((1, 0)))[0] for one in intercepts)), deep
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,10 +59,9 @@ class PivotedMarginal(Marginal):
         self, process: Process, data: Observations, mean: float, noise: float
     ) -> tuple[Array, Array]:
         factor, noises = self._factorise(process, data, noise)[0], noise * data.noise_weights
-        weights = _condition(factor, data.y - mean, noises)
-        variances, centre = weights.variances(factor), weights.centre
-        kept = 1 - variances / noises
-        return data.y - mean - (data.y - mean - centre @ factor) / kept, variances / kept
+        columns = _columns(factor, data.y - mean)
+        residuals, variances = _condition(columns, noises).leave_one_out(columns, noises)
+        return data.y - mean - residuals, variances
 
     def path(
         self,
@@ -76,12 +75,16 @@ class PivotedMarginal(Marginal):
         pinning = noise or _PRIOR_NOISE * _parts(process)[1].scale ** 2 / data.noise_weights.mean()
         factor, pivots, _ = self._factorise(process, data, pinning)
         noises = (noise or np.inf) * data.noise_weights
-        whitened = _condition(factor, data.y - mean, noises).draw(rngs[0])
+        whitened = _condition(_columns(factor, data.y - mean), noises).draw(rngs[0])
         given = data.points[pivots], factor[:, pivots].T, whitened
         return continue_path(process, *given, target, rngs[1])
 
 
-def _condition(factor: Array, residuals: Array, noises: Array) -> Weights:
+def _columns(factor: Array, residuals: Array) -> Array:
+    return np.vstack([factor, np.ones(len(residuals)), residuals])
+
+
+def _condition(columns: Array, noises: Array) -> Weights:
     """Return the posterior of the whitened inducing values."""
-    rows = np.vstack([factor, np.ones(len(residuals)), residuals]) / np.sqrt(noises)
-    return Weights(rows @ rows.T, np.ones(len(factor)), 0.0)
+    scaled = columns / np.sqrt(noises)
+    return Weights(scaled @ scaled.T, np.ones(len(columns) - 2), 0.0)

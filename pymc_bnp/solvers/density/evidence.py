@@ -2,19 +2,25 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
 from scipy.special import logsumexp, softmax
 
 from pymc_bnp.common.arrays import Array
+from pymc_bnp.common.memo import Memo
+from pymc_bnp.numerics.conjugate import ScaleScan
+from pymc_bnp.numerics.newton import NewtonStep, maximize
 from pymc_bnp.processes import Process
 from pymc_bnp.solvers.density.space import DensitySpace
+from pymc_bnp.solvers.roughness import GridPoint, RoughnessScan
 
 AMPLITUDE = 2.0  # the width of the half-Cauchy prior on f's scale
 PLAUSIBLE_NATS = 8.0
 _SCALES = np.geomspace(0.03, 3e3, 80)
-_MOST_STEPS, _SETTLED = 25, 0.05
+_LOG_HYPERPRIOR = -np.log(_SCALES / AMPLITUDE + AMPLITUDE / _SCALES)
+_TOLERANCE = 0.05  # nats
 _GRID_STEP = 1.2  # the least ratio of successive sizes
 _BINS = {1: 2**14, 2: 2**8}
 _FEWEST_NODES = 250  # on fewer, a huge scale is rewarded for peaks between them
@@ -22,16 +28,19 @@ _MOST_ROWS = 10_000
 _CHANCE_POWER = 20.0  # a periodogram's ordinates are standard exponential
 
 
-@dataclass(frozen=True)
-class GridPoint:
-    """A version of the process at its best scale, and f on the grid at the mode."""
+@dataclass(frozen=True, eq=False)
+class DensityFit(GridPoint):
+    """The mode of f for one version: on the quadrature grid, and as weights on the basis."""
 
-    version: Process
-    score: float
     space: DensitySpace
     f: Array
     basis: Any
     weights: Array
+
+
+@dataclass(frozen=True, eq=False)
+class _ScoringStep(NewtonStep):
+    scale: float
 
 
 class DensityLikelihood:
@@ -60,39 +69,36 @@ def _normalised(logs: Array) -> tuple[Array, Array]:
     return logs.max(axis=1) - np.log(shares.max(axis=1)), shares
 
 
-def climb(
+def scan_roughness(
     trials: Iterable[tuple[Process, Any]],
     log_prior: Callable[[Process], float],
     grid_for: Callable[[Process, Any], DensitySpace | None],
     given: Array,
     y: Array,
     rho: float = 1.0,
-) -> list[GridPoint]:
+) -> RoughnessScan[DensityFit]:
     """Score ever rougher trials, until they lose or `grid_for` has no grid for them."""
-    rungs: list[GridPoint] = []
-    wanted: dict[int, float] = {}
+    scan = RoughnessScan[DensityFit]()
+    frequency_left = cache(lambda fit: _frequency_left(fit, y, rho))
     for version, basis in trials:
-        if rungs:
-            if basis.size < _GRID_STEP * rungs[-1].basis.size:
+        if last := scan[-1] if scan else None:
+            if basis.size < _GRID_STEP * last.basis.size:
                 continue
-            best = max(rungs, key=lambda rung: rung.score)
-            if rungs[-1].score < best.score - PLAUSIBLE_NATS:
-                # Fine structure, such as a comb, lies beyond a valley.
-                if id(best) not in wanted:
-                    wanted[id(best)] = _frequency_left(best, y, rho)
-                if version.bandlimit(rungs[-1].basis) > 3 * wanted[id(best)]:
-                    break
+            # The score can fall and then rise again at fine structure, such as a comb.
+            is_losing = scan.deficit(-1) > PLAUSIBLE_NATS
+            if is_losing and version.bandlimit(last.basis) > 3 * frequency_left(scan.best):
+                break
         if not np.isfinite(prior := log_prior(version)):
             continue
         if (space := grid_for(version, basis)) is None:
             break
         while space.width == 1 and not space.is_conditional and space.size < _FEWEST_NODES:
             space = space.refined()
-        if not rungs:
+        if not scan:
             rows, counts = _condensed(space, y)
         likelihood = DensityLikelihood(space, rows, rho * counts)
-        rungs.append(_fit(version, basis, likelihood, given, prior, rungs[-1] if rungs else None))
-    return rungs
+        scan.append(_fit(version, basis, likelihood, given, prior, last))
+    return scan
 
 
 def _condensed(space: DensitySpace, y: Array) -> tuple[Array, Array]:
@@ -117,52 +123,51 @@ def _fit(
     likelihood: DensityLikelihood,
     given: Array,
     log_prior: float,
-    last: GridPoint | None,
-) -> GridPoint:
+    last: DensityFit | None,
+) -> DensityFit:
     """Alternate Fisher scoring with the choice of the scale that is best for its quadratic."""
     space, scales = likelihood.space, np.exp(version.log_weights(basis))
-    design = space.design(version, [basis], given)
+    design, count = space.design(version, [basis], given), likelihood.totals[0]
     design.masses = space.masses  # a rounded sample's information is at most an exact one's
-    hyperprior = -np.log(_SCALES / AMPLITUDE + AMPLITUDE / _SCALES)
-    weights, f, score = np.zeros(basis.size), np.zeros(design.rows), -np.inf
-    # The last rung's f is near this one's mode, so the first quadratic is taken there.
-    start = f if last is None else _on_grid(last, space, given)
-    for step in range(_MOST_STEPS):
-        at = f if step else start
-        (value, slope), count = likelihood(at), likelihood.totals[0]
-        masses = space.masses(at)
-        hessian = design.expected_hessian(at)
-        centred = at.reshape(masses.shape)
+    values, evaluations = Memo(), Memo()  # a line search ends where the next step starts
+
+    def f_at(u: Array) -> Array:
+        return values.get((u,), lambda: design.apply(scales * u))
+
+    def evaluate(f: Array) -> tuple[float, Array]:
+        return evaluations.get((f,), lambda: likelihood(f))
+
+    def step_at(f: Array) -> _ScoringStep:
+        masses = space.masses(f)
+        centred = f.reshape(masses.shape)
         centred = centred - (masses * centred).sum(axis=1, keepdims=True)
-        eigenvalues, vectors = np.linalg.eigh(count * hessian * np.outer(scales, scales))
-        pull = scales * design.adjoint(slope + count * (masses * centred).ravel()) @ vectors
-        precisions = eigenvalues.clip(0) + _SCALES[:, None] ** -2
-        occam = hyperprior - np.log(precisions * _SCALES[:, None] ** 2).sum(axis=1) / 2
-        best = np.argmax((pull**2 / precisions).sum(axis=1) / 2 + occam)
-        move = vectors @ (pull / precisions[best]) - weights
-        if not step:
-            value = likelihood(f)[0]
-        height = value - weights @ weights / _SCALES[best] ** 2 / 2
-        for length in 0.5 ** np.arange(20):
-            trial = weights + length * move
-            tried = design.apply(scales * trial)
-            if (new := likelihood(tried)[0] - trial @ trial / _SCALES[best] ** 2 / 2) > height:
-                weights, f, height = trial, tried, new
-                break
-        score, before = height + occam[best], score
-        if abs(score - before) < _SETTLED:
-            break
+        linear = design.adjoint(evaluate(f)[1] + count * (masses * centred).ravel())
+        hessian = count * design.expected_hessian(f)
+        scan = ScaleScan.of(hessian * np.outer(scales, scales), scales * linear)
+        best = np.argmax(scan.log_evidence(_SCALES) + _LOG_HYPERPRIOR)
+        scale = _SCALES[best]
+        constant = _LOG_HYPERPRIOR[best] - scan.log_determinant(scale) / 2
+
+        def log_evidence(u: Array) -> float:
+            return evaluate(f_at(u))[0] - u @ u / scale**2 / 2 + constant
+
+        return _ScoringStep(log_evidence, scan.mean(scale), scale)
+
+    # The last version's f is near this one's mode, so the first quadratic is taken there.
+    first = step_at(np.zeros(design.rows) if last is None else _on_grid(last, space, given))
+    mode = maximize(lambda u: step_at(f_at(u)), np.zeros(basis.size), _TOLERANCE, first_step=first)
+    f, score = f_at(mode.point), mode.value
     if space.width == 1 and not space.is_conditional:
         # A huge scale can hide a peak between the nodes, and would be rewarded for it.
         fine = space.panels[0].split(8)
         exact = logsumexp(_interpolated(space, f, fine.nodes), b=fine.weights)
         score -= count * abs(exact - space.log_normalisers(f)[0])
-    version = version.map(lambda name, value: _SCALES[best] if name == "scale" else value)
-    return GridPoint(version, score + log_prior, space, f, basis, scales * weights)
+    version = version.map(lambda name, value: mode.last_step.scale if name == "scale" else value)
+    return DensityFit(version, score + log_prior, space, f, basis, scales * mode.point)
 
 
-def _on_grid(rung: GridPoint, space: DensitySpace, given: Array) -> Array:
-    return space.design(rung.version, [rung.basis], given).apply(rung.weights)
+def _on_grid(fit: DensityFit, space: DensitySpace, given: Array) -> Array:
+    return space.design(fit.version, [fit.basis], given).apply(fit.weights)
 
 
 def _interpolated(space: DensitySpace, f: Array, levels: Array) -> Array:
@@ -170,14 +175,14 @@ def _interpolated(space: DensitySpace, f: Array, levels: Array) -> Array:
     return (f[nodes] * stencil).sum(axis=1)
 
 
-def _frequency_left(rung: GridPoint, y: Array, rho: float) -> float:
+def _frequency_left(fit: DensityFit, y: Array, rho: float) -> float:
     """Return the frequency at which one column's sample most departs from the fit, or 0."""
-    space = rung.space
+    space = fit.space
     if space.width > 1 or space.is_conditional:
         return 0.0
     [margin] = space.margins
     edges = np.linspace(margin.levels[0], margin.levels[1], _BINS[1] + 1)
-    masses = softmax(_interpolated(space, rung.f, (edges[1:] + edges[:-1]) / 2))
+    masses = softmax(_interpolated(space, fit.f, (edges[1:] + edges[:-1]) / 2))
     # A rounded value is placed within its cell as the fit would place it.
     below, rng = np.r_[0, masses.cumsum()], np.random.default_rng(0)
     low, high = (np.interp(margin.level(end), edges, below) for end in margin.cell(y[:, 0], rng))

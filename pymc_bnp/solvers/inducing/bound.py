@@ -9,11 +9,12 @@ from scipy.linalg.lapack import dtrtri
 
 from pymc_bnp.bridge.stepped import ValueAndGradient
 from pymc_bnp.common.arrays import Array
+from pymc_bnp.numerics.conjugate import lower_root
 from pymc_bnp.solvers.base import Observations
 from pymc_bnp.solvers.inducing.cross import cross, pullback_cross
 from pymc_bnp.solvers.radial.pairs import JITTER, Kernel, Sums
 from pymc_bnp.solvers.radial.terms import Terms, gradients
-from pymc_bnp.solvers.radial.weights import Weights, lower_root
+from pymc_bnp.solvers.radial.weights import Weights
 
 _CHUNK = 250_000  # covariances held at once
 _KEPT = 25_000_000  # loadings kept for the gradient; beyond that they are computed twice

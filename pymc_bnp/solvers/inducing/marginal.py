@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from pymc_bnp.common.arrays import Array, Tensor
-from pymc_bnp.common.gaussian import correlated_noise
 from pymc_bnp.common.memo import Memo
 from pymc_bnp.processes.base import Process
 from pymc_bnp.solvers.base import Marginal, Observations, Target
+from pymc_bnp.solvers.conditioning import conditional_draw
 from pymc_bnp.solvers.inducing.bound import TitsiasBound, Whitening
 from pymc_bnp.solvers.radial.terms import Terms
 from pymc_bnp.solvers.vecchia.ordering import nearby_order
@@ -61,10 +61,9 @@ class InducingMarginal(Marginal):
         weights, found = op.weights(gram, terms.scales, mean, noise), np.empty((2, len(data.y)))
         for rows, chunk in op.chunks(whitening):
             chunk /= op.gains[rows]
-            fitted = weights.variances(chunk[:-2])
-            kept = 1 - fitted / (noise * data.noise_weights[rows])
+            residuals, variances = weights.leave_one_out(chunk, noise * data.noise_weights[rows])
             left = whitening.variance - (chunk[: op.size] ** 2).sum(axis=0)
-            found[:, rows] = weights.residual @ chunk / kept, fitted / kept + left.clip(0)
+            found[:, rows] = residuals, variances + left.clip(0)
         return data.y - mean - found[0], found[1]
 
     def path(
@@ -81,11 +80,10 @@ class InducingMarginal(Marginal):
         found = drawn[op.size :] @ terms.features(target.points, target.derivative, target.terms)
         if (part := terms.part(target.terms)) is None:
             return found
-        order = target.derivative
 
         def loadings_at(points: Array) -> Array:
             if not terms.is_tabulated(target):
-                return whitening.matrix @ part.kernel(self.anchors, points, None, order)
+                return whitening.matrix @ part.kernel(self.anchors, points, None, target.derivative)
             key = points, whitening
             return self._memos[2].get(key, lambda: whitening.loadings(terms.coordinates(points)))
 
@@ -95,13 +93,6 @@ class InducingMarginal(Marginal):
                 nearby_order(terms.coordinates(target.points)), len(found) // _TILE
             )
         for rows in tiles:
-            loadings = loadings_at(points := target.points[rows])
-            variance = part.variance(points, order)
-            if target.joint:
-                left = part.kernel(points, points, order, order) - loadings.T @ loadings
-                rest = correlated_noise(left, 1, rngs[1], 1e-12 * variance.max())[0]
-            else:
-                left = variance - np.einsum("ij,ij->j", loadings, loadings)
-                rest = np.sqrt(left.clip(0)) * rngs[1].standard_normal(len(rows))
-            found[rows] += drawn[: op.size] @ loadings + rest
+            loadings = loadings_at((tile := target.at(rows)).points)
+            found[rows] += conditional_draw(part, loadings, drawn[: op.size], tile, rngs[1])
         return found

@@ -1,16 +1,9 @@
 """Integrate out the weights of a few features, from their Gram matrix with the response."""
 
 import numpy as np
-from scipy.linalg import cho_solve, solve_triangular
-from scipy.linalg.lapack import dpotrf
 
 from pymc_bnp.common.arrays import Array
-
-
-def lower_root(matrix: Array) -> Array:
-    """Return the Cholesky factor, or NaN, which a sampler takes for a step too far."""
-    root, failed = dpotrf(matrix, lower=True)
-    return root * np.nan if failed else root
+from pymc_bnp.numerics.conjugate import GaussianPosterior
 
 
 class Weights:
@@ -20,38 +13,35 @@ class Weights:
     """
 
     def __init__(self, gram: Array, scales: Array, mean: float) -> None:
-        self.gram, self.scales, self.size = gram, scales, len(scales)
-        own = gram[: self.size, : self.size] * np.outer(scales, scales)
-        self.root = lower_root(np.eye(self.size) + own)
-        self.centre = self._solve(scales * (gram[: self.size, self.size :] @ [-mean, 1]))
-        self.residual = np.r_[-scales * self.centre, -mean, 1]  # as a combination of the rows
-
-    def _solve(self, right: Array) -> Array:
-        return cho_solve((self.root, True), right, check_finite=False)
+        self.gram, self.scales, size = gram, scales, len(scales)
+        linear = gram[:size, size:] @ [-mean, 1]
+        self.posterior = GaussianPosterior.of(gram[:size, :size], linear, scales)
+        # As a combination of the rows.
+        self.residual = np.r_[-scales * self.posterior.mean, -mean, 1]
 
     def evidence(self) -> tuple[float, Array, Array, float]:
         """Return it without the noise's normaliser; then slopes in gram, log scales and mean."""
-        pulls, covariance = self.gram @ self.residual, self._solve(np.eye(self.size))
-        misfit = self.residual @ pulls + self.centre @ self.centre
+        w, covariance = self.posterior.mean, self.posterior.covariance
+        # At the mean, so that an error in it enters only at second order.
+        with_residual = self.gram @ self.residual
+        total = -(self.residual @ with_residual + w @ w + self.posterior.log_determinant) / 2
         d_gram = np.outer(self.residual, self.residual)
-        d_gram[: self.size, : self.size] += covariance * np.outer(self.scales, self.scales)
-        d_log_scales = self.centre**2 + covariance.diagonal() - 1
-        return (
-            -misfit / 2 - np.log(self.root.diagonal()).sum(),
-            -d_gram / 2,
-            d_log_scales,
-            pulls[-2],
-        )
+        d_gram[: len(w), : len(w)] += covariance * np.outer(self.scales, self.scales)
+        return total, -d_gram / 2, w**2 + covariance.diagonal() - 1, with_residual[-2]
 
     def draw(self, rng: np.random.Generator) -> Array:
         """Return scales · w."""
-        normals = rng.standard_normal(self.size)
-        offsets = solve_triangular(self.root, normals, trans="T", lower=True, check_finite=False)
-        return self.scales * (self.centre + offsets)
+        return self.scales * self.posterior.unwhiten(rng.standard_normal(len(self.scales)))
 
     def variances(self, features: Array) -> Array:
         """Return the variance of (scales · w) @ each column."""
-        scaled = self.scales[:, None] * features
-        return (solve_triangular(self.root, scaled, lower=True, check_finite=False) ** 2).sum(
-            axis=0
-        )
+        return self.posterior.variances(self.scales[:, None] * features)
+
+    def leave_one_out(self, columns: Array, noises: Array) -> tuple[Array, Array]:
+        """Return each observation's residual and the variance of its fit, given the others.
+
+        Its column holds its features, 1 and y, and its noise must be independent of theirs.
+        """
+        variances = self.variances(columns[:-2])
+        kept = 1 - variances / noises
+        return self.residual @ columns / kept, variances / kept

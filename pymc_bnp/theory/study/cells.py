@@ -9,18 +9,21 @@ from collections.abc import Callable
 from functools import cache, lru_cache
 
 import numpy as np
-from scipy.optimize import brentq, minimize
+from scipy.optimize import brentq
 from scipy.special import softmax
 
 from pymc_bnp.common.arrays import Array
+from pymc_bnp.numerics.conjugate import GaussianPosterior, ScaleScan
+from pymc_bnp.numerics.newton import NewtonStep, maximize
 from pymc_bnp.theory.placement import UnresolvedError
 from pymc_bnp.theory.resampling import resample
 from pymc_bnp.theory.spectrum import ROUNDING
-from pymc_bnp.theory.study.design import Diagonal, LatticePosterior, Outcome, StudyDesign
-from pymc_bnp.theory.study.likelihoods import SETTINGS, CellLikelihood, CellQuadratic, Regression
+from pymc_bnp.theory.study.design import LatticePosterior, Outcome, StudyDesign
+from pymc_bnp.theory.study.likelihoods import SETTINGS, CellLikelihood, CellQuadratic
 
 _CACHED_VALUES = 40_000_000
 _REFITS, _STAGES, _MOVES = 3, 200, 5
+_NEWTON_STEPS, _TOLERANCE = 60, 1e-4  # the latter in nats
 _KEPT_SHARE = 0.7  # of the particles, in effective number, at each stage
 
 
@@ -41,7 +44,7 @@ class CellSimulator:
             node, scale = design.prior.draw(rng)
             truth = scale * rng.standard_normal(len(self.root(node))) @ self.root(node)
         data = SETTINGS[design.setting](truth, n, design.rho, design.sigma, rng)
-        fit = _Fit(self, data.quadratic) if isinstance(data, Regression) else self._laplace(data)
+        fit = _Fit(self, data.near(0 * truth)) if data.is_quadratic else self._laplace(data)
         if fit.dimension > len(self.unit) / 2:
             raise UnresolvedError(
                 f"The data inform {fit.dimension:.0f} directions, too many for {len(self.unit)} "
@@ -50,7 +53,7 @@ class CellSimulator:
         mixture = fit.mixture
         drawn = rng.choice(len(mixture.weights), design.draws, p=mixture.weights)
         f = fit.means[drawn] + fit.noise(drawn, rng)
-        if isinstance(data, Regression):
+        if data.is_quadratic:
             center = mixture.weights @ fit.means
         else:
             drawn, f = _correct(fit, lambda f: data(f) - fit.quadratic(f), drawn, f, rng)
@@ -75,21 +78,16 @@ class CellSimulator:
 
 
 def _mode(data: CellLikelihood, root: Array) -> Array:
-    def objective(u: Array) -> tuple[float, Array]:
-        quadratic = data.near(f := u @ root)
-        slope = quadratic.slope - quadratic.whiten(f) * np.sqrt(quadratic.precisions)
-        return u @ u / 2 - data(f), u - root @ slope
+    """Return the posterior mode of f = u @ root, for standard normal u."""
 
-    def hessian(u: Array) -> Array:
-        whitened = data.near(u @ root).whiten(root)
-        return np.eye(len(u)) + whitened @ whitened.T
+    def log_density(u: Array) -> float:
+        return data(u @ root) - u @ u / 2
 
-    options = {"gtol": 1e-2, "maxiter": 60, "initial_trust_radius": 100.0, "max_trust_radius": 1e8}
-    start = np.zeros(len(root))
-    found = minimize(
-        objective, start, jac=True, hess=hessian, method="trust-exact", options=options
-    )
-    return found.x @ root
+    def step_at(u: Array) -> NewtonStep:
+        quadratic = data.near(u @ root)
+        return NewtonStep(log_density, GaussianPosterior.of(*quadratic.in_coefficients(root)).mean)
+
+    return maximize(step_at, np.zeros(len(root)), _TOLERANCE, _NEWTON_STEPS).point @ root
 
 
 class _Fit:
@@ -99,23 +97,12 @@ class _Fit:
         is_even = cells.design.setting == "white_noise"
 
         @cache
-        def decoupled(node: int) -> tuple[Array, Array | None, Array]:
-            """Return the gains, the rotation of the root that has them, and the projections."""
+        def scan_at(node: int) -> ScaleScan:
             root = cells.root(node)
-            projections = root @ quadratic.slope
-            if is_even:
-                return (
-                    quadratic.precisions[0] * np.einsum("ij,ij->i", root, root),
-                    None,
-                    projections,
-                )
-            whitened = quadratic.whiten(root)
-            gains, rotation = np.linalg.eigh(whitened @ whitened.T)
-            return gains.clip(0), rotation, projections @ rotation
-
-        def diagonal(node: int) -> Diagonal:
-            gains, _, projections = decoupled(node)
-            return Diagonal(gains, projections**2, np.ones(len(gains)))
+            if is_even:  # the rows are orthogonal under equal precisions
+                squares = np.einsum("ij,ij->i", root, root)
+                return ScaleScan(quadratic.precisions[0] * squares, root @ quadratic.slope)
+            return ScaleScan.of(*quadratic.in_coefficients(root))
 
         self.quadratic = quadratic
         self.mixture: LatticePosterior = cells.design.prior.posterior(
@@ -126,14 +113,13 @@ class _Fit:
         # For each node: its first component, its components' standard deviations, and their rows.
         self.groups: list[tuple[int, Array, Array]] = []
         for node in np.unique(nodes):
-            own, (gains, rotation, projections) = np.flatnonzero(nodes == node), decoupled(node)
-            rows = cells.root(node) if rotation is None else rotation.T @ cells.root(node)
-            variances = 1 / (scales[own, None] ** -2 + gains)
-            self.means[own] = (variances * projections) @ rows
-            self.dimension += weights[own] @ variances @ gains
-            if weights[own] @ scales[own] ** 2 * gains.max() * ROUNDING > 0.1:
+            own, scan, root = np.flatnonzero(nodes == node), scan_at(node), cells.root(node)
+            self.means[own] = scan.mean(scales[own]) @ root
+            self.dimension += weights[own] @ scan.degrees_of_freedom(scales[own])
+            if weights[own] @ scales[own] ** 2 * scan.eigenvalues.max() * ROUNDING > 0.1:
                 raise UnresolvedError("The data see past the covariance's rounding error. Lower n.")
-            self.groups.append((own[0], np.sqrt(variances), rows))
+            rows = root if scan.vectors is None else scan.vectors.T @ root
+            self.groups.append((own[0], np.sqrt(scan.variances(scales[own])), rows))
 
     def noise(self, drawn: Array, rng: np.random.Generator) -> Array:
         """Draw about the mean of each of the components `drawn`."""

@@ -10,24 +10,10 @@ from pytensor.graph.basic import Variable
 from scipy.special import softmax
 
 from pymc_bnp.common.arrays import Array
+from pymc_bnp.numerics.conjugate import ScaleScan
 from pymc_bnp.processes.hyperparameters import Stored
 from pymc_bnp.theory.placement import Placed
 from pymc_bnp.theory.study.lattice import Lattice
-
-
-class Diagonal(NamedTuple):
-    """A Gaussian likelihood −½ gain · u² + projection · u for each standard normal coefficient u.
-
-    It is for a prior of unit scale. An entry may pool `counts` coefficients of equal gain.
-    """
-
-    gains: Array
-    squares: Array  # of the projections
-    counts: Array
-
-    def log_evidence(self, scales: Array) -> Array:
-        factors = 1 + np.outer(scales**2, self.gains)
-        return (scales**2 * ((1 / factors) @ self.squares) - np.log(factors) @ self.counts) / 2
 
 
 class LatticePosterior(NamedTuple):
@@ -87,11 +73,11 @@ class Prior:
     def draw(self, rng: np.random.Generator) -> tuple[int, float]:
         return self.shape.draw(rng), self.scale.values[self.scale.draw(rng)]
 
-    def posterior(self, diagonal: Callable[[int], Diagonal], maximise: bool) -> LatticePosterior:
+    def posterior(self, scan_at: Callable[[int], ScaleScan], maximise: bool) -> LatticePosterior:
         given: dict[int, tuple[Array, Array]] = {}
 
         def evidence(node: int) -> float:
-            at, scales = diagonal(node).log_evidence, self.scale.values
+            at, scales = scan_at(node).log_evidence, self.scale.values
             given[node] = self.scale.explore(lambda nodes: at(scales[nodes]), maximise)
             return np.logaddexp.reduce(given[node][1])
 
@@ -116,7 +102,7 @@ class StudyDesign:
     """Copies are equal, so a worker that has seen one can reuse its tables."""
 
     prior: Prior = field(compare=False)
-    # `None` draws it from the prior. Otherwise a `Truth`, or its `on_cells` or `coefficients`.
+    # `None` draws it from the prior. Otherwise a `Truth`'s `on_cells` or `portable` form.
     truth: Any = field(compare=False)
     setting: str
     maximise: bool

@@ -1,6 +1,7 @@
 """Data in equal cells, on each of which f is constant. Their cost does not grow with n."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 from scipy.special import expit, logsumexp, softmax
@@ -24,12 +25,19 @@ class CellQuadratic:
         centred = f if self.masses is None else f - (f @ self.masses)[..., None]
         return centred * np.sqrt(self.precisions)
 
+    def in_coefficients(self, root: Array) -> tuple[Array, Array]:
+        """Return the Hessian and the linear term in u, where f = u @ root."""
+        whitened = self.whiten(root)
+        return whitened @ whitened.T, root @ self.slope
+
     def __call__(self, f: Array) -> Array:
         return f @ self.slope - (self.whiten(f) ** 2).sum(axis=-1) / 2
 
 
 class CellLikelihood:
     """One simulated data set, with its log-likelihood raised to the power rho."""
+
+    is_quadratic: ClassVar[bool] = False  # whether `near` is exact, and the same at any f
 
     def __init__(self, truth: Array, n: float, rho: float, sigma: float, rng: np.random.Generator):
         raise NotImplementedError
@@ -51,12 +59,20 @@ def _scatter(n: float, cells: int, rng: np.random.Generator) -> Array:
 
 
 class Regression(CellLikelihood):
+    is_quadratic = True
+
     def __init__(self, truth: Array, n: float, rho: float, sigma: float, rng: np.random.Generator):
         counts = self.counts(n, len(truth), rng)
         sums = counts * truth + sigma * np.sqrt(counts) * rng.standard_normal(len(truth))
         self.quadratic = CellQuadratic(rho * counts / sigma**2, rho * sums / sigma**2)
 
     counts = staticmethod(_scatter)
+
+    def __call__(self, f: Array) -> Array:
+        return self.quadratic(f)
+
+    def near(self, f: Array) -> CellQuadratic:
+        return self.quadratic
 
 
 class WhiteNoise(Regression):

@@ -218,5 +218,4 @@ def _read_truth(truth: Any, prior: Prior, setting: str, cells: int) -> Any:
     read = Truth.read(truth, prior.placed, "truth")
     if not in_coefficients(prior.placed, setting):
         return read.on_cells(cells, SETTINGS[setting].response)
-    # A power law is far smaller to send than its coefficients.
-    return read if isinstance(truth, PowerLaw) else read.coefficients()
+    return read.portable()

@@ -7,9 +7,10 @@ from scipy import stats
 from scipy.special import softmax
 
 from pymc_bnp.common.arrays import Array
+from pymc_bnp.numerics.conjugate import ScaleScan
 from pymc_bnp.theory.placement import UnresolvedError
-from pymc_bnp.theory.study.design import Diagonal, Outcome, StudyDesign
-from pymc_bnp.theory.truths import MAX_TERMS, Truth
+from pymc_bnp.theory.study.design import Outcome, StudyDesign
+from pymc_bnp.theory.truths import MAX_TERMS
 
 # Ranks within 2% of each other share a prior variance, and then only their sum of squares counts.
 _EDGES = np.unique(np.r_[0, 2 ** np.linspace(0, 16, 16 * 35 + 1)].round()).astype(int)
@@ -23,7 +24,7 @@ class _Sequence:
         self.design, self.basis = design, design.prior.placed.basis(MAX_TERMS)
         self.truth, self.rest, given = np.zeros(self.basis.size), 0.0, design.truth
         if given is not None:
-            leading, self.rest = given.coefficients() if isinstance(given, Truth) else given
+            leading, self.rest = given.coefficients()
             self.truth[: len(leading)] = leading
 
     def log_variances(self, node: int) -> tuple[Array, float]:
@@ -65,11 +66,12 @@ class GaussianSequence(_Sequence):
         across = 2 * rng.standard_gamma((self.counts - 1) / 2) / n
         squares, precision = along**2 + across, design.rho * n
 
-        def diagonal(node: int) -> Diagonal:
+        def scan_at(node: int) -> ScaleScan:
             gains = precision * self.pooled(node)[0]
-            return Diagonal(gains, gains * precision * squares, self.counts)
+            projections = np.sqrt(gains * precision * squares)
+            return ScaleScan(gains, projections, multiplicities=self.counts)
 
-        mixture = design.prior.posterior(diagonal, design.maximise)
+        mixture = design.prior.posterior(scan_at, design.maximise)
         own, beyonds = map(np.array, zip(*map(self.pooled, mixture.nodes), strict=True))
         gains = precision * mixture.scales[:, None] ** 2 * own
         self.check_resolved(mixture.weights @ gains[:, -1])
