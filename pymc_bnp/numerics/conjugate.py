@@ -79,7 +79,7 @@ class GaussianPosterior:
 class ScaleScan:
     """The posterior of u ~ N(0, scale² I) at any scale, from one eigendecomposition of H.
 
-    The methods take one scale or a vector of them, and add a last axis for the eigenvectors.
+    The methods take one scale, or a vector of them, which then leads the result's axes.
     """
 
     eigenvalues: Array
@@ -97,10 +97,6 @@ class ScaleScan:
         """Return the posterior variance along each eigenvector."""
         return 1 / np.add.outer(1 / np.square(scales), self.eigenvalues)
 
-    def shrinkage(self, scales: Array | float) -> Array:
-        """Return the share of the least-squares estimate that the mean keeps, along each."""
-        return self.variances(scales) * self.eigenvalues
-
     def mean(self, scales: Array | float) -> Array:
         """Return the posterior mean of u itself."""
         rotated = self.variances(scales) * self.projections
@@ -108,7 +104,7 @@ class ScaleScan:
 
     def degrees_of_freedom(self, scales: Array | float) -> Array:
         """Return the effective number of coefficients that the data determine."""
-        return (self.shrinkage(scales) * self.multiplicities).sum(axis=-1)
+        return self.variances(scales) @ (self.eigenvalues * self.multiplicities)
 
     def explained(self, scales: Array | float) -> Array:
         """Return bᵀ mean, by which the fit lowers a penalised sum of squares."""

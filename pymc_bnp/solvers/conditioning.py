@@ -20,6 +20,7 @@ def jittered(process: Process, sites: Array, jitter: float) -> Array:
 
 
 def root(process: Process, sites: Array, jitter: float) -> Array:
+    """Return the lower Cholesky factor of the `jittered` covariance."""
     return cholesky(jittered(process, sites, jitter), lower=True, check_finite=False)
 
 

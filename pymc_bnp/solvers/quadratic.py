@@ -41,6 +41,7 @@ class Quadratic:
     log_precision: Array
 
     def precision(self, conditioning: Array) -> float:
+        """Return λ."""
         return float(np.exp(self.log_precision @ np.r_[1, conditioning]))
 
     def information(self, log_scales: Array, conditioning: Array) -> Array:
@@ -65,6 +66,7 @@ class Quadratic:
         return GaussianPosterior.of(hessian, self.linear[:, live].T, scales)
 
     def whole(self) -> Split:
+        """Keep every cross term."""
         return self._split(self.coupled(np.arange(len(self.hessian))), self.linear)
 
     @cached_property

@@ -18,12 +18,15 @@ class SiteDesign:
         )
 
     def apply(self, values: Array) -> Array:
+        """Return the rows' values from the sites'."""
         return values[self.index]
 
     def adjoint(self, values: Array) -> Array:
+        """Sum the rows' values at each site."""
         return self._matrix.T @ values
 
     def gram(self, precision: Array, other: SiteDesign) -> sparse.csr_array:
+        """Return selfᵀ diag(precision) other."""
         return self._matrix.T @ sparse.diags_array(precision) @ other._matrix
 
 

@@ -32,6 +32,7 @@ class Placed:
 
     @classmethod
     def read(cls, process: Process) -> Placed:
+        """Check a user's process, and place it on its own domain, or else on (0, 1)."""
         domains = [leaf.domain for leaf in leaves(check_process(process)).values()]
         periods = [(0 * one.period, one.period) for one in domains if isinstance(one, Circle)]
         boxes = [one for one in domains if not isinstance(one, Circle | None)]
@@ -48,14 +49,17 @@ class Placed:
         return cls(with_domain(process, domain).place(schema, points), schema, box)
 
     def holding(self, process: Process) -> Placed:
+        """Return another version of the process on the same domain."""
         return Placed(process, self.schema, self.box)
 
     @property
     def ndim(self) -> int:
+        """The number of inputs."""
         return self.box.ndim
 
     @property
     def is_series(self) -> bool:
+        """Whether the whole process is diagonal in one orthonormal basis of the box."""
         whole = not isinstance(self.process, Composite) and self.process.active_dims is None
         return whole and self.process.is_series
 
@@ -71,6 +75,7 @@ class Placed:
         return series.generous_basis(BasisRequest(size, size))
 
     def features(self, basis: Any, unit: Array) -> Array:
+        """Return a row for each function of a `basis`, at points of the unit cube."""
         points = self.box.low + self.box.span * unit
         return self.process.features(basis, points) if self.is_series else basis(unit)
 
@@ -79,6 +84,7 @@ class Placed:
         return self.process.log_weights(self.basis(size))[:size]
 
     def kernel(self, unit: Array) -> Array:
+        """Return the covariance matrix at points of the unit cube."""
         points = self.box.low + self.box.span * unit
         return self.process.kernel(points, points)
 

@@ -20,6 +20,7 @@ _SUP_POINTS = 513
 
 
 def squared_norm(placed: Placed, h: Truth) -> float:
+    """Return ‖h‖², or infinity if h is outside the space."""
     if placed.is_series:
         return _series_norm(placed, h)
     unit = placed.product(np.linspace(0, 1, round(1024 ** (1 / placed.ndim)) + 1))
@@ -83,6 +84,7 @@ class L2Approximation:
 
     @classmethod
     def of(cls, placed: Placed, f0: Truth) -> L2Approximation:
+        """Expand f0 in a series' own basis, or else in the eigenvectors on a grid."""
         if placed.is_series:
             coefficients, rest = f0.coefficients()
             squares = np.r_[coefficients**2, rest]

@@ -30,6 +30,7 @@ class CovarianceSpectrum:
 
     @classmethod
     def of(cls, placed: Placed) -> CovarianceSpectrum:
+        """Take a series' own variances, or else the eigenvalues on a grid."""
         if placed.is_series:
             variances = np.exp(2 * placed.log_sds(_SERIES_TERMS))
             known = variances[variances > 1e-200 * variances.max()]
@@ -46,6 +47,7 @@ class CovarianceSpectrum:
 
 
 def grid_for(placed: Placed) -> Array:
+    """Return the points on which a covariance operator is discretised."""
     return placed.midpoints(_GRID.get(placed.ndim, _GRID_OTHERWISE))
 
 

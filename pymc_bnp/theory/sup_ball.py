@@ -27,6 +27,8 @@ _ASYMPTOTIC = 30.0  # an exponent from which it grows as a power
 
 
 class SupBall:
+    """The small-ball exponent of one process. `decay` gives that of its eigenvalues."""
+
     def __init__(self, placed: Placed, decay: Callable[[], float | None], seed: int) -> None:
         if placed.ndim > 1:
             raise ValueError("norm='sup' needs a process of one input. Use norm='l2'.")
@@ -41,6 +43,7 @@ class SupBall:
         self._simulated = cache(self._simulate)
 
     def exponent(self, eps: float) -> float:
+        """Return −log P, extrapolated as a power for an eps too small for the grid."""
         # Tilting smooths a path, so without a power law the grid may still serve a smaller eps.
         if eps >= self.least or (decay := self.decay()) is None:
             return self._simulated(eps)

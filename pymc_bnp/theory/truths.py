@@ -35,6 +35,7 @@ class PowerLaw:
             read_number(name, value)
 
     def coefficients(self, d: int = 1) -> Array:
+        """Return them for a function of `d` inputs."""
         k = np.arange(1.0, MAX_TERMS + 1)
         return self.scale * np.sin(k) * k ** (-0.5 - self.beta / d)
 
@@ -61,6 +62,7 @@ class Truth:
 
     @classmethod
     def read(cls, given: Any, placed: Placed, argument: str) -> Truth:
+        """Check what the user gave as `argument`."""
         if not (callable(given) or isinstance(given, PowerLaw)):
             if not np.ndim(given):
                 raise ValueError(
@@ -83,6 +85,7 @@ class Truth:
         return self if self.is_power_law else Projection(*self.coefficients())
 
     def values(self, unit: Array) -> Array:
+        """Return the function at points of the unit cube."""
         if callable(self.given):
             return self.placed.evaluate(self.given, unit, self.argument)
         coefficients = self.coefficients()[0]

@@ -49,6 +49,7 @@ class GridFactors(NamedTuple):
 
     @classmethod
     def stack(cls, parts: Sequence[GridFactors]) -> GridFactors:
+        """Join several terms' features into one list."""
         starts = np.cumsum([(0, 0), *((len(one.leading), len(one.last)) for one in parts)], axis=0)
         moved = [
             one._replace(first=one.first + first, second=one.second + second)
@@ -76,6 +77,7 @@ class GridDesign:
         return self.factors
 
     def apply(self, weights: Array) -> Array:
+        """Return f on the grid, row by row, for a vector of weights or for each column."""
         leading, last, first, second = self.factors
         table = np.zeros((*weights.shape[1:], len(leading), len(last)))
         table[..., first, second] = weights.T
@@ -86,11 +88,13 @@ class GridDesign:
         return (leading.T @ partial).reshape(*weights.shape[1:], self.rows).T
 
     def adjoint(self, values: Array) -> Array:
+        """Multiply values on the grid by the transpose of the map."""
         leading, last, first, second = self.factors
         table = leading @ values.T.reshape(*values.shape[1:], *self.shape) @ last.T
         return table[..., first, second].T
 
     def gram(self, precision: Array, other: GridDesign, centred: bool = False) -> Array:
+        """Return Φᵀ diag(precision) Φ. With `centred`, each row's weighted mean is removed."""
         leading, last, first, second = self.factors
         by_row = np.empty((self.shape[0], len(last), len(last)))
         for block, mass in zip(by_row, precision.reshape(self.shape), strict=True):
@@ -105,6 +109,7 @@ class GridDesign:
         return gram
 
     def expected_hessian(self, f: Array) -> Array:
+        """Return Φᵀ (diag(μ) − μμᵀ) Φ, summed over the densities on the grid."""
         assert self.masses
         masses = self.masses(f).ravel()
         means = self.adjoint(masses) * self.jointly
@@ -154,6 +159,8 @@ def _on_grid_reverse(
 
 
 class OnGrid(Readout):
+    """f on the grid, from `(u, log_scales)`."""
+
     forward, reverse = staticmethod(_on_grid), staticmethod(_on_grid_reverse)
     saved = (1,)
     default_output = 0

@@ -21,6 +21,7 @@ _LOG_NEGLIGIBLE = np.log(1e-8)
 
 @helper
 def live_scales(log_scales: Array) -> Array:
+    """Return the scales, with 0 for those that are negligible beside the largest."""
     top = -np.inf
     for value in log_scales:
         top = max(top, value)
@@ -70,6 +71,8 @@ def _combine_reverse(
 
 
 class Combine(Readout):
+    """f at the rows, from `(u, log_scales)` and a table of the features."""
+
     forward, reverse = staticmethod(_combine), staticmethod(_combine_reverse)
     saved = (1,)
     default_output = 0

@@ -43,6 +43,7 @@ class _RegressionFit(GridPoint):
 
 
 def too_many(limit: int) -> TooLargeError:
+    """Return the refusal of a basis of over `limit` functions."""
     return TooLargeError(
         f"This process needs over {limit:,} basis functions on x. Use fewer inputs, a lower "
         "solver=bnp.solvers.Basis(max_bandwidth=), or solver='exact'. In a density, use Series or "

@@ -171,6 +171,7 @@ class BasisTransform(Fused):
         return [u, -pt.log(pt.diag(root)).sum() - pt.log(diagonal).sum()]
 
     def inverse(self, u: Tensor, log_scales: Tensor, conditioning: Tensor) -> Tensor:
+        """Return the z that gives u."""
         head = self.held.arrays.head
         root, diagonal, linear = self._factorise(log_scales, conditioning)
         head_z = u[head] @ root - pt.linalg.solve_triangular(root, linear[head], lower=True)

@@ -20,6 +20,8 @@ _ROUNDING = 1e-11  # as a share of the variance
 
 
 class BoundData(NamedTuple):
+    """What the bound holds fixed. The last two are arrays of one number."""
+
     y: Array
     noise_weights: Array
     intercept: Array  # the variance of a constant term

@@ -27,6 +27,8 @@ def _parts(process: Process) -> tuple[float, Any]:
 
 @dataclass(frozen=True, eq=False)
 class PivotedMarginal(Marginal):
+    """The variational posterior on the pivots of each draw's Cholesky factorisation."""
+
     size: int  # the most inducing points
     is_dense: bool  # whether the sampler takes the marginal likelihood itself
 
@@ -38,10 +40,9 @@ class PivotedMarginal(Marginal):
             covariance = deep.kernel(data.points, data.points) + intercept
             return Evidence()(covariance, noise * data.noise_weights, data.y - mean)
         most = np.array([min(self.size, len(data.y))])
-        rows = partial(
-            BoundData, data.y.copy(), data.noise_weights.copy(), np.array([intercept]), most
-        )
-        return PivotedBound(Held(rows))(deep.warp(data.points), deep.scale, mean, noise)
+        arrays = data.y.copy(), data.noise_weights.copy(), np.array([intercept]), most
+        op = PivotedBound(Held(partial(BoundData, *arrays)))
+        return op(deep.warp(data.points), deep.scale, mean, noise)
 
     def _factorise(self, process: Process, data: Observations, noise: float) -> tuple:
         intercept, deep = _parts(process)
@@ -53,6 +54,7 @@ class PivotedMarginal(Marginal):
         return factorise(w, float(deep.scale) ** 2, intercept, precisions, most, _GAP)
 
     def gap(self, process: Process, data: Observations, noise: float) -> float:
+        """Return tr(K − Q) / σ², for the points from which a path is drawn."""
         return self._factorise(process, data, noise)[2]
 
     def leave_one_out(

@@ -81,7 +81,8 @@ def scan_roughness(
     scan = RoughnessScan[DensityFit]()
     frequency_left = cache(lambda fit: _frequency_left(fit, y, rho))
     for version, basis in trials:
-        if last := scan[-1] if scan else None:
+        last = scan[-1] if scan else None
+        if last:
             if basis.size < _GRID_STEP * last.basis.size:
                 continue
             # The score can fall and then rise again at fine structure, such as a comb.

@@ -45,6 +45,8 @@ class _Factors:
 
 @dataclass(frozen=True, eq=False)
 class ExactMarginal(Marginal):
+    """Tied rows are merged, and each site's variance is raised by a share `jitter`."""
+
     jitter: float
 
     has_dense_paths = True

@@ -15,10 +15,13 @@ from pymc_bnp.solvers.sites import SiteDesign
 
 
 class SiteIndex(NamedTuple):
+    """Each row's place among the distinct inputs."""
+
     of_row: Array
 
 
 def selection(index: Array, sites: int) -> SiteDesign:
+    """Return the design of a `CholeskyProduct`, where row i reads site `index[i]`."""
     return SiteDesign(index, sites, Held(partial(SiteIndex, index)))
 
 
@@ -49,6 +52,8 @@ def _cholesky_product_reverse(
 
 
 class CholeskyProduct(Readout):
+    """f at the rows, from `(u, root)`, where `root @ u` is f at the sites."""
+
     forward, reverse = staticmethod(_cholesky_product), staticmethod(_cholesky_product_reverse)
 
     def plain(self, *inputs: Tensor) -> list[Tensor]:

@@ -40,7 +40,7 @@ class Whitening:
 
 
 class TitsiasBound(ValueAndGradient):
-    """From `(*the kernel's parameters, log_scales, mean, noise)`."""
+    """The collapsed bound, from `(*the kernel's parameters, log_scales, mean, noise)`."""
 
     ranks, default_output = (0, 1, 1, 1, 1, 0, 0), 0
 
@@ -65,9 +65,11 @@ class TitsiasBound(ValueAndGradient):
             yield rows, stacked.T
 
     def gram(self, chunks: Iterable[tuple[slice, Array]]) -> Array:
+        """Return the Gram matrix of the chunks' rows, at a noise variance of 1."""
         return reduce(np.add, (chunk @ chunk.T for _, chunk in chunks))
 
     def weights(self, gram: Array, scales: Array, mean: float, noise: float) -> Weights:
+        """Return the posterior of the inducing variables, and then the finite terms' weights."""
         return Weights(gram / noise, np.r_[np.ones(self.size), scales], mean - self.centre)
 
     def trace(self, whitening: Whitening, gram: Array) -> float:

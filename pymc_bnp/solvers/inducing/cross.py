@@ -50,6 +50,7 @@ def cross(kernel: Kernel, anchors: Array, points: Array) -> Array:
 def pullback_cross(
     kernel: Kernel, anchors: Array, points: Array, weights: Array, sums: Sums
 ) -> None:
+    """Add to `sums` the gradient of `weights · cross(kernel, anchors, points)`."""
     if padding := _padded(anchors) - len(anchors):
         weights = np.pad(weights, ((0, 0), (0, padding)))
     _sweep(kernel, anchors, points, np.ascontiguousarray(weights), True, sums)

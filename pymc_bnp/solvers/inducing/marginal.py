@@ -27,6 +27,7 @@ class InducingMarginal(Marginal):
 
     @property
     def size(self) -> int:
+        """The number of inducing variables."""
         return len(self.anchors) if self.mixing is None else self.mixing.shape[1]
 
     @cached_property

@@ -89,7 +89,7 @@ class MarkovPath(Fused):
 
 
 class MarkovPathAtRows(MarkovPath, Readout):
-    pass
+    """f at the rows of a model's inputs."""
 
 
 @inlined

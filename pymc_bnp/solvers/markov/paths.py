@@ -49,10 +49,8 @@ def _condition(
     kinds = np.repeat(np.arange(len(loadings)), [len(sites), *[len(times)] * len(terms)])
     every = np.r_[sites, np.tile(times, len(terms))]
     ranks = np.argsort(every, kind="stable")
-    rows, is_known = (
-        ObservationTimes(system, every[ranks], loadings, kinds[ranks]),
-        kinds[ranks] == 0,
-    )
+    rows = ObservationTimes(system, every[ranks], loadings, kinds[ranks])
+    is_known = kinds[ranks] == 0
     # Where a term is pinned to zero, its own variance would give no jitter.
     variances = variances + system.jitter * np.repeat((loadings[1:] ** 2).sum(axis=1), len(times))
     jitters = np.r_[np.full(len(sites), system.jitter), JITTER * variances][ranks]

@@ -64,6 +64,7 @@ class MarkovExpansion(Expansion):
         return MarkovMarginal()
 
     def outputs(self, index: Array | None = None) -> Held:
+        """Return what reads f from the states at the sites `index`, or else at all."""
         return hold_outputs(self.loading[None], np.zeros(self.size, int), index)
 
     def factor(self, process: Process) -> Tensor:
@@ -124,6 +125,8 @@ def _sort(data: Observations, axis: int) -> _Sorted:
 
 @dataclass(frozen=True)
 class MarkovMarginal(Marginal):
+    """The Kalman filter gives the marginal likelihood, and its reverse pass the smoother."""
+
     def evidence(self, process: Process, data: Observations, mean: Tensor, noise: Tensor) -> Tensor:
         system = System(process)
         rows = _sort(data, system.axis)

@@ -41,18 +41,23 @@ def obstacle(process: Process) -> str | None:
 
 @dataclass(frozen=True, eq=False)
 class System:
+    """The state-space form of a sum, with a block of states for each term."""
+
     process: Process
 
     @cached_property
     def blocks(self) -> list[StateBlock]:
+        """Those of the terms, in order."""
         return [block for term in self.process.terms if (block := term.state_block)]
 
     @cached_property
     def edges(self) -> Array:
+        """Each block's first state, and the end."""
         return np.cumsum([0, *(block.size for block in self.blocks)])
 
     @property
     def axis(self) -> int:
+        """The column of the inputs that serves as time."""
         return next(block.axis for block in self.blocks if block.axis is not None)
 
     @cached_property
@@ -69,12 +74,14 @@ class System:
 
     @cached_property
     def jitter(self) -> Numeric:
+        """The variance of the noise that keeps the prior's filter defined."""
         # A lone integrated term can have a vast variance, nearly all of which the filter sheds.
         vast = [block.origin is not None and block.size > 1 for block in self.blocks]
         shares = JITTER * np.where(np.array(vast) & (sum(vast) == 1), 1e-3, 1.0)
         return (self.dynamics[self.edges[1:] - 1, 1:].sum(axis=1) * shares).sum()
 
     def check_start(self, time: float) -> None:
+        """Refuse a time before the origin of a rough term."""
         for term, block in zip(self.process.terms, self.blocks, strict=True):
             if term.is_rough and block.origin is not None and time < block.origin:
                 raise ValueError(
@@ -108,11 +115,13 @@ class ObservationTimes:
 
     @classmethod
     def of_sum(cls, system: System, times: Array) -> ObservationTimes:
+        """Observe the sum of the terms at every time."""
         return cls(system, times, system.loading[None], np.zeros(len(times), int))
 
     def chain(
         self, y: Array, noise_weights: Array, wants_steps: bool = False, wants_slopes: bool = False
     ) -> Held:
+        """Return the arrays that the filter holds for these data."""
         origins = [FAR_PAST if one.origin is None else one.origin for one in self.system.blocks]
         arrays = [np.array(origins, float), self.loadings, self.times, self.kinds, y, noise_weights]
         arrays += [np.array([wants_steps]), np.empty((len(y) * wants_slopes, 2))]
@@ -138,6 +147,7 @@ class ObservationTimes:
 
 
 def hold_outputs(loadings: Array, kinds: Array, sites: Array | None = None) -> Held:
+    """Return the arrays that a `MarkovPath` holds. By default each site is read once."""
     sites = np.arange(len(kinds)) if sites is None else sites
     return _hold(Outputs, [_token(loadings), loadings, kinds, sites])
 

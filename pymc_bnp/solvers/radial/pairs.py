@@ -43,12 +43,14 @@ class Sums(NamedTuple):
 
     @classmethod
     def like(cls, kernel: Kernel) -> Sums:
+        """Return zeros for this kernel's parameters."""
         rates, variances = (np.zeros((len(one), LANES)) for one in (kernel.rates, kernel.variances))
         return cls(rates, variances, np.zeros(kernel.powers.shape))
 
 
 @helper
 def new_pairs(kernel: Kernel, left: Array, right: Array, slots: int) -> Pairs:
+    """Allocate the work space for the pairs of slots `left[i]` and `right[i]`."""
     size = len(left) * len(kernel.variances)
     found = scratch(size), scratch(size), scratch(size)
     return Pairs(left, right, scratch(slots * len(kernel.rates)), *found)
@@ -56,6 +58,7 @@ def new_pairs(kernel: Kernel, left: Array, right: Array, slots: int) -> Pairs:
 
 @helper
 def fill(kernel: Kernel, pairs: Pairs, covariances: Array) -> None:
+    """Write each pair's covariances, and keep what their gradient needs."""
     left, right, slots, squares, values, slopes = pairs
     width, count, powers = len(kernel.rates), len(left), kernel.powers
     for term in range(len(kernel.variances)):

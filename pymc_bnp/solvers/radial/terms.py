@@ -43,6 +43,7 @@ class Layout:
     learns_shape: Array
 
     def kernel(self, rates: Array, variances: Array, tables: Array) -> Kernel:
+        """Return the kernel at these numbers."""
         return Kernel(self.edges, rates, variances, to_powers(tables), self.learns_shape)
 
 
@@ -64,6 +65,7 @@ class Terms:
         self._bases = {i: self.all[i].generous_basis(BasisRequest(0)) for i in self.finite}
 
     def coordinates(self, points: Array) -> Array:
+        """Return the radial terms' coordinates side by side, before any warping."""
         return np.ascontiguousarray(np.hstack([form.coordinates(points) for form in self.forms]))
 
     def positions(self, points: Array) -> Numeric:
@@ -91,6 +93,7 @@ class Terms:
         return np.vstack([self.features(data.points), np.ones(len(data.y)), data.y - data.y.mean()])
 
     def layout(self, points: Array) -> Layout:
+        """Return the kernel's layout, for inputs with these columns."""
         widths = [form.width(points) for form in self.forms]
         learnt = [isinstance(form.smoothness, Variable) for form in self.forms]
         return Layout(np.cumsum([0, *widths]), np.array(learnt))
@@ -107,10 +110,12 @@ class Terms:
 
     @cached_property
     def parameters(self) -> Parameters:
+        """Those of the radial terms, as numbers or as tensors."""
         variances = _joined([form.variance * np.ones(1) for form in self.forms])
         return self._rates, variances, _joined([tabulate(form.correlation) for form in self.forms])
 
     def kernel(self, points: Array) -> Kernel:
+        """Return the sum of the radial terms, whose hyperparameters must be numbers."""
         return self.layout(points).kernel(*self.parameters)
 
     @property
@@ -120,6 +125,7 @@ class Terms:
 
     @property
     def scales(self) -> Array:
+        """The prior standard deviations of the finite terms' weights."""
         return np.exp(self.log_scales)
 
     def features(

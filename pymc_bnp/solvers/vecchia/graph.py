@@ -42,6 +42,7 @@ class Rule(Storable):
         return 5 * self.neighbors // 2
 
     def graph(self, coordinates: Array) -> NeighborGraph:
+        """Order the distinct rows and find their parents. The last result is kept."""
         points = coordinates * self.metric
         return _last.get((points, self.neighbors, self.degree), lambda: self._build(points))
 

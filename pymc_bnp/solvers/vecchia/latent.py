@@ -63,6 +63,8 @@ class Factor(Stepped):
 
 
 class FactorPattern(NamedTuple):
+    """The columns of each row of U, and the site of each row of the inputs."""
+
     members: Array
     of_row: Array
 
@@ -91,6 +93,8 @@ def _solve_reverse(
 
 
 class TriangularSolve(Readout):
+    """f at the rows, from `(u, U)`."""
+
     forward, reverse = staticmethod(_solve), staticmethod(_solve_reverse)
     saved = (1,)
     default_output = 0

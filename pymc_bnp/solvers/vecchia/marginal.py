@@ -69,6 +69,8 @@ class VecchiaEvidence(ValueAndGradient):
 
 @dataclass(frozen=True, eq=False)
 class VecchiaMarginal(Marginal):
+    """Finite terms are integrated out exactly, and the rest are conditioned on neighbours."""
+
     rule: Rule
 
     @cached_property

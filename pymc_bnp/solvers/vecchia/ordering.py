@@ -72,6 +72,7 @@ def maximin_order(points: Array) -> Array:
 
 
 def nearest(tree: KDTree, points: Array, count: int) -> Array:
+    """Return a row for each point, of up to `count` neighbours from the nearest on."""
     return tree.query(points, range(1, min(count, tree.n) + 1), workers=cores())[1]
 
 

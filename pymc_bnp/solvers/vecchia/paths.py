@@ -71,6 +71,7 @@ class Continuation:
         target: Target,
         rng: np.random.Generator,
     ) -> Array:
+        """Draw at the target, given `values` at the sites with noise variances `nugget`."""
         if not (terms.part(target.terms) and len(target.points)):
             return np.zeros(len(target.points))
         if not terms.is_tabulated(target):

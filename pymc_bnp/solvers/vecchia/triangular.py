@@ -8,6 +8,7 @@ from pymc_bnp.common.arrays import Array
 
 @unlocked
 def times(members: Array, factor: Array, x: Array) -> Array:
+    """Return U x."""
     found = np.empty(len(members))
     for i in range(len(members)):
         total = 0.0
@@ -19,6 +20,7 @@ def times(members: Array, factor: Array, x: Array) -> Array:
 
 @unlocked
 def transposed_times(members: Array, factor: Array, x: Array) -> Array:
+    """Return Uᵀ x."""
     found = np.zeros(len(members))
     for i in range(len(members)):
         for j in range(members.shape[1]):
@@ -40,6 +42,7 @@ def solve(members: Array, factor: Array, x: Array, f: Array) -> Array:
 
 @unlocked
 def transposed_solve(members: Array, factor: Array, x: Array) -> Array:
+    """Return U⁻ᵀ x. Parents come first."""
     found, last = x.copy(), members.shape[1] - 1
     for i in range(len(members) - 1, -1, -1):
         solved = found[i] / factor[i, last]

@@ -18,7 +18,7 @@ from pymc_bnp.numerics.newton import NewtonStep, maximize
 from pymc_bnp.theory.placement import UnresolvedError
 from pymc_bnp.theory.resampling import resample
 from pymc_bnp.theory.spectrum import ROUNDING
-from pymc_bnp.theory.study.design import LatticePosterior, Outcome, StudyDesign
+from pymc_bnp.theory.study.design import Outcome, StudyDesign
 from pymc_bnp.theory.study.likelihoods import SETTINGS, CellLikelihood, CellQuadratic
 
 _CACHED_VALUES = 40_000_000
@@ -28,6 +28,8 @@ _KEPT_SHARE = 0.7  # of the particles, in effective number, at each stage
 
 
 class CellSimulator:
+    """Simulates a study's replicates, which share the square roots of the prior covariances."""
+
     def __init__(self, design: StudyDesign) -> None:
         self.design, self.unit = design, design.prior.placed.midpoints(design.cells)
         self.root = lru_cache(max(_CACHED_VALUES // len(self.unit) ** 2, 128))(self._root)
@@ -39,6 +41,7 @@ class CellSimulator:
         return np.ascontiguousarray((vectors[:, kept] * np.sqrt(variances[kept])).T)
 
     def replicate(self, n: float, rng: np.random.Generator) -> Outcome:
+        """Simulate one data set of size n, and measure its posterior."""
         design, (truth, detail) = self.design, self.design.truth or (None, 0.0)
         if truth is None:
             node, scale = design.prior.draw(rng)
@@ -105,9 +108,7 @@ class _Fit:
             return ScaleScan.of(*quadratic.in_coefficients(root))
 
         self.quadratic = quadratic
-        self.mixture: LatticePosterior = cells.design.prior.posterior(
-            diagonal, cells.design.maximise
-        )
+        self.mixture = cells.design.prior.posterior(scan_at, cells.design.maximise)
         nodes, scales, weights = self.mixture
         self.means, self.dimension = np.empty((len(nodes), len(cells.unit))), 0.0
         # For each node: its first component, its components' standard deviations, and their rows.

@@ -25,6 +25,8 @@ class LatticePosterior(NamedTuple):
 
 
 class Outcome(NamedTuple):
+    """What one replicate measures. `hyperparameters` holds their posterior means."""
+
     error: float  # from the posterior mean to the truth
     distances: Array  # from the posterior mean to posterior draws
     hyperparameters: dict[str, float]
@@ -40,6 +42,7 @@ class Prior:
 
     @classmethod
     def read(cls, process: Any) -> Prior:
+        """Give a user's process its default priors, and each unknown hyperparameter a lattice."""
         placed = Placed.read(process)
         full = placed.process.with_default_priors(amplitude=1.0)
         # The variances that make coefficients Student t are integrated one at a time.
@@ -65,15 +68,19 @@ class Prior:
 
     @property
     def learnt(self) -> list[str]:
+        """The names of the unknown hyperparameters."""
         return [one.name for one in (self.shape, self.scale) if one.name]
 
     def at(self, node: int) -> Placed:
+        """Return the process at a node of the shape's lattice, with a learnt scale at 1."""
         return self.placed.holding(self.placed.process.fill([self.shape.values[node]]))
 
     def draw(self, rng: np.random.Generator) -> tuple[int, float]:
+        """Draw a node of the shape's lattice, and a scale."""
         return self.shape.draw(rng), self.scale.values[self.scale.draw(rng)]
 
     def posterior(self, scan_at: Callable[[int], ScaleScan], maximise: bool) -> LatticePosterior:
+        """Weigh the nodes and scales by their posterior, or keep only the likeliest pair."""
         given: dict[int, tuple[Array, Array]] = {}
 
         def evidence(node: int) -> float:
@@ -93,6 +100,7 @@ class Prior:
         )
 
     def means(self, mixture: LatticePosterior) -> dict[str, float]:
+        """Return the posterior mean of each unknown hyperparameter."""
         pairs = [(self.shape, self.shape.values[mixture.nodes]), (self.scale, mixture.scales)]
         return {one.name: float(mixture.weights @ values) for one, values in pairs if one.name}
 

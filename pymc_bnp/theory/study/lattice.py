@@ -25,10 +25,12 @@ class Lattice:
 
     @classmethod
     def single(cls) -> Lattice:
+        """Return the lattice of a hyperparameter that is not learnt."""
         return cls(None, np.ones(1), np.zeros(1))
 
     @classmethod
     def of(cls, name: str, prior: Tensor) -> Lattice:
+        """Span a prior's range, and as much beyond it as the data may need."""
         parameters = getattr(prior.owner and prior.owner.op, "dist_params", None)
         is_simple = parameters and not prior.ndim and prior.dtype.startswith("float")
         if not (is_simple and all(map(is_data, parameters(prior.owner)))):  # type: ignore[misc]
@@ -50,9 +52,11 @@ class Lattice:
 
     @property
     def mode(self) -> int:
+        """The node where the prior of the logarithm is highest."""
         return int(np.argmax(self.log_prior))
 
     def draw(self, rng: np.random.Generator) -> int:
+        """Draw a node from the prior."""
         return int(np.argmax(self.log_prior + rng.gumbel(size=len(self.values))))
 
     def explore(self, evidence: Callable[[Array], Array], maximise: bool) -> tuple[Array, Array]:

@@ -46,6 +46,7 @@ class CellLikelihood:
         raise NotImplementedError
 
     def near(self, f: Array) -> CellQuadratic:
+        """Return the second-order expansion about f, up to a constant."""
         raise NotImplementedError
 
     @staticmethod
@@ -59,6 +60,8 @@ def _scatter(n: float, cells: int, rng: np.random.Generator) -> Array:
 
 
 class Regression(CellLikelihood):
+    """Gaussian noise, at inputs that fall uniformly on the cells."""
+
     is_quadratic = True
 
     def __init__(self, truth: Array, n: float, rho: float, sigma: float, rng: np.random.Generator):
@@ -76,12 +79,17 @@ class Regression(CellLikelihood):
 
 
 class WhiteNoise(Regression):
+    """Regression with the same precision in every cell."""
+
     @staticmethod
     def counts(n: float, cells: int, rng: np.random.Generator) -> Array:
+        """Share n equally, in fractions if need be."""
         return np.full(cells, n / cells)
 
 
 class Classification(CellLikelihood):
+    """Binary outcomes whose log-odds are f, at inputs that fall uniformly on the cells."""
+
     response = staticmethod(expit)
 
     def __init__(self, truth: Array, n: float, rho: float, sigma: float, rng: np.random.Generator):
@@ -97,6 +105,8 @@ class Classification(CellLikelihood):
 
 
 class Density(CellLikelihood):
+    """A sample from the density proportional to exp(f)."""
+
     def __init__(self, truth: Array, n: float, rho: float, sigma: float, rng: np.random.Generator):
         self.counts = rho * rng.multinomial(int(n), softmax(truth))
 

@@ -44,6 +44,8 @@ def _gamma(mean: Array, variance: Array, draws: int, rng: np.random.Generator) -
 
 
 class GaussianSequence(_Sequence):
+    """Normal coefficients, pooled where their prior variances nearly agree."""
+
     def __init__(self, design: StudyDesign) -> None:
         super().__init__(design)
         self.starts = _EDGES[_EDGES < self.basis.size]
@@ -56,6 +58,7 @@ class GaussianSequence(_Sequence):
         return np.exp(np.add.reduceat(logs, self.starts) / self.counts), beyond
 
     def replicate(self, n: float, rng: np.random.Generator) -> Outcome:
+        """Simulate the coefficients in noise of variance 1 / n, and measure the posterior."""
         design, energies, rest = self.design, self.energies, self.rest
         if design.truth is None:
             node, scale = design.prior.draw(rng)
@@ -106,6 +109,7 @@ class StudentSequence(_Sequence):
         self.inflation = self.tails / (self.tails - 2) if self.tails > 2 else 1.0
 
     def replicate(self, n: float, rng: np.random.Generator) -> Outcome:
+        """Simulate the coefficients in noise of variance 1 / n, and measure the posterior."""
         design, truth, rest, precision = self.design, self.truth, self.rest, self.design.rho * n
         self.check_resolved(precision * self.variances[-1])
         if design.truth is None:
