@@ -53,7 +53,7 @@ class GaussianPosterior:
         return 2 * np.log(self.root.diagonal()).sum()
 
     @property
-    def log_evidence(self) -> float:
+    def log_evidence(self) -> Array | float:
         """The log of the ratio of the marginal likelihood to the likelihood at u = 0."""
         return ((self.linear * self.mean).sum(axis=0) - self.log_determinant) / 2
 
