@@ -49,9 +49,8 @@ def with_best_base(margin: Margin, values: Array, is_alone: bool) -> Margin:
             break
         followed = margin.following(values, graded)
         assert followed.base
-        score = _best_fit(followed, values, limit).score - _COMPONENT_NATS * len(
-            followed.base[1][0]
-        )
+        components = len(followed.base[1][0])
+        score = _best_fit(followed, values, limit).score - _COMPONENT_NATS * components
         if score > to_beat:
             best, to_beat = followed, score
     return best

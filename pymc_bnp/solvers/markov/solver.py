@@ -69,9 +69,8 @@ class MarkovExpansion(Expansion):
 
     def factor(self, process: Process) -> Tensor:
         system = System(process)
-        return ObservationTimes.of_sum(system, self.sites).prior()(
-            system.dynamics, 0.0, system.jitter
-        )[1]
+        prior = ObservationTimes.of_sum(system, self.sites).prior()
+        return prior(system.dynamics, 0.0, system.jitter)[1]
 
     def weights(self, u: Array, factor: Array) -> Array:
         return MarkovPath(self.outputs()).run(u, factor)[0]
@@ -155,10 +154,8 @@ class MarkovMarginal(Marginal):
     ) -> Array:
         system = System(process)
         rows, normals = _sort(data, system.axis), rngs[0].standard_normal((2, len(data.y)))
-        chain, jitters = (
-            ObservationTimes.of_sum(system, rows.times),
-            np.full(len(data.y), system.jitter),
-        )
+        chain = ObservationTimes.of_sum(system, rows.times)
+        jitters = np.full(len(data.y), system.jitter)
         values = chain.path(normals[0], system.dynamics, jitters)
         if noise is not None:
             variances = noise * rows.noise_weights

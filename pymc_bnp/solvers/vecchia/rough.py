@@ -127,9 +127,8 @@ class _Search:
         return logs
 
     def log_likelihood(self, logs: Array) -> float:
-        return self.approximation(logs, _SCAN, 1.5 * _GRID_STEP).log_likelihood(
-            *self.free.model(logs)
-        )
+        approximation = self.approximation(logs, _SCAN, 1.5 * _GRID_STEP)
+        return approximation.log_likelihood(*self.free.model(logs))
 
     def maximize(self, logs: Array) -> Array:
         """Return the nearest mode, choosing the neighbours anew as the rates part."""
@@ -174,9 +173,8 @@ class _Search:
                 own = min(variances[owner], free.spread) + (1 - kept) * noise
                 values[[owner - free.count - 1, -1]] = own, kept * noise
                 trials.append(free.nearest(values))
-            yield max(
-                ((self.log_likelihood(one), one) for one in trials), key=lambda trial: trial[0]
-            )
+            scored = [(self.log_likelihood(one), one) for one in trials]
+            yield max(scored, key=lambda trial: trial[0])
             likelihood = self.approximation(trials[-1], _SCAN, 1.5 * _GRID_STEP)
             own_axes = np.repeat(np.arange(free.count), np.diff(free.layout.edges)) == owner
             if likelihood.nearest_distance(free.unpack(at)[0] * own_axes) > _WHITE:
