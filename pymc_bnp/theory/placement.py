@@ -16,6 +16,7 @@ from pymc_bnp.models.data import check_process
 from pymc_bnp.processes import Process, Series
 from pymc_bnp.processes.composite import Composite, leaves, with_domain
 from pymc_bnp.processes.forms import BasisRequest
+from pymc_bnp.processes.protocols import is_series
 
 
 class UnresolvedError(ValueError):
@@ -61,7 +62,7 @@ class Placed:
     def is_series(self) -> bool:
         """Whether the whole process is diagonal in one orthonormal basis of the box."""
         whole = not isinstance(self.process, Composite) and self.process.active_dims is None
-        return whole and self.process.is_series
+        return whole and is_series(self.process)
 
     @property
     def tails(self) -> float | None:

@@ -13,6 +13,7 @@ from pymc_bnp.common.arrays import Array
 from pymc_bnp.models.parameters import log_prior
 from pymc_bnp.processes import Process
 from pymc_bnp.processes.forms import BasisRequest
+from pymc_bnp.processes.protocols import HasSizing
 from pymc_bnp.solvers import Basis
 from pymc_bnp.solvers.base import TooLargeError
 from pymc_bnp.solvers.basis.sizing import MAX_FEATURES
@@ -42,6 +43,7 @@ def grown(
     roughness = process.hyperparameters.get(str(process.roughness))
     if not isinstance(roughness, Variable) or solver.size or solver.max_bandwidth:
         return expansion
+    process = process.require(HasSizing)
     prior = log_prior(pm.modelcontext(None), roughness)
     scan = score_roughnesses(process, prior, space_for, given, y, _MOST_SCORED, rho)
     if not scan or scan.deficit(0) < PLAUSIBLE_NATS:  # the sample shows no detail
@@ -49,7 +51,8 @@ def grown(
     information = rho * len(y)
     if not any(expansion.shortfall(one, information) for one in scan.within(_LIKELY_NATS)):
         return expansion
-    request, plausible = solver.request(expansion.sites), scan.within(PLAUSIBLE_NATS)
+    request = solver.request(expansion.sites)
+    plausible = [one.require(HasSizing) for one in scan.within(PLAUSIBLE_NATS)]
     basis = process.basis_for(request, plausible, information, tight=False)
     # The pilot and `diagnose` judge a basis that the limits leave too small.
     points, bandwidth = np.c_[given, y], process.bandlimit(basis) * process.domain.span.min()
@@ -74,7 +77,7 @@ def score_roughnesses(
     is_conditional = bool(given.shape[1])
     points = np.c_[given, y] if is_conditional else y[:: -(-len(y) // _GRID_ROWS)]
     return scan_roughness(
-        process.trials(BasisRequest(len(y))),
+        process.require(HasSizing).trials(BasisRequest(len(y))),
         lambda version: prior(version.hyperparameters[str(version.roughness)]),
         lambda version, basis: _grid(space_for, version, basis, points, limit),
         given if is_conditional else given[:1],

@@ -19,6 +19,7 @@ from pymc_bnp.numerics.conjugate import ScaleScan
 from pymc_bnp.processes.base import Process
 from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.forms import BasisRequest
+from pymc_bnp.processes.protocols import HasBasis, HasSizing, is_sized_by_response
 from pymc_bnp.processes.sum import without_intercept
 from pymc_bnp.solvers.base import Response, TooLargeError
 from pymc_bnp.solvers.basis.design import Design, Features
@@ -65,7 +66,7 @@ def size_from_response(
     `is_smooth`, the caller has found that no much rougher version fits better.
     """
     terms = process.terms
-    sized = [i for i, term in enumerate(terms) if term.roughness and term.is_sized_by_response]
+    sized = [i for i, term in enumerate(terms) if term.roughness and is_sized_by_response(term)]
     count, y = len(points), response.residuals
     if (group := count // _SCORED_ROWS) > 1 and points.shape[1] == 1 and _is_local(terms):
         # Means of neighbouring rows keep the information of all of them.
@@ -99,20 +100,22 @@ def size_from_response(
         left = refit(i, -np.inf)
     for i in others if sized else []:
         if version := at_unit_scale(terms[i]):
-            fit = _score(terms[i], version, version.generous_basis(request), points, left, response)
+            generous = version.require(HasBasis).generous_basis(request)
+            fit = _score(terms[i], version, generous, points, left, response)
             fitted[i], left = left - fit.residuals, fit.residuals
     for i in sized[::-1]:
         left = refit(i, np.inf if is_alone and not is_smooth else _SHALLOW)
 
     def basis(i: int) -> ProductBasis:
-        plausible = scans[i].within(_PLAUSIBLE_NATS)
+        plausible = [one.require(HasSizing) for one in scans[i].within(_PLAUSIBLE_NATS)]
         tight = response.final and group <= 1 and is_alone
         noise = min(scan.best.noise_variance for scan in scans.values())
-        return terms[i].basis_for(request, plausible, response.rho * count / noise, tight)
+        information = response.rho * count / noise
+        return terms[i].require(HasSizing).basis_for(request, plausible, information, tight)
 
     def unsized(i: int) -> ProductBasis:
         if not (whole and terms[i].is_rough):
-            return terms[i].generous_basis(request)
+            return terms[i].require(HasBasis).generous_basis(request)
         return _whole_basis(terms[i], points, left + fitted.get(i, 0), response, request, count)
 
     return [basis(i) if i in scans else unsized(i) for i in range(len(terms))]
@@ -120,7 +123,7 @@ def size_from_response(
 
 def features_needed(term: Process, fitted: Process, request: BasisRequest) -> float:
     """Return the size of the first trial about as rough as `fitted`, or infinity if too large."""
-    for version, basis in term.trials(request):
+    for version, basis in term.require(HasSizing).trials(request):
         if basis.size > MAX_FEATURES:
             break
         if _SLACK * _pace(version) >= _pace(fitted):
@@ -145,12 +148,12 @@ def _whole_basis(
     version = at_unit_scale(term)
     assert version
     for size in (size for size in _WHOLE_SIZES if size < request.sites):
-        basis = term.generous_basis(replace(request, size=size))
+        basis = term.require(HasBasis).generous_basis(replace(request, size=size))
         fit = _score(term, version, basis, points, y, response)
         # With s a feature's signal over noise, omitting it costs s²/4. All those past the last
         # feature cost at most size/3 times what it would.
         information = np.sqrt(size / 3) * response.rho * rows / fit.noise_variance
-        if not fit.version.shortfall(basis, information, _ALL_SITES):
+        if not fit.version.require(HasBasis).shortfall(basis, information, _ALL_SITES):
             return basis
     raise TooLargeError("The data show more of a rough term than a basis holds.")
 
@@ -170,7 +173,7 @@ def _scan_roughness(
     scan = RoughnessScan[_RegressionFit]()
     name = str(term.roughness)
     log_prior = response.log_prior(term.hyperparameters[name])
-    for version, basis in term.trials(request):
+    for version, basis in term.require(HasSizing).trials(request):
         prior = log_prior(version.hyperparameters[name])
         if scan and basis.size > _ALWAYS:
             # A rougher version pays at least the last one's deficit, and can win only what the
@@ -202,7 +205,7 @@ def _score(
     response: Response,
 ) -> _RegressionFit:
     design = Design(Features([version], [basis]), points)
-    count, scales = len(y), np.exp(version.log_weights(basis))
+    count, scales = len(y), np.exp(version.require(HasBasis).log_weights(basis))
     # Centring the features leaves the intercept free.
     means = design.adjoint(np.ones(count)) / count
     eigenvalues, vectors = _principal_axes(design, means, scales)

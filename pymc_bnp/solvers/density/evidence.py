@@ -13,6 +13,7 @@ from pymc_bnp.common.memo import Memo
 from pymc_bnp.numerics.conjugate import ScaleScan
 from pymc_bnp.numerics.newton import NewtonStep, maximize
 from pymc_bnp.processes import Process
+from pymc_bnp.processes.protocols import HasBasis
 from pymc_bnp.solvers.density.space import DensitySpace
 from pymc_bnp.solvers.roughness import GridPoint, RoughnessScan
 
@@ -86,9 +87,9 @@ def scan_roughness(
             if basis.size < _GRID_STEP * last.basis.size:
                 continue
             # The score can fall and then rise again at fine structure, such as a comb.
-            is_losing = scan.deficit(-1) > PLAUSIBLE_NATS
-            if is_losing and version.bandlimit(last.basis) > 3 * frequency_left(scan.best):
-                break
+            if scan.deficit(-1) > PLAUSIBLE_NATS:
+                if version.require(HasBasis).bandlimit(last.basis) > 3 * frequency_left(scan.best):
+                    break
         if not np.isfinite(prior := log_prior(version)):
             continue
         if (space := grid_for(version, basis)) is None:
@@ -127,7 +128,7 @@ def _fit(
     last: DensityFit | None,
 ) -> DensityFit:
     """Alternate Fisher scoring with the choice of the scale that is best for its quadratic."""
-    space, scales = likelihood.space, np.exp(version.log_weights(basis))
+    space, scales = likelihood.space, np.exp(version.require(HasBasis).log_weights(basis))
     design, count = space.design(version, [basis], given), likelihood.totals[0]
     design.masses = space.masses  # a rounded sample's information is at most an exact one's
     values, evaluations = Memo(), Memo()  # a line search ends where the next step starts
