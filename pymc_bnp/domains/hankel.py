@@ -4,21 +4,14 @@ from collections.abc import Callable
 from itertools import pairwise
 
 import numpy as np
-from numpy.polynomial.legendre import legvander
 from scipy.special import erfc, roots_legendre
 
 from pymc_bnp.common.arrays import Array
-from pymc_bnp.numerics.piecewise import TERMS, Piecewise
+from pymc_bnp.numerics.piecewise import RULE, TERMS
 
 # Against a smooth spectrum, waves cancel once their phase is large. A window that falls over
 # twelve such widths drops them with an error of exp(−width² / 4).
 _WIDTH = 12.0
-
-
-def interpolator(places: Array) -> Array:
-    """Return the map from a panel's values at its nodes to those at `places` in [−1, 1]."""
-    to_series = Piecewise.through(np.array([-1.0, 1.0]), np.eye(TERMS)).series
-    return legvander(places, TERMS - 1) @ to_series.T
 
 
 def hankel_matrix(
@@ -38,5 +31,6 @@ def hankel_matrix(
         near = radii[is_near, None]
         windows = erfc((near * frequencies - kept) / _WIDTH - 6) / 2
         steps = frequencies * weights * (high - low) / 2
-        matrix[is_near, panel] = (wave(frequencies, near) * windows * steps) @ interpolator(places)
+        terms = wave(frequencies, near) * windows * steps
+        matrix[is_near, panel] = terms @ RULE.interpolator(places)
     return matrix.reshape(len(radii), -1)

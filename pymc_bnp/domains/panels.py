@@ -1,16 +1,17 @@
-"""Gauss–Legendre panels: nodes that both integrate and interpolate a smooth function."""
+"""An interval cut into panels, on whose nodes a function is integrated and interpolated."""
 
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.polynomial import legendre
+from scipy.optimize.elementwise import find_root
 
 from pymc_bnp.common.arrays import Array
 from pymc_bnp.common.storable import Storable
+from pymc_bnp.numerics.legendre import PanelRule
 
 ORDER = 12
-_NODES, _WEIGHTS = legendre.leggauss(ORDER)
-_TO_NODES = np.linalg.inv(legendre.legvander(_NODES, ORDER - 1))
+_RULE = PanelRule(ORDER)
 # Radians of the top frequency in one panel. Interpolation is then within 5e-3 at that frequency,
 # which carries almost no weight, and within 2e-6 at half of it.
 _PANEL_PHASE = 12.0
@@ -59,11 +60,11 @@ class Panels(Storable):
 
     @property
     def nodes(self) -> Array:
-        return (self.edges[:-1, None] + np.outer(np.diff(self.edges), (_NODES + 1) / 2)).ravel()
+        return _RULE.nodes(self.edges[:-1], self.edges[1:]).ravel()
 
     @property
     def weights(self) -> Array:
-        return np.outer(np.diff(self.edges), _WEIGHTS / 2).ravel()
+        return _RULE.weights(self.edges[:-1], self.edges[1:]).ravel()
 
     def locate(self, values: Array) -> Array:
         return (np.searchsorted(self.edges, values) - 1).clip(0, len(self.edges) - 2)
@@ -72,5 +73,30 @@ class Panels(Storable):
         """Return the nodes, and their weights, that interpolate at each value."""
         panel = self.locate(values)
         local = 2 * (values - self.edges[panel]) / np.diff(self.edges)[panel] - 1
-        weights = legendre.legvander(local, ORDER - 1) @ _TO_NODES
-        return ORDER * panel[..., None] + np.arange(ORDER), weights
+        return ORDER * panel[..., None] + np.arange(ORDER), _RULE.interpolator(local)
+
+    def quantiles(self, masses: Array, q: Array) -> Array:
+        """Return the points, shape (draws, q), below which the nodes' masses add up to each q."""
+        by_panel = masses.reshape(len(masses), -1, ORDER)
+        totals = by_panel.sum(axis=2)
+        ends = totals.cumsum(axis=1)
+        panel = (ends[:, None, :-1] < q[:, None]).sum(axis=2)
+        draw = np.arange(len(masses))[:, None]
+        density = _RULE.series(by_panel[draw, panel] / _RULE.unit_weights)
+        excess = legendre.legint(density, lbnd=-1, axis=-1)
+        excess[..., 0] -= q - (ends - totals)[draw, panel]
+
+        def at(t: Array, *coefficients: Array) -> Array:
+            return legendre.legval(t, np.array(coefficients), tensor=False)
+
+        found = find_root(at, (-1.0, 1.0), args=tuple(np.moveaxis(excess, -1, 0)))
+        # Rounding can leave a root that lies on a panel's edge just outside it.
+        edge = np.where(np.abs(found.f_bracket[0]) < np.abs(found.f_bracket[1]), -1.0, 1.0)
+        local = np.where(found.success, found.x, edge)
+        return self.edges[panel] + np.diff(self.edges)[panel] * (local + 1) / 2
+
+
+def interpolation_error(values: Array) -> float:
+    """Return the size of what panels along the last axis leave unresolved."""
+    coefficients = _RULE.series(values.reshape(-1, ORDER))
+    return float(np.sqrt(np.mean(coefficients[:, -2:] ** 2) / ORDER))

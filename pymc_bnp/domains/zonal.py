@@ -16,10 +16,10 @@ from pymc_bnp.bridge.caching import cached_jit
 from pymc_bnp.bridge.lanes import LANES
 from pymc_bnp.bridge.simd import load, store, zeros
 from pymc_bnp.common.arrays import Array, Numeric, namespace
-from pymc_bnp.domains.hankel import hankel_matrix, interpolator
+from pymc_bnp.domains.hankel import hankel_matrix
 from pymc_bnp.domains.manifold import Spectrum
 from pymc_bnp.numerics.lookup import look_up, tabulate, to_powers
-from pymc_bnp.numerics.piecewise import TERMS, Piecewise, nodes
+from pymc_bnp.numerics.piecewise import RULE, TERMS, Piecewise, nodes
 
 type Radial = Callable[[Array], Numeric]  # a function of the squared chord
 
@@ -82,7 +82,7 @@ def _matrices(is_truncated: bool) -> tuple[Array, Array, Array]:
     panel_of = np.searchsorted(_PANELS, np.log(degrees.clip(1))) - 1
     for panel in range(_SUMMED_PANELS):
         own, (low, high) = panel_of == panel, _PANELS[panel : panel + 2]
-        shares = interpolator(2 * (np.log(degrees[own]) - low) / (high - low) - 1)
+        shares = RULE.interpolator(2 * (np.log(degrees[own]) - low) / (high - low) - 1)
         integrals[:, panel * TERMS : (panel + 1) * TERMS] += sums[own].T @ shares
     matrix = np.column_stack([sums[:_OWN_DEGREES].T, integrals])
     needed = np.r_[degrees[:_OWN_DEGREES], np.exp(nodes(_PANELS)).ravel()]

@@ -18,10 +18,10 @@ from pymc_bnp.bridge.linalg import helper
 from pymc_bnp.bridge.linking import Held, kernel
 from pymc_bnp.common.arrays import Array, Numeric, Tensor, namespace
 from pymc_bnp.common.storable import Storable
+from pymc_bnp.numerics.legendre import PanelRule
 
 TERMS = 16
-_NODES = legendre.leggauss(TERMS)[0]
-_TO_SERIES = np.linalg.inv(legendre.legvander(_NODES, TERMS - 1)).T
+RULE = PanelRule(TERMS)
 _TO_POWERS = np.array(
     [np.pad(legendre.leg2poly(row), (0, TERMS - 1 - n)) for n, row in enumerate(np.eye(TERMS))]
 )
@@ -30,11 +30,7 @@ _MAX_HALVINGS, _MAX_PANELS = 40, 4_000
 
 def nodes(edges: Array) -> Array:
     """Return where each panel needs the function, with shape (panels, TERMS)."""
-    return _nodes_between(edges[:-1], edges[1:])
-
-
-def _nodes_between(low: Array, high: Array) -> Array:
-    return low[:, None] + np.outer(high - low, (_NODES + 1) / 2)
+    return RULE.nodes(edges[:-1], edges[1:])
 
 
 class IrregularError(ValueError):
@@ -51,7 +47,7 @@ class Piecewise(Storable):
     @classmethod
     def through(cls, edges: Array, values: Numeric) -> Self:
         """Interpolate the values at `nodes(edges)`."""
-        return cls(edges, values @ _TO_SERIES)
+        return cls(edges, RULE.series(values))
 
     @classmethod
     def fit(
@@ -66,9 +62,9 @@ class Piecewise(Storable):
         for halvings in range(_MAX_HALVINGS + 1):
             if len(low) + sum(map(len, starts)) > _MAX_PANELS:
                 raise IrregularError
-            points = _nodes_between(low, high)
+            points = RULE.nodes(low, high)
             values = function(points)
-            series = values @ _TO_SERIES
+            series = RULE.series(values)
             is_coarse = np.abs(series[:, -3:]).max(axis=1) > tolerance(points, values)
             if halvings == _MAX_HALVINGS:  # a jump, about which a polynomial would overshoot
                 series[is_coarse, 1:], is_coarse[:] = 0, False

@@ -13,13 +13,13 @@ from pymc_bnp.common.progress import progress_bars
 from pymc_bnp.domains.box import read_bounds
 from pymc_bnp.domains.grids import grid_of
 from pymc_bnp.domains.margins import Margin
-from pymc_bnp.domains.panels import Panels
+from pymc_bnp.domains.panels import Panels, interpolation_error
 from pymc_bnp.models.tempering import read_rho
 from pymc_bnp.posterior.densities import node_masses
 from pymc_bnp.posterior.draws import Draws
 from pymc_bnp.posterior.manifolds import is_curved, manifold_integrals
 from pymc_bnp.posterior.prediction import predict_at
-from pymc_bnp.posterior.quadrature import Axis, level_quantiles, product_rule, roughness, weight_at
+from pymc_bnp.posterior.quadrature import Axis, product_rule, weight_at
 from pymc_bnp.solvers.density.space import DensitySpace
 from pymc_bnp.storage.records import DensityRecord
 
@@ -138,7 +138,7 @@ def quantile(
     def statistic(masses: Array) -> Array:
         grid = masses.reshape(len(masses), *(one.panels.size for one in axes))
         margin = np.moveaxis(grid, 1 + place, 1).reshape(len(masses), axis.panels.size, -1).sum(2)
-        return axis.values(level_quantiles(axis.panels, margin, np.atleast_1d(levels)))
+        return axis.values(axis.panels.quantiles(margin, np.atleast_1d(levels)))
 
     result = _of_masses(draws, space, given, statistic).rename(entry="q").rename(f"{name}_quantile")
     result = result.assign_coords(q=np.atleast_1d(levels))
@@ -202,7 +202,7 @@ def _resolving_axes(draws: Draws, bounds: Array, options: dict[str, Any]) -> lis
             axes.append(Axis(column, Margin(low, high, None, 0, 0), panels, np.r_[low, high]))
         paths = predict_at(few, _nodes(axes), **options).transpose("chain", "draw", ..., "point")
         values = paths.to_numpy().reshape(few.count, -1, *(axis.panels.size for axis in axes))
-        left = max(roughness(values.swapaxes(-1, -1 - i)) for i in range(len(axes)))
+        left = max(interpolation_error(values.swapaxes(-1, -1 - i)) for i in range(len(axes)))
         # The panels' errors are independent, and average out.
         if left <= tolerance * np.sqrt(count * values.var(axis=0).mean()):
             break

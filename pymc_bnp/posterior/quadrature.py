@@ -10,9 +10,7 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
-from numpy.polynomial import legendre
 from scipy import sparse
-from scipy.optimize.elementwise import find_root
 
 from pymc_bnp.common.arrays import Array
 from pymc_bnp.domains.columns import Column, call_on_columns
@@ -25,7 +23,6 @@ _FINE_CELLS = {1: 16_384, 2: 96}  # along each axis, by number of inputs
 # Cells shrink like this towards an end, where a base's quantile function is unbounded.
 _GRADES = 4.0 ** -np.arange(1, 23)
 _DIVERGENT = 5e-3  # share of an integral in the outermost cells
-_TO_LEGENDRE = np.linalg.inv(legendre.legvander(legendre.leggauss(ORDER)[0], ORDER - 1)).T
 
 
 @dataclass(frozen=True)
@@ -88,30 +85,3 @@ def _check_tails(terms: Array) -> None:
             "The default base has two moments. Bound the integral with domain=, or fit with a "
             "lighter base=."
         )
-
-
-def roughness(values: Array) -> float:
-    """Return the size of what panels along the last axis leave unresolved."""
-    coefficients = values.reshape(-1, ORDER) @ _TO_LEGENDRE
-    return float(np.sqrt(np.mean(coefficients[:, -2:] ** 2) / ORDER))
-
-
-def level_quantiles(panels: Panels, masses: Array, q: Array) -> Array:
-    """Return the levels, shape (draws, q), below which the nodes' masses add up to each q."""
-    by_panel = masses.reshape(len(masses), -1, ORDER)
-    totals = by_panel.sum(axis=2)
-    ends = totals.cumsum(axis=1)
-    panel = (ends[:, None, :-1] < q[:, None]).sum(axis=2)
-    draw = np.arange(len(masses))[:, None]
-    density = (by_panel[draw, panel] / legendre.leggauss(ORDER)[1]) @ _TO_LEGENDRE
-    excess = legendre.legint(density, lbnd=-1, axis=-1)
-    excess[..., 0] -= q - (ends - totals)[draw, panel]
-
-    def at(t: Array, *coefficients: Array) -> Array:
-        return legendre.legval(t, np.array(coefficients), tensor=False)
-
-    found = find_root(at, (-1.0, 1.0), args=tuple(np.moveaxis(excess, -1, 0)))
-    # Rounding can leave a root that lies on a panel's edge just outside it.
-    edge = np.where(np.abs(found.f_bracket[0]) < np.abs(found.f_bracket[1]), -1.0, 1.0)
-    local = np.where(found.success, found.x, edge)
-    return panels.edges[panel] + np.diff(panels.edges)[panel] * (local + 1) / 2
