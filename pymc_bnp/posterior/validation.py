@@ -8,6 +8,7 @@ import pymc as pm
 import xarray as xr
 from scipy.stats import norm
 
+from pymc_bnp.bridge.psis import leave_out_weights
 from pymc_bnp.common.arrays import Array
 from pymc_bnp.inference.tempering import RHO
 from pymc_bnp.posterior.draws import Draws, finished_draws
@@ -61,7 +62,7 @@ def loo(
     if rho is not None and isinstance(record_of(constants, var_name), IntegratedRecord):
         powers = _integrated_powers(Draws(idata, var_name, model), rho.item())
         tempered = terms.copy(data=powers.reshape(terms.shape))
-    log_weights, pareto_k = tempered.azstats.psislw(r_eff=efficiency, dim=["chain", "draw"])
+    log_weights, pareto_k = leave_out_weights(tempered, efficiency)
     return arviz_stats.loo(
         idata, pointwise, var_name, efficiency, log_weights=log_weights, pareto_k=pareto_k
     )
