@@ -14,7 +14,7 @@ from pymc_bnp.common.arrays import Array
 from pymc_bnp.common.storable import Storable
 from pymc_bnp.domains.box import read_bounds
 from pymc_bnp.domains.columns import Column
-from pymc_bnp.domains.mixture import MIXTURE, Mixture
+from pymc_bnp.domains.mixture import MIXTURE, MixtureBase
 from pymc_bnp.domains.rounding import Rounding, infer_resolution
 from pymc_bnp.domains.times import in_days
 
@@ -49,7 +49,7 @@ class Margin(Storable):
 
     low: float
     high: float
-    base: Sequence[Any] | None  # the name, arguments and keywords of a SciPy law or a `Mixture`
+    base: Sequence[Any] | None  # name, arguments and keywords of a SciPy law or a `MixtureBase`
     steps: float | Sequence[Any]  # the resolution or, where it varies, a `Rounding`'s fields
     origin: float
 
@@ -98,11 +98,11 @@ class Margin(Storable):
         return self.evolve(steps=self.resolution)
 
     def following(self, values: Array, graded: bool) -> Margin:
-        """Return this margin with a `Mixture` base that is fitted to the sample."""
+        """Return this margin with a `MixtureBase` that is fitted to the sample."""
         rng = np.random.default_rng(0)
         low, high = self.cell(values, rng)
         spread = low + (high - low) * rng.random(len(values))
-        mixture = Mixture.fit(spread, default_base(values, self.resolution), graded)
+        mixture = MixtureBase.fit(spread, default_base(values, self.resolution), graded)
         return self.evolve(base=[MIXTURE, list(vars(mixture).values()), {}])
 
     @property
@@ -129,7 +129,7 @@ class Margin(Storable):
         assert self.base
         name, arguments, keywords = self.base
         if self.has_mixture:
-            return getattr(Mixture(*arguments), method)(values)
+            return getattr(MixtureBase(*arguments), method)(values)
         return getattr(getattr(stats, name), method)(values, *arguments, **keywords)
 
     def level(self, values: Array) -> Array:

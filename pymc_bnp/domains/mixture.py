@@ -19,7 +19,7 @@ _TEMPERING = 0.7  # the power of a block's count in its weight
 
 
 @dataclass(frozen=True)
-class Mixture:
+class MixtureBase:
     """A Student t for the tails, and then logistic laws. Its methods are named as SciPy's are."""
 
     weights: Any
@@ -28,7 +28,7 @@ class Mixture:
     degrees: float
 
     @classmethod
-    def fit(cls, values: Array, cover: Any, graded: bool) -> Mixture:
+    def fit(cls, values: Array, cover: Any, graded: bool) -> MixtureBase:
         """Put a component on each block of an adaptive histogram, under the Student t `cover`.
 
         The components are wider and more even than the blocks. So the base only says where detail

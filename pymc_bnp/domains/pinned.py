@@ -35,8 +35,8 @@ class IntegratedLegendre(Storable):
     @property
     def log_sizes(self) -> Array:
         order = self.order
-        level = (betaln(order + 0.5, order + 0.5) - np.log(np.pi)) / 2
-        return level - order * np.log1p(np.arange(self.count))
+        log_first = (betaln(order + 0.5, order + 0.5) - np.log(np.pi)) / 2
+        return log_first - order * np.log1p(np.arange(self.count))
 
     def __call__(self, t: Array, derivative: int = 0) -> Array:
         order, t = self.order - derivative, t.clip(0, 1)

@@ -19,7 +19,7 @@ from pymc_bnp.processes.composite import leaves
 
 # A half-Cauchy's tail lets a response overrule a scale that is too small, more than one too large.
 _NARROWEST, _WIDEST = 1 / 20, 100
-_FURTHEST = 6  # standard deviations of the response, which are 3 of the level's prior
+_FURTHEST = 6  # standard deviations of the response, which are 3 of the intercept's prior
 _WORST_BASE = 1.5  # nats for each observation: about a sample five times as narrow, or as wide
 _REMEDY = "Build the model anew on this response"
 
@@ -41,11 +41,11 @@ def size_of(y: Array, mean: Any) -> float:
 
 @dataclass(frozen=True)
 class SimilarResponse:
-    """For Gaussian noise. `size` and `level` are `None` where no default took them."""
+    """For Gaussian noise. `size` and `intercept` are `None` where no default took them."""
 
     name: str
     size: float | None
-    level: float | None
+    intercept: float | None
     spread: float
     has_known_mean: bool
 
@@ -63,12 +63,11 @@ class SimilarResponse:
                 f"{self.size:.3g}, and the present one's is {size:.3g}. {_REMEDY}, or give scale=, "
                 "sigma= and mean= priors that suit both."
             )
-        if self.level is not None and abs(y.mean() - self.level) > _FURTHEST * max(
-            size, self.spread
-        ):
+        furthest = _FURTHEST * max(size, self.spread)
+        if self.intercept is not None and abs(y.mean() - self.intercept) > furthest:
             raise ValueError(
-                f"The level of {self.name!r} has a prior about {self.level:.6g}, the mean of the "
-                f"response that it was built on, and the present mean is {y.mean():.6g}. "
+                f"The level of {self.name!r} has a prior about {self.intercept:.6g}, the mean of "
+                f"the response that it was built on, and the present mean is {y.mean():.6g}. "
                 f"{_REMEDY}, or give mean= a prior that suits both."
             )
 
@@ -96,7 +95,7 @@ class SimilarSample:
             if self.has_default_base[i] and margin.base and np.ptp(values):
                 own = default_base(values, margin.resolution)
                 gap = max(gap, np.mean(own.logpdf(values) - margin.log_base(values)))
-        if hasattr(self.space, "zoom") and self.space.zoom.centre.any():
+        if hasattr(self.space, "conformal_map") and self.space.conformal_map.centre.any():
             gap = np.mean(ConformalMap.fit(y).log_magnification(y) - self.space.log_base(y)) / 2
         if gap > _WORST_BASE:
             raise ValueError(

@@ -119,12 +119,12 @@ def quantile(
     >>> bnp.quantile(idata, "wait", [0.1, 0.5, 0.9]).dims
     ('chain', 'draw', 'q')
     """
-    draws, levels = Draws(idata, name, model), np.asarray(q, dtype=float)
+    draws, probs = Draws(idata, name, model), np.asarray(q, dtype=float)
     if not isinstance(draws.record, DensityRecord):
         raise ValueError(f"name must be a density from LogisticGP, and {name!r} is not one.")
     if is_curved(draws):
         raise ValueError(f"{name!r} is on a domain with no order, so it has no quantiles.")
-    if levels.ndim > 1 or not levels.size or not ((levels > 0) & (levels < 1)).all():
+    if probs.ndim > 1 or not probs.size or not ((probs > 0) & (probs < 1)).all():
         raise ValueError(f"q must be one or more probabilities between 0 and 1; got {q!r}.")
     space = _space(draws)
     axes = _density_axes(draws, space, None)
@@ -138,14 +138,14 @@ def quantile(
     def statistic(masses: Array) -> Array:
         grid = masses.reshape(len(masses), *(one.panels.size for one in axes))
         margin = np.moveaxis(grid, 1 + place, 1).reshape(len(masses), axis.panels.size, -1).sum(2)
-        return axis.values(axis.panels.quantiles(margin, np.atleast_1d(levels)))
+        return axis.values(axis.panels.quantiles(margin, np.atleast_1d(probs)))
 
     result = _of_masses(draws, space, given, statistic).rename(entry="q").rename(f"{name}_quantile")
-    result = result.assign_coords(q=np.atleast_1d(levels))
+    result = result.assign_coords(q=np.atleast_1d(probs))
     if axis.column.kind != "numbers":
         [origin] = pd.Index(axis.column.decode(np.zeros(1)))
         result.attrs["units"] = f"days since {origin}" if axis.column.origin else "days"
-    return result if levels.ndim else result.squeeze("q")
+    return result if probs.ndim else result.squeeze("q")
 
 
 def shift_and_rescale(draws: Any, rho: float, *, center: str = "mean") -> Any:

@@ -174,7 +174,7 @@ SAVED_TYPES = [
     SavedType("density.conformal_map", 1, ConformalMap, "centre"),
     SavedType("density.box", 1, DensitySpace, _GRID),
     SavedType("density.torus", 1, ChartSpace, _GRID),
-    SavedType("density.sphere", 1, SphereSpace, f"{_GRID} zoom radius"),
+    SavedType("density.sphere", 1, SphereSpace, f"{_GRID} zoom=conformal_map radius"),
     SavedType("density.nodes", 1, NodeSpace, "domain origin"),
     SavedType("record.latent", 1, LatentRecord, _RECORD),
     SavedType("record.regression", 1, RegressionRecord, f"{_RECORD} mean sigma"),

@@ -22,7 +22,7 @@ from pymc_bnp.bridge.staleness import while_unchanged
 from pymc_bnp.common.arrays import Array, Tensor, double
 from pymc_bnp.common.memo import Memo
 from pymc_bnp.models.density.total import DensityTotal, summarise
-from pymc_bnp.solvers.density.space import Cells, DensitySpace
+from pymc_bnp.solvers.density.space import CellRule, DensitySpace
 
 _KEPT_VALUES = 200_000
 
@@ -37,14 +37,14 @@ class _Sample:
         y = np.array(y, dtype=float).reshape(len(y), -1)
         return self._summary.get((y,), lambda: Held(partial(summarise, self.space, y)))
 
-    def logs(self, y: Array, f: Array) -> Iterator[tuple[slice, Cells, Array]]:
+    def logs(self, y: Array, f: Array) -> Iterator[tuple[slice, CellRule, Array]]:
         """Yield chunks of observations, and the logs of what each one's points contribute."""
         y = np.reshape(y, (len(y), -1))
         if self.space.is_conditional and len(f) != len(y) * self.space.size:
             raise ValueError(
                 f"observed has {len(y)} rows, and given has {len(f) // self.space.size}."
             )
-        chunks: Iterable[tuple[slice, Cells]] = self.space.cells(y)
+        chunks: Iterable[tuple[slice, CellRule]] = self.space.cells(y)
         if y.size <= _KEPT_VALUES:
             chunks = self._cells.get((y,), partial(list, chunks))
         for part, cells in chunks:

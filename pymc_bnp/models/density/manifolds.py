@@ -93,10 +93,10 @@ def on_manifold(
             Arc.around(*columns[0], 360.0),
             Margin.fit(*columns[1][:2], *_POLES, resolution[1]).evenly_rounded(),
         ]
-        zoom = ConformalMap(np.zeros(3)) if base or has_units else ConformalMap.fit(points)
-        space = SphereSpace(margins, [], [], False, zoom, domain.radius)
+        conformal_map = ConformalMap(np.zeros(3)) if base or has_units else ConformalMap.fit(points)
+        space = SphereSpace(margins, [], [], False, conformal_map, domain.radius)
         ends, degree = [(-180.0, 180.0), (-90.0, 90.0)], np.radians(domain.radius)
-        stretch = np.exp(zoom.log_magnification(points) / 2)
+        stretch = np.exp(conformal_map.log_magnification(points) / 2)
     else:
         margins = [Arc.around(*one, side) for one, side in zip(columns, domain.span, strict=True)]
         space = (DensitySpace if domain.ndim == 1 else ChartSpace)(margins, [], [], False)

@@ -13,7 +13,7 @@ from pymc_bnp.domains.grids import grid_of
 from pymc_bnp.domains.panels import Panels
 from pymc_bnp.processes import Process
 from pymc_bnp.solvers.basis.grid import Factors, GridDesign
-from pymc_bnp.solvers.density.space import Cells, DensitySpace
+from pymc_bnp.solvers.density.space import CellRule, DensitySpace
 
 
 class _JointDesign(GridDesign):
@@ -38,19 +38,19 @@ class ChartSpace(DensitySpace):
 
 @dataclass(frozen=True, eq=False)
 class SphereSpace(ChartSpace):
-    """The panels cover longitude and latitude after the zoom, and the margins those before it."""
+    """The panels cover longitude and latitude after the map, and the margins those before it."""
 
-    zoom: ConformalMap
+    conformal_map: ConformalMap
     radius: float
 
     def contains(self, y: Array) -> Array:
         return np.ones(len(y), dtype=bool)  # the process refuses a latitude past a pole
 
     def levels(self, y: Array) -> Array:
-        return np.where(np.abs(y[:, 1:]) > 90, y, self.zoom(y))
+        return np.where(np.abs(y[:, 1:]) > 90, y, self.conformal_map(y))
 
     def log_base(self, y: Array) -> Array:
-        return self.zoom.log_magnification(y)
+        return self.conformal_map.log_magnification(y)
 
     @property
     def log_weights(self) -> Array:
@@ -61,13 +61,15 @@ class SphereSpace(ChartSpace):
     @property
     def nodes(self) -> Array:
         """In the user's longitudes and latitudes."""
-        east, north = self.zoom.inverse(grid_of((one.nodes for one in self.panels), "ij")).T
+        east, north = self.conformal_map.inverse(
+            grid_of((one.nodes for one in self.panels), "ij")
+        ).T
         return np.column_stack([self.margins[0].level(east), north])
 
     def _log_lengths(self, axis: int, edges: Array) -> Array:
         return np.log(np.diff(sindg(edges) if axis else edges))
 
-    def _cells(self, y: Array, group: Array) -> Cells:
+    def _cells(self, y: Array, group: Array) -> CellRule:
         sides, shares = [], []
         for margin, values, count in zip(self.margins, y.T, self.cell_points, strict=True):
             (low, high), (fractions, weights) = margin.cell(values), roots_sh_legendre(count)
@@ -77,12 +79,12 @@ class SphereSpace(ChartSpace):
         areas = areas.reshape(len(y), -1) / areas.sum(axis=(1, 2))[:, None]
         points = np.stack(np.broadcast_arrays(sides[0][..., None], sides[1][:, None]), axis=-1)
         points = points.reshape(-1, 2)
-        east, north = map(Panels.stencil, self.panels, self.zoom(points).T, strict=True)
+        east, north = map(Panels.stencil, self.panels, self.conformal_map(points).T, strict=True)
         nodes = east[0][..., None] * self.panels[1].size + north[0][:, None]
         weights = (east[1][..., None] * north[1][:, None]).reshape(len(points), -1)
         log_weights = np.log(areas) + self.log_base(points).reshape(areas.shape)
-        return Cells.of(nodes, weights, log_weights, group, self.size)
+        return CellRule.of(nodes, weights, log_weights, group, self.size)
 
     def draw(self, f: Array, uniforms: Array) -> Array:
-        found = self.zoom.inverse(np.column_stack(self._draw_levels(f, uniforms)))
+        found = self.conformal_map.inverse(np.column_stack(self._draw_levels(f, uniforms)))
         return np.column_stack([m.round(x) for m, x in zip(self.margins, found.T, strict=True)])

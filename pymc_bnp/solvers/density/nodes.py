@@ -13,7 +13,7 @@ from pymc_bnp.domains.finite import Finite
 from pymc_bnp.processes import Process
 from pymc_bnp.solvers.basis.design import Features
 from pymc_bnp.solvers.basis.grid import Factors, GridDesign
-from pymc_bnp.solvers.density.space import Cells
+from pymc_bnp.solvers.density.space import CellRule
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,10 +65,10 @@ class NodeSpace(Storable):
     def masses(self, f: Array) -> Array:
         return softmax(f.reshape(-1, self.size) + self.log_weights, axis=-1)
 
-    def cells(self, y: Array) -> Iterator[tuple[slice, Cells]]:
+    def cells(self, y: Array) -> Iterator[tuple[slice, CellRule]]:
         self.domain.check(y)
         ones, group = np.ones((len(y), 1)), np.zeros(len(y), dtype=int)
-        yield slice(None), Cells.of(self.domain.locate(y), ones, 0 * ones, group, self.size)
+        yield slice(None), CellRule.of(self.domain.locate(y), ones, 0 * ones, group, self.size)
 
     def draw(self, f: Array, uniforms: Array) -> Array:
         return self.nodes[np.searchsorted(self.masses(f)[0].cumsum()[:-1], uniforms[:, 0])]

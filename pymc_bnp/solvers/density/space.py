@@ -41,7 +41,7 @@ def telling_sites(levels: Array) -> int:
 
 
 @dataclass(frozen=True)
-class Cells:
+class CellRule:
     """Observation i has log density logsumexp(log_weights[i] + f at its points) − log Z."""
 
     to_points: sparse.csr_array  # from f on the grid
@@ -49,7 +49,9 @@ class Cells:
     group: Array  # which normaliser Z
 
     @classmethod
-    def of(cls, nodes: Array, weights: Array, log_weights: Array, group: Array, size: int) -> Cells:
+    def of(
+        cls, nodes: Array, weights: Array, log_weights: Array, group: Array, size: int
+    ) -> CellRule:
         """The last axis of `nodes` and `weights` is one point's stencil."""
         offsets = np.arange(log_weights.size + 1) * weights.shape[-1]
         shape = log_weights.size, (group.max() + 1) * size
@@ -122,7 +124,7 @@ class DensitySpace(Storable):
     def masses(self, f: Array) -> Array:
         return softmax(f.reshape(-1, self.size) + self.log_weights, axis=-1)
 
-    def cells(self, y: Array) -> Iterator[tuple[slice, Cells]]:
+    def cells(self, y: Array) -> Iterator[tuple[slice, CellRule]]:
         """Describe observations, in chunks."""
         rows, per_row = np.arange(len(y)), np.prod([ORDER * count for count in self.cell_points])
         step = 1 + _CHUNK // (per_row * max(len(m.rounding.steps) for m in self.margins))
@@ -132,7 +134,7 @@ class DensitySpace(Storable):
             part = slice(start, start + step)
             yield part, self._cells(y[part], rows[part] * self.is_conditional)
 
-    def _cells(self, y: Array, group: Array) -> Cells:
+    def _cells(self, y: Array, group: Array) -> CellRule:
         count = len(y)
         columns, weights = group.reshape(-1, 1, 1), np.ones((count, 1, 1))
         log_weights = np.zeros((count, 1))
@@ -145,7 +147,7 @@ class DensitySpace(Storable):
             ).reshape(shape)
             weights = (weights[:, :, None, :, None] * stencil[:, None, :, None]).reshape(shape)
             log_weights = (log_weights[:, :, None] + own[:, None]).reshape(count, -1)
-        return Cells.of(columns, weights, log_weights, group, self.size)
+        return CellRule.of(columns, weights, log_weights, group, self.size)
 
     def draw(self, f: Array, uniforms: Array) -> Array:
         """Draw a point for each row of `uniforms`: one to choose a small cell, then one an axis."""
