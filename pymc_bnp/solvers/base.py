@@ -1,6 +1,6 @@
 """The interface that solvers share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
@@ -91,6 +91,10 @@ class Marginal(Storable):
         The first generator fixes f at the data, and the second continues it from there.
         """
         raise NotImplementedError
+
+    def gap(self, process: Process, data: Observations, noise: float) -> float | None:
+        """Return tr(K − Q) / σ², if inducing variables with covariance Q stand for f."""
+        return None
 
 
 @dataclass(frozen=True, eq=False)
@@ -198,6 +202,31 @@ class Expansion(Storable):
     def shortfall(self, process: Process, information: float) -> str | None:
         """Say what is left out, if data with this total precision would notice."""
         return None
+
+    def inducing_gap(
+        self, draws: Sequence[Process], coefficients: Array
+    ) -> tuple[int, float] | None:
+        """Return the number of inducing variables, if any, and the median of tr(K − Q) / σ²."""
+        return None
+
+    def on_grid(self, process: Process, grid: Any, given: Array) -> Readout:
+        """Return the Op for f at each node of a `DensityGrid`, for each row of `given`."""
+        return grid.readout(process, self.bases_by_term, given)
+
+    def paths_on_grid(
+        self, draws: Sequence[Process], coefficients: Array, grid: Any, given: Array
+    ) -> Iterator[Array]:
+        """Yield f there, with a row for each of a batch of draws."""
+        return grid.paths(draws, self.bases_by_term, coefficients, given)
+
+    def paths_with_normalisers(
+        self, draws: Sequence[Process], coefficients: Array, grid: Any, target: Target
+    ) -> Iterator[tuple[Array, Array]]:
+        """Yield each draw's f and its density's log normaliser at each point, from one path.
+
+        A density needs it only where there are no `bases_by_term` to fix f between the nodes.
+        """
+        raise NotImplementedError
 
 
 class Solver:
