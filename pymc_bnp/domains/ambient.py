@@ -35,6 +35,7 @@ class Ambient(Box):
 
     @classmethod
     def around(cls, domain: Any, schema: Schema, points: Array, keys: Keys) -> Ambient:
+        """Fit the cube to a manifold or, without `domain`, to the inputs themselves."""
         if domain is None:
             axes: Sequence[int] = schema.locate(keys)
             numeric_columns(schema, axes, "process with extrinsic=True")
@@ -60,6 +61,10 @@ class Ambient(Box):
     @property
     def dimension(self) -> int:
         return self.filled
+
+    @property
+    def manifold(self) -> Space | None:
+        return self.space
 
     def to_unit(self, points: Array) -> Array:
         if self.space is None:

@@ -43,6 +43,7 @@ class Waves(Storable):
 
     @property
     def bandlimit(self) -> float:
+        """The top frequency, which is infinite for a family that has none."""
         return float(self.frequency.max())
 
     def __call__(self, t: Array, derivative: int = 0) -> Array:
@@ -60,6 +61,7 @@ class Legendre(Storable):
 
     @property
     def frequency(self) -> Array:
+        """Each polynomial's nominal frequency: that of a cosine with as many zeros."""
         return np.pi * np.arange(self.size)
 
     def __call__(self, t: Array, derivative: int = 0) -> Array:
@@ -79,6 +81,7 @@ class ProductBasis(Storable):
 
     @property
     def size(self) -> int:
+        """The number of features."""
         return len(self.index)
 
     @property

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -13,6 +13,9 @@ from pymc_bnp.domains.columns import Column
 from pymc_bnp.domains.extent import occupied_share
 from pymc_bnp.domains.grids import grid_of
 from pymc_bnp.domains.inputs import Schema
+
+if TYPE_CHECKING:
+    from pymc_bnp.domains.manifold import Space
 
 _ROUNDING = 1e-9
 
@@ -64,15 +67,26 @@ class Box(Storable):
 
     @property
     def ndim(self) -> int:
+        """The number of sides."""
         return len(self.axes)
 
     def to_unit(self, points: Array) -> Array:
+        """Return the box's own columns, scaled so that it becomes the unit cube."""
         return (points[:, self.axes] - self.low) / self.span
 
     @property
     def dimension(self) -> int:
         """Of the set that the inputs fill, which the adaptive priors need."""
         return self.ndim
+
+    @property
+    def manifold(self) -> Space | None:
+        """The manifold that the inputs are known to lie on, if any."""
+        return None
+
+    def plot_range(self, ends: Array) -> Array:
+        """Return the lows and highs between which to plot, given those of the fitted inputs."""
+        return ends
 
     def check(self, points: Array, derivative: Sequence[int] | None = None) -> None:
         """Refuse points, or a derivative, that mean nothing on this domain."""

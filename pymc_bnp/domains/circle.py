@@ -20,6 +20,7 @@ from pymc_bnp.domains.times import in_days, is_duration
 _TRUNCATED_TERMS = 2048  # for each of up to two dimensions
 _LONGEST_CIVIL = 31  # days. In a longer period an hour does not show
 _PROBED_DAYS = np.arange(-3_650.0, 36_500, 20)  # from the first row, for a change of the clocks
+_PERIOD_POINTS, _TORUS_SIDE = 361, 60  # in a plot
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,7 @@ class Torus(Manifold):
         )
 
     def example(self) -> Any:
-        periods = self._periods * (1 if np.ndim(self.period) or isinstance(self, Circle) else 2)
+        periods = self._periods * (1 if np.ndim(self.period) or self.is_wrapped_interval else 2)
         return {i: [k / 100 * one for k in range(100)] for i, one in enumerate(periods)}
 
 
@@ -103,6 +104,8 @@ class Circle(Torus):
     >>> season.covariance([0], [6, 12, 24]).round(2).tolist()
     [[0.02, 1.0, 1.0]]
     """
+
+    is_wrapped_interval = True
 
     def _one_each(self, inputs: int) -> list[Any]:
         if inputs != 1:
@@ -141,6 +144,7 @@ class Ring(Space):
     is_truncated: bool = False
 
     label = "Torus"
+    is_flat = True
 
     def to_unit(self, points: Array) -> Array:
         unit = super().to_unit(points)
@@ -218,6 +222,18 @@ class Ring(Space):
         axes = [(np.arange(n) + 0.5) * side / n for n, side in zip(counts, self.span, strict=True)]
         nodes = grid_of(axes)
         return nodes, np.full(len(nodes), self.span.prod() / len(nodes))
+
+    def period_starts(self, inputs: Array) -> Array:
+        """Return where each period begins: at 0, or half of it earlier if inputs are negative."""
+        return -self.span / 2 * (inputs[:, self.axes].min(axis=0) < 0)
+
+    def plot_range(self, ends: Array) -> Array:
+        return np.array([ends[0], ends[0] + self.span])
+
+    def plot_nodes(self, inputs: Array, is_fine: bool) -> Array:
+        starts = self.period_starts(inputs)
+        count = _PERIOD_POINTS if self.ndim == 1 else _TORUS_SIDE
+        return grid_of(np.linspace(starts, starts + self.span, count).T)
 
     def ambient(self, points: Array) -> Array:
         angles, radii = 2 * np.pi * self.to_unit(points), self.span / (2 * np.pi)

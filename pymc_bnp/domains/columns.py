@@ -48,6 +48,7 @@ class Column(Storable):
 
     @classmethod
     def read(cls, values: pd.Series, position: int, name: str | None) -> Column:
+        """Describe a column by its values: their kind, and any origin, zone or levels."""
         declared = values.cat.categories if values.dtype == "category" else None
         values = plainly_typed(values)
         column = cls(position, name, kind_of(values))
@@ -85,6 +86,7 @@ class Column(Storable):
         return np.arange(len(self.levels)) if self.kind == "text" else np.asarray(self.levels)
 
     def check_levels(self, numbers: Array, given: Any = None, argument: str = "x") -> None:
+        """Refuse numbers that stand for no level, quoting the cell of `given` if there is one."""
         if (is_new := ~np.isin(numbers, np.asarray(self.codes))).any():
             cell = quote_cell(pd.Series(numbers if given is None else given), np.argmax(is_new))
             raise ValueError(f"{self.describe(argument)} holds {cell}, {self._not_a_level}")
@@ -97,6 +99,7 @@ class Column(Storable):
         )
 
     def refuse_text(self, values: Any, argument: str = "x") -> NoReturn:
+        """Raise the error for text where numbers or dates are needed."""
         raise ValueError(
             f"{self.describe(argument)} holds {quote_text(pd.Series(values))}, which is not a "
             "number or a date. Convert the column with pd.to_numeric or pd.to_datetime. For "
@@ -105,9 +108,11 @@ class Column(Storable):
 
     @property
     def label(self) -> str:
+        """Its name in results, which for an unnamed column is x0, x1, …."""
         return self.name or f"x{self.position}"
 
     def describe(self, argument: str = "x") -> str:
+        """Return how an error message refers to it."""
         return f"Column {self.name or self.position!r} of {argument}"
 
     def encode(self, values: Any, argument: str) -> Array:
@@ -183,6 +188,7 @@ class Column(Storable):
 
 
 def read_columns(frame: pd.DataFrame, keys: Sequence[int | str] | None) -> list[Column]:
+    """Describe the columns that `keys` select, or all of them for `None`."""
     names = column_names(frame)
     positions = positions_of(keys, names, frame.shape[1])
     return [Column.read(frame.iloc[:, i], i, names[i] if names else None) for i in positions]

@@ -47,6 +47,7 @@ class ConformalMap(Storable):
 
     @property
     def inverse(self) -> ConformalMap:
+        """The map that undoes this one."""
         return ConformalMap(-self.centre)
 
     def log_magnification(self, degrees: Array) -> Array:

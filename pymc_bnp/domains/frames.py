@@ -116,6 +116,7 @@ def positions_of(
     width: int,
     argument: str = "active_dims",
 ) -> list[int]:
+    """Return the position of each name or number in `keys`. `None` selects every column."""
     if keys is None:
         return list(range(width))
     positions = []
@@ -160,6 +161,7 @@ def name_row(column: pd.Series, row: Any) -> str:
 
 
 def quote_cell(column: pd.Series, row: Any) -> str:
+    """Return a cell's value and its row, for an error message."""
     [value] = column.iloc[[row]].tolist()
     return f"{repr(value) if isinstance(value, str) else value} in {name_row(column, row)}"
 

@@ -1,7 +1,7 @@
 """The nodes of a weighted graph."""
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,7 @@ from pymc_bnp.domains.finite import (
 from pymc_bnp.domains.frames import as_pandas, column_names, positions_of, row_index
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.domains.labels import match_labels
+from pymc_bnp.domains.layout import planar_layout
 from pymc_bnp.domains.manifold import Keys, Manifold, Orders
 
 _DENSE = 3_000  # nodes
@@ -176,6 +177,8 @@ class NodeColumn(Column):
 
 @dataclass(frozen=True, eq=False)
 class Network(Finite):
+    """A fitted `Graph` of `count` nodes. Each column of `ends` holds the two nodes of an edge."""
+
     ends: Array
     weights: Array
     count: int
@@ -205,6 +208,17 @@ class Network(Finite):
 
     def quadrature(self, size: int) -> tuple[Array, Array]:
         return np.arange(float(self.count))[:, None], np.ones(self.count)
+
+    @cached_property
+    def _layout(self) -> Array:
+        return planar_layout(sparse.csr_array((self.weights**-0.5, self.ends), (self.count,) * 2))
+
+    def plot_coordinates(self, points: Array) -> Array:
+        return self._layout[self.locate(points)]
+
+    @property
+    def plot_edges(self) -> Array:
+        return self._layout[self.ends.T]
 
     def remedy(self, size: float) -> str:
         size = min(size, self.count)

@@ -63,6 +63,7 @@ class GroupedSchema(Schema):
 
     @property
     def dim(self) -> str:
+        """The name of the groups' dimension in results, which no input has."""
         taken = {"chain", "draw", "point", "x", *(column.label for column in self.columns)}
         return self.name if self.name and self.name not in taken else "group"
 

@@ -54,6 +54,7 @@ class Schema(Storable):
 
     @property
     def without_last(self) -> Schema:
+        """The schema of a conditional density's covariates, which precede its response."""
         return self.evolve(columns=self.columns[:-1], width=self.width - 1)
 
     def table(self, x: Any, argument: str) -> pd.DataFrame:

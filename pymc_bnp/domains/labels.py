@@ -51,6 +51,7 @@ def _loose(label: Any) -> Any:
 
 
 def is_alike(first: Any, second: Any) -> bool:
+    """Return whether two labels differ at most in case, spaces, type or zone."""
     return _loose(first) == _loose(second)
 
 

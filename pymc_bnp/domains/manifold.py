@@ -25,11 +25,14 @@ _SUMMED_OTHERWISE = 1024
 _NEGLIGIBLE = 1e-18
 _TAIL_NODES, _TAIL_WEIGHTS = roots_sh_legendre(48)
 _TAIL_REACH = 40.0  # in the log of the rank
+_PLOTTED_FUNCTIONS = 4096
 
 
 class Manifold:
     """A `domain=` that has a Laplacian."""
 
+    # Whether it is an interval whose ends meet, so that it can stand beside terms on an interval.
+    is_wrapped_interval: ClassVar[bool] = False
     _is_whole = False
 
     def as_whole(self) -> Self:
@@ -47,6 +50,7 @@ class Manifold:
         return keys
 
     def fit(self, schema: Schema, points: Array, keys: Keys) -> Space:
+        """Return the manifold on the columns that `keys` select, as the draws will hold it."""
         raise NotImplementedError
 
     def for_sample(self, schema: Schema) -> Schema:
@@ -66,6 +70,7 @@ class Eigenbasis(Storable):
 
     @property
     def size(self) -> int:
+        """The number of functions."""
         return len(self.eigenvalues)
 
 
@@ -76,6 +81,12 @@ class Space(Box):
     """
 
     label: ClassVar[str]
+    # Whether lengths and areas are those of its coordinates, so that a box's rules serve it.
+    is_flat: ClassVar[bool] = False
+
+    @property
+    def manifold(self) -> Space:
+        return self
 
     @property
     def ndim(self) -> int:
@@ -113,6 +124,23 @@ class Space(Box):
     def quadrature(self, size: int) -> tuple[Array, Array]:
         """Return nodes, on `axes` alone, and volumes exact for products of `size` functions."""
         raise NotImplementedError
+
+    def in_convention_of(self, inputs: Array, nodes: Array) -> Array:
+        """Return `nodes` as the user would write them, where a place has several coordinates."""
+        return nodes
+
+    def plot_nodes(self, inputs: Array, is_fine: bool) -> Array:
+        """Return nodes, on `axes` alone, at which to plot a function fitted at `inputs`."""
+        return self.quadrature(_PLOTTED_FUNCTIONS if is_fine else _PLOTTED_FUNCTIONS // 4)[0]
+
+    def plot_coordinates(self, points: Array) -> Array:
+        """Return where to draw each point, with shape (points, 2)."""
+        raise ValueError(f"A {self.label} has no coordinates to plot in. Use bnp.predict.")
+
+    @property
+    def plot_edges(self) -> Array:
+        """Lines to draw beneath the points, with shape (lines, 2 ends, 2)."""
+        return np.zeros((0, 2, 2))
 
     def ambient(self, points: Array) -> Array:
         """Return coordinates in a Euclidean space, in the user's units."""

@@ -55,6 +55,7 @@ class Margin(Storable):
 
     @classmethod
     def fit(cls, column: Column, values: Array, bounds: Any, base: Any, resolution: Any) -> Margin:
+        """Read the user's support, base and resolution, and infer what is `None` from `values`."""
         if column.kind == "text":
             column.refuse_text(column.decode(values), "observed")
         [(low, high)] = read_bounds(bounds, [column], np.array([[-np.inf, np.inf]]))
@@ -86,6 +87,7 @@ class Margin(Storable):
 
     @property
     def rounding(self) -> Rounding:
+        """How the values were rounded."""
         return Rounding(*self.steps) if isinstance(self.steps, Sequence) else Rounding([self.steps])
 
     @property
@@ -107,12 +109,15 @@ class Margin(Storable):
 
     @property
     def has_mixture(self) -> bool:
+        """Whether the base is a `MixtureBase`."""
         return self.base is not None and self.base[0] == MIXTURE
 
     def contains(self, values: Array) -> Array:
+        """Return which values lie in the support."""
         return (values >= self.low) & (values <= self.high)
 
     def check(self, values: Array, subject: str = "observed") -> None:
+        """Refuse values outside the support."""
         if not (inside := self.contains(values)).all():
             raise ValueError(
                 f"{subject} is {values[np.argmin(inside)]:g} in row {np.argmin(inside)}, outside "
@@ -133,12 +138,15 @@ class Margin(Storable):
         return getattr(getattr(stats, name), method)(values, *arguments, **keywords)
 
     def level(self, values: Array) -> Array:
+        """Return the base's CDF at the values, or without a base the values themselves."""
         return self._base("cdf", values) if self.base else values
 
     def value(self, levels: Array) -> Array:
+        """Invert `level`."""
         return (self._base("ppf", levels) if self.base else levels).clip(self.low, self.high)
 
     def log_base(self, values: Array) -> Array:
+        """Return the base's log density, or 0 without a base."""
         return self._base("logpdf", values) if self.base else np.zeros(np.shape(values))
 
     @property
@@ -183,10 +191,12 @@ class Margin(Storable):
         return levels.reshape(len(values), -1), log_weights.reshape(len(values), -1)
 
     def cell_levels(self, values: Array) -> Array:
+        """Return the width, in levels, of each value's rounding cell."""
         low, high = self.cell(values)
         return self.level(high) - self.level(low)
 
     def round(self, values: Array) -> Array:
+        """Round new draws as the sample was rounded."""
         return self._nearest(self.rounding.heap(values)).clip(self.low, self.high)
 
     def _nearest(self, values: Array) -> Array:

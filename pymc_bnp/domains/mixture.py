@@ -56,12 +56,14 @@ class MixtureBase:
         return self.degrees, self.centres[0], self.scales[0]
 
     def cdf(self, values: Array) -> Array:
+        """Return the probability below each value."""
         total = self.weights[0] * stats.t.cdf(values, *self._tails)
         for weight, centre, scale in self._logistics():
             total = total + weight * expit((values - centre) / scale)
         return total
 
     def logpdf(self, values: Array) -> Array:
+        """Return the log density, without underflow in the tails."""
         total = np.log(self.weights[0]) + stats.t.logpdf(values, *self._tails)
         for weight, centre, scale in self._logistics():
             z = np.abs(values - centre) / scale
@@ -69,6 +71,7 @@ class MixtureBase:
         return total
 
     def ppf(self, levels: Array) -> Array:
+        """Invert `cdf`, by finding a root between tabulated values."""
         steps = np.sinh(np.linspace(-15, 15, 301))
         knots = np.unique(np.array(self.centres)[:, None] + np.outer(self.scales, steps))
         known = np.maximum.accumulate(self.cdf(knots))

@@ -20,6 +20,8 @@ _FEWEST_PANELS, _MOST_SPLITS = 4, 12
 
 @dataclass(frozen=True, eq=False)
 class Panels(Storable):
+    """Each panel between `edges` has `ORDER` Gauss–Legendre nodes."""
+
     edges: Array
 
     @classmethod
@@ -51,22 +53,27 @@ class Panels(Storable):
         return cls(edges)
 
     def split(self, parts: int) -> Panels:
+        """Cut each panel into equal parts."""
         steps = np.arange((len(self.edges) - 1) * parts + 1) / parts
         return Panels(np.interp(steps, np.arange(len(self.edges)), self.edges))
 
     @property
     def size(self) -> int:
+        """The number of nodes."""
         return ORDER * (len(self.edges) - 1)
 
     @property
     def nodes(self) -> Array:
+        """The nodes of all panels, in increasing order."""
         return _RULE.nodes(self.edges[:-1], self.edges[1:]).ravel()
 
     @property
     def weights(self) -> Array:
+        """The nodes' quadrature weights."""
         return _RULE.weights(self.edges[:-1], self.edges[1:]).ravel()
 
     def locate(self, values: Array) -> Array:
+        """Return each value's panel, or the nearest for one beyond the ends."""
         return (np.searchsorted(self.edges, values) - 1).clip(0, len(self.edges) - 2)
 
     def stencil(self, values: Array) -> tuple[Array, Array]:

@@ -30,10 +30,12 @@ class IntegratedLegendre(Storable):
 
     @property
     def frequency(self) -> Array:
+        """Each function's nominal frequency, which is 0 for a power."""
         return np.pi * np.r_[np.zeros(self.leading), 1 + np.arange(self.count)]
 
     @property
     def log_sizes(self) -> Array:
+        """The log of about each integral's root mean square."""
         order = self.order
         log_first = (betaln(order + 0.5, order + 0.5) - np.log(np.pi)) / 2
         return log_first - order * np.log1p(np.arange(self.count))
@@ -65,10 +67,12 @@ class PinnedWaves(Storable):
 
     @property
     def frequency(self) -> Array:
+        """Each function's frequency, which is 0 for a power."""
         return np.r_[np.zeros(self.leading), self._waves.frequency]
 
     @property
     def bandlimit(self) -> float:
+        """The top frequency."""
         return np.pi * self.count
 
     def __call__(self, t: Array, derivative: int = 0) -> Array:

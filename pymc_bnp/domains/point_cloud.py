@@ -25,6 +25,7 @@ from pymc_bnp.domains.finite import (
 )
 from pymc_bnp.domains.frames import as_frame
 from pymc_bnp.domains.inputs import Schema
+from pymc_bnp.domains.layout import planar_layout
 from pymc_bnp.domains.manifold import Keys, Manifold, Orders, numeric_columns
 
 _FEWEST_POINTS = 10
@@ -118,6 +119,8 @@ class PointCloud(Manifold):
 
 @dataclass(frozen=True, eq=False)
 class Cloud(Finite):
+    """A fitted `PointCloud`, whose eigenfunctions are those of a random walk among `sites`."""
+
     sites: Array
     epsilon: float
     time: float  # of one step of the walk
@@ -171,6 +174,17 @@ class Cloud(Finite):
 
     def quadrature(self, size: int) -> tuple[Array, Array]:
         return self.sites, (4 * np.pi * self.epsilon) ** (self.ndim / 2) * self._crowding[1]
+
+    @cached_property
+    def _layout(self) -> Array:
+        if self.sites.shape[1] == 2:
+            return self.sites
+        # A projection would fold the manifold onto itself.
+        lengths = self._tree.sparse_distance_matrix(self._tree, 4 * self.epsilon**0.5)
+        return planar_layout(lengths.tocsr())
+
+    def plot_coordinates(self, points: Array) -> Array:
+        return self._layout[self.locate(points)]
 
 
 def _walk(sites: Array, epsilon: float, components: Array | None) -> tuple[Array, Array, Array]:

@@ -38,6 +38,7 @@ class Rounding(NamedTuple):
 
     @classmethod
     def infer(cls, values: Array) -> Rounding:
+        """Find the steps, heaps, atoms and digits that explain a sample's ties."""
         finest = infer_resolution(values)
         distinct, counts = np.unique(values, return_counts=True)
         if finest and (digits := _significant_digits(distinct, finest)):

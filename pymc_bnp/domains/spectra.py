@@ -30,6 +30,8 @@ class Spectrum(Storable):
 
     @classmethod
     def read(cls, density: Callable[[Array], Array]) -> Self:
+        """Check the user's function of ‖ω‖, and tabulate it."""
+
         def values(log_omega: Array) -> Array:
             with np.errstate(over="ignore", under="ignore"):
                 found = np.asarray(density(np.exp(log_omega).ravel()), dtype=float)
@@ -62,6 +64,7 @@ class Spectrum(Storable):
         return float(logsumexp(np.where(inside, terms + power * points, -np.inf)))
 
     def has_moment(self, power: float) -> bool:
+        """Return whether `log_moment(power)` converges, judging by the highest frequencies."""
         return self.log_moment(power, low=np.exp(_REACH - 2)) < self.log_moment(power) - 6
 
     def log_total(self, ndim: int) -> float:

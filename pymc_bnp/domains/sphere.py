@@ -22,6 +22,7 @@ from pymc_bnp.domains.zonal import by_chord, zonal_correlation
 
 _ROLES = "longitude", "latitude"
 _CHUNK = 4_000_000
+_FINE_STEP, _COARSE_STEP = 2.0, 4.0  # degrees, in a plot
 
 
 @dataclass(frozen=True)
@@ -87,14 +88,23 @@ def _by_name(names: list[Any]) -> list[int]:
 
 
 def to_vectors(degrees: Array) -> Array:
+    """Return a unit vector for each row of longitude and latitude."""
     longitude, latitude = degrees.T
     across = cosdg(latitude)
     return np.column_stack([across * cosdg(longitude), across * sindg(longitude), sindg(latitude)])
 
 
 def to_degrees(vectors: Array) -> Array:
+    """Invert `to_vectors`, with longitudes from −180 to 180."""
     x, y, z = vectors.T
     return np.degrees(np.column_stack([np.arctan2(y, x), np.arctan2(z, np.hypot(x, y))]))
+
+
+def hammer_projection(longitude: Any, latitude: Any) -> tuple[Array, Array]:
+    """Return x and y on Hammer's equal-area map, for longitudes from −180 to 180."""
+    east, north = np.radians(longitude) / 2, np.radians(latitude)
+    shrink = np.sqrt(1 + np.cos(north) * np.cos(east))
+    return 2 * np.cos(north) * np.sin(east) / shrink, np.sin(north) / shrink
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,6 +120,7 @@ class Globe(Space):
 
     @property
     def radius(self) -> float:
+        """The radius, in the user's units."""
         return float(self.span[0] / (np.sqrt(2) * np.pi))
 
     def check(self, points: Array, derivative: Orders = None) -> None:
@@ -155,6 +166,20 @@ class Globe(Space):
         longitudes = (np.arange(2 * count) + 0.5) * 180 / count - 180
         nodes = grid_of([longitudes, np.degrees(np.arcsin(heights))])
         return nodes, weights.repeat(2 * count) * np.pi / count * self.radius**2
+
+    def in_convention_of(self, inputs: Array, nodes: Array) -> Array:
+        if inputs[:, self.axes[0]].max() > 180:
+            return np.column_stack([nodes[:, 0] % 360, nodes[:, 1]])
+        return nodes
+
+    def plot_nodes(self, inputs: Array, is_fine: bool) -> Array:
+        """They are the centres of square cells, in rows from south to north."""
+        step = _FINE_STEP if is_fine else _COARSE_STEP
+        return grid_of(np.arange(-end + step / 2, end, step) for end in (180, 90))
+
+    def plot_coordinates(self, points: Array) -> Array:
+        east, north = points[:, self.axes].T
+        return np.column_stack(hammer_projection((east + 180) % 360 - 180, north))
 
     def correlation(
         self, spectrum: Spectrum, a: Array, b: Array, da: Orders = None, db: Orders = None

@@ -16,6 +16,7 @@ _OFFSET = r"[T ]\d.*(?:Z|[+-]\d\d(?::?\d\d)?)\s*$"
 
 
 def is_duration(value: Any) -> bool:
+    """Return whether it is a duration of Python's, pandas' or NumPy's."""
     return isinstance(value, datetime.timedelta | np.timedelta64)
 
 
@@ -25,6 +26,7 @@ def in_days(value: Any) -> Any:
 
 
 def as_durations(days: Array) -> Array:
+    """Return numbers of days as durations, to the microsecond."""
     return np.round(np.asarray(days) * 86_400e6).astype("timedelta64[us]")
 
 
@@ -59,4 +61,5 @@ def zone_name(column: pd.Series) -> str | None:
 
 
 def utc_offsets(times: pd.DatetimeIndex) -> pd.TimedeltaIndex:
+    """Return how far each time's local clock is ahead of UTC."""
     return times.tz_localize(None) - times.tz_convert(None)

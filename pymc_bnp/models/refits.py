@@ -12,10 +12,9 @@ from pymc.model import BaseModel
 
 from pymc_bnp.bridge.graphs import current, is_data
 from pymc_bnp.common.arrays import Array
-from pymc_bnp.domains.conformal import ConformalMap
-from pymc_bnp.domains.margins import default_base
 from pymc_bnp.processes import Process
 from pymc_bnp.processes.composite import leaves
+from pymc_bnp.solvers.density.space import DensitySpace
 
 # A half-Cauchy's tail lets a response overrule a scale that is too small, more than one too large.
 _NARROWEST, _WIDEST = 1 / 20, 100
@@ -31,6 +30,7 @@ def _observed(model: BaseModel, name: str) -> Array | None:
 
 
 def has_default_scale(process: Process) -> bool:
+    """Return whether any term leaves its scale to a prior that the response sets."""
     return any(leaf.hyperparameters.get("scale", 1) is None for leaf in leaves(process).values())
 
 
@@ -77,27 +77,23 @@ class SimilarSample:
     """For a density. For each column, the flags say whether the sample chose its base and step."""
 
     name: str
-    space: Any
+    space: DensitySpace
     has_default_base: list[bool]
     has_default_resolution: list[bool]
 
     def __call__(self, model: BaseModel) -> None:
-        if (y := _observed(model, self.name)) is None or not hasattr(self.space, "margins"):
+        if (y := _observed(model, self.name)) is None or not self.space.margins:
             return
-        y, gap = y.reshape(len(y), -1), 0.0
-        for i, (margin, values) in enumerate(zip(self.space.margins, y.T, strict=True)):
+        y = y.reshape(len(y), -1)
+        columns = zip(self.space.margins, y.T, self.has_default_resolution, strict=True)
+        for margin, values, is_inferred in columns:
             margin.check(values)
-            if self.has_default_resolution[i] and not margin.is_rounded_alike(values):
+            if is_inferred and not margin.is_rounded_alike(values):
                 raise ValueError(
                     f"{self.name!r} was built on a sample rounded to {margin.resolution:g}, and "
                     f"the present one is not. {_REMEDY}, or give resolution=."
                 )
-            if self.has_default_base[i] and margin.base and np.ptp(values):
-                own = default_base(values, margin.resolution)
-                gap = max(gap, np.mean(own.logpdf(values) - margin.log_base(values)))
-        if hasattr(self.space, "conformal_map") and self.space.conformal_map.centre.any():
-            gap = np.mean(ConformalMap.fit(y).log_magnification(y) - self.space.log_base(y)) / 2
-        if gap > _WORST_BASE:
+        if self.space.gain_from_new_base(y, self.has_default_base) > _WORST_BASE:
             raise ValueError(
                 f"The default base of {self.name!r} was fitted to a sample with another place or "
                 f"spread than the present one. {_REMEDY}, or give a base= that suits both."

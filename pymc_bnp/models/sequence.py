@@ -1,5 +1,6 @@
 """The Gaussian white-noise model, and linear inverse problems in it."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,6 @@ from pymc_bnp.bridge.graphs import mutable_data
 from pymc_bnp.common.arrays import Array, Tensor, double
 from pymc_bnp.common.numbers import read_number
 from pymc_bnp.domains.bases import Waves
-from pymc_bnp.domains.circle import Circle
 from pymc_bnp.domains.frames import as_pandas, check_same_rows
 from pymc_bnp.domains.inputs import read_response
 from pymc_bnp.domains.manifold import Manifold
@@ -109,9 +109,11 @@ def SequenceModel(
     expansion = BasisExpansion(bases, count)
     if is_series and expansion.size < count:
         raise ValueError(f"observed needs {count} coefficients; the domain has {expansion.size}.")
+    build_rv = RegressionRV.build
     if isinstance(solver, Inducing):
         scores, gains = (np.sqrt(n) * np.where(present, one, 0) for one in (y, operator))
         expansion = InducedSeries.choose(solver, expansion, process, scores, gains)
+        build_rv = partial(_induced_rv, expansion)
     field, coefficients = add_coefficients(model, name, process, inputs.schema, expansion)
     store_record(model, name, SequenceRecord(field, coefficients.name, *inputs.store(model, name)))
     coefficients.owner.op.fit_checks = [SimilarResponse(model.name_for(name), size, None, 0, True)]
@@ -126,14 +128,17 @@ def SequenceModel(
         matrix = operator[:, None] * theta if operator.ndim == 1 else operator @ theta
         readout = Combine(MatrixDesign(matrix[present]))
     f = readout(coefficients, coefficients.owner.inputs[1])
-    kind = InducedRV if isinstance(solver, Inducing) else RegressionRV
-    rv = kind.build(model.name_for(name), f, double(0), double(n**-0.5))
-    if isinstance(solver, Inducing):
-        rv.owner.op.expansion = expansion
+    rv = build_rv(model.name_for(name), f, double(0), double(n**-0.5))
     dims = dims if present.all() else dims and subset_dim(model, name, dims[0], present)
     data = observed.flatten() if mutable_data([observed]) else y[present]
     rv = model.register_rv(rv, name, observed=data, dims=dims)
     temper(rv, rho)
+    return rv
+
+
+def _induced_rv(expansion: InducedSeries, *arguments: Any) -> Tensor:
+    rv = InducedRV.build(*arguments)
+    rv.owner.op.expansion = expansion
     return rv
 
 
@@ -154,7 +159,7 @@ def _check_manifolds(process: Process) -> None:
     simple = list(leaves(process).values())
     curved = [leaf.domain for leaf in simple if isinstance(leaf.domain, Manifold)]
     # Beside a term on the interval, or one with another period, a circle is a season.
-    are_seasons = all(isinstance(one, Circle) for one in curved) and (
+    are_seasons = all(one.is_wrapped_interval for one in curved) and (
         len(curved) < len(simple) or any(one != curved[0] for one in curved)
     )
     is_lone = len(simple) == 1 and not getattr(simple[0], "extrinsic", False)
@@ -168,7 +173,8 @@ def _check_manifolds(process: Process) -> None:
 def _interval(process: Process) -> Any:
     """Return the domain that the parts give, apart from circles, or else (0, 1)."""
     given = [leaf.domain for leaf in leaves(process).values() if leaf.domain is not None]
-    given = [domain for domain in given if not isinstance(domain, Circle)] or [(0, 1)]
+    given = [one for one in given if not (isinstance(one, Manifold) and one.is_wrapped_interval)]
+    given = given or [(0, 1)]
     if not all(np.array_equal(domain, given[0]) for domain in given):
         raise ValueError("The parts of process must have the same domain=, or leave it out.")
     return given[0]

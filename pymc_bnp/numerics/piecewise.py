@@ -85,6 +85,8 @@ class Piecewise(Storable):
 
 
 class Edges(NamedTuple):
+    """The panels' edges, in the form that a kernel's constants take."""
+
     values: Array
 
 

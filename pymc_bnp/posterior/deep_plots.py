@@ -6,12 +6,11 @@ import numpy as np
 import xarray as xr
 
 from pymc_bnp.common.arrays import Array
+from pymc_bnp.posterior.deep import deep_terms
 from pymc_bnp.posterior.draws import Draws
 from pymc_bnp.posterior.figures import PLAIN, new_collection
 from pymc_bnp.posterior.selection import indicators
-from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.deep import Warped
-from pymc_bnp.processes.sum import without_intercept
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection
@@ -21,13 +20,12 @@ _DRAWS, _ROWS, _STEPS, _PANELS = 100, 8, 150, 4
 
 def _deep_term(draws: Draws, term: str | None) -> tuple[str, list[Any]]:
     """Return the label of the deep term, and its version in each draw."""
-    found = leaves(without_intercept(draws.field.process)).items()
-    labels = [label for label, leaf in found if isinstance(leaf, Warped) and term in (None, label)]
+    labels = [label for label in deep_terms(draws.field.process) if term in (None, label)]
     if len(labels) != 1:
         raise ValueError(
             f"{draws.name!r} must have one Deep, or term= must name one; it has {len(labels)}."
         )
-    return labels[0], [leaves(without_intercept(one))[labels[0]] for one in draws.processes]
+    return labels[0], [deep_terms(one)[labels[0]] for one in draws.processes]
 
 
 def plot_warping(
@@ -42,14 +40,14 @@ def plot_warping(
     draws = Draws(idata, name, model).thinned(_DRAWS)
     _, versions = _deep_term(draws, term)
     first, inputs = versions[0], draws.inputs
-    by_pace = np.argsort(-np.median([one.rates for one in versions], axis=0), stable=True)
-    shown = [i for i in by_pace if first.columns[i].levels is None and first.stretch[i]][:_PANELS]
+    by_rate = np.argsort(-np.median([one.rates for one in versions], axis=0), stable=True)
+    shown = [i for i in by_rate if first.columns[i].levels is None and first.stretch[i]][:_PANELS]
     if not shown:
         raise ValueError(f"{name!r} has no input with an order, along which to plot.")
     panels = [f"input {i}" for i in shown]
     collection, axes = new_collection(panels, (3 + 2.4 * len(shown), 3.4))
     labels = list(draws.field.schema.coordinates(inputs[:1]))
-    rows = draws.typical_inputs(_ROWS if len(by_pace) > 1 else 1)
+    rows = draws.typical_inputs(_ROWS if len(by_rate) > 1 else 1)
     for i, ax in zip(shown, axes, strict=True):
         axis, column = first.domain.axes[i], first.columns[i]
         along = np.linspace(inputs[:, axis].min(), inputs[:, axis].max(), _STEPS)

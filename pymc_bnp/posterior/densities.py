@@ -1,99 +1,49 @@
-"""Draws of a density, normalised in the user's units."""
+"""What the draws of a `LogisticGP` say about its density."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
+import xarray as xr
 
 from pymc_bnp.common.arrays import Array
-from pymc_bnp.common.gaussian import seeded_by
-from pymc_bnp.domains.inputs import distinct_rows
-from pymc_bnp.posterior.draws import Draws
-from pymc_bnp.processes.hyperparameters import Stored
-from pymc_bnp.solvers.density.space import DensitySpace
-from pymc_bnp.solvers.separable.expansion import SeparableExpansion, as_sites
+from pymc_bnp.posterior.density_functionals import expectations
+from pymc_bnp.posterior.functions import FunctionPosterior
+from pymc_bnp.posterior.normalisation import density_at, log_normalisers
+from pymc_bnp.solvers.base import Target
 
-_CHUNK = 10_000_000  # values of f held at once
+_QUADRATURE_NATS = 0.3
 
 
-def density_at(draws: Draws, points: Array, joint: bool = True) -> Array:
-    """Return each draw's density at rows of covariates and values; zero outside the support."""
-    space = draws.record.space.refined()
-    covariates, y = np.split(points, [-space.width], axis=1)
-    inside, log_base = space.contains(y), space.log_base(y)
-    levels, process = draws.record.to_levels(points), draws.field.process
-    density = np.zeros((draws.count, len(points)))
+class DensityPosterior(FunctionPosterior):
+    """The function is the density itself, and its integrals are expectations."""
 
-    if isinstance(draws.field.expansion, SeparableExpansion):
-        rows, index = distinct_rows(covariates)
-        count, features = (
-            space.size,
-            _response_features(draws, np.r_[space.panels[0].nodes, levels[:, -1]]),
-        )
-        for out, weights in zip(density, _row_weights(draws, rows, joint), strict=True):
-            f = np.einsum("ij,ji->i", weights[index], features[:, count:])
-            normalisers = space.log_normalisers((weights @ features[:, :count]).ravel())
-            out[inside] = np.exp(f + log_base - normalisers[index])[inside]
-        return density
-    near = inside & process.covers(levels)
-    if near.any():
-        rows, index = np.zeros((1, 0)), np.zeros(near.sum(), dtype=int)
-        if space.is_conditional:
-            rows, index = distinct_rows(covariates[near])
-        f = draws.paths(levels[near])
-        density[:, near] = np.exp(
-            f + log_base[near] - log_normalisers(draws, space, rows)[:, index]
-        )
-    # Beyond the covariates' box f is drawn afresh, so each normaliser must see the same path.
-    far = inside & ~near
-    for row in distinct_rows(covariates[far])[0] if far.any() else []:
-        own, nodes = far & (covariates == row).all(axis=1), space.panels[-1].nodes
-        f = draws.paths(np.r_[np.column_stack([np.tile(row, (len(nodes), 1)), nodes]), levels[own]])
-        density[:, own] = np.exp(
-            f[:, len(nodes) :] + log_base[own] - space.log_normalisers(f[:, : len(nodes)])
-        )
-    return density
+    def values(
+        self, target: Target, center: bool = False, rng: np.random.Generator | None = None
+    ) -> Array:
+        if target.derivative or center:
+            raise ValueError(
+                f"derivative= and center= do not apply to the density {self.draws.name!r}."
+            )
+        return density_at(self.draws, target.points, target.joint)
 
+    def integrals(
+        self, weights: list, domain: Any, given: Any, options: dict[str, Any]
+    ) -> xr.DataArray:
+        if options:
+            raise ValueError(f"{sorted(options)} do not apply to the density {self.draws.name!r}.")
+        return expectations(self.draws, weights, domain, given)
 
-def log_normalisers(draws: Draws, space: DensitySpace, given: Array) -> Array:
-    """Return log ∫ g · exp(f), with a row for each draw and a column for each row of `given`."""
-    return np.concatenate([space.log_normalisers(f) for f in _on_grid(draws, space, given)])
-
-
-def node_masses(draws: Draws, space: DensitySpace, given: Array) -> Iterator[Array]:
-    """Yield the probability that each node stands for, shape (some draws, nodes).
-
-    `given` is one row of covariates, which is empty unless the density is conditional.
-    """
-    if space.is_conditional:
-        nodes = space.panels[0].nodes
-        levels = np.column_stack([np.tile(given, (len(nodes), 1)), nodes])
-        if not draws.field.process.covers(levels).all():
-            return iter([space.masses(draws.paths(levels))])
-        draws.field.process.check_points(levels)
-    return map(space.masses, _on_grid(draws, space, given[None]))
-
-
-def _on_grid(draws: Draws, space: DensitySpace, given: Array) -> Iterator[Array]:
-    """Yield f on the grid, for a batch of draws at a time."""
-    if isinstance(draws.field.expansion, SeparableExpansion):
-        features = _response_features(draws, space.panels[0].nodes)
-        return ((weights @ features).reshape(1, -1) for weights in _row_weights(draws, given))
-    bases = draws.field.expansion.bases
-    design = space.design(draws.field.process, bases, given)
-    pairs = (zip(process.terms, bases, strict=True) for process in draws.processes)
-    scales = np.exp([np.concatenate([t.log_weights(basis) for t, basis in own]) for own in pairs])
-    weights = scales * draws[Stored(draws.record.coefficients)]
-    batches = np.array_split(weights, min(1 + len(weights) * design.rows // _CHUNK, len(weights)))
-    return (design.apply(batch.T).T for batch in batches)
-
-
-def _response_features(draws: Draws, levels: Array) -> Array:
-    return draws.field.expansion.features(draws.field.process.parts["response"], levels)
-
-
-def _row_weights(draws: Draws, given: Array, joint: bool = True) -> Iterator[Array]:
-    """Yield each draw's weights on the response's features, a row for each row of `given`."""
-    draws.field.process.check_points(as_sites(given))
-    for process, u in zip(draws.processes, draws[Stored(draws.record.coefficients)], strict=True):
-        rng = seeded_by(u, given)
-        yield draws.field.expansion.row_weights([process], u[None], given, joint, rng)[0]
+    def findings(self) -> Iterator[str]:
+        """Yield one if a finer grid would change the posterior."""
+        draws = self.draws
+        space, few = draws.record.space, draws.thinned(100)
+        given = draws.typical_inputs(50)[:, :-1] if space.is_conditional else np.zeros((1, 0))
+        gaps = log_normalisers(few, space.refined(), given) - log_normalisers(few, space, given)
+        # An error common to all draws would leave the posterior as it is.
+        if (error := len(draws.inputs) * gaps.mean(axis=1).std()) > _QUADRATURE_NATS:
+            yield (
+                f"The quadrature of {draws.name} misjudges the log-likelihood by {error:.1f} nats, "
+                "so the density has peaks between its nodes. Pass solver=bnp.solvers.Basis(...) "
+                "with a higher max_bandwidth or size, which also refines the nodes."
+            )

@@ -9,23 +9,21 @@ from arviz_stats import ess, rhat
 
 from pymc_bnp.common.progress import progress_bars
 from pymc_bnp.posterior.approximation import approximation_findings
-from pymc_bnp.posterior.densities import density_at, log_normalisers
+from pymc_bnp.posterior.deep import hidden_names, knot_findings
 from pymc_bnp.posterior.draws import Draws, describe_finished, select_draws
+from pymc_bnp.posterior.kinds import posterior_of
 from pymc_bnp.posterior.residuals import describe_structure
-from pymc_bnp.posterior.selection import indicators, selecting_terms
-from pymc_bnp.processes.composite import joined, leaves
-from pymc_bnp.processes.deep import Warped
+from pymc_bnp.posterior.selection import indicators, selecting_terms, selector_names
+from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.hyperparameters import Stored
-from pymc_bnp.processes.selection import Projected, Sparse
-from pymc_bnp.processes.sum import without_intercept
-from pymc_bnp.storage.records import DensityRecord, Report
+from pymc_bnp.solvers.base import Target
+from pymc_bnp.storage.records import Report
 from pymc_bnp.storage.trees import finished_part, piece_names
 
 MAX_RHAT, MIN_ESS = 1.01, 400
 _CHECKED_INPUTS = 12
 _UNRESOLVED_SHARE = 0.02
 _BETTER_NATS = 5.0
-_QUADRATURE_NATS = 0.3
 _INCLUSION_GAP = 0.25
 
 
@@ -50,7 +48,8 @@ def diagnose(idata: xr.DataTree, *, show: bool = True, model: Any = None) -> lis
     with progress_bars(show):
         findings += [*_divergences(idata), *_mixing(idata, pieces)]
     for draws in pieces:
-        findings += [*_coarse_quadrature(draws), *_disputed_inputs(draws)]
+        findings += [*posterior_of(draws).findings(), *_disputed_inputs(draws)]
+        findings += knot_findings(draws)
         findings += approximation_findings(draws, show)
         if report := draws.report:
             findings += [*_missed_modes(draws, report), *_unresolved(draws, report)]
@@ -78,19 +77,11 @@ def _divergences(idata: xr.DataTree) -> Iterator[str]:
 
 def _mixing(idata: xr.DataTree, pieces: list[Draws]) -> Iterator[str]:
     posterior = idata["posterior"].to_dataset()
-    skipped = [name for draws in pieces for name in (draws.record.coefficients, draws.name)]
-    for leaf in (leaf for draws in pieces for leaf in leaves(draws.field.process).values()):
-        # Variances go with their coefficients. A frame is not identified, and R-hat misjudges an
-        # indicator that rarely changes.
-        skipped.append(getattr(leaf.hyperparameters.get("mixing"), "name", ""))
-        if isinstance(leaf, Sparse | Projected):
-            skipped.append(getattr(leaf.hyperparameters[leaf.selector], "name", ""))
-    skipped += [name for draws in pieces for name in _hidden_layers(draws)]
+    skipped = {name for draws in pieces for name in _unchecked(draws)}
     checked = {str(name): values for name, values in posterior.items() if name not in skipped}
     for draws in pieces:
         points = draws.typical_inputs(_CHECKED_INPUTS)
-        is_density = isinstance(draws.record, DensityRecord)
-        paths = density_at(draws, points) if is_density else draws.paths(points, joint=False)
+        paths = posterior_of(draws).values(Target(points, joint=False))
         checked[f"the function {draws.name}"] = draws.label(paths, points)
     rhats, sizes = {}, {}
     for name, values in checked.items():
@@ -115,12 +106,14 @@ def _mixing(idata: xr.DataTree, pieces: list[Draws]) -> Iterator[str]:
         yield "R-hat needs two or more chains. Sample again with chains=4."
 
 
-def _hidden_layers(draws: Draws) -> Iterator[str]:
-    """Name a deep term's variables. Many settings of them give the same f."""
-    for label, leaf in leaves(without_intercept(draws.field.process)).items():
-        if isinstance(leaf, Warped) and leaf.network.hidden:
-            yield from (value.name for value in leaf.values())
-            yield from (joined(draws.name, label, key) for key in ("ls", "depth", "width"))
+def _unchecked(draws: Draws) -> Iterator[str]:
+    """Name the variables of a piece that R-hat would misjudge. Its function stands for them."""
+    yield from (draws.record.coefficients, draws.name)
+    for leaf in leaves(draws.field.process).values():
+        # Variances go with their coefficients.
+        yield getattr(leaf.hyperparameters.get("mixing"), "name", "")
+    yield from selector_names(draws)
+    yield from hidden_names(draws)
 
 
 def _disputed_inputs(draws: Draws) -> Iterator[str]:
@@ -143,7 +136,7 @@ def _missed_modes(draws: Draws, report: Report) -> Iterator[str]:
     for name, profile in report.profiles.items():
         values, log_densities = np.array(sorted(map(tuple, profile))).T
         best, chains = np.argmax(log_densities), draws[Stored(name)].reshape(draws.shape)
-        # The scan is coarse, so a chain has reached its peak if it came between the next rungs.
+        # The scan is coarse, so a chain reached its peak if it came between the next grid points.
         low, high = values[max(best - 1, 0)], values[min(best + 1, len(values) - 1)]
         reached = ((chains >= low) & (chains <= high)).any(axis=1)
         gaps = log_densities[best] - np.interp(chains, values, log_densities).max(axis=1)
@@ -166,19 +159,4 @@ def _unresolved(draws: Draws, report: Report) -> Iterator[str]:
         yield (
             f"The basis of {draws.name} is too small in {len(found) / len(messages):.0%} of the "
             f"draws, so it smooths more than the prior asks. {found[len(found) // 2]}"
-        )
-
-
-def _coarse_quadrature(draws: Draws) -> Iterator[str]:
-    if not isinstance(draws.record, DensityRecord):
-        return
-    space, few = draws.record.space, draws.thinned(100)
-    given = draws.typical_inputs(50)[:, :-1] if space.is_conditional else np.zeros((1, 0))
-    gaps = log_normalisers(few, space.refined(), given) - log_normalisers(few, space, given)
-    # An error common to all draws would leave the posterior as it is.
-    if (error := len(draws.inputs) * gaps.mean(axis=1).std()) > _QUADRATURE_NATS:
-        yield (
-            f"The quadrature of {draws.name} misjudges the log-likelihood by {error:.1f} nats, "
-            "so the density has peaks between its nodes. Pass solver=bnp.solvers.Basis(...) with a "
-            "higher max_bandwidth or size, which also refines the nodes."
         )

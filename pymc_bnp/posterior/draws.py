@@ -16,10 +16,9 @@ from pymc_bnp.models.reuse import check_same_model
 from pymc_bnp.processes.base import Orders, Process
 from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.hyperparameters import Stored
-from pymc_bnp.solvers.marginalized import key_in, observations
 from pymc_bnp.solvers.resolution import at_resolution
 from pymc_bnp.storage.codec import decode
-from pymc_bnp.storage.records import IntegratedRecord, Report
+from pymc_bnp.storage.records import Report
 from pymc_bnp.storage.trees import (
     PILOT,
     constants_of,
@@ -53,6 +52,7 @@ def select_draws(idata: xr.DataTree, part: dict[str, Any]) -> xr.DataTree:
 
 
 def describe_finished(part: dict[str, Any]) -> str:
+    """Say that sampling was interrupted, and how to select the draws that it made."""
     return (
         "Some draws are NaN, as sampling was stopped early. The finished ones are "
         f"idata.isel(chain={part['chain']}, draw=slice({part['draw'].stop}))."
@@ -115,14 +115,17 @@ class Draws:
 
     @property
     def shape(self) -> tuple[int, int]:
+        """The number of chains, and of draws in each."""
         return self.samples.sizes["chain"], self.samples.sizes["draw"]
 
     @property
     def coords(self) -> dict[str, Array]:
+        """The labels of the chains and of the draws."""
         return {dim: self.samples[dim].to_numpy() for dim in ("chain", "draw")}
 
     @property
     def count(self) -> int:
+        """The number of draws in all chains."""
         return self.shape[0] * self.shape[1]
 
     def __getitem__(self, value: Any) -> Array:
@@ -142,25 +145,17 @@ class Draws:
 
     @property
     def hyperparameters(self) -> list[Array]:
+        """The draws of each learnt hyperparameter, in the order that `Process.fill` takes."""
         return [self[value] for value in self.field.process.values()]
 
     @property
     def coefficients(self) -> Array:
         """A row for each draw, as the expansion takes it."""
-        record, coefficients = self.record, self[Stored(self.record.coefficients)]
-        if not isinstance(record, IntegratedRecord):
-            return coefficients
-        data = observations(inputs := self.inputs, np.zeros(len(inputs)), 0.0, 1.0)
-        if key_in(coefficients[0, 0]) and self.name in self.constants:
-            means = self.constants[record.means] if record.means else 0.0
-            sigmas = self.constants[record.sigmas] if record.sigmas else 1.0
-            data = observations(inputs, self.constants[self.name].ravel(), means, sigmas)
-        self.field.expansion.remember(data)
-        mean, sigma = 0.0 if record.means else record.mean, 1.0 if record.sigmas else record.sigma
-        return np.column_stack([coefficients, self[mean], self[sigma]])
+        return self.record.read_coefficients(self.name, self.constants, self.__getitem__)
 
     @property
     def processes(self) -> list[Process]:
+        """The process at each draw's hyperparameters."""
         return self.field.versions(self.hyperparameters, self.count)
 
     @property
@@ -183,6 +178,7 @@ class Draws:
         rng: np.random.Generator | None = None,
         terms: Sequence[int] | None = None,
     ) -> Array:
+        """Return f at encoded inputs, with a row for each draw: see `Field.paths`."""
         if self.count * len(points) > _MAX_VALUES:
             raise ValueError(
                 f"{self.count:,} draws at {len(points):,} points of x would pass the limit of "
@@ -194,6 +190,7 @@ class Draws:
         )
 
     def label(self, values: Array, points: Array) -> xr.DataArray:
+        """Give values with a row for each draw the dimensions (chain, draw, point)."""
         return xr.DataArray(
             values.reshape(*self.shape, -1),
             dims=("chain", "draw", "point"),

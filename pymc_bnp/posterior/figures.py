@@ -11,6 +11,7 @@ PLAIN = {"parse_math": False}  # users' names are text, whatever signs they hold
 def new_collection(
     panels: list[str], size: tuple[float, float], ax: Any = None
 ) -> tuple[Any, list]:
+    """Return a `PlotCollection` and its axes: one for each panel, or else the user's `ax`."""
     from arviz_plots import PlotCollection  # slow to import, and most runs plot nothing
 
     layout = xr.Dataset({panel: ((), 0.0) for panel in panels})

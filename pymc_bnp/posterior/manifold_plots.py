@@ -1,118 +1,121 @@
 """Plots that suit a manifold: polar for an angle, an equal-area map for the sphere, and nodes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
-from scipy.sparse.csgraph import dijkstra
-from scipy.spatial import KDTree
 
 from pymc_bnp.common.arrays import Array
 from pymc_bnp.domains.circle import Ring
 from pymc_bnp.domains.columns import Column
-from pymc_bnp.domains.finite import Finite
-from pymc_bnp.domains.graph import Network
-from pymc_bnp.domains.grids import grid_of
 from pymc_bnp.domains.manifold import Space
-from pymc_bnp.domains.sphere import Globe
+from pymc_bnp.domains.sphere import Globe, hammer_projection
 from pymc_bnp.posterior.draws import Draws
 from pymc_bnp.posterior.figures import PLAIN
 from pymc_bnp.posterior.manifolds import manifold_of, on_axes
-from pymc_bnp.posterior.prediction import chosen_terms
-from pymc_bnp.storage.records import DensityRecord
+from pymc_bnp.posterior.views import View
 
-_PERIOD_POINTS, _TORUS_SIDE = 361, 60
-_MAP_STEP = {True: 2.0, False: 4.0}  # degrees, with a basis and without
 _DECADES = 5  # of a density, on a map
-_MAX_EDGES, _MAX_LABELS, _PIVOTS = 20_000, 40, 100
+_MAX_EDGES, _MAX_LABELS = 20_000, 40
 
 
 @dataclass(frozen=True)
-class Scene:
-    """How to show a function of a manifold."""
+class ManifoldView(View):
+    """A view of a whole manifold, at its own `plot_nodes`."""
 
-    draws: Draws
-    space: Space
-    is_polar: bool
+    space: Any
+    is_density: bool
 
     @classmethod
-    def of(cls, draws: Draws, term: Any, ax: Any) -> Scene | None:
-        """Return `None` for other domains, and for a season, which reads best along time."""
-        space = manifold_of(draws, chosen_terms(draws, term))
-        if not isinstance(space, Ring):
-            return None if space is None else cls(draws, space, False)
-        is_density = isinstance(draws.record, DensityRecord)
-        is_angle = term is None and draws.field.schema.columns[space.axes[0]].kind == "numbers"
+    def over(cls, draws: Draws, space: Space, is_density: bool) -> Self:
+        """Take fewer nodes without a basis, where each costs far more."""
+        nodes = space.plot_nodes(draws.inputs, is_fine=bool(draws.field.expansion.bases_by_term))
+        return cls(draws, list(space.axes), on_axes(draws, space, nodes), space, is_density)
+
+    @classmethod
+    def choose(
+        cls, draws: Draws, space: Space, is_density: bool, is_part: bool, ax: Any
+    ) -> ManifoldView | None:
+        """Return the view that suits the user's axes, of all of f or, if `is_part`, some terms."""
+        return cls.over(draws, space, is_density)
+
+
+class PeriodView(ManifoldView):
+    """One period of each input, on plain axes."""
+
+    @classmethod
+    def choose(
+        cls, draws: Draws, space: Space, is_density: bool, is_part: bool, ax: Any
+    ) -> ManifoldView | None:
+        """A season has none, since it reads best along time."""
+        is_angle = not is_part and draws.field.schema.columns[space.axes[0]].kind == "numbers"
         wants_polar = (is_angle or is_density) if ax is None else ax.name == "polar"
-        is_polar = space.ndim == 1 and wants_polar
-        return cls(draws, space, is_polar) if is_polar or is_density or space.ndim == 2 else None
-
-    @property
-    def shown(self) -> tuple[list[int], list[Any], list[str]]:
-        """The inputs' places, columns and labels. Nodes take two, since they are drawn as a map."""
-        schema = self.draws.field.schema
-        axes = list(self.space.axes) if self.is_flat else [self.space.axes[0]] * 2
-        columns = [_Angle(self.space.span[0]) if self.is_polar else schema.columns[i] for i in axes]
-        labels = list(schema.coordinates(self.draws.inputs[:1]))
-        return axes, columns, [labels[i] for i in axes]
-
-    @property
-    def is_flat(self) -> bool:
-        """Whether a plain line or map serves, along the grid."""
-        return isinstance(self.space, Ring)
-
-    @property
-    def grid(self) -> Array:
-        space = self.space
-        if isinstance(space, Finite):
-            return on_axes(self.draws, space, space.quadrature(0)[0])
-        if isinstance(space, Globe):
-            step = _MAP_STEP[hasattr(self.draws.field.expansion, "bases")]
-            sides = [np.arange(-end + step / 2, end, step) for end in (180, 90)]
-        else:
-            count = _PERIOD_POINTS if space.ndim == 1 else _TORUS_SIDE
-            sides = list(np.linspace(self._starts, self._starts + space.span, count).T)
-        return on_axes(self.draws, space, grid_of(sides))
-
-    @property
-    def _starts(self) -> Array:
-        is_signed = self.draws.inputs[:, self.space.axes].min(axis=0) < 0
-        return -self.space.span / 2 * is_signed
+        if space.ndim == 1 and wants_polar:
+            return PolarView.over(draws, space, is_density)
+        return cls.over(draws, space, is_density) if is_density or space.ndim == 2 else None
 
     def wrapped(self, points: Array) -> Array:
-        """Move inputs into the period that the grid covers."""
-        points = points.copy()
-        if self.is_flat:
-            own = points[:, self.space.axes] - self._starts
-            points[:, self.space.axes] = self._starts + own % self.space.span
+        points, starts = points.copy(), self.space.period_starts(self.draws.inputs)
+        points[:, self.axes] = starts + (points[:, self.axes] - starts) % self.space.span
         return points
 
+
+class PolarView(PeriodView):
+    """One period as an angle, labelled in the user's units."""
+
     def line_axes(self, ax: Any) -> Any:
-        """Return polar axes whose angles are labelled in the user's units, if they are wanted."""
         import matplotlib.pyplot as plt
 
-        if not self.is_polar:
-            return ax
         if ax is None:
             ax = plt.figure(figsize=(6.5, 6), layout="constrained").add_subplot(projection="polar")
-        column, period = self.draws.field.schema.columns[self.space.axes[0]], self.space.span[0]
-        ticks = self._starts[0] + period * np.arange(4) / 4
-        ax.set_xticks(_Angle(period).decode(ticks % period), _tick_labels(column, ticks, period))
+        [period], [start] = self.space.span, self.space.period_starts(self.draws.inputs)
+        ticks = start + period * np.arange(4) / 4
+        ax.set_xticks(self.along(ticks % period), _tick_labels(self.columns[0], ticks, period))
         ax.set_rlabel_position(135)
         ax.yaxis.labelpad = 32
         return ax
 
-    def paint(self, ax: Any, values: Array, points: Array, fitted: Array, style: dict) -> Any:
-        """Show values on a map of the sphere or at nodes, and return what a colour bar takes."""
-        show = self._on_map if isinstance(self.space, Globe) else self._at_nodes
-        return show(ax, values, points, fitted, style)
+    def along(self, values: Array) -> Array:
+        return 2 * np.pi / self.space.span[0] * values
 
-    def _on_map(self, ax: Any, values: Array, points: Array, fitted: Array, style: dict) -> Any:
+    def label_line(self, ax: Any) -> None:
+        ax.set_xlabel(self.labels[0], **PLAIN)
+
+
+class ScatterView(ManifoldView):
+    """A dot for each point, at the manifold's `plot_coordinates`."""
+
+    figure_size = 12, 4.2
+    colorbar_height = 0.7
+
+    @property
+    def is_map(self) -> bool:
+        return True
+
+    def paint(self, ax: Any, values: Array, points: Array, fitted: Array, style: dict) -> Any:
+        from matplotlib.collections import LineCollection
+
+        if len(edges := self.space.plot_edges[:_MAX_EDGES]):
+            ax.add_collection(LineCollection(list(edges), colors="0.8", linewidths=0.5, zorder=0))
+        if self.columns[0].kind == "text" and len(self.grid) <= _MAX_LABELS:
+            labels = self.columns[0].decode(self.grid[:, self.axes[0]])
+            for label, place in zip(labels, self.space.plot_coordinates(self.grid), strict=True):
+                ax.annotate(label, place, (5, 5), textcoords="offset points", size=7, **PLAIN)
+        ax.set_aspect("equal", "datalim")  # a path has no height, and its axes must keep theirs
+        ax.set_axis_off()
+        places, size = self.space.plot_coordinates(points), np.clip(6000 / len(values), 6, 80)
+        return ax.scatter(*places.T, c=values, s=size, linewidths=0, **style)
+
+
+class SphereView(ScatterView):
+    """An equal-area map with meridians and parallels. A density is on a log scale."""
+
+    def paint(self, ax: Any, values: Array, points: Array, fitted: Array, style: dict) -> Any:
         from matplotlib.colors import LogNorm
 
-        if isinstance(self.draws.record, DensityRecord):
+        if self.is_density:
             top = values.max()
             style = style | {"norm": LogNorm(max(values.min(), top / 10**_DECADES), top, clip=True)}
         if np.array_equal(points, self.grid):
@@ -120,61 +123,42 @@ class Scene:
             corners = np.meshgrid(
                 np.linspace(-180, 180, 2 * rows + 1), np.linspace(-90, 90, rows + 1)
             )
-            shown = ax.pcolormesh(*_hammer(*corners), values.reshape(rows, -1), **style)
+            shown = ax.pcolormesh(*hammer_projection(*corners), values.reshape(rows, -1), **style)
         else:
-            shown = ax.scatter(*self._projected(points), c=values, s=10, linewidths=0, **style)
-        ax.scatter(*self._projected(fitted), s=1.5, color="white", alpha=0.4, linewidths=0)
-        along = np.linspace(-1, 1, 91)
-        lines = [(0 * along + east, 90 * along) for east in range(-180, 181, 60)]
-        for line in lines + [(180 * along, 0 * along + north) for north in range(-60, 61, 30)]:
-            ax.plot(*_hammer(*line), color="0.6", linewidth=0.4)
-        for north in range(-60, 61, 30):
-            ax.text(*_hammer(-180, north), f"{north}°  ", ha="right", va="center", size="x-small")
-        for east in range(-120, 121, 60):
-            ax.text(*_hammer(east, -30), f"{east}°", color="0.7", va="top", size="x-small")
+            places = self.space.plot_coordinates(points)
+            shown = ax.scatter(*places.T, c=values, s=10, linewidths=0, **style)
+        places = self.space.plot_coordinates(fitted)
+        ax.scatter(*places.T, s=1.5, color="white", alpha=0.4, linewidths=0)
+        _draw_graticule(ax)
         ax.set_aspect("equal")
         ax.set_axis_off()
         return shown
 
-    def _projected(self, points: Array) -> tuple[Array, Array]:
-        east, north = points[:, self.space.axes].T
-        return _hammer((east + 180) % 360 - 180, north)
 
-    def _at_nodes(self, ax: Any, values: Array, points: Array, fitted: Array, style: dict) -> Any:
-        from matplotlib.collections import LineCollection
-
-        space: Any = self.space
-        if isinstance(space, Network):
-            layout = _layout(
-                sparse.csr_array((space.weights**-0.5, space.ends), (space.count,) * 2)
-            )
-            edges = layout[space.ends.T[:_MAX_EDGES]]
-            ax.add_collection(LineCollection(list(edges), colors="0.8", linewidths=0.5, zorder=0))
-            labels = self.draws.field.schema.columns[space.axes[0]].levels
-            for label, place in zip(
-                labels, layout if len(layout) <= _MAX_LABELS else [], strict=False
-            ):
-                ax.annotate(label, place, (5, 5), textcoords="offset points", size=7, **PLAIN)
-        elif space.sites.shape[1] == 2:
-            layout = space.sites
-        else:  # a projection would fold the manifold onto itself
-            tree = KDTree(space.sites)
-            layout = _layout(tree.sparse_distance_matrix(tree, 4 * space.epsilon**0.5).tocsr())
-        places = layout[space.locate(points)]
-        ax.set_aspect("equal", "datalim")  # a path has no height, and its axes must keep theirs
-        ax.set_axis_off()
-        size = np.clip(6000 / len(values), 6, 80)
-        return ax.scatter(*places.T, c=values, s=size, linewidths=0, **style)
+# Any other manifold is drawn from its own coordinates, as a `ScatterView`.
+_VIEWS: dict[type[Space], type[ManifoldView]] = {Ring: PeriodView, Globe: SphereView}
 
 
-@dataclass(frozen=True)
-class _Angle:
-    """Stands for a column on polar axes."""
+def manifold_view(
+    draws: Draws, terms: Sequence[int] | None, ax: Any, is_density: bool = False
+) -> View | None:
+    """Return a view of the manifold that the terms are functions of, if one suits them."""
+    if (space := manifold_of(draws, terms)) is None:
+        return None
+    view = _VIEWS.get(type(space), ScatterView)
+    return view.choose(draws, space, is_density, terms is not None, ax)
 
-    period: float
 
-    def decode(self, values: Array) -> Array:
-        return 2 * np.pi / self.period * values
+def _draw_graticule(ax: Any) -> None:
+    along = np.linspace(-1, 1, 91)
+    lines = [(0 * along + east, 90 * along) for east in range(-180, 181, 60)]
+    for line in lines + [(180 * along, 0 * along + north) for north in range(-60, 61, 30)]:
+        ax.plot(*hammer_projection(*line), color="0.6", linewidth=0.4)
+    for north in range(-60, 61, 30):
+        place = hammer_projection(-180, north)
+        ax.text(*place, f"{north}°  ", ha="right", va="center", size="x-small")
+    for east in range(-120, 121, 60):
+        ax.text(*hammer_projection(east, -30), f"{east}°", color="0.7", va="top", size="x-small")
 
 
 def _tick_labels(column: Column, ticks: Array, period: float) -> list[str]:
@@ -183,19 +167,3 @@ def _tick_labels(column: Column, ticks: Array, period: float) -> list[str]:
             pd.to_datetime(column.decode(ticks)).strftime("%d %b" if period > 7 else "%a %H:%M")
         )
     return [f"{tick:.3g}" + " days" * (column.kind == "durations") for tick in ticks]
-
-
-def _layout(lengths: Any) -> Array:
-    """Place nodes in the plane so as to keep the lengths of paths to a few of them."""
-    pivots = np.random.default_rng(0).permutation(lengths.shape[0])[:_PIVOTS]
-    paths = dijkstra(lengths, directed=False, indices=pivots)
-    squares = paths.clip(max=1.5 * paths[np.isfinite(paths)].max()) ** 2
-    squares -= squares.mean(axis=0)
-    _, sizes, places = np.linalg.svd(squares - squares.mean(axis=1)[:, None], full_matrices=False)
-    return (np.sqrt(sizes[:2, None]) * places[:2]).T
-
-
-def _hammer(longitude: Any, latitude: Any) -> tuple[Array, Array]:
-    east, north = np.radians(longitude) / 2, np.radians(latitude)
-    shrink = np.sqrt(1 + np.cos(north) * np.cos(east))
-    return 2 * np.cos(north) * np.sin(east) / shrink, np.sin(north) / shrink

@@ -11,9 +11,11 @@ from pymc_bnp.domains.frames import as_pandas
 from pymc_bnp.domains.groups import GroupedSchema
 from pymc_bnp.posterior.drawing import draw_legend, draw_line, draw_maps
 from pymc_bnp.posterior.draws import Draws
-from pymc_bnp.posterior.prediction import predict_at, read_points
-from pymc_bnp.posterior.views import View, grid_over, sample_rows, view_of
-from pymc_bnp.storage.records import DensityRecord, RegressionRecord, SequenceRecord
+from pymc_bnp.posterior.kinds import posterior_of
+from pymc_bnp.posterior.manifold_plots import manifold_view
+from pymc_bnp.posterior.prediction import read_points
+from pymc_bnp.posterior.views import View, box_view, grid_over, sample_rows
+from pymc_bnp.storage.records import DensityRecord
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection
@@ -58,7 +60,7 @@ def plot_function(
     band, blowup
         Also draw `credible_band(draws, ci_prob, blowup)`, which holds the whole curve at once.
     center : bool, optional
-        By default a `Latent` is centred, since an intercept leaves its level unidentified.
+        By default a `Latent` is centred, since beside an intercept its average is unidentified.
     ax : matplotlib Axes, optional
         Where to draw a function of one input.
 
@@ -67,49 +69,46 @@ def plot_function(
     >>> bnp.plot_function(idata, "y", band=True).savefig("y.png")
     """
     draws = Draws(idata, name, model)
-    schema, is_regression = draws.field.schema, isinstance(draws.record, RegressionRecord)
     if isinstance(draws.record, DensityRecord):
         raise ValueError(f"{name!r} is a density: use plot_density.")
-    view, grid = view_of(draws, term, ax)
+    schema, terms = draws.field.schema, posterior_of(draws).chosen_terms(term)
+    on_manifold = manifold_view(draws, terms, ax)
+    view = on_manifold or box_view(draws, terms)
     widening = _read_band(view, band, blowup)
-    points = grid if x is None else read_points(draws, x, mean=mean, noise=noise)[0]
+    points = view.grid if x is None else read_points(draws, x, mean=mean, noise=noise)[0]
     if mean is None and np.ndim(as_pandas(noise)) == 0:
         draws = draws.thinned(_PLOTTED_DRAWS)
+    posterior = posterior_of(draws)
     if center is None:
-        lacks_level = not is_regression or (draws.record.mean is None and mean is None)
-        lacks_level |= term is not None and "mean" not in np.ravel(term)
-        center = lacks_level and not isinstance(draws.record, SequenceRecord)
+        center = posterior.is_plotted_centred(term, mean)
     options = dict(noise=noise, derivative=derivative, center=center, mean=mean, term=term)
     is_derivative = np.any(
         list(derivative.values()) if isinstance(derivative, dict) else derivative
     )
     title = name if term is None else f"{name}: {' + '.join(np.ravel(term))}"
     title = f"derivative of {title}" if is_derivative else f"{title}, centred" if center else title
-    shows_data = is_regression and not (center or is_derivative or term) and name in draws.constants
+    inputs = posterior.observed_inputs
+    response = None if center or is_derivative or term else posterior.response
 
     groups = [by] if np.ndim(by := as_pandas(by)) == 0 else list(by)
     if by is None and isinstance(schema, GroupedSchema):
         groups = schema.groups.tolist()
-    if len(view.columns) == 2 and len(groups) > 1:
+    if view.is_map and len(groups) > 1:
         raise ValueError(f"A map shows one group. Give by= one of {groups}.")
     for group in groups:
-        rows, own = sample_rows(len(draws.inputs)), points
+        rows, own = sample_rows(len(inputs)), points
         if group is not None and isinstance(schema, GroupedSchema):
-            rows = rows[draws.inputs[rows, -1] == schema.number(group, 1)[0]]
-            if x is term is view.scene is None and len(rows) > 1:  # each over its own range
-                own = grid_over(draws.inputs[rows, :-1])
+            rows = rows[inputs[rows, -1] == schema.number(group, 1)[0]]
+            if x is term is on_manifold is None and len(rows) > 1:  # each over its own range
+                own = grid_over(inputs[rows, :-1])
         with progress_bars(progressbar):
-            values = predict_at(draws, own, by=group, joint=band, random_seed=0, **options)
-        if len(view.columns) == 2:
-            is_observed = not isinstance(draws.record, SequenceRecord)
-            return draw_maps(view, values, own, draws.inputs[rows if is_observed else []], title)
+            values = posterior.predict(own, by=group, joint=band, random_seed=0, **options)
+        if view.is_map:
+            return draw_maps(view, values, own, inputs[rows], title)
         label = None if group is None else str(group)
         collection, ax = draw_line(view, values, own, title, ci_prob, ci_kind, widening, ax, label)
-        if shows_data:
-            observed = (
-                view.columns[0].decode(draws.inputs[rows, 0]),
-                draws.constants[name].ravel()[rows],
-            )
+        if response is not None:
+            observed = view.along(inputs[rows, 0]), response[rows]
             style = (
                 {"color": ax.lines[-1].get_color()}
                 if label
@@ -144,33 +143,29 @@ def plot_density(
     draws = Draws(idata, name, model).thinned(_PLOTTED_DRAWS)
     if not isinstance(draws.record, DensityRecord):
         raise ValueError(f"{name!r} is not a density: use plot_function.")
-    view, grid = view_of(draws, None, ax)
+    on_manifold = manifold_view(draws, None, ax, is_density=True)
+    view = on_manifold or box_view(draws, None)
     widening = _read_band(view, band, blowup)
-    space, columns = draws.record.space, view.columns
-    if not view.scene:
+    space, grid = draws.record.space, view.grid
+    if not on_manifold:
         ends = np.array([draws.inputs.min(axis=0), draws.inputs.max(axis=0)])
         for column, margin in zip(ends.T[-space.width :], space.margins, strict=True):
             padding = 0.1 * np.ptp(column) + margin.resolution
             column[:] = (column + padding * np.array([-1, 1])).clip(margin.low, margin.high)
         grid = grid_over(ends)
     points = grid if x is None else draws.field.schema.encode(x)
-    values = predict_at(draws, points)
-    if len(columns) == 2:
+    values = posterior_of(draws).predict(points)
+    if view.is_map:
         title = f"{name} given {view.labels[0]}" if space.is_conditional else name
-        return draw_maps(
-            view,
-            values,
-            points,
-            draws.inputs[sample_rows(len(draws.inputs))],
-            f"density of {title}",
-        )
+        fitted = draws.inputs[sample_rows(len(draws.inputs))]
+        return draw_maps(view, values, points, fitted, f"density of {title}")
     collection, ax = draw_line(
         view, values, points, f"density of {name}", ci_prob, ci_kind, widening, ax
     )
-    sample = (view.scene.wrapped(draws.inputs) if view.scene else draws.inputs)[:, 0]
+    sample = view.wrapped(draws.inputs)[:, 0]
     heights, edges = np.histogram(sample, _bins(sample, space.margins[0]), density=True)
     bars = {"step": "post", "color": "0.85", "linewidth": 0, "zorder": 1}
-    ax.fill_between(columns[0].decode(edges), np.r_[heights, 0], label="sample", **bars)
+    ax.fill_between(view.along(edges), np.r_[heights, 0], label="sample", **bars)
     ax.set_ylim(bottom=0)
     draw_legend(ax)
     return collection
@@ -192,6 +187,6 @@ def _read_band(view: View, band: bool, blowup: float) -> float | None:
         raise ValueError(f"band must be True or False, and ci_prob= sets its level; got {band!r}.")
     if blowup != 1 and not band:
         raise ValueError("blowup widens the band, so it needs band=True.")
-    if band and len(view.columns) > 1:
+    if band and view.is_map:
         raise ValueError("band=True needs one input. For more, use bnp.credible_band.")
     return blowup if band else None

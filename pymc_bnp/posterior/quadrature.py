@@ -35,6 +35,7 @@ class Axis:
     bounds: Array
 
     def fine(self, cells: int) -> Panels:
+        """Return about `cells` small panels within the bounds, none across an edge of `panels`."""
         low, high = self.margin.level(self.bounds)
         edges = np.unique(self.panels.edges.clip(low, high))
         edges = Panels(edges).split(1 + cells // len(edges)).edges
@@ -44,6 +45,7 @@ class Axis:
         return Panels(edges)
 
     def values(self, levels: Array) -> Array:
+        """Return the input's finite values at these levels."""
         # A level that rounds to an end of the range would be an infinite value.
         inner = np.nextafter(self.margin.levels, self.margin.levels[::-1])
         return self.margin.value(levels.clip(*inner))
@@ -66,6 +68,7 @@ def product_rule(axes: Sequence[Axis], weight: Callable | None) -> Array:
 
 
 def weight_at(weight: Callable | None, columns: Sequence[Column], points: Array) -> Array:
+    """Return the user's weight at encoded points, checked. `None` is 1 everywhere."""
     values: Any = 1.0 if weight is None else as_pandas(call_on_columns(weight, columns, points))
     if np.shape(values) not in ((), (len(points),)) or np.asarray(values).dtype.kind not in "biuf":
         raise ValueError(

@@ -1,18 +1,19 @@
 """Which inputs matter, under `SqExp(select=)` or `Deep`."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_bnp.common.arrays import Array, Numeric
+from pymc_bnp.common.arrays import Array
+from pymc_bnp.posterior.deep import effective_rates
 from pymc_bnp.posterior.draws import Draws
+from pymc_bnp.posterior.kinds import posterior_of
 from pymc_bnp.processes.composite import leaves
-from pymc_bnp.processes.deep import Warped
-from pymc_bnp.processes.selection import Selected
+from pymc_bnp.processes.selection import Projected, Selected, Sparse
 from pymc_bnp.processes.sum import without_intercept
-from pymc_bnp.solvers.marginalized import Marginalized, key_in
 
 # One slope says little about its own prior variance, so an idle input's can reach 3 or 4.
 _STANDARD_ERRORS = 5.0
@@ -68,8 +69,16 @@ def top_patterns(
 
 
 def selecting_terms(draws: Draws) -> list[str]:
+    """Return the labels of the terms that have a bandwidth or an indicator for each input."""
     found = leaves(without_intercept(draws.field.process)).items()
     return [label for label, leaf in found if isinstance(leaf, Selected)]
+
+
+def selector_names(draws: Draws) -> Iterator[str]:
+    """Name each pattern, whose indicators rarely change, and frame, which is not identified."""
+    for leaf in leaves(draws.field.process).values():
+        if isinstance(leaf, Sparse | Projected):
+            yield getattr(leaf.hyperparameters[leaf.selector], "name", "")
 
 
 def indicators(draws: Draws, threshold: float | None, term: str | None) -> xr.DataArray:
@@ -86,15 +95,15 @@ def indicators(draws: Draws, threshold: float | None, term: str | None) -> xr.Da
         leaves(without_intercept(process))[labels[0]] for process in draws.processes
     ]
     first = versions[0]
-    rates = np.array([version.rates for version in versions])
     if threshold is not None or "pattern" in first.hyperparameters:
-        included = rates > (threshold or 0)
+        included = np.array([version.rates for version in versions]) > (threshold or 0)
     else:
-        if isinstance(first, Warped):
-            points = draws.typical_inputs(_SHUFFLED_ROWS)
-            rates = np.array([version.rates_among(points) for version in versions])
+        if not np.any(information := posterior_of(draws).information()):
+            raise ValueError(f"No data informed these draws of {draws.name!r}, so give threshold=.")
+        points = draws.typical_inputs(_SHUFFLED_ROWS)
+        rates = np.array([effective_rates(version, points) for version in versions])
         scales = np.array([version.scale for version in versions])[:, None]
-        effects = scales**2 * _own_shares(first, rates, draws.inputs) * _information(draws)
+        effects = scales**2 * _own_shares(first, rates, draws.inputs) * information
         included = effects > _STANDARD_ERRORS**2
     coords = draws.coords | {"input": np.array([column.label for column in first.columns])}
     return xr.DataArray(included.reshape(*draws.shape, -1), coords, list(coords))
@@ -106,17 +115,3 @@ def _own_shares(process: Selected, rates: Array, inputs: Array) -> Array:
     # The mean correlation along each input, were its values normal.
     kept = (1 + 4 * rates**2 * np.bincount(owners, values.var(axis=0))) ** -0.5
     return (1 / kept - 1) * kept.prod(axis=1, keepdims=True)
-
-
-def _information(draws: Draws) -> Numeric:
-    if isinstance(expansion := draws.field.expansion, Marginalized):
-        seeds, _, sigmas = draws.coefficients.T
-        if key_in(seeds[0]):
-            return (
-                expansion.rho
-                * np.sum(1 / expansion.data_of(seeds[0]).noise_weights)
-                / sigmas[:, None] ** 2
-            )
-    if not ((report := draws.report) and (information := report.information)):
-        raise ValueError(f"No data informed these draws of {draws.name!r}, so give threshold=.")
-    return information

@@ -90,6 +90,7 @@ def credible_ball(
 
 
 def read_level(prob: float | None, blowup: float) -> tuple[float, float]:
+    """Check a credible set's probability, by default ArviZ's, and its blow-up factor."""
     prob = rcParams["stats.ci_prob"] if prob is None else prob
     if not (isinstance(prob, Real) and 0 < float(prob) < 1):
         raise ValueError(f"prob must be between 0 and 1, such as 0.95; got {prob!r}.")

@@ -3,16 +3,14 @@
 from typing import Any
 
 import arviz_stats
-import numpy as np
 import pymc as pm
 import xarray as xr
-from scipy.stats import norm
 
 from pymc_bnp.bridge.psis import leave_out_weights
-from pymc_bnp.common.arrays import Array
 from pymc_bnp.inference.tempering import RHO
 from pymc_bnp.posterior.draws import Draws, finished_draws
-from pymc_bnp.storage.records import IntegratedRecord
+from pymc_bnp.posterior.functions import FunctionPosterior
+from pymc_bnp.posterior.kinds import POSTERIORS
 from pymc_bnp.storage.trees import PILOT, RECORD, changed_data, constants_of, piece_names, record_of
 
 
@@ -58,10 +56,11 @@ def loo(
     # The chains' efficiency for these terms: the coefficients' own would say little about it.
     terms = idata["log_likelihood"].to_dataset()[var_name]
     efficiency = float(arviz_stats.ess(terms.sum(terms.dims[2:]), method="mean", relative=True))
-    tempered = terms if rho is None else rho.item() * terms
-    if rho is not None and isinstance(record_of(constants, var_name), IntegratedRecord):
-        powers = _integrated_powers(Draws(idata, var_name, model), rho.item())
-        tempered = terms.copy(data=powers.reshape(terms.shape))
+    tempered = terms
+    if rho is not None:
+        # Any observed variable may be tempered, and only a piece has a record.
+        kind = POSTERIORS.get(type(record_of(constants, var_name)), FunctionPosterior)
+        tempered = kind.tempered_terms(terms, rho.item(), lambda: Draws(idata, var_name, model))
     log_weights, pareto_k = leave_out_weights(tempered, efficiency)
     return arviz_stats.loo(
         idata, pointwise, var_name, efficiency, log_weights=log_weights, pareto_k=pareto_k
@@ -80,13 +79,3 @@ def _with_log_likelihood(idata: xr.DataTree, model: Any) -> xr.DataTree:
             "them can be left out. Use the fitted model, and undo any pm.set_data."
         )
     return pm.compute_log_likelihood(idata.copy(), var_names=names, model=model, progressbar=False)
-
-
-def _integrated_powers(draws: Draws, rho: float) -> Array:
-    """Return the log of each row's tempered likelihood, averaged over f given the other rows."""
-    rows = []
-    for process, draw in zip(draws.processes, draws.coefficients, strict=True):
-        gaps, variances, noise = draws.field.expansion.leave_one_out(process, draw)
-        density = norm.logpdf(gaps, 0, np.sqrt(variances + noise / rho))
-        rows.append(density + (1 - rho) / 2 * np.log(noise))
-    return np.array(rows)

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
+from typing import Any
 
 import numpy as np
 
@@ -33,6 +34,7 @@ def observations(points: Array, y: Array, means: Numeric, sigmas: Numeric) -> Ob
 
 
 def key_in(seed: float) -> int:
+    """Return the part of a seed that names its data, which is 0 for a prior draw."""
     return _STRIDE * round(seed / _STRIDE)
 
 
@@ -61,6 +63,7 @@ class Marginalized(Expansion):
 
     @property
     def sites(self) -> Array:
+        """The inputs of the data that it was first given."""
         return self.data_of(0).points
 
     @cached_property
@@ -68,6 +71,7 @@ class Marginalized(Expansion):
         return {}
 
     def key_of(self, data: Observations) -> int:
+        """Return the key that names these data in a seed. It is never 0."""
         checksum = 0
         for array in (data.points, data.y, data.noise_weights):
             checksum = zlib.crc32(np.ascontiguousarray(array), checksum)
@@ -80,6 +84,7 @@ class Marginalized(Expansion):
         return data
 
     def data_of(self, seed: float) -> Observations:
+        """Return the data that a seed names, which must have been remembered."""
         if (data := self._known.get(key_in(seed))) is None:
             raise ValueError(
                 "These draws were fitted to another x, observed, mean or sigma than is at hand. "
@@ -94,6 +99,15 @@ class Marginalized(Expansion):
         data = self.data_of(seed)
         means, variances = self.method.leave_one_out(process, data, mean, sigma**2 / self.rho)
         return data.y - mean - means, variances, sigma**2 * data.noise_weights
+
+    def inducing_gap(
+        self, draws: Sequence[Process], coefficients: Array
+    ) -> tuple[int, float] | None:
+        gaps: list[Any] = [
+            self.method.gap(process, self.data_of(seed), sigma**2 / self.rho)
+            for process, (seed, _, sigma) in zip(draws, coefficients, strict=True)
+        ]
+        return None if gaps[0] is None else (self.term_sizes(1)[0], float(np.median(gaps)))
 
     def paths(
         self,

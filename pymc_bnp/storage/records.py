@@ -1,15 +1,18 @@
 """What a model piece leaves in `constant_data`, so that its draws need no model."""
 
 import dataclasses
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from pymc_bnp.common.arrays import Array
 from pymc_bnp.common.storable import Storable
+from pymc_bnp.processes.hyperparameters import Stored
 from pymc_bnp.solvers.density.space import DensitySpace
 from pymc_bnp.solvers.field import Field
+from pymc_bnp.solvers.marginalized import Marginalized, key_in, observations
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +30,15 @@ class LatentRecord(Storable):
         """Return the encoded x, from the value of the data that `inputs` names."""
         return stored if self.inputs_are_encoded else self.field.schema.encode(stored)
 
+    def read_coefficients(
+        self, name: str, constants: Mapping[str, Array], by_draw: Callable[[Any], Array]
+    ) -> Array:
+        """Return a row for each draw of the piece `name`, as its expansion takes it.
+
+        `by_draw` gives the draws of a `Stored` variable, or repeats a number.
+        """
+        return by_draw(Stored(self.coefficients))
+
 
 @dataclass(frozen=True, eq=False)
 class RegressionRecord(LatentRecord):
@@ -43,6 +55,21 @@ class IntegratedRecord(RegressionRecord):
     means: str | None
     sigmas: str | None
 
+    def read_coefficients(
+        self, name: str, constants: Mapping[str, Array], by_draw: Callable[[Any], Array]
+    ) -> Array:
+        """The expansion is also given the data, which the seeds name."""
+        seeds = by_draw(Stored(self.coefficients))
+        inputs = self.read_inputs(constants[self.inputs])
+        data = observations(inputs, np.zeros(len(inputs)), 0.0, 1.0)
+        if key_in(seeds[0, 0]) and name in constants:
+            means = constants[self.means] if self.means else 0.0
+            sigmas = constants[self.sigmas] if self.sigmas else 1.0
+            data = observations(inputs, constants[name].ravel(), means, sigmas)
+        cast(Marginalized, self.field.expansion).remember(data)
+        mean, sigma = 0.0 if self.means else self.mean, 1.0 if self.sigmas else self.sigma
+        return np.column_stack([seeds, by_draw(mean), by_draw(sigma)])
+
 
 @dataclass(frozen=True, eq=False)
 class SequenceRecord(LatentRecord):
@@ -56,6 +83,7 @@ class DensityRecord(LatentRecord):
     space: DensitySpace
 
     def to_levels(self, points: Array) -> Array:
+        """Return the inputs of f, for rows of covariates and observations."""
         covariates, y = np.split(points, [-self.space.width], axis=1)
         return np.column_stack([covariates, self.space.levels(y)])
 

@@ -61,6 +61,7 @@ def _created_at(idata: xr.DataTree) -> str:
 
 
 def piece_names(idata: xr.DataTree, model: Any = None) -> list[str]:
+    """Return the names of the pieces whose records the tree or the model holds."""
     stored = constants_of(idata, model)
     names = [name.removesuffix(RECORD) for name in stored if name.endswith(RECORD)]
     # A user's own data may be called so too.
@@ -68,6 +69,7 @@ def piece_names(idata: xr.DataTree, model: Any = None) -> list[str]:
 
 
 def record_of(constants: Mapping[str, Array], name: str) -> Any:
+    """Return the record of the piece `name`, or `None` if there is no such piece."""
     return decode(constants, name + RECORD) if name + RECORD in constants else None
 
 

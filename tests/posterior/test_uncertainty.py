@@ -15,7 +15,8 @@ from support import X, Y, assert_mean, sample, transported_draws
 import pymc_bnp as bnp
 from pymc_bnp import credible_ball, credible_band, integral, quantile, shift_and_rescale
 from pymc_bnp.posterior.draws import Draws
-from pymc_bnp.posterior.functionals import _resolving_axes
+from pymc_bnp.posterior.integrals import _resolving_axes
+from pymc_bnp.posterior.kinds import posterior_of
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("uncertainty")]
 K = np.arange(1, 257)
@@ -330,7 +331,8 @@ def test_integral_of_a_rough_dense_path_takes_few_nodes():
         process = bnp.FractionalBrownian(0.5, released=False, scale=1)
         bnp.Regression("y", process, [0.0, 1.0], observed=[0.0, 1.0], sigma=1e-3, mean=0)
     draws = Draws(idata := transported_draws(model, 150), "y")
-    [axis] = _resolving_axes(draws, np.array([[0.0, 1.0]]), {})
+    probe = posterior_of(draws.thinned(16)).predict
+    [axis] = _resolving_axes(draws, np.array([[0.0, 1.0]]), probe)
     assert axis.panels.size < 400
     gaps = bnp.integral(idata, "y") - 0.5
     assert_mean(gaps, 0)

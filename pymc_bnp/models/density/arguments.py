@@ -15,6 +15,7 @@ from pymc_bnp.solvers import Basis, Solver
 
 
 def read_process(value: Any) -> Process:
+    """Return the process, unless it is one that a density cannot use."""
     process = as_process(value)
     # The likelihood would reward the interpolant's overshoot at each of a wavelet's steps.
     if any(is_wavelet(getattr(leaf, "basis", "")) for leaf in leaves(process).values()):
@@ -31,6 +32,7 @@ def read_process(value: Any) -> Process:
 
 
 def read_basis(solver: Solver | str) -> Basis:
+    """Return the basis solver, which is the only one for a density."""
     if not isinstance(solver, Basis) and solver not in ("auto", "basis"):
         raise ValueError(f"solver must be 'auto', 'basis' or a bnp.solvers.Basis; got {solver!r}.")
     return solver if isinstance(solver, Basis) else Basis()
@@ -58,6 +60,7 @@ def read_table(name: str, observed: Any, given: Any) -> tuple[pd.DataFrame, int]
 
 
 def per_column(argument: str, value: Any, ndim: int) -> list[Any]:
+    """Return an argument's value for each observed column. One value serves them all."""
     is_list = isinstance(value, list | tuple | np.ndarray)
     if argument == "domain" and is_list:
         is_list = any(isinstance(pair, list | tuple | np.ndarray) for pair in value)

@@ -9,7 +9,7 @@ from pymc_bnp.common.arrays import Array
 from pymc_bnp.domains.margins import Margin
 from pymc_bnp.domains.panels import Panels
 from pymc_bnp.processes import Process
-from pymc_bnp.processes.composite import leaves
+from pymc_bnp.processes.product import Product
 from pymc_bnp.solvers.base import TooLargeError
 from pymc_bnp.solvers.density.space import DensitySpace, cell_points
 
@@ -26,18 +26,24 @@ def to_levels(points: Array, margins: Any) -> Array:
     return levels
 
 
+def simple_factors(term: Process, basis: Any) -> list[tuple[Process, Any]]:
+    """Return each factor of a term with its basis. Their top frequencies add up to the term's."""
+    if not isinstance(term, Product):
+        return [(term, basis)]
+    pairs = zip(term.parts.values(), basis.bases, strict=True)
+    return [factor for pair in pairs for factor in simple_factors(*pair)]
+
+
 def _top_frequency(term: Process, basis: Any, axis: int) -> tuple[float, bool]:
     """Return the frequency that the nodes must resolve, and whether it crowds at the ends."""
-    if not hasattr(basis, "families"):  # a product, of one input
-        found = [
-            _top_frequency(*pair, axis)
-            for pair in zip(leaves(term).values(), basis.bases, strict=True)
-        ]
-        return sum(frequency for frequency, _ in found), any(graded for _, graded in found)
-    family = basis.families[axis]
-    graded = not np.isfinite(family.bandlimit)
-    # A series keeps weight on its top frequency, and polynomials crowd theirs at the ends.
-    return (1 + term.is_series + graded) * family.frequency.max() / term.domain.span[axis], graded
+    top, any_graded = 0.0, False
+    for factor, own in simple_factors(term, basis):
+        family = own.families[axis]
+        graded = not np.isfinite(family.bandlimit)
+        # A series keeps weight on its top frequency, and polynomials crowd theirs at the ends.
+        top += (1 + factor.is_series + graded) * family.frequency.max() / factor.domain.span[axis]
+        any_graded |= graded
+    return top, any_graded
 
 
 def fit_space(

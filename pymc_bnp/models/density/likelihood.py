@@ -22,7 +22,8 @@ from pymc_bnp.bridge.staleness import while_unchanged
 from pymc_bnp.common.arrays import Array, Tensor, double
 from pymc_bnp.common.memo import Memo
 from pymc_bnp.models.density.total import DensityTotal, summarise
-from pymc_bnp.solvers.density.space import CellRule, DensitySpace
+from pymc_bnp.solvers.density.base import CellRule
+from pymc_bnp.solvers.density.space import DensitySpace
 
 _KEPT_VALUES = 200_000
 
@@ -123,6 +124,7 @@ class DensityRV(SymbolicRandomVariable):
 
     @classmethod
     def build(cls, space: DensitySpace, f: Tensor, count: Tensor) -> Tensor:
+        """Return a variable of `count` observations, from f on the grid of `space`."""
         rng, sample, ndim = normalize_rng_param(None), _Sample(space), space.width
         inputs = [rng, pt.dvector(), pt.lscalar()]
         next_rng, uniforms = pt.random.uniform(

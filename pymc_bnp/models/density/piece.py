@@ -23,7 +23,13 @@ from pymc_bnp.models.data import (
 from pymc_bnp.models.density.arguments import per_column, read_basis, read_process, read_table
 from pymc_bnp.models.density.boxes import in_box
 from pymc_bnp.models.density.likelihood import DensityRV
-from pymc_bnp.models.density.manifolds import find_manifold, on_manifold, process_on, read_sample
+from pymc_bnp.models.density.manifolds import (
+    DensityProblem,
+    find_manifold,
+    on_manifold,
+    process_on,
+    read_sample,
+)
 from pymc_bnp.models.function import add_coefficients, add_process
 from pymc_bnp.models.refits import SimilarSample
 from pymc_bnp.models.saving import store_constant, store_record
@@ -32,12 +38,10 @@ from pymc_bnp.processes import Process, SqExp
 from pymc_bnp.processes.base import Orders
 from pymc_bnp.solvers import Solver
 from pymc_bnp.solvers.base import Readout
-from pymc_bnp.solvers.basis.grid import OnGrid
 from pymc_bnp.solvers.density.evidence import AMPLITUDE
 from pymc_bnp.solvers.density.space import DensitySpace
 from pymc_bnp.solvers.evaluation import AtInputs
 from pymc_bnp.solvers.field import Field
-from pymc_bnp.solvers.separable.expansion import SeparableExpansion
 from pymc_bnp.storage.records import DensityRecord
 
 
@@ -57,9 +61,10 @@ class _GridField(Field):
         return np.column_stack([np.repeat(rows, len(nodes), axis=0), np.tile(nodes, len(rows))])
 
     def readout(self, points: Array, derivative: Orders = None) -> Readout:
-        if not isinstance(self.expansion, SeparableExpansion):
-            super().readout(points[:: self.space.size], derivative)  # refuses what is out of reach
-        return _on_grid(self, self.space, points[:: self.space.size, :-1])
+        rows = points[:: self.space.size]
+        if self.expansion.bases_by_term:
+            super().readout(rows, derivative)  # refuses what the bases do not cover
+        return self.expansion.on_grid(self.process, self.space, rows[:, :-1])
 
 
 def LogisticGP(
@@ -142,9 +147,8 @@ def LogisticGP(
         if mutable_data([observed]) and not np.array_equal(np.sort(frame), np.sort(points)):
             raise ValueError("With observed as pm.Data, number the nodes 0, 1, …: drop nodes=.")
         steps = per_column("resolution", resolution, ndim)
-        process, expansion, space = on_manifold(
-            process, register, schema, points, solver, base, steps, rho
-        )
+        problem = DensityProblem(process, register, schema, points, solver, base, steps, rho)
+        process, expansion, space = on_manifold(problem)
     else:
         choices = domain, base, resolution, given, ndim, rho
         process, expansion, space = in_box(process, register, schema, points, solver, *choices)
@@ -169,18 +173,11 @@ def LogisticGP(
         f, count = on_grid(coefficients, factor, given, *hyperparameters), given.shape[0]
     else:
         rows = points[:, :-1] if space.is_conditional else np.zeros((1, 0))
-        f = _on_grid(field, space, rows)(coefficients, factor)
+        f = field.expansion.on_grid(field.process, space, rows)(coefficients, factor)
     dims = dims and _dims(model, name, dims, present, schema, ndim)
     rv = model.register_rv(DensityRV.build(space, f, count), name, observed=data, dims=dims)
     temper(rv, rho)
     return rv
-
-
-def _on_grid(field: Field, space: DensitySpace, given: Array) -> OnGrid:
-    if isinstance(field.expansion, SeparableExpansion):
-        return field.expansion.on_grid(field.process, *space.grid(given), space.masses)
-    bases = field.expansion.bases  # type: ignore[attr-defined]
-    return OnGrid(space.design(field.process, bases, given))
 
 
 def _dims(

@@ -100,6 +100,7 @@ class DensityTotal(Fused):
 
 
 def summarise(space: DensitySpace, y: Array) -> Summary:
+    """Reduce a sample to the arrays from which `DensityTotal` gives its log-likelihood."""
     group_counts = np.ones(len(y)) if space.is_conditional else np.array([float(len(y))])
     linear, constant = np.zeros(len(group_counts) * space.size), np.zeros(1)
     counts = np.ones(len(y))

@@ -13,7 +13,8 @@ from pymc_bnp.domains.grids import grid_of
 from pymc_bnp.domains.panels import Panels
 from pymc_bnp.processes import Process
 from pymc_bnp.solvers.basis.grid import Factors, GridDesign
-from pymc_bnp.solvers.density.space import CellRule, DensitySpace
+from pymc_bnp.solvers.density.base import CellRule
+from pymc_bnp.solvers.density.space import DensitySpace
 
 
 class _JointDesign(GridDesign):
@@ -29,6 +30,8 @@ class _JointDesign(GridDesign):
 
 
 class ChartSpace(DensitySpace):
+    """A grid over two coordinates of a manifold that can `separate` its eigenfunctions."""
+
     def design(self, process: Process, bases: Sequence[Any], given: Array) -> GridDesign:
         nodes = [panels.nodes for panels in self.panels]
         pairs = zip(process.terms, bases, strict=True)
@@ -51,6 +54,11 @@ class SphereSpace(ChartSpace):
 
     def log_base(self, y: Array) -> Array:
         return self.conformal_map.log_magnification(y)
+
+    def gain_from_new_base(self, y: Array, is_default: Sequence[bool]) -> float:
+        if not self.conformal_map.centre.any():  # the base is uniform
+            return 0.0
+        return np.mean(ConformalMap.fit(y).log_magnification(y) - self.log_base(y)) / 2
 
     @property
     def log_weights(self) -> Array:

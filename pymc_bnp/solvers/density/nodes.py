@@ -5,24 +5,23 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import logsumexp, softmax
 
 from pymc_bnp.common.arrays import Array
-from pymc_bnp.common.storable import Storable
 from pymc_bnp.domains.finite import Finite
 from pymc_bnp.processes import Process
 from pymc_bnp.solvers.basis.design import Features
 from pymc_bnp.solvers.basis.grid import Factors, GridDesign
-from pymc_bnp.solvers.density.space import CellRule
+from pymc_bnp.solvers.density.base import CellRule, DensityGrid
 
 
 @dataclass(frozen=True, eq=False)
-class NodeSpace(Storable):
-    """It offers what a `DensitySpace` does."""
+class NodeSpace(DensityGrid):
+    """The domain's own quadrature. `origin` is an observation."""
 
     domain: Finite
     origin: Array
 
+    margins = ()
     is_conditional = False
     cell_points = (1,)
 
@@ -32,6 +31,7 @@ class NodeSpace(Storable):
 
     @property
     def nodes(self) -> Array:
+        """The graph's nodes or the cloud's points, as encoded inputs."""
         return self.domain.quadrature(0)[0]
 
     @property
@@ -41,9 +41,6 @@ class NodeSpace(Storable):
     @property
     def log_weights(self) -> Array:
         return np.log(self.domain.quadrature(0)[1])
-
-    def refined(self) -> NodeSpace:
-        return self
 
     def contains(self, y: Array) -> Array:
         return self.domain.contains(y)
@@ -58,12 +55,6 @@ class NodeSpace(Storable):
         features = Features(process.terms, bases)(self.nodes)
         ranks = np.arange(len(features))
         return GridDesign(Factors(np.ones((1, 1)), features, 0 * ranks, ranks), self.masses)
-
-    def log_normalisers(self, f: Array) -> Array:
-        return logsumexp(f + self.log_weights, axis=-1, keepdims=True)
-
-    def masses(self, f: Array) -> Array:
-        return softmax(f.reshape(-1, self.size) + self.log_weights, axis=-1)
 
     def cells(self, y: Array) -> Iterator[tuple[slice, CellRule]]:
         self.domain.check(y)

@@ -7,19 +7,18 @@ coordinate. Values of f elsewhere are interpolated, to about the accuracy of the
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
-from scipy.special import logsumexp, softmax
+from scipy.special import softmax
 
 from pymc_bnp.common.arrays import Array
-from pymc_bnp.common.storable import Storable
 from pymc_bnp.domains.inputs import distinct_rows
-from pymc_bnp.domains.margins import Margin
+from pymc_bnp.domains.margins import Margin, default_base
 from pymc_bnp.domains.panels import ORDER, Panels
 from pymc_bnp.processes import Process
 from pymc_bnp.solvers.basis.grid import Factors, GridDesign
+from pymc_bnp.solvers.density.base import CellRule, DensityGrid
 
 _CHUNK = 4_000_000  # interpolation weights held at once
 _SAMPLING_CELLS = {1: 64, 2: 16}  # for each panel
@@ -40,35 +39,17 @@ def telling_sites(levels: Array) -> int:
     )
 
 
-@dataclass(frozen=True)
-class CellRule:
-    """Observation i has log density logsumexp(log_weights[i] + f at its points) − log Z."""
-
-    to_points: sparse.csr_array  # from f on the grid
-    log_weights: Array
-    group: Array  # which normaliser Z
-
-    @classmethod
-    def of(
-        cls, nodes: Array, weights: Array, log_weights: Array, group: Array, size: int
-    ) -> CellRule:
-        """The last axis of `nodes` and `weights` is one point's stencil."""
-        offsets = np.arange(log_weights.size + 1) * weights.shape[-1]
-        shape = log_weights.size, (group.max() + 1) * size
-        to_points = sparse.csr_array((weights.ravel(), nodes.ravel(), offsets), shape)
-        return cls(to_points, log_weights, group)
-
-
 @dataclass(frozen=True, eq=False)
-class DensitySpace(Storable):
+class DensitySpace(DensityGrid):
+    """A product of panels over the levels of each margin."""
+
     margins: Sequence[Margin]
     panels: Sequence[Panels]
-    cell_points: Sequence[int]  # across a rounding cell, for each coordinate
+    cell_points: Sequence[int]
     is_conditional: bool
 
     @property
     def width(self) -> int:
-        """The columns of an observation."""
         return len(self.margins)
 
     @property
@@ -82,12 +63,19 @@ class DensitySpace(Storable):
     def log_base(self, y: Array) -> Array:
         return np.sum([m.log_base(values) for m, values in zip(self.margins, y.T, strict=True)], 0)
 
+    def gain_from_new_base(self, y: Array, is_default: Sequence[bool]) -> float:
+        """Return the nats for each row that a default base gains by being fitted to `y`."""
+        gains = [
+            np.mean(default_base(values, m.resolution).logpdf(values) - m.log_base(values))
+            for m, values, is_own in zip(self.margins, y.T, is_default, strict=True)
+            if is_own and m.base and np.ptp(values)
+        ]
+        return max([0.0, *gains])
+
     def levels(self, y: Array) -> Array:
-        """Return the inputs of f."""
         return np.column_stack([m.level(x) for m, x in zip(self.margins, y.T, strict=True)])
 
     def design(self, process: Process, bases: Sequence[Any], given: Array) -> GridDesign:
-        """Return the map from the weights to f on the grid."""
         factors = Factors.of(process, bases, *self.grid(given))
         return GridDesign(factors, self._plain_masses, self.width > 1)
 
@@ -101,12 +89,11 @@ class DensitySpace(Storable):
         """Return the measure of the cells between `edges`."""
         return np.log(np.diff(edges))
 
-    def refined(self) -> DensitySpace:
+    def refined(self) -> Self:
         return self.evolve(panels=[one.split(2) for one in self.panels])
 
     @property
     def size(self) -> int:
-        """The nodes under one normaliser."""
         return int(np.prod([one.size for one in self.panels]))
 
     @property
@@ -118,14 +105,7 @@ class DensitySpace(Storable):
         rows = given if len(self.panels) == 1 else self.panels[0].nodes[:, None]
         return rows, self.panels[-1].nodes
 
-    def log_normalisers(self, f: Array) -> Array:
-        return logsumexp(f.reshape(*f.shape[:-1], -1, self.size) + self.log_weights, axis=-1)
-
-    def masses(self, f: Array) -> Array:
-        return softmax(f.reshape(-1, self.size) + self.log_weights, axis=-1)
-
     def cells(self, y: Array) -> Iterator[tuple[slice, CellRule]]:
-        """Describe observations, in chunks."""
         rows, per_row = np.arange(len(y)), np.prod([ORDER * count for count in self.cell_points])
         step = 1 + _CHUNK // (per_row * max(len(m.rounding.steps) for m in self.margins))
         for margin, values in zip(self.margins, y.T, strict=True):
@@ -150,7 +130,6 @@ class DensitySpace(Storable):
         return CellRule.of(columns, weights, log_weights, group, self.size)
 
     def draw(self, f: Array, uniforms: Array) -> Array:
-        """Draw a point for each row of `uniforms`: one to choose a small cell, then one an axis."""
         pairs = zip(self.margins, self._draw_levels(f, uniforms), strict=True)
         return np.column_stack([margin.round(margin.value(levels)) for margin, levels in pairs])
 

@@ -1,5 +1,6 @@
 """Inducing variables for an inverse problem in its singular basis: the leading (operator θ)[k]."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,10 +12,7 @@ from pymc_bnp.processes.base import Process
 from pymc_bnp.solvers.basis.conditional import DiagonalConditional
 from pymc_bnp.solvers.basis.functionals import DiagonalDesign
 from pymc_bnp.solvers.basis.solver import BasisExpansion
-from pymc_bnp.solvers.conditional import (
-    Conditional,
-    GaussianNoise,
-)
+from pymc_bnp.solvers.conditional import Conditional, GaussianNoise
 from pymc_bnp.solvers.inducing.reference import TARGET_GAP
 from pymc_bnp.solvers.inducing.solver import Inducing
 
@@ -49,6 +47,10 @@ class InducedSeries(BasisExpansion):
     def gaps(self, log_weights: Numeric) -> Numeric:
         """Return the diagonal of (K − Q) / σ²."""
         return self.omitted * namespace(log_weights).exp(2 * log_weights)
+
+    def inducing_gap(self, draws: Sequence[Process], coefficients: Array) -> tuple[int, float]:
+        gaps = [self.gaps(process.log_weights(*self.bases)).sum() for process in draws]
+        return self.sites - int(np.count_nonzero(self.omitted)), float(np.median(gaps))
 
     def gaussian_conditional(self, noise: GaussianNoise) -> Conditional | None:
         design = noise.design

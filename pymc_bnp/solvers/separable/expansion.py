@@ -4,7 +4,7 @@ With L the covariates' Cholesky factor and U the coefficients as a matrix, row i
 holds the weights of the last input's features at site i. It serves a conditional density.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,16 +13,15 @@ import pytensor.tensor as pt
 from scipy import sparse
 
 from pymc_bnp.common.arrays import Array, Numeric, Tensor
+from pymc_bnp.common.gaussian import seeded_by
 from pymc_bnp.domains.inputs import distinct_rows, find_rows
 from pymc_bnp.processes.base import Orders, Process
 from pymc_bnp.processes.forms import BasisRequest
 from pymc_bnp.solvers.base import Expansion, Readout, Target, TooLargeError
 from pymc_bnp.solvers.basis.grid import Factors, GridDesign, OnGrid
-from pymc_bnp.solvers.conditional import (
-    Centre,
-    Conditional,
-)
+from pymc_bnp.solvers.conditional import Centre, Conditional
 from pymc_bnp.solvers.conditioning import continue_path, root
+from pymc_bnp.solvers.density.space import DensitySpace
 from pymc_bnp.solvers.exact import Exact
 from pymc_bnp.solvers.quadratic import Quadratic
 from pymc_bnp.solvers.separable.conditional import KroneckerConditional
@@ -39,6 +38,7 @@ class SeparableExpansion(Expansion):
 
     @classmethod
     def build(cls, process: Any, points: Array, request: BasisRequest) -> SeparableExpansion:
+        """Expand a product of two parts: exactly on the distinct covariates, and in a basis."""
         first, last = process.parts.values()
         if (count := len(distinct_rows(points[:, :-1])[0])) > MAX_SITES:
             raise TooLargeError(
@@ -51,10 +51,12 @@ class SeparableExpansion(Expansion):
 
     @property
     def sites(self) -> Array:
+        """The distinct rows of covariates, with 0 for the last input."""
         return self.rows.sites
 
     @property
     def shape(self) -> tuple[int, int]:
+        """The shape of U: sites by features."""
         return self.rows.size, self.basis.size
 
     @property
@@ -74,6 +76,7 @@ class SeparableExpansion(Expansion):
         return KroneckerConditional.of(self, quadratic)
 
     def split(self, factor: Numeric) -> tuple[Numeric, Numeric]:
+        """Return L and s, from the factor."""
         count = self.rows.size
         return factor[:count, :count], factor[count:, count:].sum(axis=0)
 
@@ -81,21 +84,45 @@ class SeparableExpansion(Expansion):
         lower, scales = self.split(factor)
         return (lower @ u.reshape(self.shape) * scales).ravel()
 
-    def on_grid(
-        self, process: Any, given: Array, nodes: Array, masses: Callable
-    ) -> _OnSeparableGrid:
-        """Return the Op for f at each row of `given` and each node."""
-        first, last = process.parts.values()
+    def on_grid(self, process: Any, grid: DensitySpace, given: Array) -> Readout:
+        first, _ = process.parts.values()
         index = self.rows.readout(first, as_sites(given)).design.index
         leading = np.equal.outer(np.arange(self.rows.size), index).astype(float)
         places = np.divmod(np.arange(self.size), self.basis.size)
-        design = _SeparableDesign(Factors(leading, self.features(last, nodes), *places), masses)
-        return _OnSeparableGrid(design, self)
+        factors = Factors(leading, self.features(process, grid.panels[0].nodes), *places)
+        return _OnSeparableGrid(_SeparableDesign(factors, grid.masses), self)
+
+    def paths_on_grid(
+        self, draws: Sequence[Process], coefficients: Array, grid: DensitySpace, given: Array
+    ) -> Iterator[Array]:
+        features = self.features(draws[0], grid.panels[0].nodes)
+        by_draw = self._seeded_weights(draws, coefficients, given, joint=True)
+        return ((weights @ features).reshape(1, -1) for weights in by_draw)
+
+    def paths_with_normalisers(
+        self, draws: Sequence[Process], coefficients: Array, grid: DensitySpace, target: Target
+    ) -> Iterator[tuple[Array, Array]]:
+        given, index = distinct_rows(target.points[:, :-1])
+        features = self.features(draws[0], np.r_[grid.panels[0].nodes, target.points[:, -1]])
+        at_nodes, at_points = np.split(features, [grid.size], axis=1)
+        for weights in self._seeded_weights(draws, coefficients, given, target.joint):
+            normalisers = grid.log_normalisers((weights @ at_nodes).ravel())
+            yield np.einsum("ij,ji->i", weights[index], at_points), normalisers[index]
+
+    def _seeded_weights(
+        self, draws: Sequence[Process], coefficients: Array, given: Array, joint: bool
+    ) -> Iterator[Array]:
+        """Yield `row_weights` for one draw at a time, seeded by that draw alone."""
+        draws[0].check_points(as_sites(given))
+        for process, u in zip(draws, coefficients, strict=True):
+            yield self.row_weights([process], u[None], given, joint, seeded_by(u, given))[0]
 
     def readout(self, process: Process, points: Array, derivative: Orders = None) -> Readout:
         raise ValueError("A conditional density's f is read only on its grid.")
 
-    def features(self, last: Process, values: Array) -> Array:
+    def features(self, process: Any, values: Array) -> Array:
+        """Return the last input's features at its values, with shape (features, values)."""
+        _, last = process.parts.values()
         return last.features(self.basis, np.outer(values, np.ones(self.sites.shape[1])))
 
     def row_weights(
@@ -125,7 +152,7 @@ class SeparableExpansion(Expansion):
     ) -> Array:
         points = target.points
         given, index = distinct_rows(points[:, :-1])
-        features = self.features([*draws[0].parts.values()][1], points[:, -1]).T
+        features = self.features(draws[0], points[:, -1]).T
         weights = self.row_weights(draws, coefficients, given, target.joint, rng)
         return np.array([np.einsum("ij,ij->i", one[index], features) for one in weights])
 

@@ -1,0 +1,178 @@
+"""What the draws of a piece say about its function."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+import xarray as xr
+
+from pymc_bnp.common.arrays import Array, Numeric, Seed
+from pymc_bnp.domains.frames import as_pandas
+from pymc_bnp.domains.groups import GroupedSchema
+from pymc_bnp.posterior.draws import Draws
+from pymc_bnp.posterior.integrals import box_rules, manifold_rules
+from pymc_bnp.posterior.manifolds import check_whole, curved_manifold
+from pymc_bnp.processes.sum import term_labels
+from pymc_bnp.solvers.base import Target
+
+_CENTRING_INPUTS = 2_000
+_PROBED_DRAWS = 16
+
+
+@dataclass(frozen=True)
+class FunctionPosterior:
+    """The posterior of a `Latent`'s f. Other kinds of piece override what differs for them."""
+
+    draws: Draws
+
+    other_terms: ClassVar[tuple[str, ...]] = ()  # what `term=` takes beside the process's labels
+
+    def predict(self, points: Array, *, by: Any = None, **options: Any) -> xr.DataArray:
+        """Return `predict`'s result at encoded inputs, which have no column of groups."""
+        schema = self.draws.field.schema
+        if not isinstance(schema, GroupedSchema):
+            if by is not None:
+                raise ValueError(f"by= needs a model with by=, and {self.draws.name!r} has none.")
+            return self._predict_rows(points, **options)
+        if by is not None:
+            groups, labels = schema.number(by, len(points))
+            found = self._predict_rows(np.column_stack([points, groups]), **options)
+            return found.assign_coords({schema.dim: ("point", labels.to_numpy())})
+        count = len(schema.labels)
+        every = np.column_stack([np.tile(points, (count, 1)), np.arange(count).repeat(len(points))])
+        for name in ("mean", "noise"):
+            if np.ndim(as_pandas(options.get(name, 0))):
+                raise ValueError(f"{name}= gives a value for each point, so by= must label them.")
+        whole, parts = self._predict_rows(every, **options), np.split(np.arange(len(every)), count)
+        stacked = xr.concat([whole.isel(point=part) for part in parts], schema.dim)
+        stacked = stacked.assign_coords({schema.dim: schema.groups.to_numpy()})
+        return stacked.transpose("chain", "draw", schema.dim, "point")
+
+    def _predict_rows(
+        self,
+        points: Array,
+        noise: Any = False,
+        derivative: Any = 0,
+        joint: bool = True,
+        center: bool = False,
+        term: Any = None,
+        mean: Any = None,
+        random_seed: Seed = None,
+    ) -> xr.DataArray:
+        terms = self.chosen_terms(term)
+        target = Target(points, self.draws.field.schema.orders(derivative), joint, terms)
+        wants_mean = not center and (term is None or "mean" in np.ravel(term))
+        offset, sigma = self.mean_and_sigma(target, mean, noise, wants_mean)
+        rng = np.random.default_rng(random_seed)
+        values = self.values(target, center, None if random_seed is None else rng)
+        values += offset
+        if sigma is not None:
+            values += sigma * rng.standard_normal(values.shape)
+        return self.draws.label(values, points).assign_attrs(joint=int(joint))
+
+    def chosen_terms(self, term: str | Sequence[str] | None) -> list[int] | None:
+        """Return where the labelled terms stand among the process's."""
+        if term is None:
+            return None
+        wanted, labels = set(np.ravel(term).tolist()), term_labels(self.draws.field.process)
+        known = set(self.other_terms).union(*labels)
+        if not wanted or wanted - known:
+            raise ValueError(
+                f"term must be among {sorted(known)}, the labels of a sum; got {term!r}."
+            )
+        return [i for i, own in enumerate(labels) if own & wanted]
+
+    def mean_and_sigma(
+        self, target: Target, mean: Any, noise: Any, wants_mean: bool
+    ) -> tuple[Numeric, Array | None]:
+        """Return what to add to the paths, and the sd of any noise, from `predict`'s arguments."""
+        if noise is not False or mean is not None:
+            raise ValueError(
+                f"noise= and mean= need a Regression, and {self.draws.name!r} is not one."
+            )
+        return 0.0, None
+
+    def values(
+        self, target: Target, center: bool = False, rng: np.random.Generator | None = None
+    ) -> Array:
+        """Return the function, with a row for each draw."""
+        draws, points, orders, terms = self.draws, target.points, target.derivative, target.terms
+        if terms == []:
+            return np.zeros((draws.count, len(points)))
+        if not center or orders:
+            return draws.paths(points, orders, target.joint, rng, terms)
+        if terms:
+            # The draws may fix only the total, so a term and its average must come from one path.
+            both = np.concatenate([points, draws.typical_inputs(_CENTRING_INPUTS // 4)])
+            values, typical = np.split(draws.paths(both, None, True, rng, terms), [len(points)], 1)
+        else:
+            values = draws.paths(points, None, target.joint, rng)
+            typical = draws.paths(draws.typical_inputs(_CENTRING_INPUTS))
+        values -= typical.mean(axis=1, keepdims=True)
+        return values
+
+    def integrals(
+        self, weights: list, domain: Any, given: Any, options: dict[str, Any]
+    ) -> xr.DataArray:
+        """Return `integral`'s results, with an `entry` for each weight."""
+        draws = self.draws
+        if options.get("noise", False) is not False or not options.get("joint", True):
+            raise ValueError("An integral is of whole paths without noise: drop noise= and joint=.")
+        if space := curved_manifold(draws):
+            check_whole(space, domain, given)
+            points, rules = manifold_rules(draws, space, weights)
+        elif given is not None:
+            raise ValueError(f"given= needs a conditional density, and {draws.name!r} is not one.")
+        else:
+            few = type(self)(draws.thinned(_PROBED_DRAWS))
+            probed: dict[str, Any] = options | (
+                {} if options.get("mean") is None else {"mean": 0.0}
+            )
+            points, rules = box_rules(draws, domain, weights, partial(few.predict, **probed))
+        return self.predict(points, **options).dot(xr.DataArray(rules, dims=("entry", "point")))
+
+    def information(self) -> Numeric:
+        """Return the data's total precision on f, as a number or a column of draws, or else 0."""
+        report = self.draws.report
+        return report.information if report else 0.0
+
+    def findings(self) -> Iterator[str]:
+        """Yield what `diagnose` checks for this kind of piece alone."""
+        yield from ()
+
+    @staticmethod
+    def tempered_terms(
+        terms: xr.DataArray, rho: float, open_draws: Callable[[], Draws]
+    ) -> xr.DataArray:
+        """Return what each row adds to the tempered log posterior, given its log-likelihood.
+
+        The draws are opened only if they are needed, since that may take the model.
+        """
+        return rho * terms
+
+    def is_plotted_centred(self, term: Any, mean: Any) -> bool:
+        """Return whether these terms are known only up to a constant."""
+        return True
+
+    @property
+    def observed_inputs(self) -> Array:
+        """The encoded inputs at which something was observed."""
+        return self.draws.inputs
+
+    @property
+    def response(self) -> Array | None:
+        """The observations there, if they are in the units of the function."""
+        return None
+
+
+class SequencePosterior(FunctionPosterior):
+    """A `SequenceModel` observes coefficients of f, the constant's among them, and no value."""
+
+    def is_plotted_centred(self, term: Any, mean: Any) -> bool:
+        return False
+
+    @property
+    def observed_inputs(self) -> Array:
+        return self.draws.inputs[:0]

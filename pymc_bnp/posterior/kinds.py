@@ -1,0 +1,26 @@
+"""The class that reads the draws of each kind of record."""
+
+from pymc_bnp.posterior.densities import DensityPosterior
+from pymc_bnp.posterior.draws import Draws
+from pymc_bnp.posterior.functions import FunctionPosterior, SequencePosterior
+from pymc_bnp.posterior.regressions import MarginalizedPosterior, RegressionPosterior
+from pymc_bnp.storage.records import (
+    DensityRecord,
+    IntegratedRecord,
+    LatentRecord,
+    RegressionRecord,
+    SequenceRecord,
+)
+
+POSTERIORS: dict[type, type[FunctionPosterior]] = {
+    LatentRecord: FunctionPosterior,
+    RegressionRecord: RegressionPosterior,
+    IntegratedRecord: MarginalizedPosterior,
+    SequenceRecord: SequencePosterior,
+    DensityRecord: DensityPosterior,
+}
+
+
+def posterior_of(draws: Draws) -> FunctionPosterior:
+    """Return what predicts, integrates and checks these draws."""
+    return POSTERIORS[type(draws.record)](draws)
