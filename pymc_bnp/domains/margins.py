@@ -14,7 +14,7 @@ from pymc_bnp.common.arrays import Array
 from pymc_bnp.common.storable import Storable
 from pymc_bnp.domains.box import read_bounds
 from pymc_bnp.domains.columns import Column
-from pymc_bnp.domains.mixture import MIXTURE, Mixture
+from pymc_bnp.domains.mixture import MIXTURE, MixtureBase
 from pymc_bnp.domains.rounding import Rounding, infer_resolution
 from pymc_bnp.domains.times import in_days
 
@@ -49,12 +49,13 @@ class Margin(Storable):
 
     low: float
     high: float
-    base: Sequence[Any] | None  # the name, arguments and keywords of a SciPy law or a `Mixture`
+    base: Sequence[Any] | None  # name, arguments and keywords of a SciPy law or a `MixtureBase`
     steps: float | Sequence[Any]  # the resolution or, where it varies, a `Rounding`'s fields
     origin: float
 
     @classmethod
     def fit(cls, column: Column, values: Array, bounds: Any, base: Any, resolution: Any) -> Margin:
+        """Read the user's support, base and resolution, and infer what is `None` from `values`."""
         if column.kind == "text":
             column.refuse_text(column.decode(values), "observed")
         [(low, high)] = read_bounds(bounds, [column], np.array([[-np.inf, np.inf]]))
@@ -86,6 +87,7 @@ class Margin(Storable):
 
     @property
     def rounding(self) -> Rounding:
+        """How the values were rounded."""
         return Rounding(*self.steps) if isinstance(self.steps, Sequence) else Rounding([self.steps])
 
     @property
@@ -98,21 +100,24 @@ class Margin(Storable):
         return self.evolve(steps=self.resolution)
 
     def following(self, values: Array, graded: bool) -> Margin:
-        """Return this margin with a `Mixture` base that is fitted to the sample."""
+        """Return this margin with a `MixtureBase` that is fitted to the sample."""
         rng = np.random.default_rng(0)
         low, high = self.cell(values, rng)
         spread = low + (high - low) * rng.random(len(values))
-        mixture = Mixture.fit(spread, default_base(values, self.resolution), graded)
+        mixture = MixtureBase.fit(spread, default_base(values, self.resolution), graded)
         return self.evolve(base=[MIXTURE, list(vars(mixture).values()), {}])
 
     @property
     def has_mixture(self) -> bool:
+        """Whether the base is a `MixtureBase`."""
         return self.base is not None and self.base[0] == MIXTURE
 
     def contains(self, values: Array) -> Array:
+        """Return which values lie in the support."""
         return (values >= self.low) & (values <= self.high)
 
     def check(self, values: Array, subject: str = "observed") -> None:
+        """Refuse values outside the support."""
         if not (inside := self.contains(values)).all():
             raise ValueError(
                 f"{subject} is {values[np.argmin(inside)]:g} in row {np.argmin(inside)}, outside "
@@ -129,16 +134,19 @@ class Margin(Storable):
         assert self.base
         name, arguments, keywords = self.base
         if self.has_mixture:
-            return getattr(Mixture(*arguments), method)(values)
+            return getattr(MixtureBase(*arguments), method)(values)
         return getattr(getattr(stats, name), method)(values, *arguments, **keywords)
 
     def level(self, values: Array) -> Array:
+        """Return the base's CDF at the values, or without a base the values themselves."""
         return self._base("cdf", values) if self.base else values
 
     def value(self, levels: Array) -> Array:
+        """Invert `level`."""
         return (self._base("ppf", levels) if self.base else levels).clip(self.low, self.high)
 
     def log_base(self, values: Array) -> Array:
+        """Return the base's log density, or 0 without a base."""
         return self._base("logpdf", values) if self.base else np.zeros(np.shape(values))
 
     @property
@@ -183,10 +191,12 @@ class Margin(Storable):
         return levels.reshape(len(values), -1), log_weights.reshape(len(values), -1)
 
     def cell_levels(self, values: Array) -> Array:
+        """Return the width, in levels, of each value's rounding cell."""
         low, high = self.cell(values)
         return self.level(high) - self.level(low)
 
     def round(self, values: Array) -> Array:
+        """Round new draws as the sample was rounded."""
         return self._nearest(self.rounding.heap(values)).clip(self.low, self.high)
 
     def _nearest(self, values: Array) -> Array:

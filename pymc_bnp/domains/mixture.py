@@ -19,7 +19,7 @@ _TEMPERING = 0.7  # the power of a block's count in its weight
 
 
 @dataclass(frozen=True)
-class Mixture:
+class MixtureBase:
     """A Student t for the tails, and then logistic laws. Its methods are named as SciPy's are."""
 
     weights: Any
@@ -28,7 +28,7 @@ class Mixture:
     degrees: float
 
     @classmethod
-    def fit(cls, values: Array, cover: Any, graded: bool) -> Mixture:
+    def fit(cls, values: Array, cover: Any, graded: bool) -> MixtureBase:
         """Put a component on each block of an adaptive histogram, under the Student t `cover`.
 
         The components are wider and more even than the blocks. So the base only says where detail
@@ -56,12 +56,14 @@ class Mixture:
         return self.degrees, self.centres[0], self.scales[0]
 
     def cdf(self, values: Array) -> Array:
+        """Return the probability below each value."""
         total = self.weights[0] * stats.t.cdf(values, *self._tails)
         for weight, centre, scale in self._logistics():
             total = total + weight * expit((values - centre) / scale)
         return total
 
     def logpdf(self, values: Array) -> Array:
+        """Return the log density, without underflow in the tails."""
         total = np.log(self.weights[0]) + stats.t.logpdf(values, *self._tails)
         for weight, centre, scale in self._logistics():
             z = np.abs(values - centre) / scale
@@ -69,6 +71,7 @@ class Mixture:
         return total
 
     def ppf(self, levels: Array) -> Array:
+        """Invert `cdf`, by finding a root between tabulated values."""
         steps = np.sinh(np.linspace(-15, 15, 301))
         knots = np.unique(np.array(self.centres)[:, None] + np.outer(self.scales, steps))
         known = np.maximum.accumulate(self.cdf(knots))

@@ -13,7 +13,7 @@ import pymc_bnp as bnp
 from pymc_bnp.bridge import linalg
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.inference.gaussian import statistics
-from pymc_bnp.inference.placement import LEVELS, Warp, curve
+from pymc_bnp.inference.placement import Z_SCORES, Warp, curve
 from pymc_bnp.models.density.total import DensityTotal
 from pymc_bnp.processes.forms import BasisRequest
 from pymc_bnp.processes.gram import GramByInput, GramProjected
@@ -50,9 +50,10 @@ def unwhiten_case():
 
 
 def place_case():
-    shift, spread = (curve(LEVELS, rng.normal(size=7), ends) for ends in (False, True))
+    shift, spread = (curve(Z_SCORES, rng.normal(size=7), ends) for ends in (False, True))
     warp = Warp(
-        curve(LEVELS, np.cumsum(rng.uniform(size=7))), {"a": (shift, spread), "b": (spread, shift)}
+        curve(Z_SCORES, np.cumsum(rng.uniform(size=7))),
+        {"a": (shift, spread), "b": (spread, shift)},
     )
     return warp.op, list(rng.normal(size=3))
 

@@ -32,7 +32,11 @@ class PivotedMarginal(Marginal):
     size: int  # the most inducing points
     is_dense: bool  # whether the sampler takes the marginal likelihood itself
 
-    has_dense_paths = True
+    has_dense_paths = adapts_inducing_points = True
+
+    @property
+    def inducing_count(self) -> int:
+        return self.size
 
     def evidence(self, process: Process, data: Observations, mean: Tensor, noise: Tensor) -> Tensor:
         intercept, deep = _parts(process)

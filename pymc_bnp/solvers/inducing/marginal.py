@@ -30,6 +30,10 @@ class InducingMarginal(Marginal):
         """The number of inducing variables."""
         return len(self.anchors) if self.mixing is None else self.mixing.shape[1]
 
+    @property
+    def inducing_count(self) -> int:
+        return self.size
+
     @cached_property
     def _memos(self) -> tuple[Memo, Memo, Memo]:
         return Memo(2), Memo(), Memo()
