@@ -18,12 +18,15 @@ class SiteDesign:
         )
 
     def apply(self, values: Array) -> Array:
+        """Return the rows' values from the sites'."""
         return values[self.index]
 
     def adjoint(self, values: Array) -> Array:
+        """Sum the rows' values at each site."""
         return self._matrix.T @ values
 
     def gram(self, precision: Array, other: SiteDesign) -> sparse.csr_array:
+        """Return selfᵀ diag(precision) other."""
         return self._matrix.T @ sparse.diags_array(precision) @ other._matrix
 
 
@@ -40,7 +43,7 @@ def check_at_sites(solver: str, index: Array, derivative: Orders) -> Array:
 class Ties:
     """The rows at a site act as one observation of their weighted mean, and as pure noise about it.
 
-    `columns` and `contrasts` are those two parts of each given column, the latter over the spreads.
+    `columns` and `contrasts` are those two parts of each given column, the latter over the weights.
     """
 
     def __init__(self, index: Array, noise_weights: Array, columns: Array) -> None:

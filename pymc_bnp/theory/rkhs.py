@@ -11,7 +11,7 @@ from scipy.special import expit
 from pymc_bnp.common.arrays import Array
 from pymc_bnp.theory.placement import Placed
 from pymc_bnp.theory.spectrum import ROUNDING, grid_for
-from pymc_bnp.theory.truths import PowerLaw, Truth
+from pymc_bnp.theory.truths import Truth
 
 _NOISE = 1e-11  # of a function's size, in its computed coefficients
 _PIVOT = 1e-12  # of the largest variance
@@ -20,6 +20,7 @@ _SUP_POINTS = 513
 
 
 def squared_norm(placed: Placed, h: Truth) -> float:
+    """Return ‖h‖², or infinity if h is outside the space."""
     if placed.is_series:
         return _series_norm(placed, h)
     unit = placed.product(np.linspace(0, 1, round(1024 ** (1 / placed.ndim)) + 1))
@@ -44,7 +45,7 @@ def _pivoted_root(gram: Array) -> tuple[Array, Array]:
 
 def _series_norm(placed: Placed, h: Truth) -> float:
     coefficients, rest = h.coefficients()
-    is_endless = isinstance(h.given, PowerLaw) or rest > 0
+    is_endless = h.is_power_law or rest > 0
     if callable(h.given):
         noise = _NOISE * np.linalg.norm(coefficients)
         kept = np.flatnonzero(np.abs(coefficients) > noise)
@@ -83,6 +84,7 @@ class L2Approximation:
 
     @classmethod
     def of(cls, placed: Placed, f0: Truth) -> L2Approximation:
+        """Expand f0 in a series' own basis, or else in the eigenvectors on a grid."""
         if placed.is_series:
             coefficients, rest = f0.coefficients()
             squares = np.r_[coefficients**2, rest]

@@ -35,8 +35,21 @@ class PowerLaw:
             read_number(name, value)
 
     def coefficients(self, d: int = 1) -> Array:
+        """Return them for a function of `d` inputs."""
         k = np.arange(1.0, MAX_TERMS + 1)
         return self.scale * np.sin(k) * k ** (-0.5 - self.beta / d)
+
+
+@dataclass(frozen=True, eq=False)
+class Projection:
+    """A truth of which only the coefficients are kept."""
+
+    leading: Array
+    rest: float
+
+    def coefficients(self) -> tuple[Array, float]:
+        """Return them as `Truth.coefficients` does."""
+        return self.leading, self.rest
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +62,7 @@ class Truth:
 
     @classmethod
     def read(cls, given: Any, placed: Placed, argument: str) -> Truth:
+        """Check what the user gave as `argument`."""
         if not (callable(given) or isinstance(given, PowerLaw)):
             if not np.ndim(given):
                 raise ValueError(
@@ -60,7 +74,18 @@ class Truth:
                 raise ValueError(f"{argument} may have {MAX_TERMS:,} coefficients, none missing.")
         return cls(given, placed, argument)
 
+    @property
+    def is_power_law(self) -> bool:
+        """Whether the coefficients go on without end, by a formula."""
+        return isinstance(self.given, PowerLaw)
+
+    def portable(self) -> Truth | Projection:
+        """Return a form that gives the coefficients in a worker, without the user's function."""
+        # A power law is far smaller to send than its coefficients.
+        return self if self.is_power_law else Projection(*self.coefficients())
+
     def values(self, unit: Array) -> Array:
+        """Return the function at points of the unit cube."""
         if callable(self.given):
             return self.placed.evaluate(self.given, unit, self.argument)
         coefficients = self.coefficients()[0]

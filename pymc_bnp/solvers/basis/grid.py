@@ -20,7 +20,7 @@ from pymc_bnp.solvers.base import Readout
 from pymc_bnp.solvers.basis.ops import live_scales
 
 
-class Factors(NamedTuple):
+class GridFactors(NamedTuple):
     """Feature j at (row r, node k) is `leading[first[j], r] * last[second[j], k]`."""
 
     leading: Array
@@ -29,9 +29,9 @@ class Factors(NamedTuple):
     second: Array
 
     @classmethod
-    def of(cls, process: Process, bases: Sequence[Any], rows: Array, nodes: Array) -> Factors:
+    def of(cls, process: Process, bases: Sequence[Any], rows: Array, nodes: Array) -> GridFactors:
         """Stack the terms' features. With leading inputs, each must be a product over the axes."""
-        parts: list[Factors] = []
+        parts: list[GridFactors] = []
         for term, basis in zip(process.terms, bases, strict=True):
             if rows.shape[1]:
                 prefixes, first = np.unique(basis.index[:, :-1], axis=0, return_inverse=True)
@@ -50,7 +50,8 @@ class Factors(NamedTuple):
         return cls.stack(parts)
 
     @classmethod
-    def stack(cls, parts: Sequence[Factors]) -> Factors:
+    def stack(cls, parts: Sequence[GridFactors]) -> GridFactors:
+        """Join several terms' features into one list."""
         starts = np.cumsum([(0, 0), *((len(one.leading), len(one.last)) for one in parts)], axis=0)
         moved = [
             one._replace(first=one.first + first, second=one.second + second)
@@ -67,17 +68,18 @@ class GridDesign:
     """
 
     def __init__(
-        self, factors: Factors, masses: Callable | None = None, jointly: bool = False
+        self, factors: GridFactors, masses: Callable | None = None, jointly: bool = False
     ) -> None:
-        self.factors = Factors(*map(np.ascontiguousarray, factors))
+        self.factors = GridFactors(*map(np.ascontiguousarray, factors))
         self.held = Held(self._arrays)
         self.shape = factors.leading.shape[1], factors.last.shape[1]
         self.rows, self.masses, self.jointly = self.shape[0] * self.shape[1], masses, jointly
 
-    def _arrays(self) -> Factors:
+    def _arrays(self) -> GridFactors:
         return self.factors
 
     def apply(self, weights: Array) -> Array:
+        """Return f on the grid, row by row, for a vector of weights or for each column."""
         leading, last, first, second = self.factors
         table = np.zeros((*weights.shape[1:], len(leading), len(last)))
         table[..., first, second] = weights.T
@@ -88,11 +90,13 @@ class GridDesign:
         return (leading.T @ partial).reshape(*weights.shape[1:], self.rows).T
 
     def adjoint(self, values: Array) -> Array:
+        """Multiply values on the grid by the transpose of the map."""
         leading, last, first, second = self.factors
         table = leading @ values.T.reshape(*values.shape[1:], *self.shape) @ last.T
         return table[..., first, second].T
 
     def gram(self, precision: Array, other: GridDesign, centred: bool = False) -> Array:
+        """Return Φᵀ diag(precision) Φ. With `centred`, each row's weighted mean is removed."""
         leading, last, first, second = self.factors
         by_row = np.empty((self.shape[0], len(last), len(last)))
         for block, mass in zip(by_row, precision.reshape(self.shape), strict=True):
@@ -107,6 +111,7 @@ class GridDesign:
         return gram
 
     def expected_hessian(self, f: Array) -> Array:
+        """Return Φᵀ (diag(μ) − μμᵀ) Φ, summed over the densities on the grid."""
         assert self.masses
         masses = self.masses(f).ravel()
         means = self.adjoint(masses) * self.jointly
@@ -114,7 +119,7 @@ class GridDesign:
 
 
 @kernel
-def _on_grid(factors: Factors, u: Array, log_scales: Array) -> tuple[Array, Array]:
+def _on_grid(factors: GridFactors, u: Array, log_scales: Array) -> tuple[Array, Array]:
     scales = live_scales(log_scales)
     (prefixes, rows), nodes = factors.leading.shape, factors.last.shape[1]
     partial, used = np.zeros((prefixes, nodes)), np.zeros(prefixes)
@@ -133,7 +138,7 @@ def _on_grid(factors: Factors, u: Array, log_scales: Array) -> tuple[Array, Arra
 
 @kernel
 def _on_grid_reverse(
-    factors: Factors, u: Array, log_scales: Array, f: Array, scales: Array, d_f: Array
+    factors: GridFactors, u: Array, log_scales: Array, f: Array, scales: Array, d_f: Array
 ) -> tuple[Array, Array]:
     (prefixes, rows), nodes = factors.leading.shape, factors.last.shape[1]
     partial, used, row = np.zeros((prefixes, nodes)), np.zeros(prefixes), np.empty(nodes)
@@ -156,6 +161,8 @@ def _on_grid_reverse(
 
 
 class OnGrid(Readout):
+    """f on the grid, from `(u, log_scales)`."""
+
     forward, reverse = staticmethod(_on_grid), staticmethod(_on_grid_reverse)
     saved = (1,)
     default_output = 0

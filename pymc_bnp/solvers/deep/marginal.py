@@ -11,7 +11,7 @@ from pymc_bnp.common.arrays import Array, Tensor
 from pymc_bnp.processes.base import Process
 from pymc_bnp.solvers.base import Marginal, Observations, Target
 from pymc_bnp.solvers.conditioning import continue_path
-from pymc_bnp.solvers.deep.bound import Bound, Rows, factorise
+from pymc_bnp.solvers.deep.bound import BoundData, PivotedBound, factorise
 from pymc_bnp.solvers.exact.ops import Evidence
 from pymc_bnp.solvers.radial.weights import Weights
 
@@ -20,47 +20,54 @@ _PRIOR_NOISE = 1e-4  # as a share of the variance: it decides where a prior path
 
 
 def _parts(process: Process) -> tuple[float, Any]:
-    """Return the level's variance and the deep term."""
-    *level, deep = process.terms
-    return float(sum(getattr(one, "sd", 0.0) ** 2 for one in level)), deep
+    """Return the intercept's variance and the deep term."""
+    *intercepts, deep = process.terms
+    return float(sum(one.variance(np.zeros((1, 0)))[0] for one in intercepts)), deep
 
 
 @dataclass(frozen=True, eq=False)
 class PivotedMarginal(Marginal):
+    """The variational posterior on the pivots of each draw's Cholesky factorisation."""
+
     size: int  # the most inducing points
     is_dense: bool  # whether the sampler takes the marginal likelihood itself
 
-    has_dense_paths = True
+    has_dense_paths = adapts_inducing_points = True
+
+    @property
+    def inducing_count(self) -> int:
+        return self.size
 
     def evidence(self, process: Process, data: Observations, mean: Tensor, noise: Tensor) -> Tensor:
-        level, deep = _parts(process)
+        intercept, deep = _parts(process)
         if self.is_dense:
-            covariance = deep.kernel(data.points, data.points) + level
+            covariance = deep.kernel(data.points, data.points) + intercept
             return Evidence()(covariance, noise * data.noise_weights, data.y - mean)
         most = np.array([min(self.size, len(data.y))])
-        rows = partial(Rows, data.y.copy(), data.noise_weights.copy(), np.array([level]), most)
-        return Bound(Held(rows))(deep.warp(data.points), deep.scale, mean, noise)
+        arrays = data.y.copy(), data.noise_weights.copy(), np.array([intercept]), most
+        op = PivotedBound(Held(partial(BoundData, *arrays)))
+        return op(deep.warp(data.points), deep.scale, mean, noise)
 
     def _factorise(self, process: Process, data: Observations, noise: float) -> tuple:
-        level, deep = _parts(process)
+        intercept, deep = _parts(process)
         w, precisions = (
             np.ascontiguousarray(deep.warp(data.points)),
             1 / (noise * data.noise_weights),
         )
         most = min(self.size, len(data.y))
-        return factorise(w, float(deep.scale) ** 2, level, precisions, most, _GAP)
+        return factorise(w, float(deep.scale) ** 2, intercept, precisions, most, _GAP)
 
     def gap(self, process: Process, data: Observations, noise: float) -> float:
+        """Return tr(K − Q) / σ², for the points from which a path is drawn."""
         return self._factorise(process, data, noise)[2]
 
     def leave_one_out(
         self, process: Process, data: Observations, mean: float, noise: float
     ) -> tuple[Array, Array]:
         factor, noises = self._factorise(process, data, noise)[0], noise * data.noise_weights
-        weights = _condition(factor, data.y - mean, noises)
-        variances, centre = weights.variances(factor), weights.centre
-        kept = 1 - variances / noises
-        return data.y - mean - (data.y - mean - centre @ factor) / kept, variances / kept
+        columns = _columns(factor, data.y - mean)
+        residuals, variances = _condition(columns, noises).leave_one_out(columns, noises)
+        return data.y - mean - residuals, variances
 
     def path(
         self,
@@ -74,12 +81,16 @@ class PivotedMarginal(Marginal):
         pinning = noise or _PRIOR_NOISE * _parts(process)[1].scale ** 2 / data.noise_weights.mean()
         factor, pivots, _ = self._factorise(process, data, pinning)
         noises = (noise or np.inf) * data.noise_weights
-        whitened = _condition(factor, data.y - mean, noises).draw(rngs[0])
+        whitened = _condition(_columns(factor, data.y - mean), noises).draw(rngs[0])
         given = data.points[pivots], factor[:, pivots].T, whitened
         return continue_path(process, *given, target, rngs[1])
 
 
-def _condition(factor: Array, residuals: Array, noises: Array) -> Weights:
+def _columns(factor: Array, residuals: Array) -> Array:
+    return np.vstack([factor, np.ones(len(residuals)), residuals])
+
+
+def _condition(columns: Array, noises: Array) -> Weights:
     """Return the posterior of the whitened inducing values."""
-    rows = np.vstack([factor, np.ones(len(residuals)), residuals]) / np.sqrt(noises)
-    return Weights(rows @ rows.T, np.ones(len(factor)), 0.0)
+    scaled = columns / np.sqrt(noises)
+    return Weights(scaled @ scaled.T, np.ones(len(columns) - 2), 0.0)

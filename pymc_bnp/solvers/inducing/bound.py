@@ -9,11 +9,12 @@ from scipy.linalg.lapack import dtrtri
 
 from pymc_bnp.bridge.stepped import ValueAndGradient
 from pymc_bnp.common.arrays import Array
+from pymc_bnp.numerics.conjugate import lower_root
 from pymc_bnp.solvers.base import Observations
-from pymc_bnp.solvers.inducing.cross import cross, pull_cross
+from pymc_bnp.solvers.inducing.cross import cross, pullback_cross
 from pymc_bnp.solvers.radial.pairs import JITTER, Kernel, Sums
 from pymc_bnp.solvers.radial.terms import Terms, gradients
-from pymc_bnp.solvers.radial.weights import Weights, lower_root
+from pymc_bnp.solvers.radial.weights import Weights
 
 _CHUNK = 250_000  # covariances held at once
 _KEPT = 25_000_000  # loadings kept for the gradient; beyond that they are computed twice
@@ -38,8 +39,8 @@ class Whitening:
         return self.matrix @ covariances
 
 
-class Bound(ValueAndGradient):
-    """From `(*the kernel's parameters, log_scales, mean, noise)`."""
+class TitsiasBound(ValueAndGradient):
+    """The collapsed bound, from `(*the kernel's parameters, log_scales, mean, noise)`."""
 
     ranks, default_output = (0, 1, 1, 1, 1, 0, 0), 0
 
@@ -64,9 +65,11 @@ class Bound(ValueAndGradient):
             yield rows, stacked.T
 
     def gram(self, chunks: Iterable[tuple[slice, Array]]) -> Array:
+        """Return the Gram matrix of the chunks' rows, at a noise variance of 1."""
         return reduce(np.add, (chunk @ chunk.T for _, chunk in chunks))
 
     def weights(self, gram: Array, scales: Array, mean: float, noise: float) -> Weights:
+        """Return the posterior of the inducing variables, and then the finite terms' weights."""
         return Weights(gram / noise, np.r_[np.ones(self.size), scales], mean - self.centre)
 
     def trace(self, whitening: Whitening, gram: Array) -> float:
@@ -85,13 +88,13 @@ class Bound(ValueAndGradient):
         total -= (self.constant + count * np.log(noise) + trace / noise) / 2
         d_noise = ((trace / 2 - np.sum(d_gram * gram)) / noise - count / 2) / noise
 
-        pulls = whitening.matrix.T @ (2 * d_gram[:size] + np.eye(size, len(gram))) / noise
+        d_cross = whitening.matrix.T @ (2 * d_gram[:size] + np.eye(size, len(gram))) / noise
         sums = Sums.like(kernel)
         for rows, chunk in kept or self.chunks(whitening):
             chunk *= self.gains[rows]
-            pull_cross(kernel, self.anchors, self.coordinates[rows], chunk.T @ pulls.T, sums)
-        d_own = -pulls @ gram[:, :size] @ whitening.matrix / 2
-        pull_cross(kernel, self.anchors, self.anchors, d_own, sums)
+            pullback_cross(kernel, self.anchors, self.coordinates[rows], chunk.T @ d_cross.T, sums)
+        d_own = -d_cross @ gram[:, :size] @ whitening.matrix / 2
+        pullback_cross(kernel, self.anchors, self.anchors, d_own, sums)
         d_parameters = gradients(kernel, [sums])
         d_parameters[1] += JITTER * np.trace(d_own) - self.gains @ self.gains / (2 * noise)
         return [total, *d_parameters, d_log_scales[size:], d_mean, d_noise]

@@ -6,11 +6,11 @@ from functools import cached_property
 import numpy as np
 
 from pymc_bnp.common.arrays import Array, Tensor
-from pymc_bnp.common.gaussian import correlated_noise
 from pymc_bnp.common.memo import Memo
 from pymc_bnp.processes.base import Process
 from pymc_bnp.solvers.base import Marginal, Observations, Target
-from pymc_bnp.solvers.inducing.bound import Bound, Whitening
+from pymc_bnp.solvers.conditioning import conditional_draw
+from pymc_bnp.solvers.inducing.bound import TitsiasBound, Whitening
 from pymc_bnp.solvers.radial.terms import Terms
 from pymc_bnp.solvers.vecchia.ordering import nearby_order
 
@@ -27,24 +27,31 @@ class InducingMarginal(Marginal):
 
     @property
     def size(self) -> int:
+        """The number of inducing variables."""
         return len(self.anchors) if self.mixing is None else self.mixing.shape[1]
+
+    @property
+    def inducing_count(self) -> int:
+        return self.size
 
     @cached_property
     def _memos(self) -> tuple[Memo, Memo, Memo]:
         return Memo(2), Memo(), Memo()
 
-    def _fit(self, terms: Terms, data: Observations) -> tuple[Bound, Whitening, Array]:
-        op = self._memos[0].get((data,), lambda: Bound(self.anchors, self.mixing, terms, data))
+    def _fit(self, terms: Terms, data: Observations) -> tuple[TitsiasBound, Whitening, Array]:
+        op = self._memos[0].get(
+            (data,), lambda: TitsiasBound(self.anchors, self.mixing, terms, data)
+        )
         kernel = terms.kernel(data.points)
 
-        def fit() -> tuple[Bound, Whitening, Array]:
+        def fit() -> tuple[TitsiasBound, Whitening, Array]:
             whitening = Whitening(kernel, op.anchors, self.mixing)
             return op, whitening, op.gram(op.chunks(whitening))
 
         return self._memos[1].get((data, *kernel), fit)
 
     def evidence(self, process: Process, data: Observations, mean: Tensor, noise: Tensor) -> Tensor:
-        op = Bound(self.anchors, self.mixing, terms := Terms(process), data)
+        op = TitsiasBound(self.anchors, self.mixing, terms := Terms(process), data)
         return op(*terms.parameters, terms.log_scales, mean, noise)
 
     def gap(self, process: Process, data: Observations, noise: float) -> float:
@@ -59,10 +66,9 @@ class InducingMarginal(Marginal):
         weights, found = op.weights(gram, terms.scales, mean, noise), np.empty((2, len(data.y)))
         for rows, chunk in op.chunks(whitening):
             chunk /= op.gains[rows]
-            fitted = weights.variances(chunk[:-2])
-            kept = 1 - fitted / (noise * data.noise_weights[rows])
+            residuals, variances = weights.leave_one_out(chunk, noise * data.noise_weights[rows])
             left = whitening.variance - (chunk[: op.size] ** 2).sum(axis=0)
-            found[:, rows] = weights.residual @ chunk / kept, fitted / kept + left.clip(0)
+            found[:, rows] = residuals, variances + left.clip(0)
         return data.y - mean - found[0], found[1]
 
     def path(
@@ -79,11 +85,10 @@ class InducingMarginal(Marginal):
         found = drawn[op.size :] @ terms.features(target.points, target.derivative, target.terms)
         if (part := terms.part(target.terms)) is None:
             return found
-        order = target.derivative
 
         def loadings_at(points: Array) -> Array:
             if not terms.is_tabulated(target):
-                return whitening.matrix @ part.kernel(self.anchors, points, None, order)
+                return whitening.matrix @ part.kernel(self.anchors, points, None, target.derivative)
             key = points, whitening
             return self._memos[2].get(key, lambda: whitening.loadings(terms.coordinates(points)))
 
@@ -93,13 +98,6 @@ class InducingMarginal(Marginal):
                 nearby_order(terms.coordinates(target.points)), len(found) // _TILE
             )
         for rows in tiles:
-            loadings = loadings_at(points := target.points[rows])
-            variance = part.variance(points, order)
-            if target.joint:
-                left = part.kernel(points, points, order, order) - loadings.T @ loadings
-                rest = correlated_noise(left, 1, rngs[1], 1e-12 * variance.max())[0]
-            else:
-                left = variance - np.einsum("ij,ij->j", loadings, loadings)
-                rest = np.sqrt(left.clip(0)) * rngs[1].standard_normal(len(rows))
-            found[rows] += drawn[: op.size] @ loadings + rest
+            loadings = loadings_at((tile := target.at(rows)).points)
+            found[rows] += conditional_draw(part, loadings, drawn[: op.size], tile, rngs[1])
         return found

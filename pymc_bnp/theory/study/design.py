@@ -10,27 +10,13 @@ from pytensor.graph.basic import Variable
 from scipy.special import softmax
 
 from pymc_bnp.common.arrays import Array
+from pymc_bnp.numerics.conjugate import ScaleScan
 from pymc_bnp.processes.hyperparameters import Stored
 from pymc_bnp.theory.placement import Placed
 from pymc_bnp.theory.study.lattice import Lattice
 
 
-class Diagonal(NamedTuple):
-    """A Gaussian likelihood −½ gain · u² + projection · u for each standard normal coefficient u.
-
-    It is for a prior of unit scale. An entry may pool `counts` coefficients of equal gain.
-    """
-
-    gains: Array
-    squares: Array  # of the projections
-    counts: Array
-
-    def log_evidence(self, scales: Array) -> Array:
-        factors = 1 + np.outer(scales**2, self.gains)
-        return (scales**2 * ((1 / factors) @ self.squares) - np.log(factors) @ self.counts) / 2
-
-
-class Mixture(NamedTuple):
+class LatticePosterior(NamedTuple):
     """The hyperparameters' posterior: a node of the shape's lattice and a scale for each weight."""
 
     nodes: Array
@@ -39,6 +25,8 @@ class Mixture(NamedTuple):
 
 
 class Outcome(NamedTuple):
+    """What one replicate measures. `hyperparameters` holds their posterior means."""
+
     error: float  # from the posterior mean to the truth
     distances: Array  # from the posterior mean to posterior draws
     hyperparameters: dict[str, float]
@@ -54,6 +42,7 @@ class Prior:
 
     @classmethod
     def read(cls, process: Any) -> Prior:
+        """Give a user's process its default priors, and each unknown hyperparameter a lattice."""
         placed = Placed.read(process)
         full = placed.process.with_default_priors(amplitude=1.0)
         # The variances that make coefficients Student t are integrated one at a time.
@@ -79,19 +68,23 @@ class Prior:
 
     @property
     def learnt(self) -> list[str]:
+        """The names of the unknown hyperparameters."""
         return [one.name for one in (self.shape, self.scale) if one.name]
 
     def at(self, node: int) -> Placed:
+        """Return the process at a node of the shape's lattice, with a learnt scale at 1."""
         return self.placed.holding(self.placed.process.fill([self.shape.values[node]]))
 
     def draw(self, rng: np.random.Generator) -> tuple[int, float]:
+        """Draw a node of the shape's lattice, and a scale."""
         return self.shape.draw(rng), self.scale.values[self.scale.draw(rng)]
 
-    def posterior(self, diagonal: Callable[[int], Diagonal], maximise: bool) -> Mixture:
+    def posterior(self, scan_at: Callable[[int], ScaleScan], maximise: bool) -> LatticePosterior:
+        """Weigh the nodes and scales by their posterior, or keep only the likeliest pair."""
         given: dict[int, tuple[Array, Array]] = {}
 
         def evidence(node: int) -> float:
-            at, scales = diagonal(node).log_evidence, self.scale.values
+            at, scales = scan_at(node).log_evidence, self.scale.values
             given[node] = self.scale.explore(lambda nodes: at(scales[nodes]), maximise)
             return np.logaddexp.reduce(given[node][1])
 
@@ -100,23 +93,24 @@ class Prior:
         joint = [
             log + own - np.logaddexp.reduce(own) for log, (_, own) in zip(logs, inner, strict=True)
         ]
-        return Mixture(
+        return LatticePosterior(
             np.repeat(nodes, [len(own) for own in joint]),
             self.scale.values[np.concatenate([scales for scales, _ in inner])],
             softmax(np.concatenate(joint)),
         )
 
-    def means(self, mixture: Mixture) -> dict[str, float]:
+    def means(self, mixture: LatticePosterior) -> dict[str, float]:
+        """Return the posterior mean of each unknown hyperparameter."""
         pairs = [(self.shape, self.shape.values[mixture.nodes]), (self.scale, mixture.scales)]
         return {one.name: float(mixture.weights @ values) for one, values in pairs if one.name}
 
 
 @dataclass(frozen=True)
-class Design:
+class StudyDesign:
     """Copies are equal, so a worker that has seen one can reuse its tables."""
 
     prior: Prior = field(compare=False)
-    # `None` draws it from the prior. Otherwise a `Truth`, or its `on_cells` or `coefficients`.
+    # `None` draws it from the prior. Otherwise a `Truth`'s `on_cells` or `portable` form.
     truth: Any = field(compare=False)
     setting: str
     maximise: bool

@@ -7,9 +7,10 @@ from scipy import stats
 from scipy.special import softmax
 
 from pymc_bnp.common.arrays import Array
+from pymc_bnp.numerics.conjugate import ScaleScan
 from pymc_bnp.theory.placement import UnresolvedError
-from pymc_bnp.theory.study.design import Design, Diagonal, Outcome
-from pymc_bnp.theory.truths import MAX_TERMS, Truth
+from pymc_bnp.theory.study.design import Outcome, StudyDesign
+from pymc_bnp.theory.truths import MAX_TERMS
 
 # Ranks within 2% of each other share a prior variance, and then only their sum of squares counts.
 _EDGES = np.unique(np.r_[0, 2 ** np.linspace(0, 16, 16 * 35 + 1)].round()).astype(int)
@@ -19,11 +20,11 @@ _LEAST_LOG_VARIANCE = -300.0
 
 
 class _Sequence:
-    def __init__(self, design: Design) -> None:
+    def __init__(self, design: StudyDesign) -> None:
         self.design, self.basis = design, design.prior.placed.basis(MAX_TERMS)
         self.truth, self.rest, given = np.zeros(self.basis.size), 0.0, design.truth
         if given is not None:
-            leading, self.rest = given.coefficients() if isinstance(given, Truth) else given
+            leading, self.rest = given.coefficients()
             self.truth[: len(leading)] = leading
 
     def log_variances(self, node: int) -> tuple[Array, float]:
@@ -43,7 +44,9 @@ def _gamma(mean: Array, variance: Array, draws: int, rng: np.random.Generator) -
 
 
 class GaussianSequence(_Sequence):
-    def __init__(self, design: Design) -> None:
+    """Normal coefficients, pooled where their prior variances nearly agree."""
+
+    def __init__(self, design: StudyDesign) -> None:
         super().__init__(design)
         self.starts = _EDGES[_EDGES < self.basis.size]
         self.counts = np.diff(self.starts, append=self.basis.size).astype(float)
@@ -55,6 +58,7 @@ class GaussianSequence(_Sequence):
         return np.exp(np.add.reduceat(logs, self.starts) / self.counts), beyond
 
     def replicate(self, n: float, rng: np.random.Generator) -> Outcome:
+        """Simulate the coefficients in noise of variance 1 / n, and measure the posterior."""
         design, energies, rest = self.design, self.energies, self.rest
         if design.truth is None:
             node, scale = design.prior.draw(rng)
@@ -65,11 +69,12 @@ class GaussianSequence(_Sequence):
         across = 2 * rng.standard_gamma((self.counts - 1) / 2) / n
         squares, precision = along**2 + across, design.rho * n
 
-        def diagonal(node: int) -> Diagonal:
+        def scan_at(node: int) -> ScaleScan:
             gains = precision * self.pooled(node)[0]
-            return Diagonal(gains, gains * precision * squares, self.counts)
+            projections = np.sqrt(gains * precision * squares)
+            return ScaleScan(gains, projections, multiplicities=self.counts)
 
-        mixture = design.prior.posterior(diagonal, design.maximise)
+        mixture = design.prior.posterior(scan_at, design.maximise)
         own, beyonds = map(np.array, zip(*map(self.pooled, mixture.nodes), strict=True))
         gains = precision * mixture.scales[:, None] ** 2 * own
         self.check_resolved(mixture.weights @ gains[:, -1])
@@ -94,7 +99,7 @@ class StudentSequence(_Sequence):
     That resolves both the spike at zero and the bump at the observation.
     """
 
-    def __init__(self, design: Design) -> None:
+    def __init__(self, design: StudyDesign) -> None:
         super().__init__(design)
         self.tails = float(design.prior.placed.tails or np.nan)
         self.logs, self.beyond = self.log_variances(0)
@@ -104,6 +109,7 @@ class StudentSequence(_Sequence):
         self.inflation = self.tails / (self.tails - 2) if self.tails > 2 else 1.0
 
     def replicate(self, n: float, rng: np.random.Generator) -> Outcome:
+        """Simulate the coefficients in noise of variance 1 / n, and measure the posterior."""
         design, truth, rest, precision = self.design, self.truth, self.rest, self.design.rho * n
         self.check_resolved(precision * self.variances[-1])
         if design.truth is None:
