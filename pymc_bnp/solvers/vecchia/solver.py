@@ -18,8 +18,9 @@ from pymc_bnp.solvers.vecchia.rough import RoughFit
 
 _MAX_NEIGHBORS, _MAX_DEGREE = 200, 6
 # Without it a smooth term's weights on its neighbours are huge, and the transport overflows.
-# A deep term needs more, since its neighbours need not be near in the warped space.
-_NUGGET, _DEEP_NUGGET = 3e-5, 3e-3
+# It takes more where neighbours need not be near: in a deep term's warped space, and among many
+# sites whose inputs each learn a bandwidth that no response has shown.
+_NUGGET, _FAR_NUGGET, _MANY_SITES = 3e-5, 3e-3, 2_000
 _BYTES = 40  # for each parent: its number, thrice, and its weight in each of a few chains
 
 
@@ -74,7 +75,9 @@ class Vecchia(Solver):
         graph = rule.graph(terms.coordinates(points))
         # Norming sets have small weights, and with every neighbour the transport is exact.
         is_stable = rule.degree is not None or self.neighbors >= len(graph.rows) - 1
-        nuggets = [0.0 if is_stable else _nugget(term) for term in process.terms]
+        is_blind = response is None and len(graph.rows) > _MANY_SITES
+        is_blind &= any(one.is_by_input for one in learnt_roughnesses(terms, points))
+        nuggets = [0.0 if is_stable else _nugget(term, is_blind) for term in process.terms]
         return VecchiaExpansion(rule, points[graph.rows], graph.members, np.array(nuggets))
 
     def _metric(
@@ -101,8 +104,8 @@ class Vecchia(Solver):
         return int(np.ceil(max(nus))) - 1
 
 
-def _nugget(term: Process) -> float:
+def _nugget(term: Process, is_blind: bool) -> float:
     alone = Terms(term)  # an intercept has no form
     orders = [form.smoothness for form in alone.forms]
     is_smooth = any(isinstance(order, Variable) or order > 2 for order in orders)
-    return _DEEP_NUGGET if alone.is_warped else _NUGGET * is_smooth
+    return _FAR_NUGGET if alone.is_warped or (is_blind and is_smooth) else _NUGGET * is_smooth
