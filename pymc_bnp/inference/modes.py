@@ -27,6 +27,8 @@ _NATS_PER_DEGREE = 0.25
 _MAX_SPREAD = 0.25  # of a log roughness, as far as a basis is sized for it
 # Nats below the best mode. A basis grows to serve what is likely, and keeps what is plausible.
 _LIKELY, _PLAUSIBLE = 3.0, 10.0
+# Only the tail needs those features, so they cost little, and on more sites the exact solver more.
+_FEW_SITES = 150
 _NEGLIGIBLE = 1.0  # nats between two modes, or between two resolutions of one
 
 
@@ -49,12 +51,13 @@ def best_mode(snapshot: Snapshot) -> Mode:
         best = max(rivals, key=lambda rival: rival.log_density, default=mode)
         if not (is_beaten := best.log_density > mode.log_density + _NEGLIGIBLE):
             best = mode
-        if any(rival.pilot is best.pilot for rival in rivals):  # which has moved its quadratics
+        last = next((one for one in rivals[::-1] if one.pilot is best.pilot), best)
+        if last is not best:  # which has moved the quadratics
             best.pilot.sizes = sizes
-            best = Mode(best.pilot, *best.pilot.find_mode(best.point), best.structures)
-        mode = _resolved(best) if is_beaten else best
+            best.pilot.laplace.refit(best.point, sizes)
         if not is_beaten:
             break
+        mode = _resolved(best)
     if resizable(mode.pilot) and not (snapshot.flat or mode.pilot.has_own_search):
         mode = _sized_for_posterior(mode)
     for name in mode.pilot.fields:
@@ -86,7 +89,7 @@ def _sized_for_posterior(mode: Mode) -> Mode:
     pilot.laplace.unfollow_hyperparameters()
     profiles = [one for term in terms for one in rougher_profiles(pilot, term, best, _PLAUSIBLE)]
     likely = [at for profile in profiles for at in _within(profile, _LIKELY)]
-    if (finer := _at(pilot, finer_resolutions(pilot, likely))) is not pilot:
+    if (finer := _at(pilot, finer_resolutions(pilot, likely, _FEW_SITES))) is not pilot:
         return _resolved(Mode(finer, *finer.find_mode(mode.point)))
     plausible = [at for profile in profiles for at in _within(profile, _PLAUSIBLE)]
     for trials in filter(None, pilot.trials.values()):  # which hold any other modes

@@ -12,7 +12,7 @@ from pymc_bnp.inference.objective import Objective, until_below
 from pymc_bnp.inference.placement import Z_SCORES, along, curve
 
 _DEPTH = 7.0  # nats below the top, where the trace stops
-_MAX_STEPS, _MAX_STRIDE = 12, 0.7
+_MAX_STEPS, _MIN_STRIDE, _MAX_STRIDE = 12, 1e-7, 0.7
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Profile:
         def walk(sign: int) -> Iterator[tuple[Array, float, Array]]:
             """Extrapolate the others along the ridge, and lengthen the stride where it is flat."""
             (point, log_density, log_sizes), heading = first, sign * np.eye(len(start))[leader]
-            stride = min(1.5 * sizes[leader], _MAX_STRIDE)
+            stride = np.clip(1.5 * sizes[leader], _MIN_STRIDE, _MAX_STRIDE)
             while True:
                 local = sizes * np.exp(log_sizes - first[2])
                 reached = objective.maximize(point + stride * heading, local, free, 5)

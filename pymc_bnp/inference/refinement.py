@@ -51,12 +51,17 @@ def _versions(pilot: Pilot, name: str, points: Sequence[Array]) -> list[tuple[Pr
     return [(pilot.process(name, at), max(pilot.information(name, at), 1e-300)) for at in points]
 
 
-def finer_resolutions(pilot: Pilot, points: Sequence[Array]) -> dict[str, Resolution]:
-    """Return the present resolutions, raised where these points need it and the limits allow."""
+def finer_resolutions(
+    pilot: Pilot, points: Sequence[Array], exact_sites: int = _MAX_EXACT_SITES
+) -> dict[str, Resolution]:
+    """Return the present resolutions, raised where these points need it and the limits allow.
+
+    A function on up to `exact_sites` may turn to the exact solver instead.
+    """
     found = dict(pilot.snapshot.resolutions)
     for name, rv in resizable(pilot).items():
         if versions := _versions(pilot, name, [at for at in points if pilot.shortfall(name, at)]):
-            found[name] = _raised(pilot.snapshot, rv, versions) or found[name]
+            found[name] = _raised(pilot.snapshot, rv, versions, exact_sites) or found[name]
     return found
 
 
@@ -115,7 +120,7 @@ def _lowest_level(
 
 
 def _raised(
-    snapshot: Snapshot, rv: Tensor, versions: list[tuple[Process, float]]
+    snapshot: Snapshot, rv: Tensor, versions: list[tuple[Process, float]], exact_sites: int
 ) -> Resolution | None:
     """Return the resolution that serves these versions of a function, if the limits allow one."""
     built, model = rv.owner.op.field, snapshot.model
@@ -127,7 +132,7 @@ def _raised(
     points = present_inputs(model, rv)
     sites = len(distinct_rows(points)[0])
     # The number of coefficients must tell the exact solver from the basis that was built.
-    is_small = sites <= _MAX_EXACT_SITES and sites != built.expansion.size
+    is_small = sites <= exact_sites and sites != built.expansion.size
     exact = exact_resolution(points) if rv.owner.op.growth.may_be_exact and is_small else None
     if exact and not _is_read_only_at_sites(snapshot, rv, exact):
         exact = None

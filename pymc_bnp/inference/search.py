@@ -64,15 +64,19 @@ def _scan(pilot: Pilot, term: Term, mode: Trial) -> Trial:
     left, right = ([*_while_resolved(pilot, term, mode, sign * step)] for sign in (-1, 1))
     profile = [*left[::-1], mode, *right]
     log_densities = np.array([*map(log_density_of, profile)])
-    is_rival = is_peak(log_densities) & (log_densities > log_densities.max() - _HOPELESS_NATS)
+    is_rival = is_peak(log_densities) & (log_densities > log_density_of(mode) - _HOPELESS_NATS)
     is_rival[len(left)] = False
+    modes = [mode]
     for i in np.flatnonzero(is_rival):
         profile[i] = pilot.attempt(pilot.find_mode, profile[i][0])
+        modes.append(profile[i])
     if is_rival.any():
-        mode = pilot.best_of(profile)
+        mode = pilot.best_of(modes)
     else:
         pilot.laplace.refit(mode[0], pilot.sizes)
-    pilot.trials[term] += [one for one in profile if np.isfinite(log_density_of(one))]
+    # Far from where it was fitted, a quadratic can put a point above every mode.
+    ceiling = max(map(log_density_of, [mode, *modes]))
+    pilot.trials[term] += [one for one in profile if -np.inf < log_density_of(one) <= ceiling]
     return mode
 
 
