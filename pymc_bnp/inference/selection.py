@@ -40,11 +40,12 @@ def _maximize_best(pilot: Pilot, trials: list[Trial], count: int) -> list[Trial]
     ]
 
 
-def _evaluated(pilot: Pilot, candidates: list[Array]) -> list[Trial]:
-    def evaluate(point: Array) -> Trial:
-        return point, pilot.objective.evaluate(point)[0]
+def _evaluate(pilot: Pilot, point: Array) -> Trial:
+    return point, pilot.objective.evaluate(point)[0]
 
-    return [pilot.attempt(evaluate, point) for point in candidates]
+
+def _evaluated(pilot: Pilot, candidates: list[Array]) -> list[Trial]:
+    return [pilot.attempt(partial(_evaluate, pilot), point) for point in candidates]
 
 
 def _best_of(pilot: Pilot, candidates: list[Array]) -> Trial:

@@ -327,8 +327,8 @@ def test_an_error_at_a_trial_point_only_rules_it_out(monkeypatch):
             raise FloatingPointError
         return stands(pilot, point)
 
-    stands = selection._as_it_stands
-    monkeypatch.setattr(selection, "_as_it_stands", fragile)
+    stands = selection._evaluate
+    monkeypatch.setattr(selection, "_evaluate", fragile)
     x = (rng := np.random.default_rng(0)).uniform(size=(60, 3))
     with pm.Model() as model:
         y = np.sin(4 * x[:, 1]) + rng.normal(0, 0.1, 60)
