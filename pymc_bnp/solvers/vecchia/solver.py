@@ -18,9 +18,9 @@ from pymc_bnp.solvers.vecchia.rough import RoughFit
 
 _MAX_NEIGHBORS, _MAX_DEGREE = 200, 6
 # Without it a smooth term's weights on its neighbours are huge, and the transport overflows.
-# It takes more where neighbours need not be near: in a deep term's warped space, and among many
-# sites whose inputs each learn a bandwidth that no response has shown.
-_NUGGET, _FAR_NUGGET, _MANY_SITES = 3e-5, 3e-3, 2_000
+# It takes more where neighbours need not be near: in a deep term's warped space, and where each
+# input learns a bandwidth that no response has shown.
+_NUGGET, _FAR_NUGGET = 3e-5, 3e-3
 _BYTES = 40  # for each parent: its number, thrice, and its weight in each of a few chains
 
 
@@ -75,8 +75,8 @@ class Vecchia(Solver):
         graph = rule.graph(terms.coordinates(points))
         # Norming sets have small weights, and with every neighbour the transport is exact.
         is_stable = rule.degree is not None or self.neighbors >= len(graph.rows) - 1
-        is_blind = response is None and len(graph.rows) > _MANY_SITES
-        is_blind &= any(one.is_by_input for one in learnt_roughnesses(terms, points))
+        is_by_input = any(one.is_by_input for one in learnt_roughnesses(terms, points))
+        is_blind = is_by_input and response is None
         nuggets = [0.0 if is_stable else _nugget(term, is_blind) for term in process.terms]
         return VecchiaExpansion(rule, points[graph.rows], graph.members, np.array(nuggets))
 
