@@ -70,6 +70,8 @@ def _scan(pilot: Pilot, term: Term, mode: Trial) -> Trial:
     for i in np.flatnonzero(is_rival):
         profile[i] = pilot.attempt(pilot.find_mode, profile[i][0])
         modes.append(profile[i])
+    if max(map(log_density_of, modes)) == -np.inf:
+        raise NotFiniteError
     if is_rival.any():
         mode = pilot.best_of(modes)
     else:
