@@ -53,6 +53,7 @@ class Batched(Interpreted):
             cell[0] = np.reshape(column, batch + np.shape(column[0]))
 
     def plain(self, *inputs: Tensor) -> list[Tensor]:
+        """Return the same results from stock Ops, for JAX."""
         outputs = self.outputs
         while ours := [v.owner for v in ancestors(outputs) if v.owner and _has_plain(v.owner.op)]:
             node = ours[0]  # the nearest to the outputs, so that nothing reads what it saved

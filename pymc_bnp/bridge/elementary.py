@@ -27,6 +27,7 @@ def _two_to(power: int) -> float:
 
 @_exactly
 def exp(x: float) -> float:
+    """Return eˣ, by a series without branches, so that a loop of it vectorises."""
     x = -750.0 if x < -750 else 710.0 if x > 710 else x
     shifted = x * (1 / np.log(2)) + _SHIFT
     rest, total = x - (shifted - _SHIFT) * _LOG2_HIGH - (shifted - _SHIFT) * _LOG2_LOW, 0.0
@@ -39,6 +40,7 @@ def exp(x: float) -> float:
 
 @_exactly
 def log(x: float) -> float:
+    """Return the logarithm, by a series without branches."""
     lift = 64 if x < 2.0**-1000 else 0
     bits = np.float64(x * _two_to(lift)).view(np.int64)
     power = (bits - _HALF_ROOT_BITS) >> 52
@@ -53,6 +55,7 @@ def log(x: float) -> float:
 
 @_exactly
 def log1p(x: float) -> float:
+    """Return log(1 + x), corrected for the rounding of 1 + x."""
     whole = 1 + x
     lost = (x - (whole - 1)) / whole  # to rounding
     return log(whole) + (lost if (whole > 0) & (whole < np.inf) else 0.0)

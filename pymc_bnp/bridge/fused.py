@@ -40,9 +40,11 @@ class Fused(Op):
         self.held = held
 
     def result_shapes(self, *inputs: Tensor) -> Sequence[Shape]:
+        """Return the static shape of each result."""
         raise NotImplementedError
 
     def plain(self, *inputs: Tensor) -> Sequence[Tensor]:
+        """Return the same results from stock Ops."""
         raise NotImplementedError(
             f"{self} is a loop over the rows, with no form in stock Ops and no second derivative. "
             "Use solver='basis' or 'exact'."
@@ -50,6 +52,7 @@ class Fused(Op):
 
     @property
     def has_plain(self) -> bool:
+        """Whether `plain` is defined."""
         return type(self).plain is not Fused.plain
 
     def make_node(self, *inputs: Tensor) -> Apply:
@@ -137,6 +140,7 @@ class Interpreted(Op):
 
     @property
     def has_plain(self) -> bool:
+        """Whether it has a `plain` definition in stock Ops."""
         return hasattr(self, "plain")
 
 
@@ -172,6 +176,7 @@ class Copy(Interpreted):
         return shapes
 
     def plain(self, value: Tensor) -> list[Tensor]:
+        """Return the input itself, since JAX has no views."""
         return [value]
 
     def perform(self, node: Apply, inputs: list, storage: list) -> None:

@@ -12,6 +12,7 @@ VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 
 
 def broadcast(builder: Any, scalar: Any) -> Any:
+    """Emit a vector that holds one scalar in every lane."""
     first = builder.insert_element(ir.Constant(VECTOR, None), scalar, ir.IntType(32)(0))
     everywhere = ir.Constant(ir.VectorType(ir.IntType(32), LANES), None)
     return builder.shuffle_vector(first, first, everywhere)

@@ -68,6 +68,7 @@ def _subtract_tile(
 
 @helper
 def dot(a: Array, b: Array, start: int, stop: int) -> float:
+    """Return the inner product of the entries from `start` to `stop`."""
     total = 0.0
     for i in range(np.uint64(start), np.uint64(stop)):
         total += a[i] * b[i]
@@ -76,6 +77,7 @@ def dot(a: Array, b: Array, start: int, stop: int) -> float:
 
 @helper
 def add_multiple(target: Array, multiple: float, source: Array, start: int, stop: int) -> None:
+    """Add a multiple of `source` to `target`, from `start` to `stop`."""
     for i in range(np.uint64(start), np.uint64(stop)):
         target[i] += multiple * source[i]
 

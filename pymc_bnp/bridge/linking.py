@@ -59,6 +59,8 @@ class Held:
 
 
 class Nothing(NamedTuple):
+    """What an Op holds if it needs no arrays, since numba cannot type an empty tuple of them."""
+
     unused: Array
 
 

@@ -66,6 +66,7 @@ def sums_around(fgraph: Any, term: Tensor) -> Iterator[tuple[Tensor, dict[Tensor
 
 
 def sum_without(terms: dict[Tensor, float], dropped: Container[Tensor], start: Tensor) -> Tensor:
+    """Return `start` plus the weighted terms, less those `dropped`."""
     return sum((np.float64(w) * term for term, w in terms.items() if term not in dropped), start)
 
 

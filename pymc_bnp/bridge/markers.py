@@ -35,6 +35,7 @@ class Marker(Op):
 
 @node_rewriter([Marker])
 def drop_marker(fgraph: Any, node: Apply) -> list[Tensor]:
+    """Replace a marker by the value that it marks."""
     return node.inputs[:1]
 
 

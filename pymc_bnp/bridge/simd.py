@@ -54,12 +54,15 @@ _define([operator.truediv], "fdiv")
 
 
 def address(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
+    """Emit the address of an array's vector at `index`, counted in vectors."""
     data = context.make_array(kind)(context, builder, array).data
     return builder.gep(builder.bitcast(data, VECTOR.as_pointer()), [index])
 
 
 @intrinsic
 def load(_: Any, array: Any, index: Any) -> Any:
+    """Read the vector at `index`."""
+
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.load(address(context, builder, array, *values), align=8)
 
@@ -68,6 +71,8 @@ def load(_: Any, array: Any, index: Any) -> Any:
 
 @intrinsic
 def store(_: Any, array: Any, index: Any, value: Any) -> Any:
+    """Write a vector, or a scalar in every lane, at `index`."""
+
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         wide = _widened(context, builder, values[2], value)
         builder.store(wide, address(context, builder, array, *values[:2]), align=8)
@@ -77,11 +82,14 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
 
 @intrinsic
 def zeros(_: Any) -> Any:
+    """Return a vector of zeros."""
     return vector(), lambda *_: ir.Constant(VECTOR, None)
 
 
 @intrinsic
 def sqrt(_: Any, value: Any) -> Any:
+    """Return the square root of each lane."""
+
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         kind, name = ir.FunctionType(VECTOR, [VECTOR]), f"llvm.sqrt.v{LANES}f64"
         return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values)

@@ -37,6 +37,7 @@ vector, matrix = _zeros_on_stack(1), _zeros_on_stack(2)
 
 @inlined
 def inner(a: Array, b: Array) -> float:
+    """Return a · b."""
     total = 0.0
     for i in range(len(a)):
         total += a[i] * b[i]
@@ -53,6 +54,7 @@ def load(out: Array, source: Array, row: int) -> None:
 
 @inlined
 def apply(out: Array, a: Array, x: Array) -> None:
+    """Set `out` to a @ x."""
     for i in range(len(out)):
         total = 0.0
         for j in range(len(out)):
@@ -62,6 +64,7 @@ def apply(out: Array, a: Array, x: Array) -> None:
 
 @inlined
 def multiply(out: Array, a: Array, b: Array) -> None:
+    """Set `out` to a @ b."""
     for i in range(len(out)):
         for j in range(len(out)):
             total = 0.0

@@ -23,6 +23,7 @@ class Stepped(Interpreted):
 
     @property
     def saved(self) -> tuple[int, ...]:  # type: ignore[override]
+        """The ranks of the arrays that are kept for the gradient."""
         return self.ranks[self.results :]
 
     def forward(self, *inputs: Array) -> Sequence[Array | float]:

@@ -37,6 +37,7 @@ class OwnStep(BlockedStep):
         self.setup_chain(get_random_generator(rng), 0, 0)
 
     def prepare(self, model: Any, value: Tensor, compile_kwargs: dict) -> None:
+        """Compile what the steps on `value` need."""
         raise NotImplementedError
 
     @classmethod

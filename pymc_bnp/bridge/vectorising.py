@@ -47,20 +47,27 @@ class Loop(Fused):
         return [inputs[0].type.shape]
 
     def over(self, x: Tensor) -> Tensor:
+        """Apply it to a tensor of any rank."""
         if x.ndim == 1:
             return self(x)
         return pt.specify_shape(self(x.ravel()).reshape(x.shape, ndim=x.ndim), x.type.shape)
 
 
 class Exp(Loop):
+    """`exp` as a loop that vectorises."""
+
     forward = staticmethod(_exp)
 
 
 class Log(Loop):
+    """`log` as a loop that vectorises."""
+
     forward = staticmethod(_log)
 
 
 class Log1p(Loop):
+    """`log1p` as a loop that vectorises."""
+
     forward = staticmethod(_log1p)
 
 

@@ -28,4 +28,5 @@ def double(value: Numeric) -> Tensor:
 
 
 def log_gamma(value: Numeric) -> Numeric:
+    """Return log Γ of an array or a tensor."""
     return pt.gammaln(value) if isinstance(value, Variable) else gammaln(value)

@@ -11,6 +11,7 @@ MAX_JOINT_POINTS = 5_000
 
 
 def check_joint_size(count: int, remedy: str = "Use fewer points.") -> None:
+    """Refuse a joint draw at more points than a dense factor can serve."""
     if count > MAX_JOINT_POINTS:
         raise ValueError(
             f"Joint paths at {count:,} points of x need a covariance matrix of that size, and "

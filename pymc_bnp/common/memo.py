@@ -14,6 +14,7 @@ class Memo:
         self._entries: list[tuple[tuple, Any]] = []
 
     def get[T](self, key: tuple, compute: Callable[[], T]) -> T:
+        """Return the result for this key, computing it unless it is among the last."""
         for known, value in self._entries:
             if len(known) == len(key) and all(map(_is_same, known, key, strict=True)):
                 return value

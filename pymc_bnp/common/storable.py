@@ -15,6 +15,7 @@ class Storable:
 
     @classmethod
     def field_names(cls: Any) -> list[str]:
+        """List the fields of the dataclass."""
         return [field.name for field in dataclasses.fields(cls)]
 
     @classmethod

@@ -29,7 +29,7 @@ _MAX_CONDITIONING = 128
 class Block:
     """`factor` and `conditioning` are graphs in the snapshot's stand-ins.
 
-    The drivers never read coefficients, so the map of the whole model is triangular.
+    The conditioning parameters are never coefficients, so the whole model's map is triangular.
     """
 
     columns: dict[str, slice]  # of each variable's coefficients
@@ -42,6 +42,7 @@ class Block:
 
     @property
     def size(self) -> int:
+        """The number of coefficients."""
         return max(columns.stop for columns in self.columns.values())
 
 
@@ -64,7 +65,7 @@ class FittedBlock(Block):
         return isinstance(self.expansion, BasisExpansion)
 
     def follow(self, snapshot: Snapshot, names: list[str]) -> None:
-        """Drive the quadratic by these variables, smallest first, up to a limit."""
+        """Condition the quadratic on these variables, smallest first, up to a limit."""
         names = [name for name in names if name in snapshot.positions]
         names.sort(key=lambda name: len(snapshot.positions[name]))
         sizes = np.cumsum([len(snapshot.positions[name]) for name in names])

@@ -46,6 +46,7 @@ class Call:
 
     @staticmethod
     def of(transform: Transform, value: Tensor, constraining: bool) -> Call:
+        """Tell from its argument which kind of call a transform is in."""
         model = calling_model(lambda model: transform in model.rvs_to_transforms.values())
         name = next(rv.name for rv, one in model.rvs_to_transforms.items() if one is transform)
         if value in model.values_to_rvs:
@@ -68,6 +69,7 @@ class Call:
         return transform.forward(rv, *rv.owner.inputs) if transform else rv
 
     def coefficients(self, name: str) -> Tensor:
+        """Return another function's coefficients, as this call has them."""
         return self.model[name]
 
     def value(self, name: str) -> Tensor:
@@ -75,10 +77,12 @@ class Call:
         raise NotImplementedError
 
     def placement(self, name: str) -> tuple[Placement, list[Tensor]]:
+        """Return a hyperparameter's placement, and the values of those that it follows."""
         placement = self.fit.placements.get(name, Affine())
         return placement, [self.unconstrained(leader) for leader in placement.leaders]
 
     def place(self, name: str, z: Tensor) -> tuple[Tensor, Tensor]:
+        """Return a hyperparameter on its unconstrained scale, and the log Jacobian."""
         placement, leaders = self.placement(name)
         value, log_slope = placement.apply(z, leaders)
         return value.astype(z.dtype), log_slope

@@ -14,7 +14,7 @@ from pymc_bnp.solvers.quadratic import Quadratic
 _STEP = 1e-4
 _MAX_DENSE = 10_000
 
-type Gradient = Callable[[Array, Array], Array]  # (f, drivers) to the gradient in f
+type Gradient = Callable[[Array, Array], Array]  # in f, from f and the conditioning parameters
 
 
 @dataclass(frozen=True)
@@ -26,13 +26,16 @@ class StackedDesign:
     size: int
 
     def split(self, f: Array) -> list[Array]:
+        """Return the values of each readout."""
         return np.split(f, np.cumsum([design.rows for design in self.designs])[:-1])
 
     def apply(self, weights: Array) -> Array:
+        """Return f at every readout, end to end."""
         pairs = zip(self.designs, self.columns, strict=True)
         return np.concatenate([design.apply(weights[columns]) for design, columns in pairs])
 
     def adjoint(self, f: Array) -> Array:
+        """Multiply by the transpose."""
         total = np.zeros((self.size, *f.shape[1:]))
         for design, columns, part in zip(self.designs, self.columns, self.split(f), strict=True):
             total[columns] += design.adjoint(part)
@@ -56,7 +59,7 @@ class Taylor:
     weights: Array
     conditioning: Array
     slope: Array
-    cross: Array  # the slope's derivative in each driver
+    cross: Array  # the slope's derivative in each conditioning parameter
     hessian: Array
     is_by_row: bool  # whether the likelihood is a sum over the rows of one readout
 
@@ -90,17 +93,17 @@ class Taylor:
                 if blocks is not None and np.isfinite(blocks).all():
                     found.append((blocks, _cross(gradient, near, conditioning, steps, there)))
             row_blocks, cross = (np.mean(part, axis=0) for part in zip(*found, strict=True))
-            # f must offset an intercept exactly, so the drivers lose what the Hessian loses.
+            # f must offset an intercept exactly, so `cross` loses what the Hessian loses.
             keep = _positive_projections(row_blocks)
             by_row = cross.reshape(len(conditioning), *row_blocks.shape[1::-1])
             cross = np.einsum("iab,dbi->dai", keep, by_row).reshape(cross.shape)
             hessian = design.gram(keep @ row_blocks)
         is_by_row = row_blocks is not None and len(design.designs) == 1
-        pulls = design.adjoint(slope), design.adjoint(cross.T).T
-        return cls(weights, conditioning, *pulls, hessian, is_by_row)
+        in_weights = design.adjoint(slope), design.adjoint(cross.T).T
+        return cls(weights, conditioning, *in_weights, hessian, is_by_row)
 
     def quadratic(self, log_precision: Array) -> Quadratic:
-        """Return the quadratic whose log precision has this slope in the drivers."""
+        """Return the quadratic whose log precision has this slope in the conditioning."""
         derivatives = self.slope, self.cross, self.hessian, log_precision
         return quadratic_about(self.weights, self.conditioning, *derivatives)
 
@@ -119,7 +122,7 @@ def differentiate(gradient: Gradient, f: Array, conditioning: Array) -> tuple[Ar
 
 
 def _cross(gradient: Gradient, f: Array, conditioning: Array, steps: Array, slope: Array) -> Array:
-    """Return the gradient's derivative in each driver."""
+    """Return the gradient's derivative in each conditioning parameter."""
     rounding = 1e3 * np.finfo(config.floatX).eps * np.abs(conditioning)
     nudges = np.diag(np.maximum(_STEP * steps, rounding))
     changes = [(gradient(f, conditioning + nudge) - slope) / nudge.sum() for nudge in nudges]

@@ -35,6 +35,7 @@ class RegressionRV(SymbolicRandomVariable):
 
     @classmethod
     def build(cls, piece: str, *parameters: Tensor) -> Tensor:
+        """Return the response, from f, the mean and sigma."""
         rng = normalize_rng_param(None)
         f, mean, sigma = (pt.tensor(dtype="float64", shape=p.type.shape) for p in parameters)
         next_rng, y = pt.random.normal(mean + f, sigma, rng=rng, return_next_rng=True)

@@ -50,9 +50,11 @@ class ConditionalDraw(Interpreted):
         return [shapes[0][:1]]
 
     def points(self, x: Array) -> Array:
+        """Return the inputs as numbers."""
         return x if self.is_encoded else self._last.get((x,), lambda: self.field.encode(x))
 
     def path(self, x: Array, seed: Array, *parameters: Array) -> Array:
+        """Return the path that a seed stands for."""
         hyperparameters, draw = (
             [one[None] for one in parameters[:-2]],
             np.r_[seed, *parameters[-2:]],
@@ -108,6 +110,7 @@ class LeaveOneOut(Interpreted):
 
 
 def read_observations(points: Array, y: Array, mean: Any, sigma: Any) -> Observations:
+    """Return the data, with whichever of the mean and sigma varies by row."""
     by_row = [current(one) if one.ndim else usual for one, usual in ((mean, 0.0), (sigma, 1.0))]
     return observations(points, y, *by_row)
 

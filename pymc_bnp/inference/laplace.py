@@ -15,10 +15,11 @@ from pymc_bnp.common.memo import Memo
 from pymc_bnp.inference.blocks import Block, FittedBlock, find_blocks
 from pymc_bnp.inference.curvature import Taylor, differentiate
 from pymc_bnp.inference.snapshot import Snapshot
+from pymc_bnp.numerics.newton import NewtonStep, maximize
 from pymc_bnp.solvers.conditional import Centre
 
-_NEWTON_STEPS = 25
 _CONVERGED = 1e-3  # nats that a Newton step gains, a twentieth of a standard deviation away
+_SLACK = 1e-2  # nats that a step may lose, since some conditionals only approximate the mode
 _REMEMBERED = 8  # points, since a search comes back to its best
 _PRECISION_PARAMETERS = 12
 _TAIL = 2.0  # posterior deviations, as a multiple of the Laplace approximation's
@@ -167,7 +168,7 @@ class Laplace:
         return self.factors(at)[self.blocks.index(block)]
 
     def _gradient(self, index: int, point: Array) -> Callable[[Array, Array], Array]:
-        """Return one block's gradient in f, as a function of f and its drivers."""
+        """Return one block's gradient in f, as a function of f and its conditioning parameters."""
         first = sum(len(block.inputs) for block in self.fitted[:index])
         own, block = slice(first, first + len(self.fitted[index].inputs)), self.fitted[index]
         fixed, moved = self._arguments(self._weights, self._u), Memo()
@@ -184,7 +185,7 @@ class Laplace:
         return slope
 
     def _offset(self, point: Array) -> list[Array]:
-        """Return the arguments once the functions on a basis have followed the drivers.
+        """Return the arguments once the functions on a basis have moved to their mode here.
 
         They offset an intercept, so a function in another block must not feel it or offset it too.
         """
@@ -205,32 +206,29 @@ class Laplace:
             return
         self._centre, factors = point, self.factors(point)[-len(self.fitted) :]
 
-        def weights(u: list[Array]) -> list[Array]:
-            return [
-                b.expansion.weights(*pair) for b, *pair in zip(self.fitted, u, factors, strict=True)
-            ]
+        ends = np.cumsum([block.size for block in self.fitted])[:-1]
 
-        def log_density(u: list[Array]) -> float:
-            arguments = self._arguments(weights(u), u)
-            return _guarded(self._log_density, point, *arguments)[0]
+        def state(joined: Array) -> tuple[list[Array], list[Array]]:
+            u = np.split(joined, ends)
+            pairs = zip(self.fitted, u, factors, strict=True)
+            return [block.expansion.weights(*pair) for block, *pair in pairs], u
+
+        def log_density(u: Array) -> float:
+            return _guarded(self._log_density, point, *self._arguments(*state(u)))[0]
+
+        def mode() -> Array:
+            return np.concatenate(self.modes(point)[-len(self.fitted) :])
+
+        def step_at(u: Array) -> NewtonStep:
+            self._weights, self._u = state(u)
+            self._expand(point, sizes)
+            return NewtonStep(log_density, mode())
 
         # The last coefficients mean another f under new hyperparameters, so start from the best
         # of them, zero, and what the last quadratic predicts.
-        candidates = [self.modes(point)[-len(self.fitted) :], self._u, [0 * u for u in self._u]]
-        top, u = max(((log_density(u), u) for u in candidates), key=lambda pair: pair[0])
-        for _ in range(_NEWTON_STEPS):
-            self._u, self._weights = u, weights(u)
-            self._expand(point, sizes)
-            target, before = self.modes(point)[-len(self.fitted) :], top
-            for length in 0.5 ** np.arange(12):
-                trial = [
-                    old + length * (new - old) for old, new in zip(self._u, target, strict=True)
-                ]
-                if (reached := log_density(trial)) > top - 1e-2:
-                    top, u = reached, trial
-                    break
-            if top < before + _CONVERGED:
-                break
+        last = np.concatenate(self._u)
+        start = max([mode(), last, 0 * last], key=log_density)
+        maximize(step_at, start, _CONVERGED, slack=_SLACK)
         for i in range(len(self.fitted)):
             self._follow_precision(i, point, sizes)
 
@@ -249,7 +247,7 @@ class Laplace:
         return [part for columns, part in pairs if columns == block.columns[name]]
 
     def average_hessian(self, point: Array, sizes: Array) -> None:
-        """Let functions that share a transport feel the curvature in their posterior's tails.
+        """Let functions that share a transport take the Hessian averaged over their posterior.
 
         Where one sets another's noise, a few rows form a funnel that no fixed quadratic removes.
         Steps that suit its neck are a little slow elsewhere, but do not diverge.
@@ -273,7 +271,7 @@ class Laplace:
             self._adopt(block, block.quadratic.log_precision[1:] * is_other)
 
     def _follow_precision(self, index: int, point: Array, sizes: Array) -> None:
-        """Measure how each driver scales the curvature that the posterior of f feels.
+        """Measure how each conditioning parameter scales the curvature over the posterior of f.
 
         A noise level scales it directly. A prior's scale does so through f, which saturates a
         probability. An intercept does not, since f offsets it.

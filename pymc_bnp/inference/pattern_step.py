@@ -22,6 +22,8 @@ _EXPLORATION = 0.2
 
 @dataclass_state
 class PatternStepState(StepMethodState):
+    """What PyMC saves of a `PatternStep` between runs."""
+
     tune: bool
     totals: Array
     visits: Array

@@ -60,6 +60,8 @@ def _curve(table: Array, t: float) -> tuple[float, float, float]:
 
 
 class Curves(NamedTuple):
+    """The tables of a placement's own curve, and of its response to each leader."""
+
     own: Array
     shifts: Array  # one table for each of the two leaders
     spreads: Array
@@ -152,9 +154,11 @@ class Warp:
         self.op = Place(Held(partial(Curves, *map(np.ascontiguousarray, (own, shifts, spreads)))))
 
     def apply(self, z: Tensor, leaders: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        """Return the value and the log Jacobian."""
         return self.op(z, *[*leaders, 0.0, 0.0][:2])[:2]
 
     def invert(self, value: Tensor, leaders: Sequence[Tensor]) -> Tensor:
+        """Return the z that `apply` takes to this value."""
         return _InversePlacement(self.op)(value, *[*leaders, 0.0, 0.0][:2])
 
 
@@ -168,10 +172,12 @@ class Affine:
     leaders = ()
 
     def apply(self, z: Tensor, leaders: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        """Return the value and each entry's log Jacobian."""
         move = self.deviation * z if self.rotation is None else self.rotation @ (self.deviation * z)
         return self.centre + move, pt.zeros_like(z) + np.log(self.deviation)
 
     def invert(self, value: Tensor, leaders: Sequence[Tensor]) -> Tensor:
+        """Return the z that `apply` takes to this value."""
         move = value - self.centre
         return (move if self.rotation is None else self.rotation.T @ move) / self.deviation
 
@@ -187,16 +193,19 @@ class Sheared:
 
     @property
     def leaders(self) -> list[str]:
+        """The names of the variables that it follows."""
         return [*self.inner.leaders, self.leader]
 
     def _shift(self, leaders: Sequence[Tensor]) -> Tensor:
         return pt.sum(self.slopes * (leaders[-1] - self.centre))
 
     def apply(self, z: Tensor, leaders: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        """Return the value and the log Jacobian, which a shift leaves as it is."""
         value, log_slope = self.inner.apply(z, leaders[:-1])
         return value + self._shift(leaders), log_slope
 
     def invert(self, value: Tensor, leaders: Sequence[Tensor]) -> Tensor:
+        """Return the z that `apply` takes to this value."""
         return self.inner.invert(value - self._shift(leaders), leaders[:-1])
 
 

@@ -34,6 +34,7 @@ def _fix_inputs(fgraph: Any, node: Apply) -> list[Tensor]:
 
 
 def coefficients_of(model: BaseModel) -> list[Tensor]:
+    """Return the coefficients, or the seed, of each function in a model."""
     return [rv for rv in model.free_RVs if isinstance(rv.owner.op, CoefficientsRV)]
 
 
@@ -51,6 +52,7 @@ def field_of(model: BaseModel, rv: Tensor, resolution: Resolution) -> Field:
 
 
 def is_held(rv: Tensor) -> bool:
+    """Return whether a step method of its own moves a variable, so that the pilot cannot."""
     return not rv.dtype.startswith("float") or isinstance(rv.owner.op, MixingRV)
 
 
@@ -86,7 +88,7 @@ class Snapshot:
         self.initial = {name: np.asarray(initial[value.name]) for name, value in values.items()}
 
         others = [rv for rv in model.free_RVs if rv not in self.coefficients]
-        self.positions: dict[str, Array] = {}  # of the variables that a climb moves
+        self.positions: dict[str, Array] = {}  # of the variables that a maximisation moves
         self.held: dict[str, Array] = {}  # and of those with a step method of their own
         logarithmic: list[bool] = []
         for rv in sorted(others, key=is_held):
@@ -134,6 +136,7 @@ class Snapshot:
         return [name for name, stand_in in self.stand_ins.items() if stand_in in found]
 
     def mask(self, names: Sequence[str]) -> Array:
+        """Return which coordinates of a point belong to these variables."""
         chosen = np.zeros(len(self.start), dtype=bool)
         for name in names:
             chosen[self.positions.get(name, [])] = True
@@ -147,6 +150,7 @@ class Snapshot:
         }
 
     def gradient(self, log_density: Tensor) -> Tensor:
+        """Return the gradient in a point's coordinates. It is zero for the held ones."""
         wrt = [self.stand_ins[name] for name in self.positions]
         parts = pt.grad(log_density, wrt, disconnected_inputs="ignore") if wrt else []
         still = pt.zeros(sum(map(len, self.held.values())))
@@ -159,4 +163,5 @@ class Snapshot:
         return lambda point, *more: evaluate(*self.values(point).values(), *more)
 
     def objective(self, evaluate: LogDensity) -> Objective:
+        """Return a log density of points as something to maximise."""
         return Objective(evaluate, list(self.positions.values()), self.is_logarithmic)

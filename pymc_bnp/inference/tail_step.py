@@ -55,6 +55,8 @@ def _sweep(
 
 @dataclass_state
 class TailStepState(StepMethodState):
+    """What PyMC saves of a `TailStep` between runs."""
+
     tune: bool
     share: float
 

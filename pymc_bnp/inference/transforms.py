@@ -195,7 +195,7 @@ class Transport(FittedTransform):
 
 
 def transport_of(model: BaseModel, rv: Tensor) -> tuple[Block, list[Tensor], Tensor, list[Tensor]]:
-    """Return some coefficients' block, and its z, factor and drivers in the model's values."""
+    """Return the coefficients' block, and its z, factor and conditioning as value variables."""
     call = DensityCall(model, rv.name)
     block = call.fit.blocks[rv.name]
     factor, *conditioning = call.resolve([block.factor, *block.conditioning])

@@ -61,6 +61,7 @@ class CoefficientsRV(SymbolicRandomVariable):
         hyperparameters: Sequence[Tensor],
         growth: Growth | None = None,
     ) -> Tensor:
+        """Return the coefficients of a piece's function, yet to be registered."""
         rng, parameters = normalize_rng_param(None), [factor, *hyperparameters]
         next_rng, u = pt.random.normal(size=field.expansion.size, rng=rng, return_next_rng=True)
         cores = [
@@ -124,6 +125,7 @@ class HyperparameterRV(SymbolicRandomVariable):
 
     @classmethod
     def build(cls, dist: Tensor) -> Tensor:
+        """Wrap a `.dist()`, which may also serve other variables."""
         # Resizing to the same size gives it a random stream of its own.
         return cls.rv_op(change_dist_size(dist, (), expand=True))
 

@@ -31,6 +31,7 @@ class Inputs:
 
     @classmethod
     def read(cls, x: Any, process: Process, by: Any = None) -> Inputs:
+        """Read the columns of x that the process uses, and any groups."""
         value, selections = read_data(x, "x"), check_process(process).selections
         schema: Schema
         if by is None:
@@ -52,6 +53,7 @@ class Inputs:
 
 
 def check_process(process: Process) -> Process:
+    """Refuse what is not a process."""
     if not isinstance(process, Process):
         raise TypeError(f"process must be a process such as bnp.SqExp(); got {process!r}.")
     return process
@@ -104,6 +106,7 @@ def data_checks(*inputs: Any) -> list[Check]:
 
 
 def rows_present(name: str, present: Array) -> Array:
+    """Warn of the rows whose response is missing, or refuse if all are."""
     if not present.any():
         raise ValueError("observed is missing in every row.")
     if not present.all():

@@ -32,6 +32,7 @@ def is_dist(model: Model, value: Any) -> bool:
 
 
 def check_parameter(model: Model, argument: str, value: Any) -> None:
+    """Refuse a random argument that the model could not register or read."""
     if not isinstance(value, Variable):
         return
     if is_dist(model, value):
@@ -61,6 +62,7 @@ def register_parameter(model: Model, name: str, value: Any, dims: tuple | None =
 
 
 def stored(value: Any) -> Any:
+    """Return a variable as its name in the draws, and a number as it is."""
     return Stored(value.name) if isinstance(value, Variable) else value
 
 

@@ -14,6 +14,7 @@ from pymc_bnp.models.saving import store_constant
 
 
 def read_rho(rho: float) -> float:
+    """Return the power of a likelihood, which must lie in (0, 1]."""
     if not (isinstance(rho, Real) and 0 < rho <= 1):
         raise ValueError(f"rho must be a number in (0, 1]; got {rho!r}.")
     return float(rho)

@@ -118,9 +118,11 @@ class Target:
         return self.derivative is None and self.terms is None
 
     def at(self, rows: Array | slice) -> Target:
+        """Return the same request for some of the points."""
         return replace(self, points=self.points[rows])
 
     def part_of(self, process: Process) -> Process:
+        """Return the sum of the wanted terms."""
         return process if self.terms is None else sum_of(process.terms, self.terms)
 
 
@@ -139,6 +141,7 @@ class Expansion(Storable):
 
     @property
     def size(self) -> int:
+        """The number of coefficients."""
         raise NotImplementedError
 
     @property
@@ -251,4 +254,5 @@ class Solver:
     """A way to compute a process."""
 
     def expand(self, process: Process, points: Array, response: Response | None) -> Expansion:
+        """Return the placed process in coefficients, for these inputs and any response."""
         raise NotImplementedError

@@ -23,9 +23,11 @@ class Field(Storable):
 
     @property
     def values_per_row(self) -> int:
+        """How many values of f each row of x has."""
         return 1
 
     def encode(self, x: Array) -> Array:
+        """Return inputs as numbers."""
         return self.schema.encode(x)
 
     def readout(self, points: Array, derivative: Orders = None) -> Readout:

@@ -36,6 +36,7 @@ class Features:
 
     @property
     def size(self) -> int:
+        """The number of features."""
         return sum(basis.size for basis in self.bases)
 
     def __call__(self, points: Array) -> Array:
@@ -106,6 +107,7 @@ class Design:
         return len(self._layout[0])
 
     def check_size(self) -> None:
+        """Refuse a table of features that would not fit in memory."""
         sites, size = self.sites, self.features.size
         if sites * size > MAX_TABLE:
             raise TooLargeError(
@@ -130,9 +132,11 @@ class Design:
         return Table(self.values.astype(np.float32), np.ascontiguousarray(start, np.int64), stencil)
 
     def apply(self, weights: Array) -> Array:
+        """Return f at the rows."""
         return self.spread @ (self.values.T @ weights)
 
     def adjoint(self, values: Array) -> Array:
+        """Multiply by the transpose."""
         return self.values @ (self.spread.T @ values)
 
     def gram(self, precision: Array, other: Design) -> Array:

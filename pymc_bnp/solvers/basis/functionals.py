@@ -31,6 +31,8 @@ class _Rows:
 
 
 class Gains(NamedTuple):
+    """The gain of each row, and the weight that it reads."""
+
     values: Array
     ranks: Array
 
@@ -43,19 +45,22 @@ class DiagonalDesign:
         self.held = Held(partial(Gains, np.ascontiguousarray(gains), index))
 
     def apply(self, weights: Array) -> Array:
+        """Return the observed multiples of the weights."""
         return (weights[self.index].T * self.gains).T
 
     def adjoint(self, values: Array) -> Array:
+        """Multiply by the transpose."""
         totals = np.zeros((self.size, *values.shape[1:]))
         totals[self.index] = (values.T * self.gains).T
         return totals
 
     def gram(self, precision: Array, other: DiagonalDesign) -> Array:
+        """Return selfᵀ diag(precision) other."""
         return np.diag(self.adjoint(precision * other.gains))
 
 
 @kernel
-def _amplify(gains: Gains, u: Array, log_scales: Array) -> Array:
+def _multiply(gains: Gains, u: Array, log_scales: Array) -> Array:
     f = np.empty(len(gains.values))
     for k, j in enumerate(gains.ranks):
         f[k] = gains.values[k] * np.exp(log_scales[j]) * u[j]
@@ -63,7 +68,7 @@ def _amplify(gains: Gains, u: Array, log_scales: Array) -> Array:
 
 
 @kernel
-def _amplify_reverse(gains: Gains, u: Array, log_scales: Array, f: Array, d_f: Array) -> tuple:
+def _multiply_reverse(gains: Gains, u: Array, log_scales: Array, f: Array, d_f: Array) -> tuple:
     d_u, d_log_scales = np.zeros(len(u)), np.zeros(len(u))
     for k, j in enumerate(gains.ranks):
         d_u[j], d_log_scales[j] = d_f[k] * gains.values[k] * np.exp(log_scales[j]), d_f[k] * f[k]
@@ -71,7 +76,9 @@ def _amplify_reverse(gains: Gains, u: Array, log_scales: Array, f: Array, d_f: A
 
 
 class DiagonalProduct(Readout):
-    forward, reverse = staticmethod(_amplify), staticmethod(_amplify_reverse)
+    """The readout of a `DiagonalDesign`."""
+
+    forward, reverse = staticmethod(_multiply), staticmethod(_multiply_reverse)
 
     def plain(self, *inputs: Tensor) -> list[Tensor]:
         u, log_scales = inputs

@@ -98,6 +98,7 @@ class Basis(Solver):
         return bool(self.size or self.max_bandwidth)
 
     def request(self, sites: int, **defaults: Any) -> BasisRequest:
+        """Return what a basis must serve. The user's limits overrule the `defaults`."""
         given = {name: value for name, value in vars(self).items() if value}
         return BasisRequest(sites, **(defaults | given | {"size": self.size and int(self.size)}))
 

@@ -2,7 +2,7 @@
 
 In the eigenvectors of M and of G, with t the products of their eigenvalues and h = (1 + t)^−½,
 
-    U = h² ∘ pull + h ∘ Z,   log|dU/dZ| = Σ log h.
+    U = h² ∘ linear + h ∘ Z,   log|dU/dZ| = Σ log h.
 
 That is a function of M ⊗ G, so its gradient stays finite where eigenvalues tie.
 """
@@ -35,26 +35,31 @@ def _eigen(matrix: Array) -> tuple[Array, Array]:
 
 
 @kernel
-def _shrink(_: Nothing, m: Array, g: Array, z: Array, pull: Array) -> tuple:
+def _transform(_: Nothing, m: Array, g: Array, z: Array, linear: Array) -> tuple:
     (rows, left), (columns, right) = _eigen(m), _eigen(g)
     h, log_det = 1 / np.sqrt(1 + np.outer(rows, columns)), np.empty(())
     log_det[()] = np.log(h).sum()
-    turned = h * (_product(left.T, z, right) + h * _product(left.T, pull, right))
+    turned = h * (_product(left.T, z, right) + h * _product(left.T, linear, right))
     return _product(left, turned, right.T), log_det, rows, left, columns, right
 
 
 @helper
 def _one_side(
-    vectors: Array, others: Array, h: Array, z: Array, pull: Array, d_u: Array, d_log_det: float
+    vectors: Array, others: Array, h: Array, z: Array, linear: Array, d_u: Array, d_log_det: float
 ) -> Array:
     """Return the cotangent of the matrix that acts on the rows, by divided differences."""
-    h, outer, z, pull = h.copy(), (d_u * h * h * others).copy(), (z * h * h).copy(), pull * h * h
-    pull, turned = pull.copy(), np.empty((len(h), len(h)))
+    h, outer, z, linear = (
+        h.copy(),
+        (d_u * h * h * others).copy(),
+        (z * h * h).copy(),
+        linear * h * h,
+    )
+    linear, turned = linear.copy(), np.empty((len(h), len(h)))
     for i in range(len(h)):
         for k in range(len(h)):
             total = 0.0
             for j in range(len(others)):
-                total -= outer[i, j] * (z[k, j] / (h[i, j] + h[k, j]) + pull[k, j])
+                total -= outer[i, j] * (z[k, j] / (h[i, j] + h[k, j]) + linear[k, j])
             turned[i, k] = total
         for j in range(len(others)):
             turned[i, i] -= d_log_det * others[j] * h[i, j] ** 2 / 2
@@ -62,12 +67,12 @@ def _one_side(
 
 
 @kernel
-def _shrink_reverse(
+def _transform_reverse(
     _: Nothing,
     m: Array,
     g: Array,
     z: Array,
-    pull: Array,
+    linear: Array,
     u: Array,
     log_det: Array,
     rows: Array,
@@ -80,7 +85,7 @@ def _shrink_reverse(
     h, ell = 1 / np.sqrt(1 + np.outer(rows, columns)), d_log_det[()]
     a, b, c = (
         _product(left.T, z, right),
-        _product(left.T, pull, right),
+        _product(left.T, linear, right),
         _product(left.T, d_u, right),
     )
     d_m = _one_side(left, columns, h, a, b, c, ell)
@@ -99,17 +104,17 @@ def _untied(matrix: Tensor, size: int) -> Tensor:
 
 
 class KroneckerTransform(Fused):
-    """`(U, log Jacobian)` from `(M, G, Z, pull)`."""
+    """`(U, log Jacobian)` from `(M, G, Z, linear)`."""
 
-    forward, reverse = staticmethod(_shrink), staticmethod(_shrink_reverse)
+    forward, reverse = staticmethod(_transform), staticmethod(_transform_reverse)
     saved = (1, 2, 1, 2)
 
     def result_shapes(self, *inputs: Tensor) -> list[Shape]:
         return [inputs[2].type.shape, ()]
 
     def plain(self, *inputs: Tensor) -> list[Tensor]:
-        (h, left, right), (z, pull) = _decompose(*inputs[:2]), inputs[2:]
-        turned = h * (left.T @ z @ right + h * (left.T @ pull @ right))
+        (h, left, right), (z, linear) = _decompose(*inputs[:2]), inputs[2:]
+        turned = h * (left.T @ z @ right + h * (left.T @ linear @ right))
         return [left @ turned @ right.T, pt.log(h).sum()]
 
 
