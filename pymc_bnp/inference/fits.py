@@ -158,7 +158,9 @@ def use_resolution(model: BaseModel, rv: Tensor, field: Field, resolution: Resol
     op, size = rv.owner.op, field.expansion.size
     if not op.growth:
         return
-    if field is not op.field:
+    if field is op.field:
+        op.finer.pop(size, None)  # other neighbours leave the size as it was
+    else:
         op.finer[size] = field
     [dim] = model.named_vars_to_dims[rv.name]
     model.coords[dim] = tuple(feature_labels(size, op.record.fingerprint, resolution))

@@ -21,6 +21,8 @@ from pymc_bnp.solvers.resolution import (
     exact_resolution,
     is_exact,
     padded,
+    stretches_in,
+    with_stretches,
 )
 
 _MAX_REFINED_SIZE, _MAX_EXACT_SITES = 4_000, 2_000
@@ -37,6 +39,11 @@ _FEWEST_FEATURES = 16
 
 def resizable(pilot: Pilot) -> dict[str, Tensor]:
     """Return the coefficients, by name, whose basis a fit may change."""
+    adaptable = _adaptable(pilot).items()
+    return {name: rv for name, rv in adaptable if rv.owner.op.field.expansion.bases_by_term}
+
+
+def _adaptable(pilot: Pilot) -> dict[str, Tensor]:
     snapshot = pilot.snapshot
     return {
         rv.name: rv
@@ -56,12 +63,18 @@ def finer_resolutions(
 ) -> dict[str, Resolution]:
     """Return the present resolutions, raised where these points need it and the limits allow.
 
-    A function on up to `exact_sites` may turn to the exact solver instead.
+    A function on up to `exact_sites` may turn to the exact solver instead. Neighbours follow the
+    lengthscales of the first point.
     """
     found = dict(pilot.snapshot.resolutions)
     for name, rv in resizable(pilot).items():
         if versions := _versions(pilot, name, [at for at in points if pilot.shortfall(name, at)]):
             found[name] = _raised(pilot.snapshot, rv, versions, exact_sites) or found[name]
+    for name, rv in _adaptable(pilot).items():
+        if points and rv.owner.op.growth.may_stretch and not is_exact(found[name]):
+            factors = pilot.fields[name].expansion.stretches(pilot.process(name, points[0]))
+            if factors is not None:
+                found[name] = with_stretches(rv.owner.op.field, found[name], factors)
     return found
 
 
@@ -81,7 +94,7 @@ def coarser_resolutions(pilot: Pilot, points: Sequence[Array]) -> dict[str, Reso
         # The number of coefficients must tell this basis from the one that was built.
         is_distinct = smaller != built.expansion.size or not any(levels)
         if is_distinct and size - smaller >= max(_SAVED_SHARE * size, _SAVED_FEATURES):
-            found[name] = tuple(levels)
+            found[name] = (*levels, *stretches_in(built, found[name]))
     return found
 
 
@@ -142,7 +155,7 @@ def _raised(
         finer = field_of(model, rv, levels).expansion
         features = sum(basis.size for basis in finer.bases_by_term if basis)
         if features <= limit and finer.size != built.expansion.size:
-            return levels
+            return levels + stretches_in(built, snapshot.resolutions[rv.name])
     return exact
 
 

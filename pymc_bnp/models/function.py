@@ -40,12 +40,13 @@ def add_process(
 
 
 def growth_of(solver: Solver, process: Process, expansion: Expansion) -> Growth | None:
-    """Let a fit refine a basis, unless its size was given, or ties it to a variance for each."""
-    if not expansion.bases_by_term or getattr(solver, "is_by_hand", False):
+    """Let a fit choose a basis or neighbours, unless a size was given or each has a variance."""
+    may_stretch = expansion.has_learnt_metric(process)
+    if not (expansion.bases_by_term or may_stretch) or getattr(solver, "is_by_hand", False):
         return None
     if any("mixing" in leaf.hyperparameters for leaf in leaves(process).values()):
         return None
-    return Growth(may_be_exact=isinstance(solver, Auto))
+    return Growth(isinstance(solver, Auto), may_stretch)
 
 
 def add_coefficients(

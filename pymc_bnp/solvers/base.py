@@ -193,6 +193,18 @@ class Expansion(Storable):
         """Return it with others in the place of `bases_by_term`."""
         raise NotImplementedError
 
+    def has_learnt_metric(self, process: Process) -> bool:
+        """Return whether it has neighbours that should follow learnt lengthscales."""
+        return False
+
+    def stretches(self, process: Process) -> Array | None:
+        """Return the factors that would suit its metric to a fitted process, if it is far off."""
+        return None
+
+    def stretched(self, process: Process, factors: Array) -> Expansion:
+        """Return it with neighbours that are chosen after stretching each coordinate."""
+        raise NotImplementedError
+
     def term_shortfall(self, term: Process, basis: Any, information: float) -> str | None:
         """Say what this basis would leave out of one term: see `shortfall`."""
         return None

@@ -1,6 +1,6 @@
-"""The other sizes of a basis that a fit may take, and the labels that say which it took.
+"""The other bases and neighbours that a fit may take, and the labels that say which it took.
 
-A piece's record holds the basis that it was built with. Draws of another one are known by their
+A piece's record holds those that it was built with. Draws under others are known by their
 own feature labels, so they predict whichever `constant_data` a tree ends up with.
 """
 
@@ -19,19 +19,22 @@ from pymc_bnp.solvers.exact import Exact
 from pymc_bnp.solvers.field import Field
 
 LEVELS_PER_OCTAVE = 4
+_MAX_STRETCH = 100 * LEVELS_PER_OCTAVE
 _EXACT = 1_000  # past every level
 _LABEL_UNIT = 10**10  # past every position, and the fingerprint that the last label holds
 
-# For each term, by how many levels its top frequency is raised, or lowered if negative. Or, for the
-# exact solver, one number from `_EXACT` up that is a checksum of the sites. `()` changes nothing.
+# For each term, by how many levels its top frequency is raised, or lowered if negative. Then for
+# each coordinate, by how many it is stretched in the search for neighbours. Or, for the exact
+# solver, one number from `_EXACT` up that is a checksum of the sites. `()` changes nothing.
 type Resolution = tuple[int, ...]
 
 
 @dataclass(frozen=True)
 class Growth:
-    """That a fit may resize a piece's basis, and whether it may then turn to the exact solver."""
+    """That a fit may change a piece's resolution. Any basis may be resized."""
 
-    may_be_exact: bool
+    may_be_exact: bool  # in place of a large basis
+    may_stretch: bool  # the metric of its neighbours
 
 
 def exact_resolution(points: Array) -> Resolution:
@@ -61,9 +64,14 @@ def at_resolution(
                 "pm.sample returned, and pass the whole tree."
             )
         return field.evolve(expansion=Exact().expand(field.process, points, None))
-    terms, levels = field.process.fill(hyperparameters).terms, padded(field, resolution)
-    bases = [*map(basis_at, terms, field.expansion.bases_by_term, levels, strict=True)]
-    return field.evolve(expansion=field.expansion.with_bases(bases))
+    expansion, stretches = field.expansion, stretches_in(field, resolution)
+    if any(levels := padded(field, resolution)):
+        terms = field.process.fill(hyperparameters).terms
+        bases = [*map(basis_at, terms, expansion.bases_by_term, levels, strict=True)]
+        expansion = expansion.with_bases(bases)
+    if stretches:
+        expansion = expansion.stretched(field.process, 2 ** np.divide(stretches, LEVELS_PER_OCTAVE))
+    return field.evolve(expansion=expansion)
 
 
 def basis_at(term: Process, basis: Any, level: int) -> Any:
@@ -74,7 +82,21 @@ def basis_at(term: Process, basis: Any, level: int) -> Any:
 
 def padded(field: Field, resolution: Resolution) -> Resolution:
     """Return a level for every term."""
-    return resolution + (0,) * (len(field.process.terms) - len(resolution))
+    count = len(field.process.terms)
+    return (resolution + (0,) * count)[:count]
+
+
+def stretches_in(field: Field, resolution: Resolution) -> Resolution:
+    """Return a level for every coordinate, or none if the neighbours are as they were built."""
+    return resolution[len(field.process.terms) :]
+
+
+def with_stretches(field: Field, resolution: Resolution, factors: Array) -> Resolution:
+    """Return the resolution whose coordinates are stretched further by about these factors."""
+    levels = LEVELS_PER_OCTAVE * np.log2(factors) + (stretches_in(field, resolution) or 0)
+    # Labels cannot hold a last level of zero, and only the proportions matter.
+    levels = np.round(levels - levels.min() + 1).clip(max=_MAX_STRETCH)
+    return (*padded(field, resolution), *levels.astype(int).tolist())
 
 
 def feature_labels(size: int, fingerprint: int, resolution: Resolution = ()) -> Array:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 from scipy.spatial.distance import cdist
+from support import MIXED
 
 import pymc_bnp as bnp
 from pymc_bnp import solvers
@@ -160,10 +161,12 @@ def _smooth_counts():
     pm.Poisson("y", pm.math.exp(pm.Normal("intercept", 0, 2) + f), observed=y)
 
 
-# What format 1 could not hold: a fitted resolution, base or rounding, and a check of residuals.
+# What format 1 could not hold: fitted bases, neighbours and rounding, and a check of residuals.
 _ROUGH = bnp.SqExp(pm.LogNormal.dist(np.log(90), 0.1))
 _AGES = np.random.RandomState(1).normal(0, 10, 400)
 _HEAPED = np.r_[5 * np.round(_AGES[:200] / 5), _AGES[200:].round(1)]
+_ALONG_A = bnp.Matern(1.5, ls=pm.LogNormal.dist(np.log([0.2, 5]), 0.1))
+_GRID = pd.DataFrame({"a": np.arange(30) // 3 / 9, "b": np.arange(30) % 3 / 2})
 LATER_CASES = {
     "refined": (counts(_ROUGH + bnp.Linear(), solver="basis"), NEW_X),
     "refined_to_exact": (counts(_ROUGH), NEW_X),
@@ -171,6 +174,8 @@ LATER_CASES = {
     "mixture_base": (density(observed=np.exp(_AGES / 5)), [0.5, 4.0]),
     "heaped": (density(observed=_HEAPED), [0.5]),
     "residuals": (_quick_cycle, NEW_X),
+    "stretched": (counts(_ALONG_A, _GRID, solver=solvers.Vecchia(4)), NEW_PLANE),
+    "mixed": (counts(bnp.Matern(0.5) + bnp.SqExp(), solver=MIXED), NEW_X),
 }
 
 

@@ -53,6 +53,15 @@ class MixedExpansion(Expansion):
     def with_bases(self, bases: Sequence[Any]) -> Expansion:
         return self.evolve(basis=self.basis.with_bases([bases[i] for i in self.on_basis]))
 
+    def has_learnt_metric(self, process: Process) -> bool:
+        return self.rest.has_learnt_metric(sum_of(process.terms, self.on_rest))
+
+    def stretches(self, process: Process) -> Array | None:
+        return self.rest.stretches(sum_of(process.terms, self.on_rest))
+
+    def stretched(self, process: Process, factors: Array) -> Expansion:
+        return self.evolve(rest=self.rest.stretched(sum_of(process.terms, self.on_rest), factors))
+
     def term_shortfall(self, term: Process, basis: Any, information: float) -> str | None:
         return self.basis.term_shortfall(term, basis, information)
 

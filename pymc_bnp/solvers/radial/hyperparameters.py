@@ -176,11 +176,6 @@ class FreeParameters:
         options = {"maxfun": budget, "ftol": 0.01 / rows, "gtol": 0.1 / rows}
         return minimize(loss, start, jac=True, bounds=bounds, options=options).x
 
-    def metric(self, logs: Array) -> Array:
-        """Weigh each coordinate by how fast the sum of the terms changes along it."""
-        rates, variances, _ = self.unpack(logs)
-        return rates * np.repeat(np.sqrt(variances / variances.max()), np.diff(self.layout.edges))
-
 
 def _usual_gap(values: Array) -> float:
     gaps = np.diff(np.unique(values))

@@ -29,7 +29,7 @@ class NeighborGraph:
 
 @dataclass(frozen=True, eq=False)
 class Rule(Storable):
-    """How parents are chosen. It is fixed with the model, or the density would jump."""
+    """How parents are chosen. It is fixed before sampling, or the density would jump."""
 
     neighbors: int
     metric: Array  # a weight for each coordinate

@@ -29,9 +29,12 @@ from pymc_bnp.solvers.vecchia.conditional import VecchiaConditional
 from pymc_bnp.solvers.vecchia.conditionals import conditionals, pullback_conditionals
 from pymc_bnp.solvers.vecchia.graph import Rule
 from pymc_bnp.solvers.vecchia.marginal import VecchiaMarginal
+from pymc_bnp.solvers.vecchia.metric import distortion, input_of, is_metric_learnt, metric_of
 from pymc_bnp.solvers.vecchia.paths import Continuation
 
 _USUAL_DRAWS = 2_000
+_TOLERATED_DISTORTION = np.log(2.5)  # new neighbours take another pilot
+_JITTER = 1e-8
 
 
 class Factor(Stepped):
@@ -142,6 +145,27 @@ class VecchiaExpansion(Expansion):
 
     def conditional(self, quadratic: Quadratic, centre: Centre) -> Conditional:
         return VecchiaConditional(self, FittedLikelihood(quadratic))
+
+    def has_learnt_metric(self, process: Process) -> bool:
+        terms = Terms(process, has_features=False)
+        is_choice = self.rule.degree is None and self.rule.neighbors < self.size - 1
+        has_inputs = input_of(terms.coordinates(self.sites)).any()
+        return bool(is_choice and has_inputs and is_metric_learnt(terms, self.sites))
+
+    def stretches(self, process: Process) -> Array | None:
+        terms = Terms(process, has_features=False)
+        fitted = metric_of(terms.kernel(self.sites))
+        inputs = input_of(terms.coordinates(self.sites))
+        is_far = distortion(fitted, self.rule.metric, inputs) > _TOLERATED_DISTORTION
+        return fitted / self.rule.metric if is_far else None
+
+    def stretched(self, process: Process, factors: Array) -> Expansion:
+        rule = self.rule.evolve(metric=self.rule.metric * factors)
+        coordinates = _terms_of_record(process).coordinates(self.sites)
+        # These members are not saved, so no tie may be left for SciPy to break.
+        jitter = np.random.RandomState(0).uniform(0, _JITTER, coordinates.shape)
+        graph = rule.graph(coordinates + jitter * np.ptp(coordinates, axis=0))
+        return self.evolve(rule=rule, sites=self.sites[graph.rows], members=graph.members)
 
     def find(self, terms: Terms, points: Array) -> Array:
         """Return each point's site, or -1."""

@@ -16,6 +16,7 @@ from pymc_bnp.solvers.base import Response
 from pymc_bnp.solvers.radial.detail import has_fine_detail
 from pymc_bnp.solvers.radial.hyperparameters import FreeParameters, learnt_roughnesses
 from pymc_bnp.solvers.radial.terms import Terms
+from pymc_bnp.solvers.vecchia.metric import distortion, input_of, metric_of
 from pymc_bnp.solvers.vecchia.sampled import SampledLikelihood, ShuffledSites
 
 _ROWS = 10_000
@@ -84,7 +85,7 @@ class RoughFit:
     @property
     def metric(self) -> Array:
         """The weights of the coordinates in a search for neighbours."""
-        return self.free.metric(self.logs)
+        return metric_of(self.free.model(self.logs)[0])
 
     @property
     def versions(self) -> list[tuple[Process, Process]]:
@@ -100,17 +101,15 @@ class _Search:
         self.bounds[free.is_rate] = self.bounds[free.is_rate].clip(np.log(_FROZEN))
         self.rows, self.owners = len(sites.ties.index), np.array(free.owners, dtype=int)
         self._built: dict[tuple[int, int], list[tuple[Array, SampledLikelihood]]] = {}
-        # Terms that share an input repeat its coordinate.
-        self._input = np.unique(sites.coordinates[:64], axis=1, return_inverse=True)[1].ravel()
+        self._input = input_of(sites.coordinates)
 
     def approximation(self, logs: Array, size: tuple[int, int], stale: float) -> SampledLikelihood:
         """Return one whose neighbours suit these rates. Searching for them is the main cost."""
-        metric, built = self.free.metric(logs), self._built.setdefault(size, [])
-        shape = np.log(np.bincount(self._input, metric**2)) / 2
+        metric, built = metric_of(self.free.model(logs)[0]), self._built.setdefault(size, [])
         for known, likelihood in built[::-1]:
-            if np.ptp(shape - known) <= stale:
+            if distortion(metric, known, self._input) <= stale:
                 return likelihood
-        built[:] = [*built[-3:], (shape, SampledLikelihood(self.sites, metric, *size))]
+        built[:] = [*built[-3:], (metric, SampledLikelihood(self.sites, metric, *size))]
         return built[-1][1]
 
     def run(self) -> Array:

@@ -14,6 +14,7 @@ from pymc_bnp.solvers.radial.limits import check_memory
 from pymc_bnp.solvers.radial.terms import Terms, obstacle
 from pymc_bnp.solvers.vecchia.graph import Rule
 from pymc_bnp.solvers.vecchia.latent import VecchiaExpansion
+from pymc_bnp.solvers.vecchia.metric import is_metric_learnt
 from pymc_bnp.solvers.vecchia.rough import RoughFit
 
 _MAX_NEIGHBORS, _MAX_DEGREE = 200, 6
@@ -84,14 +85,12 @@ class Vecchia(Solver):
         self, terms: Terms, points: Array, response: Response | None, fit: RoughFit | None
     ) -> Array:
         """Measure distances in lengthscales. Only their proportions matter."""
-        metric, learnt = terms.metric(points), learnt_roughnesses(terms, points)
-        by_input = [one.axes for one in learnt if one.is_by_input]
-        is_open = bool(by_input) or (bool(learnt) and len(terms.forms) > 1)
-        if not is_open or terms.is_warped or self.parents == "norming":
+        metric = terms.metric(points)
+        if self.parents == "norming" or not is_metric_learnt(terms, points):
             return metric
         if response and self.neighbors < len(points) - 1:
             return (fit or RoughFit(terms, points, response)).metric
-        for axes in by_input:
+        for axes in (one.axes for one in learnt_roughnesses(terms, points) if one.is_by_input):
             metric[axes] /= extents(terms.coordinates(points)[:, axes])
         return metric
 
