@@ -118,9 +118,11 @@ class Target:
         return self.derivative is None and self.terms is None
 
     def at(self, rows: Array | slice) -> Target:
+        """Return the same request for some of the points."""
         return replace(self, points=self.points[rows])
 
     def part_of(self, process: Process) -> Process:
+        """Return the sum of the wanted terms."""
         return process if self.terms is None else sum_of(process.terms, self.terms)
 
 
@@ -139,6 +141,7 @@ class Expansion(Storable):
 
     @property
     def size(self) -> int:
+        """The number of coefficients."""
         raise NotImplementedError
 
     @property
@@ -188,6 +191,18 @@ class Expansion(Storable):
 
     def with_bases(self, bases: Sequence[Any]) -> Expansion:
         """Return it with others in the place of `bases_by_term`."""
+        raise NotImplementedError
+
+    def has_learnt_metric(self, process: Process) -> bool:
+        """Return whether it has neighbours that should follow learnt lengthscales."""
+        return False
+
+    def stretches(self, process: Process) -> Array | None:
+        """Return the factors that would suit its metric to a fitted process, if it is far off."""
+        return None
+
+    def stretched(self, process: Process, factors: Array) -> Expansion:
+        """Return it with neighbours that are chosen after stretching each coordinate."""
         raise NotImplementedError
 
     def term_shortfall(self, term: Process, basis: Any, information: float) -> str | None:
@@ -251,4 +266,5 @@ class Solver:
     """A way to compute a process."""
 
     def expand(self, process: Process, points: Array, response: Response | None) -> Expansion:
+        """Return the placed process in coefficients, for these inputs and any response."""
         raise NotImplementedError
