@@ -37,7 +37,7 @@ def until_below[T: tuple](trials: Iterable[T], top: float, depth: float, limit: 
             return
 
 
-def is_peak(log_densities: Sequence[float]) -> Array:
+def is_peak(log_densities: Sequence[float] | Array) -> Array:
     """Return which values are local maxima. The ends count, and a plateau counts once."""
     padded = np.r_[-np.inf, log_densities, -np.inf]
     return (padded[1:-1] > padded[:-2]) & (padded[1:-1] >= padded[2:])

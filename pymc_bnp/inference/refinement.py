@@ -13,6 +13,7 @@ from pymc_bnp.inference.snapshot import Snapshot, field_of, present_inputs
 from pymc_bnp.processes import Process
 from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.hyperparameters import Stored
+from pymc_bnp.processes.protocols import HasBasis
 from pymc_bnp.solvers.evaluation import AtInputs
 from pymc_bnp.solvers.resolution import (
     LEVELS_PER_OCTAVE,
@@ -115,9 +116,8 @@ def _lowest_level(
 
     def variances(at: Any) -> Array:
         """Roughly, the posterior variance of f under each version."""
-        return np.array(
-            [(1 / (own + np.exp(-2 * one.log_weights(at)))).sum() for one, own in versions]
-        )
+        logs = [(one.require(HasBasis).log_weights(at), own) for one, own in versions]
+        return np.array([(1 / (own + np.exp(-2 * log))).sum() for log, own in logs])
 
     term = versions[0][0]
     whole = variances(basis_at(term, basis, start))
