@@ -15,16 +15,18 @@ from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.hyperparameters import Stored
 from pymc_bnp.processes.protocols import HasBasis
 from pymc_bnp.solvers.evaluation import AtInputs
+from pymc_bnp.solvers.radial.terms import Terms, obstacle
 from pymc_bnp.solvers.resolution import (
     LEVELS_PER_OCTAVE,
     Resolution,
     basis_at,
-    exact_resolution,
-    is_exact,
+    is_at_sites,
     padded,
+    resolution_at_sites,
     stretches_in,
     with_stretches,
 )
+from pymc_bnp.solvers.vecchia.metric import metric_of
 
 _MAX_REFINED_SIZE, _MAX_EXACT_SITES = 4_000, 2_000
 _MAX_LEVEL = 12 * LEVELS_PER_OCTAVE
@@ -41,7 +43,7 @@ _FEWEST_FEATURES = 16
 def resizable(pilot: Pilot) -> dict[str, Tensor]:
     """Return the coefficients, by name, whose basis a fit may change."""
     adaptable = _adaptable(pilot).items()
-    return {name: rv for name, rv in adaptable if rv.owner.op.field.expansion.bases_by_term}
+    return {name: rv for name, rv in adaptable if pilot.fields[name].expansion.bases_by_term}
 
 
 def _adaptable(pilot: Pilot) -> dict[str, Tensor]:
@@ -50,7 +52,7 @@ def _adaptable(pilot: Pilot) -> dict[str, Tensor]:
         rv.name: rv
         for rv in snapshot.coefficients
         if rv.owner.op.growth and snapshot.model.rvs_to_transforms[rv] is not None
-        if rv.name in pilot.fields and not is_exact(snapshot.resolutions[rv.name])
+        if rv.name in pilot.fields
     }
 
 
@@ -60,19 +62,21 @@ def _versions(pilot: Pilot, name: str, points: Sequence[Array]) -> list[tuple[Pr
 
 
 def finer_resolutions(
-    pilot: Pilot, points: Sequence[Array], exact_sites: int = _MAX_EXACT_SITES
+    pilot: Pilot, points: Sequence[Array], most_sites: float = np.inf
 ) -> dict[str, Resolution]:
     """Return the present resolutions, raised where these points need it and the limits allow.
 
-    A function on up to `exact_sites` may turn to the exact solver instead. Neighbours follow the
-    lengthscales of the first point.
+    A function on up to `most_sites` may leave its basis instead. Neighbours follow the lengthscales
+    of the first point.
     """
     found = dict(pilot.snapshot.resolutions)
     for name, rv in resizable(pilot).items():
         if versions := _versions(pilot, name, [at for at in points if pilot.shortfall(name, at)]):
-            found[name] = _raised(pilot.snapshot, rv, versions, exact_sites) or found[name]
+            found[name] = _raised(pilot.snapshot, rv, versions, most_sites) or found[name]
     for name, rv in _adaptable(pilot).items():
-        if points and rv.owner.op.growth.may_stretch and not is_exact(found[name]):
+        before = pilot.snapshot.resolutions[name]
+        has_left, is_leaving = is_at_sites(before), is_at_sites(found[name])
+        if points and (has_left or (rv.owner.op.growth.may_stretch and not is_leaving)):
             factors = pilot.fields[name].expansion.stretches(pilot.process(name, points[0]))
             if factors is not None:
                 found[name] = with_stretches(rv.owner.op.field, found[name], factors)
@@ -133,7 +137,7 @@ def _lowest_level(
 
 
 def _raised(
-    snapshot: Snapshot, rv: Tensor, versions: list[tuple[Process, float]], exact_sites: int
+    snapshot: Snapshot, rv: Tensor, versions: list[tuple[Process, float]], most_sites: float
 ) -> Resolution | None:
     """Return the resolution that serves these versions of a function, if the limits allow one."""
     built, model = rv.owner.op.field, snapshot.model
@@ -142,13 +146,9 @@ def _raised(
         _needed_level([(one.terms[i], own) for one, own in versions], basis, built.expansion, level)
         for i, (basis, level) in enumerate(zip(built.expansion.bases_by_term, present, strict=True))
     ]
-    points = present_inputs(model, rv)
-    sites = len(distinct_rows(points)[0])
-    # The number of coefficients must tell the exact solver from the basis that was built.
-    is_small = sites <= exact_sites and sites != built.expansion.size
-    exact = exact_resolution(points) if rv.owner.op.growth.may_be_exact and is_small else None
-    if exact and not _is_read_only_at_sites(snapshot, rv, exact):
-        exact = None
+    sites = len(distinct_rows(present_inputs(model, rv))[0])
+    may_leave = rv.owner.op.growth.may_leave_basis and sites <= most_sites
+    exact = _at_sites(snapshot, rv) if may_leave and sites <= _MAX_EXACT_SITES else None
     limit = min(_MAX_REFINED_SIZE, _FEATURES_PER_SITE * sites) if exact else _MAX_REFINED_SIZE
     for spare in (_SPARE_LEVELS, 0) if max(needed) < _MAX_LEVEL else ():
         levels = tuple(new + spare * (new > old) for new, old in zip(needed, present, strict=True))
@@ -156,6 +156,8 @@ def _raised(
         features = sum(basis.size for basis in finer.bases_by_term if basis)
         if features <= limit and finer.size != built.expansion.size:
             return levels + stretches_in(built, snapshot.resolutions[rv.name])
+    if may_leave and sites > _MAX_EXACT_SITES:
+        return _at_sites(snapshot, rv, versions[0][0])
     return exact
 
 
@@ -175,10 +177,18 @@ def _needed_level(
     return _MAX_LEVEL
 
 
-def _is_read_only_at_sites(snapshot: Snapshot, rv: Tensor, exact: Resolution) -> bool:
-    """Return whether the exact solver can give f wherever the model reads it."""
-    model = snapshot.model
-    field = field_of(model, rv, exact)
+def _at_sites(snapshot: Snapshot, rv: Tensor, fitted: Process | None = None) -> Resolution | None:
+    """Return the exact solver's resolution, or Vecchia's for a `fitted` process, if it serves."""
+    model, built = snapshot.model, rv.owner.op.field
+    resolution = resolution_at_sites(points := present_inputs(model, rv))
+    if fitted:
+        if obstacle(fitted, "vecchia", has_features=False):
+            return None
+        metric = metric_of(Terms(fitted, has_features=False).kernel(points))
+        resolution = with_stretches(built, resolution, metric)
+    field = field_of(model, rv, resolution)
     nodes = applys_between([], [*model.basic_RVs, *model.potentials, *model.deterministics])
     own = [node for node in nodes if isinstance(node.op, AtInputs) and node.inputs[0] is rv]
-    return all(node.op.can_read(field, node.inputs[2]) for node in own)
+    is_read_at_sites = all(node.op.can_read(field, node.inputs[2]) for node in own)
+    # The number of coefficients must tell it from the basis that was built.
+    return resolution if is_read_at_sites and field.expansion.size != built.expansion.size else None

@@ -17,15 +17,17 @@ from pymc_bnp.processes import Process
 from pymc_bnp.processes.protocols import HasBasis
 from pymc_bnp.solvers.exact import Exact
 from pymc_bnp.solvers.field import Field
+from pymc_bnp.solvers.vecchia.latent import VecchiaExpansion
 
 LEVELS_PER_OCTAVE = 4
 _MAX_STRETCH = 100 * LEVELS_PER_OCTAVE
-_EXACT = 1_000  # past every level
+_AT_SITES = 1_000  # past every level
 _LABEL_UNIT = 10**10  # past every position, and the fingerprint that the last label holds
 
 # For each term, by how many levels its top frequency is raised, or lowered if negative. Then for
-# each coordinate, by how many it is stretched in the search for neighbours. Or, for the exact
-# solver, one number from `_EXACT` up that is a checksum of the sites. `()` changes nothing.
+# each coordinate, by how many it is stretched in the search for neighbours. `()` changes nothing.
+# A first level from `_AT_SITES` up is a checksum of the sites, and replaces the basis by Vecchia's
+# solver if stretches follow, or else by the exact one.
 type Resolution = tuple[int, ...]
 
 
@@ -33,19 +35,19 @@ type Resolution = tuple[int, ...]
 class Growth:
     """That a fit may change a piece's resolution. Any basis may be resized."""
 
-    may_be_exact: bool  # in place of a large basis
+    may_leave_basis: bool  # for a solver with a value at each site
     may_stretch: bool  # the metric of its neighbours
 
 
-def exact_resolution(points: Array) -> Resolution:
+def resolution_at_sites(points: Array) -> Resolution:
     """Return the resolution that stands for the exact solver at these inputs."""
     sites = distinct_rows(points)[0]
-    return (_EXACT + zlib.crc32(sites.astype(np.float32).tobytes()) % 10**8,)
+    return (_AT_SITES + zlib.crc32(sites.astype(np.float32).tobytes()) % 10**8,)
 
 
-def is_exact(resolution: Resolution) -> bool:
-    """Return whether this resolution replaces the basis by the exact solver."""
-    return max(resolution, default=0) >= _EXACT
+def is_at_sites(resolution: Resolution) -> bool:
+    """Return whether this resolution replaces the basis by a value at each site."""
+    return max(resolution, default=0) >= _AT_SITES
 
 
 def at_resolution(
@@ -57,15 +59,18 @@ def at_resolution(
     """
     if not any(resolution):
         return field
-    if is_exact(resolution):
-        if exact_resolution(points := inputs()) != resolution:
+    expansion, stretches = field.expansion, stretches_in(field, resolution)
+    if is_at_sites(resolution):
+        if resolution_at_sites(points := inputs()) != resolution[:1]:
             raise ValueError(
                 "These draws were fitted to another x than is at hand. Keep the constant_data that "
                 "pm.sample returned, and pass the whole tree."
             )
-        return field.evolve(expansion=Exact().expand(field.process, points, None))
-    expansion, stretches = field.expansion, stretches_in(field, resolution)
-    if any(levels := padded(field, resolution)):
+        if stretches:
+            expansion = VecchiaExpansion.without_neighbors(field.process, points)
+        else:
+            expansion = Exact().expand(field.process, points, None)
+    elif any(levels := padded(field, resolution)):
         terms = field.process.fill(hyperparameters).terms
         bases = [*map(basis_at, terms, expansion.bases_by_term, levels, strict=True)]
         expansion = expansion.with_bases(bases)

@@ -5,9 +5,10 @@ import pymc as pm
 import pytest
 import xarray as xr
 from scipy.spatial.distance import cdist
-from support import PYTHON, sample
+from support import PYTHON, at_centre, condition, sample, sqexp
 
 import pymc_bnp as bnp
+from pymc_bnp.inference import refinement
 from pymc_bnp.inference.fits import fit_of
 from pymc_bnp.solvers.vecchia import ordering
 
@@ -98,3 +99,26 @@ def test_they_follow_by_group_and_beside_a_basis(is_grouped):
         pm.Normal("y", f, 0.1, observed=truth + rng.normal(0, 0.1, 600))
     *_, quick, idle = fit_of(model).resolutions["f_coef"][: -1 if is_grouped else None]
     assert quick > idle + 8  # two octaves
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_refit", [False, True])
+def test_detail_beyond_the_largest_basis_gets_neighbours(is_refit, monkeypatch):
+    monkeypatch.setattr(refinement, "_MAX_REFINED_SIZE", 470)
+    monkeypatch.setattr(refinement, "_MAX_EXACT_SITES", 100)
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 10, 700).round(3)  # with ties
+    y = np.sin(90 * x) + (noise := rng.normal(0, 0.2, 700))
+    with pm.Model() as model:
+        if is_refit:
+            bnp.Regression("f", bnp.SqExp(), x, observed=pm.Data("y", np.sin(x) + noise), mean=0)
+            pm.set_data({"y": y})
+        else:
+            pm.Normal("y", bnp.Latent("f", bnp.SqExp(), x), 0.2, observed=y)
+    assert fit_of(model).fields["f_coef"].expansion.solver_name == "vecchia"
+    mode = at_centre(model)
+    ls, scale = (mode.posterior[name].item() for name in ("f_ls", "f_scale"))
+    noise_variance = mode.posterior.get("f_sigma", np.array(0.2)).item() ** 2
+    expected, covariance = condition(lambda a, b: sqexp(a, b, ls, scale), x, y, noise_variance, x)
+    errors = (bnp.predict(mode, "f").values.ravel() - expected) / np.sqrt(np.diag(covariance))
+    assert np.sqrt(np.mean(errors**2)) < 0.3  # posterior standard deviations

@@ -11,8 +11,9 @@ from pymc_bnp.bridge.linking import Held, kernel
 from pymc_bnp.bridge.stepped import Stepped
 from pymc_bnp.common.arrays import Array, Numeric, Tensor
 from pymc_bnp.common.progress import with_progress
-from pymc_bnp.domains.inputs import find_rows
+from pymc_bnp.domains.inputs import distinct_rows, find_rows
 from pymc_bnp.processes.base import Orders, Process
+from pymc_bnp.processes.protocols import is_finite
 from pymc_bnp.solvers.base import Expansion, Marginal, Readout, Target
 from pymc_bnp.solvers.conditional import (
     Centre,
@@ -34,7 +35,8 @@ from pymc_bnp.solvers.vecchia.paths import Continuation
 
 _USUAL_DRAWS = 2_000
 _TOLERATED_DISTORTION = np.log(2.5)  # new neighbours take another pilot
-_JITTER = 1e-8
+# Saved draws rely on these.
+_JITTER, _STAND_IN_NEIGHBORS, _STAND_IN_NUGGET = 1e-8, 20, 3e-3
 
 
 class Factor(Stepped):
@@ -111,6 +113,15 @@ class VecchiaExpansion(Expansion):
     sites: Array
     members: Array
     nuggets: Numeric = 0.0  # white noise at the sites, as a share of each term's variance
+
+    @classmethod
+    def without_neighbors(cls, process: Process, points: Array) -> VecchiaExpansion:
+        """Return one to stand in for a basis, once `stretched` has chosen its neighbours."""
+        coordinates = _terms_of_record(process).coordinates(points)
+        rows = np.unique(distinct_rows(coordinates)[1], return_index=True)[1]
+        rule = Rule(_STAND_IN_NEIGHBORS, np.ones(coordinates.shape[1]), None)
+        nuggets = np.array([_STAND_IN_NUGGET * (not is_finite(term)) for term in process.terms])
+        return cls(rule, points[rows], np.zeros((len(rows), 0), np.uint32), nuggets)
 
     @property
     def size(self) -> int:
