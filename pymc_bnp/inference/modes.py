@@ -27,8 +27,6 @@ _NATS_PER_DEGREE = 0.25
 _MAX_SPREAD = 0.25  # of a log roughness, as far as a basis is sized for it
 # Nats below the best mode. A basis grows to serve what is likely, and keeps what is plausible.
 _LIKELY, _PLAUSIBLE = 3.0, 10.0
-# Only the tail needs those features, so they cost little, and on more sites the exact solver more.
-_FEW_SITES = 150
 _NEGLIGIBLE = 1.0  # nats between two modes, or between two resolutions of one
 
 
@@ -89,7 +87,7 @@ def _sized_for_posterior(mode: Mode) -> Mode:
     pilot.laplace.unfollow_hyperparameters()
     profiles = [one for term in terms for one in rougher_profiles(pilot, term, best, _PLAUSIBLE)]
     likely = [at for profile in profiles for at in _within(profile, _LIKELY)]
-    if (finer := _at(pilot, finer_resolutions(pilot, likely, _FEW_SITES))) is not pilot:
+    if (finer := _at(pilot, finer_resolutions(pilot, likely, is_tail=True))) is not pilot:
         return _resolved(Mode(finer, *finer.find_mode(mode.point)))
     plausible = [at for profile in profiles for at in _within(profile, _PLAUSIBLE)]
     for trials in filter(None, pilot.trials.values()):  # which hold any other modes

@@ -15,18 +15,24 @@ from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.hyperparameters import Stored
 from pymc_bnp.processes.protocols import HasBasis
 from pymc_bnp.solvers.evaluation import AtInputs
+from pymc_bnp.solvers.radial.terms import Terms, obstacle
 from pymc_bnp.solvers.resolution import (
     LEVELS_PER_OCTAVE,
     Resolution,
     basis_at,
     exact_resolution,
-    is_exact,
+    is_at_sites,
     padded,
     stretches_in,
+    vecchia_resolution,
     with_stretches,
 )
+from pymc_bnp.solvers.vecchia.metric import metric_of
+from pymc_bnp.storage.records import LatentRecord
 
 _MAX_REFINED_SIZE, _MAX_EXACT_SITES = 4_000, 2_000
+# Features that only a tail needs cost little, and on more sites than these the exact solver more.
+_FEW_SITES = 150
 _MAX_LEVEL = 12 * LEVELS_PER_OCTAVE
 # A mode at the edge of a basis moves on once the basis grows, and the posterior spreads about it.
 _SPARE_LEVELS = LEVELS_PER_OCTAVE // 2
@@ -50,7 +56,7 @@ def _adaptable(pilot: Pilot) -> dict[str, Tensor]:
         rv.name: rv
         for rv in snapshot.coefficients
         if rv.owner.op.growth and snapshot.model.rvs_to_transforms[rv] is not None
-        if rv.name in pilot.fields and not is_exact(snapshot.resolutions[rv.name])
+        if rv.name in pilot.fields and not is_at_sites(snapshot.resolutions[rv.name])
     }
 
 
@@ -60,19 +66,19 @@ def _versions(pilot: Pilot, name: str, points: Sequence[Array]) -> list[tuple[Pr
 
 
 def finer_resolutions(
-    pilot: Pilot, points: Sequence[Array], exact_sites: int = _MAX_EXACT_SITES
+    pilot: Pilot, points: Sequence[Array], is_tail: bool = False
 ) -> dict[str, Resolution]:
     """Return the present resolutions, raised where these points need it and the limits allow.
 
-    A function on up to `exact_sites` may turn to the exact solver instead. Neighbours follow the
-    lengthscales of the first point.
+    A function may turn to a solver at its sites instead, but for a posterior's tail only if they
+    are few. Neighbours follow the lengthscales of the first point.
     """
     found = dict(pilot.snapshot.resolutions)
     for name, rv in resizable(pilot).items():
         if versions := _versions(pilot, name, [at for at in points if pilot.shortfall(name, at)]):
-            found[name] = _raised(pilot.snapshot, rv, versions, exact_sites) or found[name]
+            found[name] = _raised(pilot.snapshot, rv, versions, is_tail) or found[name]
     for name, rv in _adaptable(pilot).items():
-        if points and rv.owner.op.growth.may_stretch and not is_exact(found[name]):
+        if points and rv.owner.op.growth.may_stretch and not is_at_sites(found[name]):
             factors = pilot.fields[name].expansion.stretches(pilot.process(name, points[0]))
             if factors is not None:
                 found[name] = with_stretches(rv.owner.op.field, found[name], factors)
@@ -133,7 +139,7 @@ def _lowest_level(
 
 
 def _raised(
-    snapshot: Snapshot, rv: Tensor, versions: list[tuple[Process, float]], exact_sites: int
+    snapshot: Snapshot, rv: Tensor, versions: list[tuple[Process, float]], is_tail: bool
 ) -> Resolution | None:
     """Return the resolution that serves these versions of a function, if the limits allow one."""
     built, model = rv.owner.op.field, snapshot.model
@@ -145,7 +151,9 @@ def _raised(
     points = present_inputs(model, rv)
     sites = len(distinct_rows(points)[0])
     # The number of coefficients must tell the exact solver from the basis that was built.
-    is_small = sites <= exact_sites and sites != built.expansion.size
+    is_small = (
+        sites <= (_FEW_SITES if is_tail else _MAX_EXACT_SITES) and sites != built.expansion.size
+    )
     exact = exact_resolution(points) if rv.owner.op.growth.may_be_exact and is_small else None
     if exact and not _is_read_only_at_sites(snapshot, rv, exact):
         exact = None
@@ -156,7 +164,22 @@ def _raised(
         features = sum(basis.size for basis in finer.bases_by_term if basis)
         if features <= limit and finer.size != built.expansion.size:
             return levels + stretches_in(built, snapshot.resolutions[rv.name])
-    return exact
+    if is_tail or sites <= _MAX_EXACT_SITES:
+        return exact
+    return _with_neighbors(snapshot, rv, versions[0][0], points)
+
+
+def _with_neighbors(
+    snapshot: Snapshot, rv: Tensor, process: Process, points: Array
+) -> Resolution | None:
+    """Return Vecchia's solver for a `Latent` at this fitted process, if it can serve."""
+    op = rv.owner.op
+    is_allowed = op.growth.may_be_exact and type(op.record) is LatentRecord
+    if not is_allowed or obstacle(process, "vecchia", has_features=False):
+        return None
+    found = vecchia_resolution(points, metric_of(Terms(process, has_features=False).kernel(points)))
+    is_distinct = field_of(snapshot.model, rv, found).expansion.size != op.field.expansion.size
+    return found if is_distinct and _is_read_only_at_sites(snapshot, rv, found) else None
 
 
 def _needed_level(
@@ -175,10 +198,10 @@ def _needed_level(
     return _MAX_LEVEL
 
 
-def _is_read_only_at_sites(snapshot: Snapshot, rv: Tensor, exact: Resolution) -> bool:
-    """Return whether the exact solver can give f wherever the model reads it."""
+def _is_read_only_at_sites(snapshot: Snapshot, rv: Tensor, resolution: Resolution) -> bool:
+    """Return whether a solver at the sites can give f wherever the model reads it."""
     model = snapshot.model
-    field = field_of(model, rv, exact)
+    field = field_of(model, rv, resolution)
     nodes = applys_between([], [*model.basic_RVs, *model.potentials, *model.deterministics])
     own = [node for node in nodes if isinstance(node.op, AtInputs) and node.inputs[0] is rv]
     return all(node.op.can_read(field, node.inputs[2]) for node in own)

@@ -15,17 +15,23 @@ from pymc_bnp.common.arrays import Array
 from pymc_bnp.domains.inputs import distinct_rows
 from pymc_bnp.processes import Process
 from pymc_bnp.processes.protocols import HasBasis
+from pymc_bnp.solvers.base import Expansion
 from pymc_bnp.solvers.exact import Exact
 from pymc_bnp.solvers.field import Field
+from pymc_bnp.solvers.radial.terms import Terms
+from pymc_bnp.solvers.vecchia.graph import Rule
+from pymc_bnp.solvers.vecchia.latent import VecchiaExpansion
 
 LEVELS_PER_OCTAVE = 4
 _MAX_STRETCH = 100 * LEVELS_PER_OCTAVE
 _EXACT = 1_000  # past every level
+_NEIGHBORS, _NUGGET = 20, 3e-3  # of Vecchia's solver in a basis's place. Saved draws rely on them
 _LABEL_UNIT = 10**10  # past every position, and the fingerprint that the last label holds
 
 # For each term, by how many levels its top frequency is raised, or lowered if negative. Then for
 # each coordinate, by how many it is stretched in the search for neighbours. Or, for the exact
-# solver, one number from `_EXACT` up that is a checksum of the sites. `()` changes nothing.
+# solver, one number from `_EXACT` up that is a checksum of the sites. For Vecchia's, that and then
+# the stretches. `()` changes nothing.
 type Resolution = tuple[int, ...]
 
 
@@ -33,7 +39,7 @@ type Resolution = tuple[int, ...]
 class Growth:
     """That a fit may change a piece's resolution. Any basis may be resized."""
 
-    may_be_exact: bool  # in place of a large basis
+    may_be_exact: bool  # or take Vecchia's solver, in place of a large basis
     may_stretch: bool  # the metric of its neighbours
 
 
@@ -43,8 +49,13 @@ def exact_resolution(points: Array) -> Resolution:
     return (_EXACT + zlib.crc32(sites.astype(np.float32).tobytes()) % 10**8,)
 
 
-def is_exact(resolution: Resolution) -> bool:
-    """Return whether this resolution replaces the basis by the exact solver."""
+def vecchia_resolution(points: Array, metric: Array) -> Resolution:
+    """Return the resolution that stands for Vecchia's solver, with neighbours in this metric."""
+    return exact_resolution(points) + _stretches(LEVELS_PER_OCTAVE * np.log2(metric))
+
+
+def is_at_sites(resolution: Resolution) -> bool:
+    """Return whether this resolution replaces the basis by the exact solver or Vecchia's."""
     return max(resolution, default=0) >= _EXACT
 
 
@@ -57,12 +68,14 @@ def at_resolution(
     """
     if not any(resolution):
         return field
-    if is_exact(resolution):
-        if exact_resolution(points := inputs()) != resolution:
+    if is_at_sites(resolution):
+        if exact_resolution(points := inputs()) != resolution[:1]:
             raise ValueError(
                 "These draws were fitted to another x than is at hand. Keep the constant_data that "
                 "pm.sample returned, and pass the whole tree."
             )
+        if stretches := resolution[1:]:
+            return field.evolve(expansion=_vecchia(field, hyperparameters, points, stretches))
         return field.evolve(expansion=Exact().expand(field.process, points, None))
     expansion, stretches = field.expansion, stretches_in(field, resolution)
     if any(levels := padded(field, resolution)):
@@ -70,8 +83,19 @@ def at_resolution(
         bases = [*map(basis_at, terms, expansion.bases_by_term, levels, strict=True)]
         expansion = expansion.with_bases(bases)
     if stretches:
-        expansion = expansion.stretched(field.process, 2 ** np.divide(stretches, LEVELS_PER_OCTAVE))
+        expansion = expansion.stretched(field.process, _factors(stretches))
     return field.evolve(expansion=expansion)
+
+
+def _vecchia(
+    field: Field, hyperparameters: Sequence, points: Array, stretches: Resolution
+) -> Expansion:
+    coordinates = Terms(field.process.fill(hyperparameters), has_features=False).coordinates(points)
+    sites = points[np.unique(distinct_rows(coordinates)[1], return_index=True)[1]]
+    rule = Rule(_NEIGHBORS, np.ones(len(stretches)), None)
+    nuggets = np.full(len(field.process.terms), _NUGGET)
+    unordered = VecchiaExpansion(rule, sites, np.zeros((len(sites), 0)), nuggets)
+    return unordered.stretched(field.process, _factors(stretches))
 
 
 def basis_at(term: Process, basis: Any, level: int) -> Any:
@@ -94,9 +118,16 @@ def stretches_in(field: Field, resolution: Resolution) -> Resolution:
 def with_stretches(field: Field, resolution: Resolution, factors: Array) -> Resolution:
     """Return the resolution whose coordinates are stretched further by about these factors."""
     levels = LEVELS_PER_OCTAVE * np.log2(factors) + (stretches_in(field, resolution) or 0)
+    return padded(field, resolution) + _stretches(levels)
+
+
+def _stretches(levels: Array) -> Resolution:
     # Labels cannot hold a last level of zero, and only the proportions matter.
-    levels = np.round(levels - levels.min() + 1).clip(max=_MAX_STRETCH)
-    return (*padded(field, resolution), *levels.astype(int).tolist())
+    return tuple(np.round(levels - levels.min() + 1).clip(max=_MAX_STRETCH).astype(int).tolist())
+
+
+def _factors(stretches: Resolution) -> Array:
+    return 2 ** np.divide(stretches, LEVELS_PER_OCTAVE)
 
 
 def feature_labels(size: int, fingerprint: int, resolution: Resolution = ()) -> Array:

@@ -161,6 +161,14 @@ def _smooth_counts():
     pm.Poisson("y", pm.math.exp(pm.Normal("intercept", 0, 2) + f), observed=y)
 
 
+def _stripes():
+    rng = np.random.RandomState(0)
+    x = rng.uniform(size=(2_100, 2))
+    y = rng.poisson(np.exp(2 + np.sin(150 * x[:, 0]) + x[:, 1]))
+    f = bnp.Latent("f", bnp.SqExp(pm.LogNormal.dist(np.log([60, 1]), 0.1)), x)
+    pm.Poisson("y", pm.math.exp(pm.Normal("intercept", 0, 2) + f), observed=y)
+
+
 # What format 1 could not hold: fitted bases, neighbours and rounding, and a check of residuals.
 _ROUGH = bnp.SqExp(pm.LogNormal.dist(np.log(90), 0.1))
 _AGES = np.random.RandomState(1).normal(0, 10, 400)
@@ -170,6 +178,7 @@ _GRID = pd.DataFrame({"a": np.arange(30) // 3 / 9, "b": np.arange(30) % 3 / 2})
 LATER_CASES = {
     "refined": (counts(_ROUGH + bnp.Linear(), solver="basis"), NEW_X),
     "refined_to_exact": (counts(_ROUGH), NEW_X),
+    "refined_to_vecchia": (_stripes, NEW_PLANE.to_numpy()),
     "coarsened": (_smooth_counts, NEW_X),
     "mixture_base": (density(observed=np.exp(_AGES / 5)), [0.5, 4.0]),
     "heaped": (density(observed=_HEAPED), [0.5]),

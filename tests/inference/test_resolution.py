@@ -269,6 +269,22 @@ def test_a_cycle_beyond_the_built_basis_is_found_in_counts():
 
 
 @pytest.mark.slow
+def test_a_latent_turns_to_vecchia_past_the_limit_of_a_basis():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(size=(2_100, 2))
+    truth = 2 + np.sin(150 * x[:, 0]) + x[:, 1]
+    y = rng.poisson(np.exp(truth))
+    model = counts(x, y)
+    assert error_at_mode(model, x, truth) < 0.15  # 0.71 without the stripes
+    mode = at_centre(model)
+    assert mode.posterior.sizes["f_feature"] == len(x)
+    options = {"progressbar": False, "compile_kwargs": PYTHON, "extend_inferencedata": False}
+    terms = pm.compute_log_likelihood(mode, model=counts(x, y), **options)["y"]
+    eta = bnp.predict(mode, "f") + mode.posterior["intercept"]
+    np.testing.assert_allclose(terms, stats.poisson(np.exp(eta)).logpmf(y), atol=1e-3)
+
+
+@pytest.mark.slow
 def test_a_likelihood_that_reads_f_elsewhere_keeps_a_basis():
     with counts(X[:40], np.arange(40) % 7, bnp.SqExp(pm.LogNormal.dist(4.5, 0.1), 1)) as alone:
         assert bnp.describe(show=False)["solver"].tolist() == ["exact"]
