@@ -11,6 +11,7 @@ import pandas as pd
 import pymc as pm
 import xarray as xr
 from formats.cases import build, cases_of, results
+from support import transported_draws
 
 import pymc_bnp as bnp
 
@@ -69,7 +70,10 @@ def prior_draws():
 
 def posterior_draws(case):
     options = {"chains": 2, "cores": 1, "random_seed": 0, "quiet": True}
-    saved = pm.sample(2, tune=60, model=build(case), **options)
+    if case == "refined_to_vecchia":  # which would take minutes to sample
+        saved = transported_draws(build(case), 2)
+    else:
+        saved = pm.sample(2, tune=60, model=build(case), **options)
     found = results(case, saved)
     saved["expected"] = xr.Dataset(
         {key: ([f"{key}_{i}" for i in range(one.ndim)], one) for key, one in found.items()}
