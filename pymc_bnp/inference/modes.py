@@ -14,7 +14,12 @@ from pymc_bnp.common.arrays import Array
 from pymc_bnp.inference.laplace import TRIAL_ERRORS
 from pymc_bnp.inference.objective import Trial
 from pymc_bnp.inference.pilot import Pilot, Term
-from pymc_bnp.inference.refinement import coarser_resolutions, finer_resolutions, resizable
+from pymc_bnp.inference.refinement import (
+    coarser_resolutions,
+    finer_resolutions,
+    resizable,
+    stretched_resolutions,
+)
 from pymc_bnp.inference.scores import degrees_of_freedom, rates_along, structures_left
 from pymc_bnp.inference.search import mode_from_roughness, rougher_profiles, search
 from pymc_bnp.inference.snapshot import Snapshot
@@ -29,6 +34,7 @@ _MAX_SPREAD = 0.25  # of a log roughness, as far as a basis is sized for it
 _LIKELY, _PLAUSIBLE = 3.0, 10.0
 # Only the tail needs those features, so they cost little, and on more sites the exact solver more.
 _FEW_SITES = 150
+_WORTH_NEIGHBORS = 4.0  # nats that new ones must gain, where any others differ by a few
 _NEGLIGIBLE = 1.0  # nats between two modes, or between two resolutions of one
 
 
@@ -75,7 +81,10 @@ def _resolved(mode: Mode) -> Mode:
         reach *= pilot.snapshot.mask([name for term in pilot.terms for name in term.roughness])
         resolutions = finer_resolutions(pilot, [point, point + reach, point - reach])
         if (finer := _at(pilot, resolutions)) is pilot:
-            break
+            # Weak data leave the lengthscales open, and then neighbours should favour no input.
+            finer = _at(pilot, stretched_resolutions(pilot, point))
+            if finer is pilot or _log_density_at(finer, point) < log_density + _WORTH_NEIGHBORS:
+                break
         pilot, (point, log_density) = finer, finer.find_mode(point)
         pilot.note_mode(point, log_density)
     structures = {name: structures_left(pilot, name, point) for name in pilot.fields}
@@ -96,13 +105,17 @@ def _sized_for_posterior(mode: Mode) -> Mode:
         top = max(log_density for _, log_density in trials)
         plausible += [at for at, log_density in trials if log_density > top - _PLAUSIBLE]
     if (coarser := _at(pilot, coarser_resolutions(pilot, plausible))) is not pilot:
-        coarser.laplace.refit(mode.point, coarser.sizes)
         # A likelihood that blurs f shows its own precision on a feature only now.
-        is_same = abs(coarser.objective.evaluate(mode.point)[0] - mode.log_density) < _NEGLIGIBLE
+        is_same = abs(_log_density_at(coarser, mode.point) - mode.log_density) < _NEGLIGIBLE
         if is_same and finer_resolutions(coarser, likely) == coarser.snapshot.resolutions:
             return replace(mode, pilot=coarser)
     pilot.laplace.refit(mode.point, pilot.sizes)
     return mode
+
+
+def _log_density_at(pilot: Pilot, point: Array) -> float:
+    pilot.laplace.refit(point, pilot.sizes)
+    return pilot.objective.evaluate(point)[0]
 
 
 def _within(profile: list[Trial], depth: float) -> list[Array]:
@@ -136,6 +149,7 @@ def _rivals(mode: Mode) -> Iterator[Mode]:
     for term, start in starts:
         try:
             pilot = _at(mode.pilot, finer_resolutions(mode.pilot, [start]))
+            pilot = _at(pilot, stretched_resolutions(pilot, start))
             if pilot is mode.pilot and pilot.shortfall(term.coefficients, start):
                 continue  # no basis can follow it, so `diagnose` will report it
             point, log_density = mode_from_roughness(pilot, term, start)

@@ -14,6 +14,7 @@ from pymc_bnp.processes import Process
 from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.hyperparameters import Stored
 from pymc_bnp.processes.protocols import HasBasis
+from pymc_bnp.solvers.costs import WITH_COEFFICIENTS
 from pymc_bnp.solvers.evaluation import AtInputs
 from pymc_bnp.solvers.radial.terms import Terms, obstacle
 from pymc_bnp.solvers.resolution import (
@@ -28,7 +29,7 @@ from pymc_bnp.solvers.resolution import (
 )
 from pymc_bnp.solvers.vecchia.metric import metric_of
 
-_MAX_REFINED_SIZE, _MAX_EXACT_SITES = 4_000, 2_000
+_MAX_REFINED_SIZE, _MAX_EXACT_SITES, _MAX_VECCHIA_SITES = 4_000, 2_000, 50_000
 _MAX_LEVEL = 12 * LEVELS_PER_OCTAVE
 # A mode at the edge of a basis moves on once the basis grows, and the posterior spreads about it.
 _SPARE_LEVELS = LEVELS_PER_OCTAVE // 2
@@ -66,18 +67,21 @@ def finer_resolutions(
 ) -> dict[str, Resolution]:
     """Return the present resolutions, raised where these points need it and the limits allow.
 
-    A function on up to `most_sites` may leave its basis instead. Neighbours follow the lengthscales
-    of the first point.
+    A function on up to `most_sites` may leave its basis instead.
     """
     found = dict(pilot.snapshot.resolutions)
     for name, rv in resizable(pilot).items():
         if versions := _versions(pilot, name, [at for at in points if pilot.shortfall(name, at)]):
             found[name] = _raised(pilot.snapshot, rv, versions, most_sites) or found[name]
+    return found
+
+
+def stretched_resolutions(pilot: Pilot, point: Array) -> dict[str, Resolution]:
+    """Return the present resolutions, with neighbours that suit the lengthscales of a point."""
+    found = dict(pilot.snapshot.resolutions)
     for name, rv in _adaptable(pilot).items():
-        before = pilot.snapshot.resolutions[name]
-        has_left, is_leaving = is_at_sites(before), is_at_sites(found[name])
-        if points and (has_left or (rv.owner.op.growth.may_stretch and not is_leaving)):
-            factors = pilot.fields[name].expansion.stretches(pilot.process(name, points[0]))
+        if rv.owner.op.growth.may_stretch or is_at_sites(found[name]):
+            factors = pilot.fields[name].expansion.stretches(pilot.process(name, point))
             if factors is not None:
                 found[name] = with_stretches(rv.owner.op.field, found[name], factors)
     return found
@@ -148,17 +152,16 @@ def _raised(
     ]
     sites = len(distinct_rows(present_inputs(model, rv))[0])
     may_leave = rv.owner.op.growth.may_leave_basis and sites <= most_sites
-    exact = _at_sites(snapshot, rv) if may_leave and sites <= _MAX_EXACT_SITES else None
-    limit = min(_MAX_REFINED_SIZE, _FEATURES_PER_SITE * sites) if exact else _MAX_REFINED_SIZE
     for spare in (_SPARE_LEVELS, 0) if max(needed) < _MAX_LEVEL else ():
         levels = tuple(new + spare * (new > old) for new, old in zip(needed, present, strict=True))
         finer = field_of(model, rv, levels).expansion
         features = sum(basis.size for basis in finer.bases_by_term if basis)
-        if features <= limit and finer.size != built.expansion.size:
+        if features > _MAX_REFINED_SIZE or finer.size == built.expansion.size:
+            continue
+        is_costly = may_leave and features > _FEATURES_PER_SITE * sites
+        if not (is_costly and _without_basis(snapshot, rv, versions[0][0], sites)):
             return levels + stretches_in(built, snapshot.resolutions[rv.name])
-    if may_leave and sites > _MAX_EXACT_SITES:
-        return _at_sites(snapshot, rv, versions[0][0])
-    return exact
+    return _without_basis(snapshot, rv, versions[0][0], sites) if may_leave else None
 
 
 def _needed_level(
@@ -175,6 +178,15 @@ def _needed_level(
         if not any(expansion.term_shortfall(one, finer, own) for one, own in versions):
             return level
     return _MAX_LEVEL
+
+
+def _without_basis(
+    snapshot: Snapshot, rv: Tensor, fitted: Process, sites: int
+) -> Resolution | None:
+    """Return Vecchia's solver where the exact one would be slow, or else that, if either serves."""
+    is_slow = WITH_COEFFICIENTS.neighbors(sites, is_smooth=True) is not None
+    found = _at_sites(snapshot, rv, fitted) if is_slow and sites <= _MAX_VECCHIA_SITES else None
+    return found or (_at_sites(snapshot, rv) if sites <= _MAX_EXACT_SITES else None)
 
 
 def _at_sites(snapshot: Snapshot, rv: Tensor, fitted: Process | None = None) -> Resolution | None:

@@ -10,6 +10,7 @@ from support import PYTHON, at_centre, condition, sample, sqexp
 import pymc_bnp as bnp
 from pymc_bnp.inference import refinement
 from pymc_bnp.inference.fits import fit_of
+from pymc_bnp.solvers import costs
 from pymc_bnp.solvers.vecchia import ordering
 
 _rng = np.random.default_rng(0)
@@ -85,7 +86,8 @@ def test_neighbours_on_a_grid_do_not_depend_on_how_a_tree_breaks_ties(monkeypatc
 
 @pytest.mark.slow
 @pytest.mark.parametrize("is_grouped", [False, True])
-def test_they_follow_by_group_and_beside_a_basis(is_grouped):
+def test_they_follow_by_group_and_beside_a_basis(is_grouped, monkeypatch):
+    monkeypatch.setattr(costs, "_MOST_NEIGHBORS", 8)
     rng = np.random.default_rng(2)
     x, group = rng.uniform(size=(600, 3)), rng.integers(2, size=600)
     truth = np.sin(25 * x[:, 0] + is_grouped * group)
@@ -105,7 +107,6 @@ def test_they_follow_by_group_and_beside_a_basis(is_grouped):
 @pytest.mark.parametrize("is_refit", [False, True])
 def test_detail_beyond_the_largest_basis_gets_neighbours(is_refit, monkeypatch):
     monkeypatch.setattr(refinement, "_MAX_REFINED_SIZE", 470)
-    monkeypatch.setattr(refinement, "_MAX_EXACT_SITES", 100)
     rng = np.random.default_rng(0)
     x = rng.uniform(0, 10, 700).round(3)  # with ties
     y = np.sin(90 * x) + (noise := rng.normal(0, 0.2, 700))
