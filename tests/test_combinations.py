@@ -62,8 +62,8 @@ def test_a_trend_and_a_season_take_a_basis_that_forecasts_as_the_process_does():
     assert_mean(gaps**2, np.diag(covariance))
 
 
-def test_a_trend_too_rough_for_any_basis_stays_exact():
+def test_a_trend_too_rough_for_any_basis_keeps_a_solver_of_its_own():
     x = np.linspace(0, 30, 600)
     y = (trend := bnp.Brownian(scale=100.0)).draw(x, random_seed=0)[0].values
     _, model = trend_and_season(x, y, trend)
-    assert type(model["y_coef"].owner.op.field.expansion.method).__name__ == "ExactMarginal"
+    assert model["y_coef"].owner.op.field.expansion.rest.solver_name == "markov"

@@ -14,11 +14,11 @@ from scipy.special import gammainc, gammaincc, j0, j1
 
 from pymc_bnp.bridge.caching import cached_jit
 from pymc_bnp.bridge.lanes import LANES
+from pymc_bnp.bridge.lookup import look_up, tabulate, to_powers
 from pymc_bnp.bridge.simd import load, store, zeros
 from pymc_bnp.common.arrays import Array, Numeric, namespace
 from pymc_bnp.domains.hankel import hankel_matrix
 from pymc_bnp.domains.manifold import Spectrum
-from pymc_bnp.numerics.lookup import look_up, tabulate, to_powers
 from pymc_bnp.numerics.piecewise import RULE, TERMS, Piecewise, nodes
 
 type Radial = Callable[[Array], Numeric]  # a function of the squared chord

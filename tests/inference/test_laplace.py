@@ -56,8 +56,10 @@ def test_the_evidence_is_that_of_a_dense_fit_in_any_order(solver, likelihood):
         observe(intercept + bnp.Latent("f", process(ls=ls, scale=scale), X, solver=solver), y)
     laplace = Laplace(Snapshot(model))
     points = np.array([[0.3, 0.5, 1.0], [-1.0, -1.5, 2.5], [1.0, 1.5, -1.0]])
+    # A basis leaves features at zero that the data hardly inform, which costs most far from a mode.
+    slack = 0.15 if solver == "basis" else 0.1
     for point in (*points, *points[::-1]):
         covariance = np.exp(2 * point[1]) * correlation(np.exp(point[0]))
         expected = dense_laplace(covariance, point[2], *oracle, y) + stats.norm.logpdf(point).sum()
         with np.errstate(all="ignore"):
-            assert laplace.log_evidence(point) == pytest.approx(expected, rel=1e-3, abs=0.1)
+            assert laplace.log_evidence(point) == pytest.approx(expected, rel=1e-3, abs=slack)

@@ -363,8 +363,12 @@ def test_known_pymc_kernels_become_processes_with_days_for_dates():
 def test_auto_never_smooths_a_rough_process(process, width, kind):
     process, points = place(process, np.random.default_rng(0).uniform(size=(5001, width)))
     assert type(bnp.solvers.Auto().expand(process, points[:50], None)).__name__ == kind
-    # Past the exact solver's limit a Matern has Vecchia's, and the others have none.
-    if kind == "ExactExpansion" and not isinstance(process, bnp.Matern):
+    # Past the exact solver's limit a Matern has Vecchia's, a sum has one for each term, and the
+    # others have none.
+    if kind == "ExactExpansion" and len(process.terms) == 2:
+        solvers = bnp.solvers.Auto().expand(process, points, None).term_solvers(2)
+        assert solvers == ["markov", "basis"]
+    elif kind == "ExactExpansion" and not isinstance(process, bnp.Matern):
         with pytest.raises(TooLargeError, match="solver='basis'"):
             bnp.solvers.Auto().expand(process, points, None)
 

@@ -265,12 +265,14 @@ def test_dates_units_and_missing_rows_change_nothing():
     assert found[0] == pytest.approx(marginal(clean)[0] - 33 * np.log(1e3), abs=1e-6)
 
 
-def test_auto_takes_it_only_past_the_exact_solvers_limit():
+def test_auto_takes_it_where_the_exact_solver_is_slow_with_fewer_neighbours_on_more_rows():
     x = np.random.default_rng(0).uniform(size=(5001, 2))
     for rows, expected in ((200, "ExactExpansion"), (5001, "VecchiaExpansion")):
         field = latent(bnp.Matern(), "auto", x[:rows])["f_coef"].owner.op.field
         assert type(field.expansion).__name__ == expected
-    assert method_of(regression(bnp.Matern(), "auto", x, x[:, 0])).rule.neighbors == 20
+    models = (regression(bnp.Matern(), "auto", x[:rows], x[:rows, 0]) for rows in (1500, 5001))
+    more, fewer = (method_of(model).rule.neighbors for model in models)
+    assert 20 <= fewer < more <= 60
 
 
 def test_threads_change_nothing_and_never_outnumber_the_cores(monkeypatch):

@@ -6,9 +6,9 @@ import numpy as np
 
 from pymc_bnp.bridge.lanes import LANES
 from pymc_bnp.bridge.linalg import helper
+from pymc_bnp.bridge.lookup import PANELS, add_to_table, look_up
 from pymc_bnp.bridge.simd import load, scratch, store, zeros
 from pymc_bnp.common.arrays import Array
-from pymc_bnp.numerics.lookup import PANELS, add_to_table, look_up
 
 JITTER = 1e-10  # as a share of the variance, so that no conditional one cancels to nothing
 

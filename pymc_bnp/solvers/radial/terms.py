@@ -7,8 +7,8 @@ from functools import cached_property, reduce
 import numpy as np
 from pytensor.graph.basic import Variable
 
+from pymc_bnp.bridge.lookup import from_powers, tabulate, to_powers
 from pymc_bnp.common.arrays import Array, Numeric, namespace
-from pymc_bnp.numerics.lookup import from_powers, tabulate, to_powers
 from pymc_bnp.processes.base import Orders, Process
 from pymc_bnp.processes.forms import BasisRequest
 from pymc_bnp.processes.protocols import HasBasis, is_finite, radial_form

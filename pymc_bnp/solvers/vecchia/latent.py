@@ -158,6 +158,8 @@ class VecchiaExpansion(Expansion):
         return VecchiaConditional(self, FittedLikelihood(quadratic))
 
     def has_learnt_metric(self, process: Process) -> bool:
+        if obstacle(process, "vecchia", has_features=False):  # which `factor` reports
+            return False
         terms = Terms(process, has_features=False)
         is_choice = self.rule.degree is None and self.rule.neighbors < self.size - 1
         has_inputs = input_of(terms.coordinates(self.sites)).any()
