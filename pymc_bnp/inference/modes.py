@@ -34,7 +34,7 @@ _MAX_SPREAD = 0.25  # of a log roughness, as far as a basis is sized for it
 _LIKELY, _PLAUSIBLE = 3.0, 10.0
 # Only the tail needs those features, so they cost little, and on more sites the exact solver more.
 _FEW_SITES = 150
-_WORTH_NEIGHBORS = 4.0  # nats that new ones must gain, where any others differ by a few
+_WORTH_NEIGHBORS = 3.0  # nats that new ones must gain, where any others differ by a few
 _NEGLIGIBLE = 1.0  # nats between two modes, or between two resolutions of one
 
 

@@ -35,8 +35,8 @@ from pymc_bnp.solvers.vecchia.paths import Continuation
 
 _USUAL_DRAWS = 2_000
 _TOLERATED_DISTORTION = np.log(2.5)  # new neighbours take another pilot
-# Saved draws rely on these.
-_JITTER, _STAND_IN_NEIGHBORS, _STAND_IN_NUGGET = 1e-8, 20, 3e-3
+# Saved draws rely on these. Neighbours that suit the fit are stable with a smaller nugget.
+_JITTER, _STAND_IN_NEIGHBORS, _FITTED_NUGGET = 1e-8, 20, 3e-4
 
 
 class Factor(Stepped):
@@ -120,7 +120,7 @@ class VecchiaExpansion(Expansion):
         coordinates = _terms_of_record(process).coordinates(points)
         rows = np.unique(distinct_rows(coordinates)[1], return_index=True)[1]
         rule = Rule(_STAND_IN_NEIGHBORS, np.ones(coordinates.shape[1]), None)
-        nuggets = np.array([_STAND_IN_NUGGET * (not is_finite(term)) for term in process.terms])
+        nuggets = np.array([_FITTED_NUGGET * (not is_finite(term)) for term in process.terms])
         return cls(rule, points[rows], np.zeros((len(rows), 0), np.uint32), nuggets)
 
     @property
@@ -170,7 +170,8 @@ class VecchiaExpansion(Expansion):
         fitted = metric_of(terms.kernel(self.sites))
         inputs = input_of(terms.coordinates(self.sites))
         is_far = distortion(fitted, self.rule.metric, inputs) > _TOLERATED_DISTORTION
-        return fitted / self.rule.metric if is_far else None
+        is_blind = np.max(self.nuggets) > _FITTED_NUGGET
+        return fitted / self.rule.metric if is_far or is_blind else None
 
     def stretched(self, process: Process, factors: Array) -> Expansion:
         rule = self.rule.evolve(metric=self.rule.metric * factors)
@@ -178,7 +179,8 @@ class VecchiaExpansion(Expansion):
         # These members are not saved, so no tie may be left for SciPy to break.
         jitter = np.random.RandomState(0).uniform(0, _JITTER, coordinates.shape)
         graph = rule.graph(coordinates + jitter * np.ptp(coordinates, axis=0))
-        return self.evolve(rule=rule, sites=self.sites[graph.rows], members=graph.members)
+        nuggets = np.minimum(self.nuggets, _FITTED_NUGGET)
+        return type(self)(rule, self.sites[graph.rows], graph.members, nuggets)
 
     def find(self, terms: Terms, points: Array) -> Array:
         """Return each point's site, or -1."""
