@@ -45,7 +45,7 @@ def along_input(points: Array, scores: Array, axis: int, groups: Array | None) -
         return None
     # Uneven inputs and uneven noise make nearby frequencies agree, but do so under any signs.
     signs = np.random.default_rng(0).choice([-1.0, 1.0], (_SIGN_FLIPS, len(scores)))
-    if surprise < 2 * max(_strongest_band(periodogram(one * scores))[0] for one in signs) + 2:
+    if any(surprise < 2 * _strongest_band(periodogram(one * scores))[0] + 2 for one in signs):
         return None
     explained = min(2 * excess / ((scores @ scores) * len(scores)), 0.99)
     wavelength = span * length / cells / max(centre, 1)
