@@ -1,6 +1,7 @@
 """Choose the resolution at which each function's basis serves some values of its process."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -152,6 +153,7 @@ def _raised(
     ]
     sites = len(distinct_rows(present_inputs(model, rv))[0])
     may_leave = rv.owner.op.growth.may_leave_basis and sites <= most_sites
+    without_basis = cache(lambda: _without_basis(snapshot, rv, versions[0][0], sites))
     for spare in (_SPARE_LEVELS, 0) if max(needed) < _MAX_LEVEL else ():
         levels = tuple(new + spare * (new > old) for new, old in zip(needed, present, strict=True))
         finer = field_of(model, rv, levels).expansion
@@ -159,9 +161,9 @@ def _raised(
         if features > _MAX_REFINED_SIZE or finer.size == built.expansion.size:
             continue
         is_costly = may_leave and features > _FEATURES_PER_SITE * sites
-        if not (is_costly and _without_basis(snapshot, rv, versions[0][0], sites)):
+        if not (is_costly and without_basis()):
             return levels + stretches_in(built, snapshot.resolutions[rv.name])
-    return _without_basis(snapshot, rv, versions[0][0], sites) if may_leave else None
+    return without_basis() if may_leave else None
 
 
 def _needed_level(
