@@ -1,76 +1,24 @@
 """Evaluate small graphs without compiling them, and read the data in a graph."""
 
-import threading
 from collections.abc import Callable, Iterable, Sequence
-from functools import reduce
-from itertools import batched
 from typing import Any
 
-import pytensor
 import pytensor.tensor as pt
 from pymc.distributions.distribution import SymbolicRandomVariable
 from pymc.pytensorf import rvs_in_graph
-from pytensor.compile.mode import Mode
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Constant, Variable
-from pytensor.graph.replace import clone_replace
-from pytensor.graph.rewriting.basic import in2out, node_rewriter
-from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import explicit_graph_inputs, graph_inputs
-from pytensor.link.vm import VMLinker
 from pytensor.tensor.math import Sum
 from pytensor.tensor.random.op import RandomVariable
 
-from pymc_bnp.bridge.markers import drop_marker
+from pymc_bnp.bridge.interpreter import Interpreter
 from pymc_bnp.common.arrays import Array, Tensor
-
-_PYTHON = Mode(VMLinker(use_cloop=False, c_thunks=False), "merge")
-_MAX_OPERANDS = 30  # of one NumPy call
-
-
-@node_rewriter([pt.softplus, pt.log1mexp, pt.second])
-def _use_ufuncs(fgraph: Any, node: Any) -> list[Tensor]:
-    # These have no ufunc, so Python would loop over their elements.
-    if node.op == pt.second:
-        like, value = node.inputs
-        return [pt.switch(pt.eq(like, like), value, value)]
-    [x] = node.inputs
-    if node.op == pt.softplus:
-        return [pt.maximum(x, 0) + pt.log1p(pt.exp(-pt.abs(x)))]
-    return [pt.log(-pt.expm1(x))]
-
-
-@node_rewriter([pt.add, pt.mul])
-def _split_wide(fgraph: Any, node: Any) -> list[Tensor] | None:
-    if len(node.inputs) <= _MAX_OPERANDS:
-        return None
-    return [
-        reduce(
-            node.op, (node.op(*part) for part in batched(node.inputs, _MAX_OPERANDS, strict=False))
-        )
-    ]
-
-
-class _OneAtATime:
-    """A PyTensor function keeps its arguments in itself, so threads must take turns."""
-
-    def __init__(self, function: Callable) -> None:
-        self.function, self._lock = function, threading.Lock()
-
-    def __call__(self, *arguments: Any) -> list[Array]:
-        with self._lock:
-            return self.function(*arguments)
-
-    def __reduce__(self) -> tuple:
-        return _OneAtATime, (self.function,)
 
 
 def interpret(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Callable[..., list[Array]]:
     """Return a function that NumPy evaluates: slower per call than numba, but ready at once."""
-    rewrite = in2out(drop_marker, _use_ufuncs, _split_wide)
-    outputs = rewrite_graph(clone_replace(list(outputs)), include=(), custom_rewrite=rewrite)
-    options = {"on_unused_input": "ignore", "accept_inplace": True, "allow_input_downcast": True}
-    return _OneAtATime(pytensor.function(list(inputs), outputs, mode=_PYTHON, **options))
+    return Interpreter(inputs, outputs)
 
 
 def is_data(value: Any) -> bool:
