@@ -40,7 +40,9 @@ from pymc_bnp.posterior import (
 from pymc_bnp.processes import (
     Brownian,
     Deep,
+    Effects,
     FractionalBrownian,
+    Grouped,
     Heat,
     Linear,
     Matern,
@@ -51,15 +53,18 @@ from pymc_bnp.processes import (
     SqExp,
     Stationary,
     Sum,
+    Varying,
 )
 
 __all__ = [
     "Brownian",
     "Circle",
     "Deep",
+    "Effects",
     "FractionalBrownian",
     "GammaBandwidth",
     "Graph",
+    "Grouped",
     "HalfHorseshoe",
     "Heat",
     "HeatTime",
@@ -85,6 +90,7 @@ __all__ = [
     "Sum",
     "TailStep",
     "Torus",
+    "Varying",
     "credible_ball",
     "credible_band",
     "describe",

@@ -111,6 +111,20 @@ class Column(Storable):
         """Its name in results, which for an unnamed column is x0, x1, …."""
         return self.name or f"x{self.position}"
 
+    @property
+    def variant(self) -> str:
+        """What tells it from the plain reading of the same column, which has none."""
+        return ""
+
+    @property
+    def takes_derivative(self) -> bool:
+        """Whether `derivative=` counts it among the inputs."""
+        return True
+
+    def seeing(self, values: pd.Series) -> Column:
+        """Return one that can also decode whatever these values encode to."""
+        return self
+
     def describe(self, argument: str = "x") -> str:
         """Return how an error message refers to it."""
         return f"Column {self.name or self.position!r} of {argument}"

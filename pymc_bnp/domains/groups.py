@@ -16,7 +16,7 @@ from pymc_bnp.domains.frames import (
     positions_of,
 )
 from pymc_bnp.domains.inputs import Schema
-from pymc_bnp.domains.labels import check_distinct, is_alike, match_labels
+from pymc_bnp.domains.labels import is_alike, match_labels, read_levels
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,23 +41,20 @@ class GroupedSchema(Schema):
             labels, name = frame.iloc[:, position], names[position] if names else None
         else:
             check_same_rows(x, by, "by")
-            labels, position = _one_column(by, len(frame)), width
+            labels, position = one_column(by, len(frame)), width
             name = labels.name if isinstance(labels.name, str) and labels.name else None
         others = [i for i in range(width) if i != position]
         inputs = Schema.read(frame, [others if keys is None else keys for keys in selections])
         if not others or any(column.position == position for column in inputs.columns):
             raise ValueError("The column that by= names cannot be an input too.")
-        levels = pd.Categorical(labels).remove_unused_categories().categories
-        check_distinct(levels.tolist(), "by")
-        levels = pd.DatetimeIndex(levels) if levels.inferred_type == "date" else levels
-        is_time = levels.dtype.kind in "mM" or isinstance(levels, pd.PeriodIndex)
+        levels, dtype = read_levels(labels, "by")
         schema = cls(
             inputs.columns,
             len(others) + 1,
             position=position,
             name=name,
-            labels=levels.tolist() if levels.dtype.kind in "biuf" else list(map(str, levels)),
-            label_dtype=str(levels.dtype) if is_time and "(" not in str(levels.dtype) else None,
+            labels=levels,
+            label_dtype=dtype,
         )
         return schema, np.column_stack([inputs.encode(frame), schema.number(labels, len(frame))[0]])
 
@@ -85,7 +82,7 @@ class GroupedSchema(Schema):
         is_one = not isinstance(by, list | tuple) and np.ndim(as_pandas(by)) == 0
         if isinstance(by, str) and by == self.name and by not in self.labels:
             raise ValueError(f"by={by!r} names the column of groups, which x lacks. Give a label.")
-        column = _one_column([by] * rows if is_one else by, rows)
+        column = one_column([by] * rows if is_one else by, rows)
         places, new = match_labels(self.labels, column, "by")
         labels = pd.Index([*self.groups, *new], tupleize_cols=False) if new else self.groups
         return places.astype(float), labels[places].infer_objects()
@@ -113,7 +110,8 @@ class GroupedSchema(Schema):
         return self.ungrouped.coordinates(points[:, : len(self.columns)])
 
 
-def _one_column(by: Any, rows: int) -> pd.Series:
+def one_column(by: Any, rows: int) -> pd.Series:
+    """Return a label for each row, from any container."""
     if isinstance(by, list | tuple):
         by = pd.Series([as_pandas(one) if isinstance(one, xr.DataArray) else one for one in by])
     frame = as_frame(by, "by")

@@ -32,25 +32,45 @@ class Schema(Storable):
 
     @classmethod
     def read(cls, x: Any, selections: Sequence[Any] = (None,)) -> Schema:
-        """Describe the columns that any of the selections names. `None` selects them all.
+        """Describe the columns that any of the selections names. `None` selects all but labels.
 
         A selection may also be a function that finds and describes its own columns in a frame.
         """
         frame = as_frame(x, "x")
-        used: dict[int, Column] = {}
-        for keys in sorted(selections, key=callable):
-            columns = keys(frame) if callable(keys) else read_columns(frame, keys)
-            used |= {column.position: column for column in columns}
-        return cls([used[position] for position in sorted(used)], frame.shape[1])
+        own = [column for keys in selections if callable(keys) for column in keys(frame)]
+        labels = {column.position for column in own if column.kind == "labels"}
+        plain = [
+            column
+            for keys in selections
+            if not callable(keys)
+            for column in read_columns(frame, keys)
+            if keys is not None or column.position not in labels
+        ]
+        used = {(column.position, column.variant): column for column in (*plain, *own)}
+        return cls([used[key] for key in sorted(used)], frame.shape[1])
+
+    def keys_of(self, column: Column) -> tuple[Any, ...]:
+        """Return the name and the positions that select a column."""
+        return column.name, column.position, column.position - self.width
 
     def locate(self, keys: Sequence[int | str] | None) -> list[int]:
         """Return where the selected columns stand in an encoded array."""
         if keys is None:
-            return list(range(len(self.columns)))
+            return [i for i, column in enumerate(self.columns) if not column.variant]
         index: dict[Any, int] = {}
-        for i, column in enumerate(self.columns):
-            index |= {column.name: i, column.position: i, column.position - self.width: i}
+        for i, column in sorted(enumerate(self.columns), key=lambda pair: not pair[1].variant):
+            index |= dict.fromkeys([column.variant] if column.variant else self.keys_of(column), i)
         return [index[key] for key in keys]
+
+    def only(self, axes: Sequence[int]) -> Schema:
+        """Return the schema of some of the encoded columns."""
+        return self.evolve(columns=[self.columns[axis] for axis in axes])
+
+    def seeing(self, x: Any) -> Schema:
+        """Return one that can also decode the new groups in x."""
+        frame = self.table(x, "x")
+        pairs = zip(self.columns, self.positions_in(frame, "x"), strict=True)
+        return self.evolve(columns=[column.seeing(frame.iloc[:, i]) for column, i in pairs])
 
     @property
     def without_last(self) -> Schema:
@@ -104,7 +124,8 @@ class Schema(Storable):
 
     def orders(self, derivative: Any) -> tuple[int, ...] | None:
         """Return a derivative's order for each column, or `None` for the function itself."""
-        labels = [column.label for column in self.columns]
+        axes = [i for i, column in enumerate(self.columns) if column.takes_derivative]
+        labels = [self.columns[axis].label for axis in axes]
         if isinstance(derivative, Mapping):
             if unknown := set(derivative) - set(labels):
                 raise ValueError(f"derivative names {sorted(unknown)}; the inputs are {labels}.")
@@ -116,7 +137,11 @@ class Schema(Storable):
             return None
         if orders.shape != (len(labels),):
             raise ValueError(f"derivative must give one order for each of the inputs {labels}.")
-        return tuple(orders.tolist())
+        given = dict(zip(axes, orders.tolist(), strict=True))
+        positions = [self.columns[axis].position for axis in axes]
+        if any(given[i] and positions.count(self.columns[i].position) > 1 for i in axes):
+            raise ValueError(f"The inputs {labels} move together, so derivative= needs one term=.")
+        return tuple(given.get(axis, 0) for axis in range(len(self.columns)))
 
     def coordinates(self, points: Array) -> dict[str, tuple[str, Array]]:
         """Label the `point` dimension with the inputs, in the user's own types."""

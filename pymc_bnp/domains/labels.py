@@ -69,6 +69,24 @@ def check_distinct(labels: Sequence[Any], subject: str) -> None:
         seen[key].append(label)
 
 
+def read_levels(column: pd.Series, subject: str) -> tuple[list[Any], str | None]:
+    """Return the labels in order, as numbers or text, and any dtype that restores dates."""
+    levels = pd.Categorical(column).remove_unused_categories().categories
+    check_distinct(levels.tolist(), subject)
+    levels = pd.DatetimeIndex(levels) if levels.inferred_type == "date" else levels
+    is_time = levels.dtype.kind in "mM" or isinstance(levels, pd.PeriodIndex)
+    labels = levels.tolist() if levels.dtype.kind in "biuf" else list(map(str, levels))
+    return labels, str(levels.dtype) if is_time and "(" not in str(levels.dtype) else None
+
+
+def match_label(known: Sequence[Any], label: Any, name: str) -> int:
+    """Return one label's place among the levels of the column `name`."""
+    [place], new = match_labels(known, pd.Series([label]), name)
+    if new:
+        raise ValueError(f"{name!r} has no level {label!r}. It has {list(known)[:20]}.")
+    return int(place)
+
+
 def match_labels(known: Sequence[Any], column: pd.Series, subject: str) -> tuple[Array, list[Any]]:
     """Return each row's place among the labels, and the new ones, which follow the `known`."""
     index, labels = pd.factorize(column)

@@ -16,7 +16,7 @@ from pymc_bnp.inference.integrated import SeedConditional
 from pymc_bnp.inference.snapshot import Snapshot
 from pymc_bnp.inference.tempering import POTENTIAL, RHO
 from pymc_bnp.solvers.base import Expansion, Readout
-from pymc_bnp.solvers.basis.conditional import BasisConditional
+from pymc_bnp.solvers.basis.blocks import basis_conditional
 from pymc_bnp.solvers.basis.solver import BasisExpansion
 from pymc_bnp.solvers.conditional import GaussianNoise
 from pymc_bnp.solvers.marginalized import Marginalized
@@ -51,7 +51,7 @@ class FittedBlock(Block):
     """A block whose quadratic the pilot must fit, at its `readouts` of f."""
 
     is_exact: ClassVar[bool] = False
-    expansion: Expansion  # of any member
+    expansion: Expansion  # of all its members
     design: StackedDesign
     readouts: list[list[Tensor]]  # for each design, the copies of its result in the density
     inputs: list[Tensor]  # and a stand-in for them
@@ -132,6 +132,9 @@ def _fitted_block(snapshot: Snapshot, members: list[tuple]) -> FittedBlock:
         spans += [columns[rv.name]] * len(readouts)
         copies += readouts.values()
     factors = [factor for _, factor, _ in members]
+    if len(members) > 1:
+        each = (snapshot.fields[name].expansion.bases_by_term for name in columns)
+        expansion = expansion.with_bases([basis for own in each for basis in own])
     return FittedBlock(
         columns,
         pt.concatenate(factors) if len(factors) > 1 else factors[0],
@@ -175,12 +178,12 @@ def _conjugate_block(snapshot: Snapshot, coefficients: Tensor, factor: Tensor) -
     if exact := expansion.gaussian_conditional(GaussianNoise(piece, design, rho)):
         block.conditioning, block.conditional = [y - mean, sigma], exact
         return block
-    if not (isinstance(expansion, BasisExpansion) and has_statistics(y, mean, sigma)):
+    if not isinstance(expansion, BasisExpansion) or not has_statistics(y, mean, sigma, design):
         return None
     held, shift = statistics(design, y, mean)
     gram, with_y, with_one, _ = held.arrays
     block.conditioning = [_vector([shift, pt.log(sigma)])]
     linear = np.array([with_y, -with_one, 0 * with_one])
     block.quadratic = Quadratic(gram, linear, np.array([np.log(rho), 0, -2]))
-    block.conditional = BasisConditional(block.quadratic)
+    block.conditional = basis_conditional(expansion.bases, block.quadratic, None)
     return block

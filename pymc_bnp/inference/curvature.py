@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from pytensor import config
+from scipy import sparse
 
 from pymc_bnp.common.arrays import Array
 from pymc_bnp.solvers.conditional import quadratic_about
@@ -41,13 +42,19 @@ class StackedDesign:
             total[columns] += design.adjoint(part)
         return total
 
-    def gram(self, row_blocks: Array) -> Array:
+    def gram(self, row_blocks: Array) -> Any:
         """Return the Hessian in the weights, from one small Hessian for each row."""
         if len(self.designs) == 1:  # whose result may be sparse
             return self.designs[0].gram(row_blocks[:, 0, 0], self.designs[0])
+        blocks = [
+            (a, b, self.designs[a].gram(row_blocks[:, a, b], self.designs[b]))
+            for a, b in np.ndindex(row_blocks.shape[1:])
+        ]
+        if any(sparse.issparse(block) for *_, block in blocks):
+            places = [sparse.eye_array(self.size, format="csr")[own] for own in self.columns]
+            return sum(places[a].T @ sparse.csr_array(one) @ places[b] for a, b, one in blocks)
         total = np.zeros((self.size, self.size))
-        for a, b in np.ndindex(row_blocks.shape[1:]):
-            block = self.designs[a].gram(row_blocks[:, a, b], self.designs[b])
+        for a, b, block in blocks:
             total[self.columns[a], self.columns[b]] += block
         return total
 

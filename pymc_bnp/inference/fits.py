@@ -24,7 +24,7 @@ from pymc_bnp.inference.cost import in_words, seconds_per_draw
 from pymc_bnp.inference.gaussian import RegressionRV
 from pymc_bnp.inference.laplace import NotFiniteError
 from pymc_bnp.inference.modes import best_mode
-from pymc_bnp.inference.snapshot import Snapshot, building, coefficients_of, is_held
+from pymc_bnp.inference.snapshot import building, coefficients_of, is_held
 from pymc_bnp.inference.tempering import POTENTIAL, RHO
 from pymc_bnp.inference.transport import Fit, conclude
 from pymc_bnp.processes.composite import leaves
@@ -108,7 +108,7 @@ def estimate_hyperparameters(model: BaseModel) -> dict[str, Array]:
         )
     _check_data(model)
     with np.errstate(all="ignore"), reporting(_SEARCHING):
-        mode = best_mode(Snapshot(model, flat=estimated))
+        mode = best_mode(model, flat=estimated)
         snapshot = mode.pilot.snapshot
         values = snapshot.function(snapshot.translate(estimated))(mode.pilot.polish(mode.point))
     return {rv.name: value for rv, value in zip(estimated, values, strict=True)}
@@ -182,7 +182,7 @@ def _run_pilot(model: BaseModel) -> Fit:
     if not coefficients_of(model):
         return Fit()
     try:
-        return conclude(best_mode(Snapshot(model)))
+        return conclude(best_mode(model))
     except (NotFiniteError, NullTypeGradError, NotImplementedError) as error:
         # Sampling is still right, and PyMC will name whatever is wrong with the model.
         cause = "the likelihood has no finite gradient where the function is zero"

@@ -67,9 +67,10 @@ def _regression_support(op: RegressionRV, rv: Tensor, _: Any, *parameters: Tenso
     return parameters[0] + parameters[1]
 
 
-def has_statistics(y: Tensor, mean: Tensor, sigma: Tensor) -> bool:
+def has_statistics(y: Tensor, mean: Tensor, sigma: Tensor, design: Design) -> bool:
     """Return whether sums over the rows can be taken once, for all parameter values."""
-    return sigma.ndim == 0 and is_data(y) and (mean.ndim == 0 or is_data(mean))
+    is_fixed = sigma.ndim == 0 and is_data(y) and (mean.ndim == 0 or is_data(mean))
+    return is_fixed and not design.is_sparse  # with many groups, the rows themselves cost less
 
 
 def statistics(design: Design, y: Tensor, mean: Tensor) -> tuple[Held, Tensor]:
@@ -99,7 +100,7 @@ def _sum_gaussian_terms(fgraph: Any, node: Apply) -> dict[Tensor, Tensor] | None
     readout = f.owner.op if f.owner else None
     if isinstance(readout, CholeskyProduct):
         return dict.fromkeys(totals, LogpTerm(node.op.piece, "likelihood")(terms.sum()))
-    if not (isinstance(readout, Combine) and has_statistics(y, mean, sigma)):
+    if not (isinstance(readout, Combine) and has_statistics(y, mean, sigma, readout.design)):
         return None
     moments, shift = statistics(readout.design, y, mean)
     shift = while_unchanged(shift, [y, mean] if mean.ndim else [y])

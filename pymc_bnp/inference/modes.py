@@ -5,18 +5,20 @@ scale that the design resolves, and the basis grows to reach it. In the end each
 the posterior about the best mode.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from pymc.model import BaseModel
 
-from pymc_bnp.common.arrays import Array
+from pymc_bnp.common.arrays import Array, Tensor
 from pymc_bnp.inference.laplace import TRIAL_ERRORS
 from pymc_bnp.inference.objective import Trial
 from pymc_bnp.inference.pilot import Pilot, Term
 from pymc_bnp.inference.refinement import (
     coarser_resolutions,
     finer_resolutions,
+    first_resolutions,
     resizable,
     stretched_resolutions,
 )
@@ -48,9 +50,9 @@ class Mode:
     structures: dict[str, list[Structure]] = field(default_factory=dict)
 
 
-def best_mode(snapshot: Snapshot) -> Mode:
+def best_mode(model: BaseModel, flat: Sequence[Tensor] = ()) -> Mode:
     """Search globally, and refuse if a basis cannot be made fine enough for the result."""
-    pilot = Pilot(snapshot)
+    pilot = Pilot(snapshot := Snapshot(model, flat, first_resolutions(model)))
     mode = _resolved(Mode(pilot, *search(pilot)))
     for _ in range(_MAX_ROUNDS):
         sizes, rivals = mode.pilot.sizes, [*_rivals(mode)]

@@ -17,6 +17,7 @@ from pymc_bnp.inference.subspaces import Frame
 from pymc_bnp.processes import Process
 from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.deep import Warped
+from pymc_bnp.processes.grouped import copies_of
 from pymc_bnp.processes.selection import Projected, Selected
 
 _LOG_QUIETER = np.log(0.45)
@@ -177,14 +178,26 @@ class Pilot:
         """Return a term with the names of its variables in place of their values."""
         return leaves(self.fields[term.coefficients].process)[term.label]
 
-    def information(self, name: str, point: Array) -> float:
-        """Return the data's total precision on a function."""
-        block = self.block_of[name]
-        return block.conditional.information(
-            self.conditioning[id(block)](point), block.columns[name]
+    def information(self, name: str, point: Array) -> Array:
+        """Return the data's total precision on each term of a function, or on one group's curve."""
+        block, expansion = self.block_of[name], self.fields[name].expansion
+        conditioning, own = self.conditioning[id(block)](point), np.arange(block.size)
+        own = own[block.columns[name]]
+        each = (
+            [
+                # The groups' finest features go last, as any other term's do.
+                own[expansion.term_columns(i)].reshape(copies_of(basis).count, -1).T.ravel()
+                for i, basis in enumerate(expansion.bases_by_term)
+            ]
+            if expansion.bases_by_term
+            else [own]
         )
+        found = [
+            block.conditional.information(conditioning, one) if len(one) else 0 for one in each
+        ]
+        return np.array(found, dtype=float)
 
     def shortfall(self, name: str, point: Array) -> str | None:
         """Say what a function's basis lacks at a point, if anything."""
-        information = max(self.information(name, point), 1e-300)
+        information = self.information(name, point).clip(1e-300)
         return self.fields[name].expansion.shortfall(self.process(name, point), information)

@@ -5,16 +5,20 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+from pymc.model import BaseModel
+from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import applys_between
 
 from pymc_bnp.common.arrays import Array, Tensor
 from pymc_bnp.domains.inputs import distinct_rows
 from pymc_bnp.inference.pilot import Pilot
-from pymc_bnp.inference.snapshot import Snapshot, field_of, present_inputs
+from pymc_bnp.inference.snapshot import Snapshot, coefficients_of, field_of, present_inputs
 from pymc_bnp.processes import Process
 from pymc_bnp.processes.composite import leaves
+from pymc_bnp.processes.grouped import copies_of
 from pymc_bnp.processes.hyperparameters import Stored
 from pymc_bnp.processes.protocols import HasBasis
+from pymc_bnp.solvers.basis.solver import MAX_COEFFICIENTS, distinct_features, is_sized_by_pilot
 from pymc_bnp.solvers.costs import WITH_COEFFICIENTS
 from pymc_bnp.solvers.evaluation import AtInputs
 from pymc_bnp.solvers.radial.terms import Terms, obstacle
@@ -40,6 +44,8 @@ _FEATURES_PER_SITE = 2.5
 _SAVED_SHARE, _SAVED_FEATURES = 0.4, 100
 _OMITTED_SHARE = 0.002  # of the posterior variance of f, at the roughest plausible values
 _FEWEST_FEATURES = 16
+_FIRST_SIZE, _FEW_GROUPS = 100, 8  # features of one input, which reach a bandwidth of about 30
+_FIRST_LEVELS = 6 * LEVELS_PER_OCTAVE
 
 
 def resizable(pilot: Pilot) -> dict[str, Tensor]:
@@ -58,9 +64,39 @@ def _adaptable(pilot: Pilot) -> dict[str, Tensor]:
     }
 
 
-def _versions(pilot: Pilot, name: str, points: Sequence[Array]) -> list[tuple[Process, float]]:
-    """Return a function's process at each point, with the data's precision on it."""
-    return [(pilot.process(name, at), max(pilot.information(name, at), 1e-300)) for at in points]
+def _versions(pilot: Pilot, name: str, points: Sequence[Array]) -> list[tuple[Process, Array]]:
+    """Return a function's process at each point, with the data's precision on each term."""
+    return [(pilot.process(name, at), pilot.information(name, at).clip(1e-300)) for at in points]
+
+
+def _of_term(versions: list[tuple[Process, Array]], i: int) -> list[tuple[Process, float]]:
+    return [(process.terms[i], information[i]) for process, information in versions]
+
+
+def first_resolutions(model: BaseModel) -> dict[str, Resolution]:
+    """Return where the search starts: at small bases, for a function of many terms or groups.
+
+    The built ones serve any draw from the prior. These grow again where the data call for it.
+    """
+    found = {}
+    for rv in coefficients_of(model):
+        field = rv.owner.op.field
+        bases, terms = field.expansion.bases_by_term, field.process.fill(rv.owner.inputs[2:]).terms
+        may_change = rv.owner.op.growth and model.rvs_to_transforms[rv] is not None
+        if may_change and is_sized_by_pilot(field.process) and bases:
+            found[rv.name] = tuple(map(_first_level, terms, bases, strict=True))
+    return found
+
+
+def _first_level(term: Process, basis: Any) -> int:
+    own = [leaf.hyperparameters.get(str(leaf.roughness)) for leaf in leaves(term).values()]
+    if basis is None or not any(isinstance(one, Variable) for one in own):
+        return 0
+    dimensions = sum(leaf.domain.ndim for leaf in leaves(term).values())
+    size = _FIRST_SIZE / (3 if copies_of(basis).count > _FEW_GROUPS else 1) * 3 ** (dimensions - 1)
+    levels = range(0, -_FIRST_LEVELS, -1)
+    small = (one for one in levels if distinct_features([basis_at(term, basis, one)]) <= size)
+    return next(small, -_FIRST_LEVELS)
 
 
 def finer_resolutions(
@@ -98,8 +134,7 @@ def coarser_resolutions(pilot: Pilot, points: Sequence[Array]) -> dict[str, Reso
         versions, levels = _versions(pilot, name, points), [*padded(built, found[name])]
         for i, basis in enumerate(built.expansion.bases_by_term):
             if basis is not None and _may_shrink(pilot, name, built.process.terms[i]):
-                own = [(one.terms[i], information) for one, information in versions]
-                levels[i] = _lowest_level(own, basis, built.expansion, levels[i])
+                levels[i] = _lowest_level(_of_term(versions, i), basis, built.expansion, levels[i])
         smaller = field_of(snapshot.model, rv, tuple(levels)).expansion.size
         # The number of coefficients must tell this basis from the one that was built.
         is_distinct = smaller != built.expansion.size or not any(levels)
@@ -133,7 +168,7 @@ def _lowest_level(
     for level in range(start, -_MAX_LEVEL, -1):
         coarser = basis_at(term, basis, level - 1)
         if (
-            coarser.size < _FEWEST_FEATURES
+            distinct_features([coarser]) < _FEWEST_FEATURES
             or any(expansion.term_shortfall(one, coarser, own) for one, own in versions)
             or not (variances(coarser) > (1 - _OMITTED_SHARE) * whole).all()
         ):
@@ -142,13 +177,13 @@ def _lowest_level(
 
 
 def _raised(
-    snapshot: Snapshot, rv: Tensor, versions: list[tuple[Process, float]], most_sites: float
+    snapshot: Snapshot, rv: Tensor, versions: list[tuple[Process, Array]], most_sites: float
 ) -> Resolution | None:
     """Return the resolution that serves these versions of a function, if the limits allow one."""
     built, model = rv.owner.op.field, snapshot.model
     present = padded(built, snapshot.resolutions[rv.name])
     needed = [
-        _needed_level([(one.terms[i], own) for one, own in versions], basis, built.expansion, level)
+        _needed_level(_of_term(versions, i), basis, built.expansion, level)
         for i, (basis, level) in enumerate(zip(built.expansion.bases_by_term, present, strict=True))
     ]
     sites = len(distinct_rows(present_inputs(model, rv))[0])
@@ -157,8 +192,9 @@ def _raised(
     for spare in (_SPARE_LEVELS, 0) if max(needed) < _MAX_LEVEL else ():
         levels = tuple(new + spare * (new > old) for new, old in zip(needed, present, strict=True))
         finer = field_of(model, rv, levels).expansion
-        features = sum(basis.size for basis in finer.bases_by_term if basis)
-        if features > _MAX_REFINED_SIZE or finer.size == built.expansion.size:
+        features = distinct_features(finer.bases_by_term)
+        is_too_large = features > _MAX_REFINED_SIZE or finer.size > MAX_COEFFICIENTS
+        if is_too_large or finer.size == built.expansion.size:
             continue
         is_costly = may_leave and features > _FEATURES_PER_SITE * sites
         if not (is_costly and without_basis()):
@@ -175,7 +211,7 @@ def _needed_level(
     term = versions[0][0]
     for level in range(start, _MAX_LEVEL):
         finer = basis_at(term, basis, level)
-        if finer.size > _MAX_REFINED_SIZE:
+        if distinct_features([finer]) > _MAX_REFINED_SIZE:
             break
         if not any(expansion.term_shortfall(one, finer, own) for one, own in versions):
             return level

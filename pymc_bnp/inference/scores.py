@@ -86,7 +86,7 @@ def _scores(pilot: Pilot, name: str, point: Array, points: Array) -> tuple[Array
         return points, points[:0, 0]
     rows = np.arange(len(points))
     design = field.readout(points).design
-    if design.sites * expansion.size > _MAX_TABLE:
+    if getattr(design, "table_size", 0) > _MAX_TABLE:
         rows = np.random.default_rng(0).permutation(rows)[: _MAX_TABLE // expansion.size]
         design = field.readout(points[rows]).design
     f = design.apply(expansion.weights(u, laplace.factors(point)[index]))

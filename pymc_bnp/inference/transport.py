@@ -59,7 +59,7 @@ def conclude(mode: Mode) -> Fit:
         for name, columns in block.columns.items():
             fit.blocks[name], fit.starts[name] = final, u[columns]
             fit.reports[name] = Report(
-                pilot.information(name, point), pilot.profiles[name], mode.structures[name]
+                pilot.information(name, point).tolist(), pilot.profiles[name], mode.structures[name]
             )
     return fit
 

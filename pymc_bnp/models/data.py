@@ -1,7 +1,7 @@
 """Read a model piece's data, whether plain or `pm.Data`."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,8 +14,9 @@ from pymc_bnp.bridge.graphs import current, is_data, mutable_data
 from pymc_bnp.bridge.staleness import check_complete
 from pymc_bnp.common.arrays import Array
 from pymc_bnp.domains.frames import as_frame, check_same_rows, column_names
-from pymc_bnp.domains.groups import GroupedSchema
+from pymc_bnp.domains.groups import GroupedSchema, one_column
 from pymc_bnp.domains.inputs import Schema
+from pymc_bnp.domains.predictors import Predictor
 from pymc_bnp.inference.variables import Check
 from pymc_bnp.models.saving import store_constant
 from pymc_bnp.processes import Process
@@ -28,11 +29,37 @@ class Inputs:
     given: Any
     schema: Schema
     points: Array
+    is_complete: Any = True  # or for each row. One that is not holds another's values
 
     @classmethod
-    def read(cls, x: Any, process: Process, by: Any = None) -> Inputs:
-        """Read the columns of x that the process uses, and any groups."""
+    def read(cls, x: Any, process: Process, by: Any = None, may_lack: bool = False) -> Inputs:
+        """Read the columns of x that the process uses, and any groups.
+
+        Rows with a missing value are refused, unless x `may_lack` some.
+        """
         value, selections = read_data(x, "x"), check_process(process).selections
+        frame = as_frame(value, "x")
+        gaps = _gaps(frame, selections, by)
+        if gaps.empty or mutable_data([x, by]):
+            return cls._read_whole(x, value, selections, by)
+        is_complete = ~gaps.any(axis=1).to_numpy()
+        if not (may_lack and is_complete.any()):
+            try:
+                return cls._read_whole(x, value, selections, by)
+            except ValueError as error:
+                raise ValueError(
+                    f"{error} In all, {np.sum(~is_complete):,} rows lack a value. Drop them from x "
+                    f"and from the response alike, as with .dropna(subset={list(gaps)})."
+                ) from None
+        rows = np.where(is_complete, np.arange(len(frame)), np.argmax(is_complete))
+        if by is not None and not isinstance(by, str | int):
+            check_same_rows(frame, by, "by")
+            by = one_column(by, len(frame)).iloc[rows].set_axis(frame.index)
+        whole = cls._read_whole(x, frame.iloc[rows].set_axis(frame.index), selections, by)
+        return replace(whole, is_complete=is_complete)
+
+    @classmethod
+    def _read_whole(cls, x: Any, value: Any, selections: list[Any], by: Any) -> Inputs:
         schema: Schema
         if by is None:
             schema = Schema.read(value, selections)
@@ -50,6 +77,19 @@ class Inputs:
         if mutable_data([self.given]) and self.given in model.data_vars:
             return self.given.name, False
         return store_constant(model, f"{name}_inputs", self.points), True
+
+
+def _gaps(frame: pd.DataFrame, selections: list[Any], by: Any) -> pd.DataFrame:
+    """Return where the columns that are read lack a value, for those that do."""
+    gaps = frame.isna()
+    if gaps.any(axis=None):
+        own = [Predictor(by, "groups")] if isinstance(by, str | int) else []
+        read = Schema.read(frame, [*selections, *own]).columns
+        gaps = gaps.iloc[:, sorted({column.position for column in read})]
+    if by is not None and not isinstance(by, str | int):
+        labels = one_column(read_data(by, "by"), len(frame))
+        gaps = gaps.assign(**{str(labels.name or "by"): labels.isna().to_numpy()})
+    return gaps.loc[:, gaps.any()]
 
 
 def check_process(process: Process) -> Process:
@@ -105,14 +145,16 @@ def data_checks(*inputs: Any) -> list[Check]:
     ]
 
 
-def rows_present(name: str, present: Array) -> Array:
-    """Warn of the rows whose response is missing, or refuse if all are."""
+def rows_present(name: str, has_response: Array, has_inputs: Any = True) -> Array:
+    """Warn of the rows that lack a response or an input, or refuse if all do."""
+    present = has_response & has_inputs
+    lacking = ["observed"] * (not has_response.all()) + ["an input"] * (not np.all(has_inputs))
     if not present.any():
-        raise ValueError("observed is missing in every row.")
+        raise ValueError(f"{' or '.join(lacking)} is missing in every row.")
     if not present.all():
         warnings.warn(
-            f"observed is missing in {(~present).sum()} of {len(present)} rows, which {name!r} "
-            "leaves out.",
+            f"{' or '.join(lacking)} is missing in {(~present).sum()} of {len(present)} rows, "
+            f"which {name!r} leaves out.",
             stacklevel=3,
         )
     return present

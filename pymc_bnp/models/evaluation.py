@@ -11,7 +11,9 @@ from pymc_bnp.common.arrays import Tensor
 from pymc_bnp.inference.gaussian import RegressionRV
 from pymc_bnp.inference.integrated import ConditionalDraw
 from pymc_bnp.inference.variables import CoefficientsRV
-from pymc_bnp.models.data import read_data
+from pymc_bnp.models.data import Inputs, read_data
+from pymc_bnp.models.formulas import offset_of
+from pymc_bnp.processes.additive import formula_of
 from pymc_bnp.solvers.base import Readout
 from pymc_bnp.solvers.evaluation import AtInputs, field_at
 
@@ -39,6 +41,7 @@ def evaluate(f: Tensor, x: Any, derivative: Any = 0) -> Tensor:
         _, f, mean, _ = f.owner.inputs
     elif f in model.deterministics:
         [f, *_] = f.owner.inputs
+    f = getattr(getattr(f, "tag", None), "without_offset", f)
     op = isinstance(f, Variable) and f.owner and f.owner.op
     if isinstance(op, ConditionalDraw):
         raise ValueError("This Regression's f is integrated out. Use Latent, or solver='basis'.")
@@ -56,4 +59,6 @@ def evaluate(f: Tensor, x: Any, derivative: Any = 0) -> Tensor:
     field.process.check_points(points, orders)
     field.readout(points, orders)  # refuses now what a sampler could not use later
     values = field_at(coefficients, x, points, orders)
+    if (offset := offset_of(field.process, Inputs(x, field.schema, points))) is not None:
+        values += formula_of(field.process).offset(points, None, orders) if orders else offset  # type: ignore[union-attr]
     return values if mean is None or orders else mean + values

@@ -1,5 +1,7 @@
 """The steps that every model piece takes to add a random function."""
 
+from typing import Any
+
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
@@ -14,6 +16,7 @@ from pymc_bnp.inference.variables import CoefficientsRV, SeedRV
 from pymc_bnp.models.data import Inputs
 from pymc_bnp.models.parameters import check_parameter, register_mixing, register_process, stored
 from pymc_bnp.processes import Process
+from pymc_bnp.processes.additive import formula_of
 from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.grouped import Grouped
 from pymc_bnp.solvers.auto import Auto
@@ -28,15 +31,25 @@ def add_process(
     model: Model, name: str, process: Process, inputs: Inputs, amplitude: Numeric
 ) -> Process:
     """Place the process on the data and register its hyperparameters."""
+    return register_placed(model, name, place_process(process, inputs), inputs.schema, amplitude)
+
+
+def place_process(process: Process, inputs: Inputs, is_fitted: Any = True) -> Process:
+    """Fit the domain to every row, and any means to the rows that are fitted."""
+    placed = process.place(inputs.schema, inputs.points)
+    return placed if np.all(is_fitted) else placed.standardised(inputs.points[is_fitted])
+
+
+def register_placed(
+    model: Model, name: str, placed: Process, schema: Schema, amplitude: Numeric
+) -> Process:
+    """Register the hyperparameters, and give each group of `by=` a copy."""
     if not isinstance(name, str):
         raise TypeError(f"The first argument is the name, a string; got {name!r}.")
-    placed = process.place(inputs.schema, inputs.points)
     for label, value in placed.hyperparameters.items():
         check_parameter(model, label, value)
-    placed = register_process(model, name, placed, inputs.schema, amplitude)
-    if isinstance(inputs.schema, GroupedSchema):
-        return Grouped.wrap(placed, len(inputs.schema.labels))
-    return placed
+    placed = register_process(model, name, placed, schema, amplitude)
+    return Grouped.wrap(placed, len(schema.labels)) if isinstance(schema, GroupedSchema) else placed
 
 
 def growth_of(solver: Solver, process: Process, expansion: Expansion) -> Growth | None:
@@ -46,7 +59,7 @@ def growth_of(solver: Solver, process: Process, expansion: Expansion) -> Growth 
         return None
     if any("mixing" in leaf.hyperparameters for leaf in leaves(process).values()):
         return None
-    return Growth(isinstance(solver, Auto), may_stretch)
+    return Growth(isinstance(solver, Auto) and not formula_of(process), may_stretch)
 
 
 def add_coefficients(

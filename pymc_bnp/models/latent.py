@@ -7,10 +7,10 @@ import pymc as pm
 from pymc_bnp.common.arrays import Tensor
 from pymc_bnp.inference.units import Unit
 from pymc_bnp.models.data import Inputs, check_dims, data_checks
+from pymc_bnp.models.formulas import offset_of, read_process
 from pymc_bnp.models.function import add_coefficients, add_process, growth_of
 from pymc_bnp.models.saving import store_record
 from pymc_bnp.processes import Process, Series, SqExp
-from pymc_bnp.processes.covariance import as_process
 from pymc_bnp.solvers import Solver
 from pymc_bnp.solvers.auto import expand, read_solver
 from pymc_bnp.solvers.evaluation import field_at
@@ -19,22 +19,23 @@ from pymc_bnp.storage.records import LatentRecord
 
 def Latent(
     name: str,
-    process: Process,
+    process: Process | str,
     x: Any,
     *,
     by: Any = None,
     solver: Solver | str = "auto",
     dims: Any = None,
 ) -> Tensor:
-    """Add a zero-mean function to the model, and return its values at `x`.
+    """Add a random function to the model, and return its values at `x`.
 
     Parameters
     ----------
     name : str
         Hyperparameters are registered as `{name}_{parameter}`, and coefficients as `{name}_coef`.
-    process : Process
+    process : Process or formula
+        A formula, such as `"s(age) + education"`, names columns of x, and has an intercept.
     x : array, list, pandas, polars, Arrow or xarray object, or `pm.Data`
-        One row for each point. Numbers in any units, dates or durations.
+        One row for each point. Numbers in any units, dates or durations, with none missing.
     by : a label for each row, or the name or position of a column of x, optional
         One function for each group, with shared hyperparameters.
     solver : "auto", a solver's name or a `bnp.solvers` object
@@ -50,7 +51,7 @@ def Latent(
     ...     idata = pm.sample()
     """
     model, solver = pm.modelcontext(None), read_solver(solver)
-    process = as_process(process)
+    process = read_process(process, x, by)
     inputs = Inputs.read(x, process, by)
     dims = check_dims(model, dims, len(inputs.points), x)
     process = add_process(model, name, process, inputs, Unit(model.name_for(f"{name}_coef"))())
@@ -62,6 +63,9 @@ def Latent(
     store_record(model, name, LatentRecord(field, coefficients.name, *inputs.store(model, name)))
     coefficients.owner.op.data_checks = data_checks(x)
     f = field_at(coefficients, x, inputs.points)
+    if (offset := offset_of(process, inputs)) is not None:
+        random, f = f, f + offset
+        f.tag.without_offset = random  # for `evaluate`
     if dims is None:
         return f
     if dims[0] not in model.dim_lengths:

@@ -25,7 +25,8 @@ from pymc_bnp.models.data import (
     rows_present,
     subset_dim,
 )
-from pymc_bnp.models.function import add_coefficients, add_process, growth_of
+from pymc_bnp.models.formulas import offset_of, read_process
+from pymc_bnp.models.function import add_coefficients, growth_of, place_process, register_placed
 from pymc_bnp.models.integrated import add_integrated, can_integrate
 from pymc_bnp.models.parameters import (
     check_parameter,
@@ -37,9 +38,9 @@ from pymc_bnp.models.parameters import (
 from pymc_bnp.models.refits import SimilarResponse, has_default_scale, size_of
 from pymc_bnp.models.saving import store_record
 from pymc_bnp.models.tempering import read_rho, temper
+from pymc_bnp.processes.additive import Additive
 from pymc_bnp.processes.base import Process
 from pymc_bnp.processes.composite import leaves
-from pymc_bnp.processes.covariance import as_process
 from pymc_bnp.processes.hyperparameters import read_positive
 from pymc_bnp.processes.sum import Intercept, Sum
 from pymc_bnp.solvers import Solver
@@ -56,7 +57,7 @@ _NOISE_FLOOR = 1e-4
 
 def Regression(
     name: str,
-    process: Process,
+    process: Process | str,
     x: Any,
     *,
     observed: Any,
@@ -73,15 +74,16 @@ def Regression(
     ----------
     name : str
         Of the observed variable. The others are registered as `{name}_{parameter}`.
-    process : Process, or a `pm.gp.cov` covariance
-        The prior on f. Its `scale` is in the units of the response.
+    process : Process, formula, or a `pm.gp.cov` covariance
+        The prior on f. Its `scale` is in the units of the response. A formula, such as
+        `"s(age) + education"`, names columns of x.
     x : array, list, pandas, polars, Arrow or xarray object, or `pm.Data`
     observed : the same
-        Rows where it is missing are left out, with a warning.
+        Rows that lack it, or an input, are left out, with a warning.
     sigma : number, vector, variable or `.dist()`, optional
         The noise's standard deviation. Left out, it is half-Cauchy on the response's scale.
     mean : number, vector, variable or `.dist()`, optional
-        Left out, a constant level is learnt.
+        Left out, an intercept is learnt. With a formula it is added to the formula's own terms.
     rho : float
         The power of the likelihood: see `temper`.
     by : labels, or a column of x, optional
@@ -98,42 +100,64 @@ def Regression(
     """
     model, solver, rho = pm.modelcontext(None), read_solver(solver), read_rho(rho)
     check_same_rows(x, observed)
-    process = as_process(process)
-    inputs, y = Inputs.read(x, process, by), read_response(read_data(observed, "observed"))
+    process = read_process(process, x, by)
+    inputs = Inputs.read(x, process, by, may_lack=True)
+    y = read_response(read_data(observed, "observed"))
     if len(y) != len(inputs.points):
         raise ValueError(f"observed has {len(y)} values, and x has {len(inputs.points)} rows.")
     dims = check_dims(model, dims, len(y), x, observed)
     rows = observed if row_index(x) is None else x
     mean = _read_by_row(model, "mean", mean, rows, len(y))
     sigma = read_positive("sigma", _read_by_row(model, "sigma", sigma, rows, len(y)))
-    present = rows_present(name, ~np.isnan(y))
+    present = rows_present(name, ~np.isnan(y), inputs.is_complete)
+    has_intercept = mean is None
+    if isinstance(process, Additive):
+        has_intercept, process = process.has_intercept, process.without_constant()
+        mean = mean if has_intercept or mean is not None else 0.0
+    # The domain holds every row, so that predictions reach those whose response is missing.
+    placed = place_process(process, inputs, present)
+    offset = offset_of(placed, inputs)
 
     is_known = mean is not None and (not isinstance(mean, Variable) or is_data(mean))
-    residuals = (y - current(mean) if is_known else y - y[present].mean())[present]
+    unexplained = (
+        y - (current(mean) if is_known else 0) - (0 if offset is None else current(offset))
+    )
+    unexplained = unexplained[present]
+    residuals = unexplained - (0 if is_known and not has_intercept else unexplained.mean())
     spread = residuals.std() or np.abs(y[present]).max() or 1.0
     final = not mutable_data([x, observed]) and (mean is None or is_known)
     final &= all(leaf.hyperparameters.get("scale") is None for leaf in leaves(process).values())
     final &= not isinstance(sigma, Variable)
+
     amplitude = size_of(residuals, 0.0) or spread
     is_scaled = has_default_scale(process) or sigma is None or mean is None
-    level = y[present].mean() if mean is None else None
+    level = unexplained.mean() if mean is None else None
+    is_about_mean = is_known or offset is not None
+    size = size_of(unexplained, 0.0 if is_known else None) or spread
     similar = SimilarResponse(
-        model.name_for(name), amplitude if is_scaled else None, level, spread, is_known
+        model.name_for(name),
+        size if is_scaled else None,
+        None if is_about_mean else level,
+        spread,
+        is_about_mean,
     )
 
-    # The domain holds every row, so that predictions reach those whose response is missing.
-    process = add_process(model, name, process, inputs, amplitude)
+    process = register_placed(model, name, placed, inputs.schema, amplitude)
     if sigma is None:
         sigma = Amplitude.dist(spread, floor=_NOISE_FLOOR * spread)
     sigma = _register(model, f"{name}_sigma", sigma)
-    if mean is None:
-        mean, process = level, Sum({"level": Intercept(_LEVEL_SD * spread), "f": process})
-    mean = _register(model, f"{name}_mean", mean)
+    if has_intercept:
+        reach = spread if mean is None else size_of(unexplained, 0.0) or spread
+        process = Sum({"level": Intercept(_LEVEL_SD * reach), "f": process})
+    mean = _register(model, f"{name}_mean", level if mean is None else mean)
+    constants = [None if np.ndim(value) else stored(value) for value in (mean, sigma)]
 
     used = replace(inputs, points=inputs.points[present])
     known_sigma = sigma if isinstance(sigma, float) else None
     prior, integrable = partial(log_prior, model), can_integrate(mean) and can_integrate(sigma)
     has_statistics = integrable and not np.ndim(sigma)
+    if offset is not None:
+        mean, integrable = double(mean) + offset, False
     response = Response(
         residuals, prior, known_sigma, final, rho, inputs.schema, integrable, has_statistics
     )
@@ -143,7 +167,6 @@ def Regression(
         x, mean, sigma = _without_missing(x, mean, sigma, present)
         dims = dims and subset_dim(model, name, dims[0], present)
     data = pt.flatten(observed) if mutable_data([observed]) else y[present]
-    constants = [None if np.ndim(value) else stored(value) for value in (mean, sigma)]
 
     if expansion.marginal and integrable:
         seeded = Marginalized(expansion.marginal, rho, KEY_COUNTS[config.floatX])

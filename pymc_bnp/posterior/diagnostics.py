@@ -150,10 +150,10 @@ def _missed_modes(draws: Draws, report: Report) -> Iterator[str]:
 
 
 def _unresolved(draws: Draws, report: Report) -> Iterator[str]:
-    if not report.information:
+    if not np.any(report.information):
         return
-    expansion = draws.field.expansion
-    messages = [expansion.shortfall(one, report.information) for one in draws.processes]
+    expansion, information = draws.field.expansion, np.maximum(report.information, 1e-300)
+    messages = [expansion.shortfall(one, information) for one in draws.processes]
     found = [message for message in messages if message]
     if len(found) > _UNRESOLVED_SHARE * len(messages):
         yield (

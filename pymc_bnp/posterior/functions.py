@@ -1,6 +1,6 @@
 """What the draws of a piece say about its function."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar
@@ -14,7 +14,8 @@ from pymc_bnp.domains.groups import GroupedSchema
 from pymc_bnp.posterior.draws import Draws
 from pymc_bnp.posterior.integrals import box_rules, manifold_rules
 from pymc_bnp.posterior.manifolds import check_whole, curved_manifold
-from pymc_bnp.processes.sum import term_labels
+from pymc_bnp.posterior.terms import FormulaTerms, Labels, Terms, terms_of
+from pymc_bnp.processes.base import Orders
 from pymc_bnp.solvers.base import Target
 
 _CENTRING_INPUTS = 2_000
@@ -61,28 +62,50 @@ class FunctionPosterior:
         mean: Any = None,
         random_seed: Seed = None,
     ) -> xr.DataArray:
-        terms = self.chosen_terms(term)
-        target = Target(points, self.draws.field.schema.orders(derivative), joint, terms)
-        wants_mean = not center and (term is None or "mean" in np.ravel(term))
+        labels = self.terms.read(term)
+        target = Target(points, self._orders(derivative, labels), joint, self.chosen_terms(labels))
+        wants_mean = not center and self.terms.has_mean(labels)
         offset, sigma = self.mean_and_sigma(target, mean, noise, wants_mean)
         rng = np.random.default_rng(random_seed)
-        values = self.values(target, center, None if random_seed is None else rng)
+        values = self._of_terms(labels, target, center, None if random_seed is None else rng)
         values += offset
         if sigma is not None:
             values += sigma * rng.standard_normal(values.shape)
         return self.draws.label(values, points).assign_attrs(joint=int(joint))
 
-    def chosen_terms(self, term: str | Sequence[str] | None) -> list[int] | None:
+    @property
+    def terms(self) -> Terms:
+        """What `term=` chooses among."""
+        return terms_of(self.draws, self.other_terms)
+
+    def chosen_terms(self, term: Labels) -> list[int] | None:
         """Return where the labelled terms stand among the process's."""
-        if term is None:
-            return None
-        wanted, labels = set(np.ravel(term).tolist()), term_labels(self.draws.field.process)
-        known = set(self.other_terms).union(*labels)
-        if not wanted or wanted - known:
-            raise ValueError(
-                f"term must be among {sorted(known)}, the labels of a sum; got {term!r}."
-            )
-        return [i for i, own in enumerate(labels) if own & wanted]
+        labels = self.terms.read(term)
+        return None if labels is None else self.terms.positions(labels)
+
+    def _orders(self, derivative: Any, labels: list[str] | None) -> Orders:
+        """A lone order is along the one input that the chosen terms have."""
+        schema = self.draws.field.schema
+        if labels is None or not np.isscalar(derivative):
+            return schema.orders(derivative)
+        axes = [axis for axis in self.terms.axes(labels) if axis >= 0] or range(len(schema.columns))
+        own = dict(zip(axes, schema.only(axes).orders(derivative) or (), strict=False))
+        return tuple(own.get(axis, 0) for axis in range(len(schema.columns))) if own else None
+
+    def _of_terms(
+        self,
+        labels: list[str] | None,
+        target: Target,
+        center: bool,
+        rng: np.random.Generator | None,
+    ) -> Array:
+        if not isinstance(terms := self.terms, FormulaTerms):
+            return self.values(target, center, rng)
+        values = terms.values(labels, target, rng)
+        if center and not target.derivative:
+            typical = Target(self.draws.typical_inputs(_CENTRING_INPUTS))
+            values -= terms.values(labels, typical, rng).mean(axis=1, keepdims=True)
+        return values
 
     def mean_and_sigma(
         self, target: Target, mean: Any, noise: Any, wants_mean: bool
@@ -136,7 +159,7 @@ class FunctionPosterior:
     def information(self) -> Numeric:
         """Return the data's total precision on f, as a number or a column of draws, or else 0."""
         report = self.draws.report
-        return report.information if report else 0.0
+        return np.max(report.information) if report else 0.0
 
     def findings(self) -> Iterator[str]:
         """Yield what `diagnose` checks for this kind of piece alone."""

@@ -1,17 +1,20 @@
 """Draws of an unknown function at new inputs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import combinations
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from pymc_bnp.common.arrays import Array, Seed
 from pymc_bnp.common.progress import progress_bars
 from pymc_bnp.domains.frames import check_same_rows, column_names
 from pymc_bnp.domains.groups import GroupedSchema
+from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.posterior.draws import Draws
 from pymc_bnp.posterior.kinds import posterior_of
+from pymc_bnp.processes.additive import formula_of
 
 
 def predict(
@@ -24,6 +27,8 @@ def predict(
     joint: bool = True,
     center: bool = False,
     term: str | Sequence[str] | None = None,
+    exclude: str | Sequence[str] | None = None,
+    transform: Callable[[Array], Array] | None = None,
     by: Any = None,
     mean: Any = None,
     random_seed: Seed = None,
@@ -55,6 +60,11 @@ def predict(
         is not identified.
     term : str or list of them, optional
         Only these labelled terms of a sum. A `Regression`'s intercept or mean is the term "mean".
+        A formula's labels are its terms' text, and "Intercept". x needs only their own columns.
+    exclude : str or list of them, optional
+        Every term but these, such as `"re(subject)"` for the population's curve.
+    transform : function, optional
+        It is applied to each draw's values, as `np.exp` is for the mean under a log link.
     by : a label, one for each row of x, or the name of a column of x, optional
         For a model with `by=`. Without it, or such a column in x, the result has a dimension with
         every fitted group. A label that was not fitted draws from the prior.
@@ -78,11 +88,65 @@ def predict(
     """
     draws = Draws(idata, name, model)
     options = {"noise": noise, "derivative": derivative, "joint": joint, "center": center}
-    points, by = read_points(draws, x, by, mean=mean, noise=noise)
+    terms = posterior_of(draws).terms
+    labels = terms.read(term, exclude)
+    axes = None if labels is None or x is None else terms.axes(labels)
+    points, by, unread = read_some_columns(draws, x, axes, by, mean=mean, noise=noise)
     with progress_bars(progressbar):
-        return posterior_of(draws).predict(
-            points, term=term, by=by, mean=mean, random_seed=random_seed, **options
+        found = posterior_of(draws).predict(
+            points, term=labels, by=by, mean=mean, random_seed=random_seed, **options
         )
+    return transformed(found.drop_vars(unread), transform)
+
+
+def transformed(values: xr.DataArray, transform: Callable[[Array], Array] | None) -> xr.DataArray:
+    """Apply a user's function of arrays to the values, if there is one."""
+    if transform is None:
+        return values
+    found = transform(values.to_numpy()) if callable(transform) else None
+    if not isinstance(found, np.ndarray) or found.shape != values.shape:
+        raise ValueError(
+            "transform must be a function from a NumPy array to one of the same shape, such as "
+            f"np.exp or scipy.special.expit; got {transform!r}."
+        )
+    return values.copy(data=found)
+
+
+def read_some_columns(
+    draws: Draws, x: Any, axes: Sequence[int] | None, by: Any = None, **by_row: Any
+) -> tuple[Array, Any, list[str]]:
+    """As `read_points`, where x needs only the `axes`. Also name the coordinates left unread.
+
+    It teaches `draws` the labels of any new groups in x.
+    """
+    schema, every = draws.field.schema, range(len(draws.field.schema.columns))
+    if x is None or isinstance(schema, GroupedSchema):
+        return *read_points(draws, x, by, **by_row), []
+    _check_rows(x, by, by_row)
+    frame, read = schema.table(x, "x"), list(every)
+    names = column_names(frame)
+    lacks = any(one.name not in names for one in schema.columns) if names else frame.shape[1] == 1
+    if axes is not None and (lacks or formula_of(draws.field.process)):
+        read = list(axes)
+    own = schema.only(read)
+    if not names and frame.shape[1] == 1 and len({one.position for one in own.columns}) == 1:
+        own = Schema([one.evolve(position=0) for one in own.columns], 1)  # a plain vector
+    own, columns = own.seeing(frame) if read else own, list(schema.columns)
+    points = np.tile(draws.inputs[:1], (len(frame), 1)) if len(read) < len(every) else None
+    if points is None:
+        points = own.encode(frame)
+    elif read:
+        points[:, read] = own.encode(frame)
+    for axis, column in zip(read, own.columns, strict=True):
+        columns[axis] = column.evolve(position=columns[axis].position)
+    draws.field = draws.field.evolve(schema=schema.evolve(columns=columns))
+    kept = schema.only(read).coordinates(points[:0, read])
+    return points, by, [name for name in schema.coordinates(points[:0]) if name not in kept]
+
+
+def _check_rows(x: Any, by: Any, by_row: dict[str, Any]) -> None:
+    for (first, one), (second, other) in combinations(({"x": x, "by": by} | by_row).items(), 2):
+        check_same_rows(one, other, second, first)
 
 
 def read_points(draws: Draws, x: Any, by: Any = None, **by_row: Any) -> tuple[Array, Any]:
@@ -90,9 +154,8 @@ def read_points(draws: Draws, x: Any, by: Any = None, **by_row: Any) -> tuple[Ar
 
     `by_row` are the other arguments that may have a value for each row.
     """
-    schema, labelled = draws.field.schema, {"x": x, "by": by} | by_row
-    for (first, one), (second, other) in combinations(labelled.items(), 2):
-        check_same_rows(one, other, second, first)
+    schema = draws.field.schema
+    _check_rows(x, by, by_row)
     if not isinstance(schema, GroupedSchema):
         return draws.inputs if x is None else schema.encode(x), by
     is_name = isinstance(by, str) and by not in schema.labels

@@ -4,6 +4,7 @@ from pymc_bnp.processes.base import Process
 from pymc_bnp.processes.brownian import Brownian, RiemannLiouville
 from pymc_bnp.processes.deep import Deep
 from pymc_bnp.processes.fractional import FractionalBrownian
+from pymc_bnp.processes.grouped import Effects, Grouped
 from pymc_bnp.processes.heat import Heat
 from pymc_bnp.processes.linear import Linear
 from pymc_bnp.processes.matern import Matern
@@ -12,11 +13,14 @@ from pymc_bnp.processes.series import Series
 from pymc_bnp.processes.sqexp import SqExp
 from pymc_bnp.processes.stationary import Stationary
 from pymc_bnp.processes.sum import Sum
+from pymc_bnp.processes.varying import Varying
 
 __all__ = [
     "Brownian",
     "Deep",
+    "Effects",
     "FractionalBrownian",
+    "Grouped",
     "Heat",
     "Linear",
     "Matern",
@@ -27,4 +31,5 @@ __all__ = [
     "SqExp",
     "Stationary",
     "Sum",
+    "Varying",
 ]

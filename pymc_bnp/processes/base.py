@@ -137,6 +137,11 @@ class Process(Storable):
         is_manifold = isinstance(self.domain, Manifold)
         return [self.domain.selection(self.active_dims) if is_manifold else self.active_dims]
 
+    @property
+    def input_axes(self) -> list[int]:
+        """The encoded columns that it reads, once it is placed."""
+        return list(self.domain.axes)
+
     def map(self, function: Callable[[str, Any], Any]) -> Self:
         """Replace each hyperparameter with `function(name, value)`."""
         return self.evolve(**{k: function(k, value) for k, value in self.hyperparameters.items()})
@@ -153,6 +158,10 @@ class Process(Storable):
     def place(self, schema: Schema, points: Array) -> Self:
         """Fit the domain to the data."""
         return self.evolve(domain=Box.fit(schema, points, self.active_dims, self.domain))
+
+    def standardised(self, points: Array) -> Self:
+        """Take any mean or spread of the inputs from these rows, which are the fitted ones."""
+        return self
 
     def with_default_priors(self, amplitude: Numeric) -> Self:
         """Give a hyperprior to what was left out. `amplitude` is the likely size of a path."""

@@ -30,6 +30,10 @@ class Composite(Process):
             for name, value in part.hyperparameters.items()
         }
 
+    @property
+    def input_axes(self) -> list[int]:
+        return sorted({axis for part in self.parts.values() for axis in part.input_axes})
+
     def each(self, function: Callable[[Process], Process]) -> Self:
         """Replace each part with `function(part)`."""
         return self.evolve(parts={label: function(part) for label, part in self.parts.items()})
@@ -42,6 +46,9 @@ class Composite(Process):
 
     def place(self, schema: Schema, points: Array) -> Self:
         return self.each(lambda part: part.place(schema, points))
+
+    def standardised(self, points: Array) -> Self:
+        return self.each(lambda part: part.standardised(points))
 
     def with_default_priors(self, amplitude: Numeric) -> Self:
         return self.each(lambda part: part.with_default_priors(amplitude))
@@ -76,6 +83,13 @@ def with_domain(process: Process, domain: Any) -> Process:
     if isinstance(process, Composite):
         return process.each(lambda part: with_domain(part, domain))
     return process.evolve(domain=domain) if process.domain is None else process
+
+
+def with_inputs(process: Process, keys: Sequence[int | str]) -> Process:
+    """Give these `active_dims` to each simple process that has none."""
+    if isinstance(process, Composite):
+        return process.each(lambda part: with_inputs(part, keys))
+    return process.evolve(active_dims=list(keys)) if process.active_dims is None else process
 
 
 class Wrapper(Composite):

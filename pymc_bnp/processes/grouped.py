@@ -1,6 +1,6 @@
 """An independent copy of a process for each group, with shared hyperparameters."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,18 +8,15 @@ import numpy as np
 
 from pymc_bnp.common.arrays import Array, Numeric, namespace
 from pymc_bnp.common.storable import Storable
+from pymc_bnp.domains.inputs import Schema
+from pymc_bnp.domains.predictors import Predictor
 from pymc_bnp.processes.base import Orders, Process
-from pymc_bnp.processes.composite import Wrapper
+from pymc_bnp.processes.covariance import as_process
 from pymc_bnp.processes.forms import BasisRequest, RadialForm
-from pymc_bnp.processes.protocols import (
-    HasBasis,
-    HasRadialForm,
-    HasSizing,
-    covers,
-    has_lean_basis,
-    is_sized_by_response,
-    radial_form,
-)
+from pymc_bnp.processes.parametric import Constant
+from pymc_bnp.processes.protocols import Factorised, HasRadialForm, covers, radial_form
+from pymc_bnp.processes.varying import Varying
+from pymc_bnp.processes.wrapped_basis import BasisWrapper
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,25 +32,57 @@ class Copies(Storable):
         return self.count * self.basis.size
 
 
+def copies_of(basis: Any) -> Copies:
+    """Return any basis as copies, of which there may be one."""
+    return basis if isinstance(basis, Copies) else Copies(basis, 1)
+
+
 @dataclass(frozen=True, eq=False, init=False)
-class Grouped(Wrapper, HasSizing, HasRadialForm):
-    """The last encoded column numbers the group. Numbers from `count` up are groups not fitted."""
+class Grouped(BasisWrapper, HasRadialForm):
+    """An independent function for each level of the column `by`, with shared hyperparameters.
 
-    count: int = 0
+    In a formula it is `s(x, by=g)`. A level that was not fitted is drawn from the prior.
 
-    is_series = False
+    Parameters
+    ----------
+    process : Process
+    by : name or position of a column of x
+        It holds labels of any type. Terms without `active_dims` do not read it.
 
-    @classmethod
-    def wrap(cls, process: Process, count: int) -> Grouped:
+    Examples
+    --------
+    >>> process = bnp.Grouped(bnp.SqExp(ls=1, scale=1), "subject")
+    >>> process.covariance({"day": [0, 1, 1], "subject": ["a", "a", "b"]})[0].round(2).tolist()
+    [1.0, 0.61, 0.0]
+    """
+
+    count: int = 0  # numbers from this one up are groups that were not fitted
+    by: Any = -1  # a `Predictor` until it is placed, and then the axis that numbers the groups
+
+    def __init__(self, process: Process, by: Any) -> None:
+        super().__init__({"": as_process(process)})
+        self.__dict__["by"] = Predictor(by, "groups")
+
+    @staticmethod
+    def wrap(process: Process, count: int, axis: int = -1) -> Grouped:
         """Return `count` independent copies of a placed process."""
-        return cls({"": process}).evolve(count=count, domain=process.domain)
+        return Grouped(process, axis).evolve(count=count, by=axis, domain=process.domain)
 
     @property
-    def terms(self) -> Sequence[Process]:
-        return [self.around(term).evolve(domain=term.domain) for term in self.inner.terms]
+    def selections(self) -> list[Any]:
+        return [*self.inner.selections, self.by]
+
+    @property
+    def input_axes(self) -> list[int]:
+        return sorted({*self.inner.input_axes, self.by})
+
+    def place(self, schema: Schema, points: Array) -> Any:
+        axis = self.by.axis(schema)
+        levels: Any = schema.columns[axis].levels
+        return self.wrap(self.inner.place(schema, points), len(levels), axis)
 
     def kernel(self, a: Array, b: Array, da: Orders = None, db: Orders = None) -> Numeric:
-        return self.inner.kernel(a, b, da, db) * np.equal.outer(a[:, -1], b[:, -1])
+        return self.inner.kernel(a, b, da, db) * np.equal.outer(a[:, self.by], b[:, self.by])
 
     def variance(self, points: Array, derivative: Orders = None) -> Array:
         return self.inner.variance(points, derivative)
@@ -65,65 +94,66 @@ class Grouped(Wrapper, HasSizing, HasRadialForm):
             return None
         return replace(
             form,
-            coordinates=lambda points: np.c_[form.coordinates(points), 1e3 * points[:, -1]],
+            coordinates=lambda points: np.c_[form.coordinates(points), 1e3 * points[:, self.by]],
             rates=namespace(form.rates).concatenate([form.rates, np.ones(1)]),
         )
 
-    @property
-    def _one_copy(self) -> HasBasis:
-        return self.inner.require(HasBasis)
-
-    @property
-    def has_lean_basis(self) -> bool:
-        return has_lean_basis(self.inner)
-
     def log_weights(self, basis: Copies) -> Numeric:
-        logs = self._one_copy.log_weights(basis.basis)
+        logs = self.copied.log_weights(basis.basis)
         return namespace(logs).tile(logs, self.count)
 
-    def features(self, basis: Any, points: Array, derivative: Orders = None) -> Array:
-        is_member = np.equal.outer(np.arange(self.count), points[:, -1])
-        features = self._one_copy.features(basis.basis, points, derivative)
-        return (is_member[:, None] * features).reshape(basis.size, len(points))
+    def factorised(self, basis: Any, points: Array, derivative: Orders = None) -> Factorised:
+        inner = self.copied.factorised(basis.basis, points, derivative)
+        if inner.groups is not None:
+            inner = Factorised(self.copied, basis.basis)
+        return replace(inner, groups=points[:, self.by].astype(int), count=self.count)
 
     def bandlimit(self, basis: Any) -> float:
         return np.inf  # groups cannot be interpolated
 
     def covers(self, points: Array) -> Array:
-        return covers(self.inner, points) & (points[:, -1] < self.count)
+        return covers(self.inner, points) & (points[:, self.by] < self.count)
 
     def anchors(self, draws: Sequence[Any], points: Array) -> Array:
-        versions, found = [draw.inner for draw in draws], [points[:0]]
-        for group in np.unique(points[points[:, -1] < self.count, -1]):
-            found.append(self._one_copy.anchors(versions, points[points[:, -1] == group]))
-            found[-1][:, -1] = group
+        groups, found = points[:, self.by], [points[:0]]
+        for group in np.unique(groups[groups < self.count]):
+            found.append(super().anchors(draws, points[groups == group]))
+            found[-1][:, self.by] = group
         return np.concatenate(found)
 
-    def _request(self, request: BasisRequest) -> BasisRequest:
-        return replace(request, sites=-(-request.sites // self.count))
-
     def generous_basis(self, request: BasisRequest) -> Any:
-        return Copies(self._one_copy.generous_basis(self._request(request)), self.count)
+        each = replace(request, sites=-(-request.sites // self.count))
+        return Copies(super().generous_basis(each), self.count)
 
     def finer_basis(self, basis: Copies, multiple: float) -> Copies:
-        return Copies(self._one_copy.finer_basis(basis.basis, multiple), self.count)
-
-    @property
-    def is_sized_by_response(self) -> bool:
-        return is_sized_by_response(self.inner)
-
-    def trials(self, request: BasisRequest) -> Iterator[tuple[Any, Any]]:
-        for version, basis in self.inner.require(HasSizing).trials(self._request(request)):
-            yield self.around(version), Copies(basis, self.count)
-
-    def basis_for(
-        self, request: BasisRequest, plausible: Sequence[Any], information: float, tight: bool
-    ) -> Any:
-        versions, each = [version.inner for version in plausible], information / self.count
-        basis = self.inner.require(HasSizing).basis_for(
-            self._request(request), versions, each, tight
-        )
-        return Copies(basis, self.count)
+        return Copies(super().finer_basis(basis.basis, multiple), self.count)
 
     def shortfall(self, basis: Any, information: float, sites: int) -> str | None:
-        return self._one_copy.shortfall(basis.basis, information, -(-sites // self.count))
+        # Curves that no group's data can tell from zero need no detail, whatever their bandwidth.
+        if np.sum(np.exp(2 * self.copied.log_weights(basis.basis))) * information < 1:
+            return None
+        return super().shortfall(basis.basis, information, -(-sites // self.count))
+
+
+class Effects(Grouped):
+    """A normal intercept, or slope, for each level of the column `by`.
+
+    In a formula it is `re(g)` or `re(g, x)`.
+
+    Parameters
+    ----------
+    by : name or position of a column of x
+    slope : name or position of a column of x, optional
+        The column that each level's effect multiplies.
+    scale : optional
+        The effects' standard deviation. Left out, it is half-Cauchy.
+
+    Examples
+    --------
+    >>> bnp.Effects("school", scale=2).covariance({"school": ["a", "b", "a"]})[0].tolist()
+    [4.0, 0.0, 4.0]
+    """
+
+    def __init__(self, by: Any, slope: Any = None, *, scale: Any = None) -> None:
+        each = Constant(scale)
+        super().__init__(each if slope is None else Varying(each, slope), by)

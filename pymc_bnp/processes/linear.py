@@ -7,15 +7,20 @@ import numpy as np
 
 from pymc_bnp.common.arrays import Array, Numeric, namespace
 from pymc_bnp.domains.bases import Legendre, ProductBasis
+from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.processes.base import Orders
 from pymc_bnp.processes.forms import BasisRequest, StateBlock
 from pymc_bnp.processes.hyperparameters import check_single
+from pymc_bnp.processes.parametric import INTERCEPT, VALUE, Parametric
 from pymc_bnp.processes.protocols import HasBasis, HasStateSpace
 
 
 @dataclass(frozen=True, eq=False)
 class Linear(HasBasis, HasStateSpace):
     """f = scale · Σ Z[j] · (t[j] − ½), with t on the unit cube. It is zero at the box's centre.
+
+    A column of text is a factor. f is then centred over the rows, and `scale` is about the standard
+    deviation of each level's effect, and of each slope times its input's.
 
     Parameters
     ----------
@@ -38,6 +43,16 @@ class Linear(HasBasis, HasStateSpace):
     @property
     def hyperparameters(self) -> dict[str, Any]:
         return {"scale": self.scale}
+
+    def place(self, schema: Schema, points: Array) -> Any:
+        read = {axis: schema.columns[axis] for axis in schema.locate(self.active_dims)}
+        if not any(column.kind == "text" and column.levels for column in read.values()):
+            return super().place(schema, points)
+        columns = [(INTERCEPT, dict[int, int]())]
+        for axis, column in read.items():
+            readings = range(1, len(column.levels or ())) if column.kind == "text" else [VALUE]
+            columns += [(column.label, {axis: reading}) for reading in readings]
+        return Parametric.of(columns, points, self.scale)
 
     def _slopes(self, points: Array, derivative: Orders) -> Array:
         return self.features(self.generous_basis(BasisRequest(0)), points, derivative) / np.sqrt(12)

@@ -32,6 +32,10 @@ class Sum(Combination):
     def terms(self) -> Sequence[Process]:
         return [term for part in self.parts.values() for term in part.terms]
 
+    def label_of(self, key: str) -> str:
+        """Return what `term=` calls a part."""
+        return key
+
     def kernel(self, a: Array, b: Array, da: Orders = None, db: Orders = None) -> Numeric:
         return sum(term.kernel(a, b, da, db) for term in self.terms)
 
@@ -98,7 +102,7 @@ def term_labels(process: Process) -> list[set[str]]:
         return [{"mean"}, *term_labels(without_intercept(process))]
     if isinstance(process, Sum):
         parts = process.parts.items()
-        return [{label, *inner} for label, part in parts for inner in term_labels(part)]
+        return [{process.label_of(key), *inner} for key, one in parts for inner in term_labels(one)]
     if isinstance(process, Wrapper):
         return term_labels(process.inner)
     return [set() for _ in process.terms]

@@ -8,11 +8,13 @@ from pymc_bnp.common.progress import reporting
 from pymc_bnp.domains.inputs import distinct_rows
 from pymc_bnp.processes import Process
 from pymc_bnp.processes.composite import leaves
-from pymc_bnp.processes.protocols import has_lean_basis, state_block
+from pymc_bnp.processes.parametric import Constant, Parametric
+from pymc_bnp.processes.protocols import has_lean_basis, is_finite, state_block
 from pymc_bnp.processes.sum import sum_of
 from pymc_bnp.solvers.base import Expansion, Response, Solver, TooLargeError
 from pymc_bnp.solvers.basis import Basis
 from pymc_bnp.solvers.basis.sizing import MAX_FEATURES, at_unit_scale, features_needed
+from pymc_bnp.solvers.basis.solver import is_sized_by_pilot
 from pymc_bnp.solvers.costs import MARGINALIZED, WITH_COEFFICIENTS
 from pymc_bnp.solvers.deep import expand_deep, is_deep
 from pymc_bnp.solvers.exact import MAX_SITES, Exact
@@ -49,7 +51,47 @@ def expand(solver: Solver, process: Process, points: Array, response: Response |
     with reporting("Choosing a solver and its size"):
         if is_deep(process):
             return expand_deep(None if solver == Auto() else solver, process, points, response)
+        if beside := _beside(solver, process):
+            return _mixed(process, beside, solver, points)
         return solver.expand(process, points, response)
+
+
+def _beside(solver: Solver, process: Process) -> list[int]:
+    """Return the terms that take a basis beside a solver that the user named.
+
+    A model matrix always does, so that the draws hold its coefficients. So does a season, or any
+    other smooth term, beside Markov ones.
+    """
+    if isinstance(solver, Auto | Basis):
+        return []
+    own = process.terms
+    is_markov = isinstance(solver, Markov) and any(one.is_rough and state_block(one) for one in own)
+    found = [
+        i
+        for i, term in enumerate(own)
+        if _is_model_matrix(term) or (is_markov and not state_block(term) and has_lean_basis(term))
+    ]
+    found += [i for i, term in enumerate(own) if found and i not in found and is_finite(term)]
+    return sorted(found) if len(found) < len(own) else []
+
+
+def _is_model_matrix(term: Process) -> bool:
+    return all(isinstance(leaf, Constant | Parametric) for leaf in leaves(term).values())
+
+
+def _mixed(process: Process, on_basis: list[int], solver: Solver, points: Array) -> Expansion:
+    """Give some terms a basis, and the others to the solver."""
+    own, sites = process.terms, len(distinct_rows(points)[0])
+    others = [i for i in range(len(own)) if i not in on_basis]
+    # Each feature meets each site in a gradient, so the pilot may refine a small basis.
+    basis = Basis().for_sites(sum_of(own, on_basis), _FEW_SITES).evolve(sites=sites)
+    rest = expand(solver, sum_of(own, others), points, None)
+    if basis.size * rest.size > _MAX_MIXED_TABLE:
+        raise TooLargeError(
+            f"The rough terms have {rest.size:,} sites and the others {basis.size:,} features; "
+            f"their product may be at most {_MAX_MIXED_TABLE:,}. Round x so that rows repeat."
+        )
+    return MixedExpansion(basis, rest, on_basis, others)
 
 
 class _Choice:
@@ -68,18 +110,23 @@ class _Choice:
     def expansion(self) -> Expansion:
         if not self.is_smooth and obstacle(self.process) is None:
             return Markov().expand(*self.given)
-        if has_lean_basis(self.process):
+        lean = [i for i, term in enumerate(self.process.terms) if has_lean_basis(term)]
+        if len(lean) == len(self.process.terms):
             return self._basis() or self._at_sites()
+        if any(map(_is_model_matrix, self.process.terms)):
+            return _mixed(self.process, lean, Auto(), self.points)
+        rest = [i for i in range(len(self.process.terms)) if i not in lean]
         if self.neighbors is None:
-            return Exact().expand(*self.given)
+            is_markov = obstacle(sum_of(self.process.terms, rest)) is None
+            return (is_markov and self._mixed(lean, rest)) or Exact().expand(*self.given)
         if self.response and _is_trend_and_smooth(self.process):
             if whole := Basis().if_possible(self.process, self.points, self.response, whole=True):
                 return whole
-        return self._mixed() or self._at_sites()
+        return self._mixed(lean, rest) or self._at_sites()
 
     def _basis(self) -> Expansion | None:
         """Return none that would miss detail which a rough fit finds."""
-        fit, sites = self.fit, self.sites
+        fit, sites = None if is_sized_by_pilot(self.process) else self.fit, self.sites
         least = _least_features(fit, sites) if fit and _may_overlook_detail(fit, sites) else 0
         try:
             basis = Basis().expand(*self.given) if least <= MAX_FEATURES else None
@@ -90,12 +137,9 @@ class _Choice:
             return None
         return basis if basis and basis.size >= least else None
 
-    def _mixed(self) -> Expansion | None:
+    def _mixed(self, lean: list[int], others: list[int]) -> Expansion | None:
         """Give a basis to the terms that have a lean one, if one solver serves all the others."""
-        own = self.process.terms
-        lean = [i for i, term in enumerate(own) if has_lean_basis(term)]
-        others = [i for i in range(len(own)) if i not in lean]
-        rest = sum_of(own, others)
+        rest = sum_of(self.process.terms, others)
         is_markov = obstacle(rest) is None
         if not lean or any(
             "mixing" in one.hyperparameters for one in leaves(self.process).values()
@@ -106,10 +150,7 @@ class _Choice:
         if self.is_radial and self.is_integrated and self.sites > _MAX_STORED_SITES:
             return None
         with suppress(TooLargeError):
-            # Each feature meets each site in a gradient, so the pilot may refine a small basis.
-            basis = Basis().for_sites(sum_of(own, lean), _FEW_SITES).evolve(sites=self.sites)
-            if basis.size * self.sites <= _MAX_MIXED_TABLE:
-                return MixedExpansion(basis, expand(Auto(), rest, self.points, None), lean, others)
+            return _mixed(self.process, lean, Auto(), self.points)
         return None
 
     def _at_sites(self) -> Expansion:
@@ -155,6 +196,8 @@ def _smooth_basis(process: Process, fit: RoughFit, sites: int) -> Expansion | No
 def _is_trend_and_smooth(process: Process) -> bool:
     """Whether one Markov term, which learns only its scale, stands beside terms with lean bases."""
     others = [term for term in process.terms if not has_lean_basis(term)]
+    if is_sized_by_pilot(process):
+        return False
     return len(others) == 1 and bool(state_block(others[0]) and at_unit_scale(others[0]))
 
 

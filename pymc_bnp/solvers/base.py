@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from pymc_bnp.bridge.fused import Fused
-from pymc_bnp.common.arrays import Array, Tensor
+from pymc_bnp.common.arrays import Array, Numeric, Tensor
 from pymc_bnp.common.storable import Storable
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.processes.base import Orders, Process
@@ -189,6 +189,11 @@ class Expansion(Storable):
         """Each term's basis, or `None` for one that has none. It is empty if no term has one."""
         return ()
 
+    def term_columns(self, term: int) -> slice:
+        """Return the coefficients of a term that has a basis. Those of such terms come first."""
+        sizes = [basis.size if basis else 0 for basis in self.bases_by_term[: term + 1]]
+        return slice(sum(sizes[:-1]), sum(sizes))
+
     def with_bases(self, bases: Sequence[Any]) -> Expansion:
         """Return it with others in the place of `bases_by_term`."""
         raise NotImplementedError
@@ -227,8 +232,8 @@ class Expansion(Storable):
         """Return f anywhere, with a row for each draw of the hyperparameters and coefficients."""
         raise NotImplementedError
 
-    def shortfall(self, process: Process, information: float) -> str | None:
-        """Say what is left out, if data with this total precision would notice."""
+    def shortfall(self, process: Process, information: Numeric) -> str | None:
+        """Say what is left out, if data with this precision, on f or on each term, would notice."""
         return None
 
     @property

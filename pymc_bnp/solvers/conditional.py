@@ -56,7 +56,7 @@ class Conditional:
         """Invert `unwhiten`."""
         raise NotImplementedError
 
-    def information(self, conditioning: list[Array], columns: slice) -> float:
+    def information(self, conditioning: list[Array], columns: Array) -> float:
         """Return the data's total precision on the f of these coefficients, or 0 if unknown."""
         return 0.0
 
@@ -196,7 +196,7 @@ class SiteConditional(Conditional):
     def whiten(self, u: Tensor, factor: Tensor, conditioning: list[Tensor]) -> Tensor:
         return self.invert(u, factor, *self.source.terms(conditioning))
 
-    def information(self, conditioning: list[Array], columns: slice) -> float:
+    def information(self, conditioning: list[Array], columns: Array) -> float:
         return self.source.information(conditioning)
 
     def update(self, quadratic: Quadratic, centre: Centre) -> None:

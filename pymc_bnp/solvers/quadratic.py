@@ -46,7 +46,7 @@ class Quadratic:
 
     def information(self, log_scales: Array, conditioning: Array) -> Array:
         """Return each feature's precision from the data, as a multiple of that from its prior."""
-        return self.precision(conditioning) * np.exp(2 * log_scales) * np.diag(self.hessian)
+        return self.precision(conditioning) * np.exp(2 * log_scales) * self.hessian.diagonal()
 
     def deviations(self, factor: Array, conditioning: Array, draws: int = 64) -> Array:
         """Draw weights less their mean from the implied posterior, one draw in each column."""

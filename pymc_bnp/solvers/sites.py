@@ -13,7 +13,7 @@ class SiteDesign:
 
     def __init__(self, index: Array, sites: int, held: Held) -> None:
         self.index, self.sites, self.rows, self.held = index, sites, len(index), held
-        self._matrix = sparse.csr_array(
+        self.matrix = sparse.csr_array(
             (np.ones(self.rows), index, np.arange(self.rows + 1)), (self.rows, sites)
         )
 
@@ -23,11 +23,11 @@ class SiteDesign:
 
     def adjoint(self, values: Array) -> Array:
         """Sum the rows' values at each site."""
-        return self._matrix.T @ values
+        return self.matrix.T @ values
 
     def gram(self, precision: Array, other: SiteDesign) -> sparse.csr_array:
         """Return selfᵀ diag(precision) other."""
-        return self._matrix.T @ sparse.diags_array(precision) @ other._matrix
+        return self.matrix.T @ sparse.diags_array(precision) @ other.matrix
 
 
 def check_at_sites(solver: str, index: Array, derivative: Orders) -> Array:

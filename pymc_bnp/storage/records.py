@@ -100,8 +100,11 @@ class Structure(Storable):
 
 @dataclass(frozen=True)
 class Report(Storable):
-    """What `diagnose` needs from the pilot. `information` is the data's total precision on f."""
+    """What `diagnose` needs from the pilot."""
 
-    information: float
+    information: Any  # the data's total precision on f, or on each of its terms
     profiles: dict[str, list[list[float]]]  # rows of a value and the log density there
     structures: list[Structure]  # that are left in the residuals
+    # Each term's effective degrees of freedom at the mode, or None where they are unknown.
+    degrees_of_freedom: list[float | None] | None = None
+    dispersion: float | None = None  # the rows' variance over the likelihood's, if it is too large

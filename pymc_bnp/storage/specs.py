@@ -72,6 +72,7 @@ def from_spec(spec: Any) -> Any:
             f"These draws hold version {spec['version']} of {spec['tag']!r}, which is newer than "
             "this pymc_bnp. Upgrade pymc_bnp."
         )
+    fields = saved.added | fields
     return saved.cls.restore({name: fields[key] for key, name in saved.fields.items()})
 
 

@@ -4,7 +4,8 @@ Tags and keys never change. A class may take any name, and a field too, as `key=
 a type's keys, or to what its draws predict, raises its version and needs a migration.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from pymc_bnp.common.storable import Storable
 from pymc_bnp.domains.ambient import Ambient
@@ -22,11 +23,14 @@ from pymc_bnp.domains.margins import Arc, Margin
 from pymc_bnp.domains.panels import Panels
 from pymc_bnp.domains.pinned import IntegratedLegendre, PinnedWaves
 from pymc_bnp.domains.point_cloud import Cloud
+from pymc_bnp.domains.predictors import DerivedColumn, LabelColumn
 from pymc_bnp.domains.spectra import Spectrum
 from pymc_bnp.domains.sphere import Globe
 from pymc_bnp.domains.wavelets import Wavelets
 from pymc_bnp.numerics.piecewise import Piecewise
+from pymc_bnp.processes.additive import Additive
 from pymc_bnp.processes.brownian import Brownian, RiemannLiouville
+from pymc_bnp.processes.centred import Average, Centred
 from pymc_bnp.processes.covariance import Covariance, Formula
 from pymc_bnp.processes.deep.network import Wiring
 from pymc_bnp.processes.deep.warped import Warped
@@ -37,12 +41,14 @@ from pymc_bnp.processes.hyperparameters import Stored
 from pymc_bnp.processes.intrinsic import Intrinsic
 from pymc_bnp.processes.linear import Linear
 from pymc_bnp.processes.matern import Matern
+from pymc_bnp.processes.parametric import Constant, Parametric
 from pymc_bnp.processes.product import FactorBases, Product
 from pymc_bnp.processes.selection import Projected, Selected, Sparse
 from pymc_bnp.processes.series import Eigenseries, Series
 from pymc_bnp.processes.sqexp import SqExp
 from pymc_bnp.processes.stationary import Stationary
 from pymc_bnp.processes.sum import Intercept, Sum
+from pymc_bnp.processes.varying import Varying
 from pymc_bnp.solvers.basis.solver import BasisExpansion
 from pymc_bnp.solvers.deep.marginal import PivotedMarginal
 from pymc_bnp.solvers.density.charts import ChartSpace, SphereSpace
@@ -73,12 +79,13 @@ from pymc_bnp.storage.records import (
 
 @dataclass(frozen=True)
 class SavedType:
-    """`keys` are separated by spaces."""
+    """`keys` are separated by spaces. `added` has what earlier versions mean by lacking one."""
 
     tag: str
     version: int
     cls: type[Storable]
     keys: str
+    added: dict[str, Any] = field(default_factory=dict)
 
     @property
     def fields(self) -> dict[str, str]:
@@ -97,6 +104,8 @@ _COLUMN = "position name kind origin zone levels role has_mixed_zones counts_clo
 SAVED_TYPES = [
     SavedType("input.column", 1, Column, _COLUMN),
     SavedType("input.nodes", 1, NodeColumn, _COLUMN),
+    SavedType("input.derived", 1, DerivedColumn, f"{_COLUMN} steps text"),
+    SavedType("input.labels", 1, LabelColumn, f"{_COLUMN} label_dtype is_open"),
     SavedType("input.table", 1, Schema, "columns width may_have_lost_names"),
     SavedType(
         "input.grouped_table",
@@ -140,7 +149,15 @@ SAVED_TYPES = [
     SavedType("process.constant", 1, Intercept, f"{_PROCESS} sd"),
     SavedType("process.sum", 1, Sum, f"{_PROCESS} parts"),
     SavedType("process.product", 1, Product, f"{_PROCESS} parts"),
-    SavedType("process.grouped", 1, Grouped, f"{_PROCESS} parts count"),
+    SavedType("process.grouped", 2, Grouped, f"{_PROCESS} parts count axis=by", {"axis": -1}),
+    SavedType("process.varying", 1, Varying, f"{_PROCESS} parts axis=weight unit"),
+    SavedType("process.centred", 1, Centred, f"{_PROCESS} parts average"),
+    SavedType("process.centred.average", 1, Average, "axes nodes shares"),
+    SavedType("process.random_constant", 1, Constant, f"{_PROCESS} scale"),
+    SavedType("process.parametric", 1, Parametric, f"{_PROCESS} scale labels readings loadings"),
+    SavedType(
+        "process.formula", 1, Additive, f"{_PROCESS} parts order labels offsets centred_later"
+    ),
     SavedType("process.intrinsic", 1, Intrinsic, f"{_PROCESS} parts places"),
     SavedType("process.relevance", 1, Selected, _SELECTED),
     SavedType("process.pattern", 1, Sparse, f"{_SELECTED} pattern"),
@@ -182,7 +199,13 @@ SAVED_TYPES = [
     SavedType("record.marginalized", 1, IntegratedRecord, f"{_RECORD} mean sigma means sigmas"),
     SavedType("record.sequence", 1, SequenceRecord, _RECORD),
     SavedType("record.density", 1, DensityRecord, f"{_RECORD} space"),
-    SavedType("record.pilot", 1, Report, "information profiles structures"),
+    SavedType(
+        "record.pilot",
+        2,
+        Report,
+        "information profiles structures degrees_of_freedom dispersion",
+        {"degrees_of_freedom": None, "dispersion": None},
+    ),
     SavedType("record.residuals", 1, Structure, "axes wavelengths nats is_cycle"),
 ]
 BY_TAG = {one.tag: one for one in SAVED_TYPES}

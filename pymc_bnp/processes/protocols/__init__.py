@@ -5,6 +5,7 @@ for any process.
 """
 
 from pymc_bnp.processes.protocols.basis import (
+    Factorised,
     HasBasis,
     covers,
     has_lean_basis,
@@ -17,6 +18,7 @@ from pymc_bnp.processes.protocols.spectrum import HasSpectrum
 from pymc_bnp.processes.protocols.state_space import HasStateSpace, state_block
 
 __all__ = [
+    "Factorised",
     "HasBasis",
     "HasRadialForm",
     "HasSizing",

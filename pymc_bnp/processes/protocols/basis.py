@@ -1,6 +1,7 @@
 """A process as weighted basis functions, for the basis solver and for densities."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -9,6 +10,42 @@ from pymc_bnp.common.arrays import Array, Numeric
 from pymc_bnp.domains.bases import ProductBasis
 from pymc_bnp.processes.base import Orders, Process
 from pymc_bnp.processes.forms import BasisRequest
+
+
+@dataclass(frozen=True, eq=False)
+class Factorised:
+    """A term's features at some points: those of `core`, less `means`, times each row's multiplier.
+
+    With `groups`, each of `count` groups has a copy of them, which is zero in the others' rows.
+    The term's weights are `unit` times the core's.
+    """
+
+    core: HasBasis
+    basis: Any
+    means: Array | None = None
+    multipliers: Array | None = None
+    unit: float = 1.0
+    groups: Array | None = None
+    count: int = 1
+
+    def times(self, multipliers: Array, unit: float) -> Factorised:
+        """Return it with one more multiplier for each row."""
+        own = 1.0 if self.multipliers is None else self.multipliers
+        return replace(self, multipliers=own * multipliers, unit=self.unit * unit)
+
+    def shared(self, points: Array, derivative: Orders = None) -> Array:
+        """Return the centred features at any points, before multipliers and groups."""
+        found = self.core.features(self.basis, points, derivative)
+        return found if self.means is None else found - self.means[:, None]
+
+    def features(self, points: Array, derivative: Orders = None) -> Array:
+        """Return the term's own, at the points that it was factorised for."""
+        found = self.shared(points, derivative)
+        found = found if self.multipliers is None else found * self.multipliers
+        if self.groups is None:
+            return found
+        is_member = np.equal.outer(np.arange(self.count), self.groups)
+        return (is_member[:, None] * found).reshape(self.count * len(found), len(points))
 
 
 class HasBasis(Process, implied_by=("generous_basis", "log_weights")):
@@ -53,6 +90,10 @@ class HasBasis(Process, implied_by=("generous_basis", "log_weights")):
         if others:
             return np.zeros((basis.size, len(points)))
         return basis(box.to_unit(points), orders) * np.prod(box.span**-orders)
+
+    def factorised(self, basis: Any, points: Array, derivative: Orders = None) -> Factorised:
+        """Return the features in a form that costs no more for many groups than for one."""
+        return Factorised(self, basis)
 
     def bandlimit(self, basis: ProductBasis) -> float:
         """Return the top frequency, in the units of a lone input."""

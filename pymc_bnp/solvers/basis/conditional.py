@@ -16,7 +16,7 @@ from pymc_bnp.solvers.quadratic import Quadratic, Split
 
 # The data's precision on a feature, over the prior's, from which the dense part of the transport
 # takes it. Past `_LARGE_HEAD` features it takes the most coupled, and any that the data dominate.
-_INFORMED, _DOMINATED, _COUPLED, _LARGE_HEAD = 0.3, 10.0, 0.02, 400
+INFORMED, _DOMINATED, _COUPLED, _LARGE_HEAD = 0.3, 10.0, 0.02, 400
 _ROUNDING = 1e-10  # in a correlation between features
 
 
@@ -39,10 +39,13 @@ class BasisConditional(Conditional):
         self.quadratic = quadratic
         self.op.held.rebuild(quadratic.whole)
 
-    def final(self, states: Callable[[], Sequence[State]], mode: State) -> BasisConditional:
-        each = [self.quadratic.information(*at) for at in (mode, *states())]
-        information = np.nan_to_num(each).max(axis=0)
-        head = np.flatnonzero(information >= min(_INFORMED, information.max()))
+    def reach(self, states: Sequence[State]) -> Array:
+        """Return the most that the data's precision on each feature is, over the prior's."""
+        return np.nan_to_num([self.quadratic.information(*at) for at in states]).max(axis=0)
+
+    def final(self, states: Callable[[], Sequence[State]], mode: State) -> Conditional:
+        information = self.reach([mode, *states()])
+        head = np.flatnonzero(information >= min(INFORMED, information.max()))
         if len(head) > _LARGE_HEAD:
             # What a diagonal map would leave in each feature's row of the precision.
             shares = information / (1 + information)
@@ -52,7 +55,7 @@ class BasisConditional(Conditional):
         head = self.quadratic.coupled(head)
         return BasisConditional(self.quadratic, self.quadratic.restricted(head, *mode))
 
-    def information(self, conditioning: list[Array], columns: slice) -> float:
+    def information(self, conditioning: list[Array], columns: Array) -> float:
         # The finest features count: a blur or a derivative changes how much the data see of them.
         diagonal = self.quadratic.hessian.diagonal()[columns]
         finest = diagonal[-max(len(diagonal) // 10, 1) :]
@@ -65,7 +68,8 @@ class BasisConditional(Conditional):
         self, conditioning: list[Tensor]
     ) -> tuple[sparse.csr_array, tuple[Tensor, Tensor]]:
         quadratic = self.quadratic
-        hessian = sparse.csr_array(quadratic.hessian * (quadratic.correlations > _ROUNDING))
+        is_kept = sparse.issparse(quadratic.hessian) or quadratic.correlations > _ROUNDING
+        hessian = sparse.csr_array(quadratic.hessian * is_kept)
         return hessian, scaled_linear_term(quadratic.linear, quadratic.log_precision, conditioning)
 
 

@@ -3,27 +3,30 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from pymc_bnp.bridge.lanes import LANES
 from pymc_bnp.bridge.linking import Held
 from pymc_bnp.common.arrays import Array
 from pymc_bnp.common.memo import Memo
 from pymc_bnp.domains.bases import ProductBasis
 from pymc_bnp.domains.inputs import distinct_rows
 from pymc_bnp.processes.base import Orders, Process
+from pymc_bnp.processes.grouped import copies_of
 from pymc_bnp.processes.protocols import HasBasis
 from pymc_bnp.solvers.base import TooLargeError
+from pymc_bnp.solvers.basis.parts import CHUNK, Part, parts_of, row_chunks
 
-STENCIL = LANES
-# Grid nodes for each half wave. Interpolation is then within 2e-4 at the very top frequency,
-# which carries almost no weight, and within 1e-6 at half of it.
-_OVERSAMPLING = 4
 MAX_TABLE = 250_000_000  # 3 GB, in both precisions
-_CHUNK = 4_000_000
+_MOST_DENSE = 400  # features of groups
+
+
+def has_many_groups(bases: Sequence[Any]) -> bool:
+    """Return whether groups have so many features that the Hessian should be sparse."""
+    return sum(basis.size for basis in bases if copies_of(basis).count > 1) > _MOST_DENSE
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,137 +42,142 @@ class Features:
         """The number of features."""
         return sum(basis.size for basis in self.bases)
 
+    def _pairs(self) -> Iterator[tuple[HasBasis, Any]]:
+        return zip((term.require(HasBasis) for term in self.terms), self.bases, strict=True)
+
     def __call__(self, points: Array) -> Array:
-        pairs = zip(self.terms, self.bases, strict=True)
         return np.concatenate(
-            [
-                term.require(HasBasis).features(basis, points, self.derivative)
-                for term, basis in pairs
-            ]
+            [term.features(basis, points, self.derivative) for term, basis in self._pairs()]
         )
 
-    def chunks(self, points: Array, draws: int = 1) -> Iterator[tuple[slice, Array]]:
-        """Yield few enough rows for the features, and for that many `draws` of f."""
-        step = 1 + _CHUNK // max(self.size, draws)
-        for start in range(0, len(points), step):
-            rows = slice(start, start + step)
-            yield rows, self(points[rows])
+    def parts(self, points: Array) -> list[Part]:
+        """Return the parts of a design at these rows."""
+        terms = [term.factorised(basis, points, self.derivative) for term, basis in self._pairs()]
+        return parts_of(terms, points, self.derivative)
 
     @property
     def bandlimit(self) -> float:
         """The top frequency, in the units of a lone input."""
-        pairs = zip(self.terms, self.bases, strict=True)
-        return max(term.require(HasBasis).bandlimit(basis) for term, basis in pairs)
+        return max(term.bandlimit(basis) for term, basis in self._pairs())
 
 
 class Table(NamedTuple):
-    """Row i of the design is `stencil[i] @ values[:, start[i] : start[i] + width].T`."""
+    """The parts' arrays, end to end.
 
+    A row of `parts` has one's width, groups (or 0), sites and stencil's width, and then where its
+    weights, values, stencils and groups begin.
+    """
+
+    parts: Array
     values: Array
-    start: Array
-    stencil: Array
+    start: Array  # a row for each part
+    stencils: Array
+    groups: Array
 
 
 class Design:
-    """The features at some sites, and a sparse map from the sites to the rows.
-
-    The sites are the distinct rows or, for many values of one input, a grid from which the rows
-    are interpolated. A product then costs about 8 operations a row, however large the basis.
-    """
+    """The sum of some parts, each with its own weights."""
 
     def __init__(self, features: Any, points: Array) -> None:
         self.features, self.points, self.rows = features, points, len(points)
+        self.is_sparse = has_many_groups(features.bases)
         self.held = Held(self._tabulate)
         # The last response seen and its moments: PyMC builds each logp several times.
         self.summaries = Memo()
 
     @cached_property
-    def _layout(self) -> tuple[Array, Array, Array]:
-        sites, index = distinct_rows(self.points)
-        if sites.shape[1] == 1 and len(sites) > 1:
-            nodes = _OVERSAMPLING * self.features.bandlimit * np.ptp(sites) / np.pi
-            if len(sites) > 1.5 * (nodes + STENCIL) + 256:
-                return _interpolation(self.points[:, 0], max(int(nodes) + 1, 256))
-        return sites, index, np.ones((self.rows, 1))
+    def parts(self) -> list[Part]:
+        """They tabulate their features only once those are used."""
+        return self.features.parts(self.points)
 
     @cached_property
-    def spread(self) -> sparse.csr_array:
-        """The map from values at the sites to values at the rows."""
-        sites, start, stencil = self._layout
-        width = stencil.shape[1]
-        columns = (start[:, None] + np.arange(width)).ravel()
-        offsets = np.arange(self.rows + 1) * width
-        return sparse.csr_array((stencil.ravel(), columns, offsets), (self.rows, len(sites)))
+    def columns(self) -> list[slice]:
+        """The weights of each part."""
+        return [slice(*ends) for ends in pairwise(np.cumsum([0, *(p.size for p in self.parts)]))]
 
     @property
-    def sites(self) -> int:
-        """The number of points at which the features are tabulated."""
-        return len(self._layout[0])
+    def table_size(self) -> int:
+        """The number of values of features that a product reads."""
+        return sum(p.width * (p.sites if p.groups is None else p.rows) for p in self.parts)
 
     def check_size(self) -> None:
         """Refuse a table of features that would not fit in memory."""
-        sites, size = self.sites, self.features.size
-        if sites * size > MAX_TABLE:
+        if self.table_size > MAX_TABLE:
+            largest = max(self.parts, key=lambda part: part.sites * part.width)
             raise TooLargeError(
-                f"x has {sites:,} distinct rows and the basis {size:,} features; their product may "
-                f"be at most {MAX_TABLE:,}. Round x so that rows repeat, or pass a smaller "
-                "solver=bnp.solvers.Basis(...)."
+                f"x has {largest.sites:,} distinct rows and the basis {largest.width:,} features; "
+                f"their product may be at most {MAX_TABLE:,}. Round x so that rows repeat, or pass "
+                "a smaller solver=bnp.solvers.Basis(...)."
             )
 
-    @cached_property
-    def values(self) -> Array:
-        """The features at the sites."""
+    def _each(self) -> Iterator[tuple[Part, slice]]:
         self.check_size()
-        sites = self._layout[0]
-        values = np.empty((self.features.size, len(sites)))
-        for rows, block in self.features.chunks(sites):
-            values[:, rows] = block
-        return values
+        return zip(self.parts, self.columns, strict=True)
 
     def _tabulate(self) -> Table:
-        _, start, stencil = self._layout
+        parts = [part for part, _ in self._each()]
+        starts, stencils = ([part.layout[i] for part in parts] for i in (1, 2))
         # A gradient streams the table twice, so its size sets the speed. Sums stay in double.
-        return Table(self.values.astype(np.float32), np.ascontiguousarray(start, np.int64), stencil)
+        values = [(p.values if p.groups is None else p.values.T).astype(np.float32) for p in parts]
+        groups = [np.zeros(0, np.int64) if p.groups is None else p.groups for p in parts]
+        sizes = [[p.width, p.count * (p.groups is not None), p.sites] for p in parts]
+        lengths = np.array(
+            [[one.size for one in each] for each in (parts, values, stencils, groups)]
+        )
+        widths = [one.shape[1] for one in stencils]
+        entries = np.column_stack([sizes, widths, (lengths.cumsum(axis=1) - lengths).T])
+        flat = (
+            np.concatenate([one.ravel() for one in each]) for each in (values, stencils, groups)
+        )
+        return Table(entries.copy(), next(flat), np.array(starts, np.int64), *flat)
 
     def apply(self, weights: Array) -> Array:
         """Return f at the rows."""
-        return self.spread @ (self.values.T @ weights)
+        return sum(part.apply(weights[columns]) for part, columns in self._each())  # type: ignore[return-value]
 
-    def adjoint(self, values: Array) -> Array:
+    def adjoint(self, values: Any) -> Array:
         """Multiply by the transpose."""
-        return self.values @ (self.spread.T @ values)
+        return np.concatenate([part.adjoint(values) for part, _ in self._each()])
 
-    def gram(self, precision: Array, other: Design) -> Array:
-        """Return selfᵀ diag(precision) other."""
-        inner = self.spread.T @ (sparse.diags_array(precision) @ other.spread)
-        if other is self and self._layout[2].shape[1] == 1:
-            scaled = self.values * np.sqrt(inner.diagonal())
-            return scaled @ scaled.T
-        return self.values @ (inner @ other.values.T)
+    def gram(self, precision: Array, other: Design) -> Any:
+        """Return selfᵀ diag(precision) other, which is sparse where there are many groups."""
+        if other is self and np.ptp(precision) < 1e-4 * abs(level := precision.mean()):
+            return level * self._unweighted_gram  # as under normal noise, but for rounding
+        return self._gram(precision, other)
+
+    @cached_property
+    def _unweighted_gram(self) -> Any:
+        return self._gram(np.ones(self.rows), self)
+
+    def _gram(self, precision: Array, other: Design) -> Any:
+        blocks: list[list[Any]] = []
+        for a, (part, _) in enumerate(self._each()):
+            known = [row[a].T for row in blocks] if other is self else []
+            blocks.append(known + [part.gram(precision, b) for b in other.parts[len(known) :]])
+        if self.is_sparse or other.is_sparse:
+            return sparse.block_array(
+                [[*map(sparse.csr_array, row)] for row in blocks], format="csr"
+            )
+        return np.block([[*map(as_dense, row)] for row in blocks])
 
     def moments(self, columns: Array) -> tuple[Array, Array]:
-        """Return the Gram matrix and the products with `columns`, without a table of the sites."""
-        sites, _, stencil = self._layout
-        if stencil.shape[1] > 1:
-            return self.gram(np.ones(self.rows), self), self.adjoint(columns)
-        sums, counts = self.spread.T @ columns, self.spread.sum(axis=0)
-        gram = np.zeros((self.features.size,) * 2)
-        products = np.zeros((self.features.size, columns.shape[1]))
-        for rows, block in self.features.chunks(sites):
+        """Return the Gram matrix and the products with `columns`, without a large table."""
+        if self.table_size <= CHUNK or all(part.is_interpolated for part in self.parts):
+            return self._unweighted_gram, self.adjoint(columns)
+        (sites, index), size = distinct_rows(self.points), self.features.size
+        sums, counts = (
+            np.array([np.bincount(index, one) for one in columns.T]).T,
+            np.bincount(index),
+        )
+        gram, products = np.zeros((size, size)), np.zeros((size, columns.shape[1]))
+        for rows in row_chunks(len(sites), size):
+            block = self.features(sites[rows])
             products += block @ sums[rows]
             block *= np.sqrt(counts[rows])
             gram += block @ block.T
         return gram, products
 
 
-def _interpolation(x: Array, intervals: int) -> tuple[Array, Array, Array]:
-    """Return a grid and, for each x, its first node and its Lagrange weights."""
-    step = np.ptp(x) / intervals
-    lead = STENCIL // 2 - 1
-    position = (x - x.min()) / step
-    start = np.minimum(position.astype(np.int64), intervals - 1)
-    nodes = np.arange(STENCIL) - lead
-    polynomials = np.linalg.inv(np.vander(nodes, increasing=True))
-    stencil = np.vander(position - start, STENCIL, increasing=True) @ polynomials
-    grid = x.min() + step * (np.arange(intervals + STENCIL - 1) - lead)
-    return grid[:, None], start, stencil
+def as_dense(matrix: Any) -> Array:
+    """Return a sparse or a dense matrix as an array."""
+    return matrix.toarray() if sparse.issparse(matrix) else matrix

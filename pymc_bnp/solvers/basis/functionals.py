@@ -1,15 +1,20 @@
 """Linear functionals of f, read directly from its weights."""
 
+from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pytensor.tensor as pt
 
 from pymc_bnp.bridge.linking import Held, kernel
 from pymc_bnp.common.arrays import Array, Tensor
+from pymc_bnp.domains.bases import ProductBasis
+from pymc_bnp.domains.box import Box
+from pymc_bnp.processes.base import Orders
+from pymc_bnp.processes.protocols import HasBasis
 from pymc_bnp.solvers.base import Readout
-from pymc_bnp.solvers.basis.design import Design
+from pymc_bnp.solvers.basis.design import Design, Features
 
 
 class MatrixDesign(Design):
@@ -17,17 +22,24 @@ class MatrixDesign(Design):
 
     def __init__(self, matrix: Array) -> None:
         # The rows' numbers act as the inputs, and the matrix as the features at them.
-        super().__init__(_Rows(matrix), np.arange(len(matrix))[:, None])
+        rows = _Rows(matrix, domain=Box([0], np.zeros(1), np.ones(1)))
+        basis = ProductBasis([], np.zeros((matrix.shape[1], 0), dtype=int))
+        super().__init__(Features([rows], [basis]), np.arange(len(matrix))[:, None])
 
 
-class _Rows:
-    bandlimit = np.inf
+@dataclass(frozen=True, eq=False)
+class _Rows(HasBasis):
+    matrix: Array
 
-    def __init__(self, matrix: Array) -> None:
-        self.matrix, self.size = matrix, matrix.shape[1]
+    @property
+    def hyperparameters(self) -> dict[str, Any]:
+        return {}
 
-    def chunks(self, points: Array) -> list[tuple[slice, Array]]:
-        return [(slice(None), self.matrix[points[:, 0]].T.copy())]
+    def features(self, basis: ProductBasis, points: Array, derivative: Orders = None) -> Array:
+        return self.matrix[points[:, 0]].T
+
+    def bandlimit(self, basis: ProductBasis) -> float:
+        return np.inf
 
 
 class Gains(NamedTuple):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pytensor.tensor as pt
 
+from pymc_bnp.bridge import elementary
 from pymc_bnp.bridge.fused import Fused
 from pymc_bnp.bridge.lanes import gather, scatter
 from pymc_bnp.bridge.linalg import add_multiple, dot, helper
@@ -25,27 +26,57 @@ def live_scales(log_scales: Array) -> Array:
     top = -np.inf
     for value in log_scales:
         top = max(top, value)
-    scales = np.empty(len(log_scales))
+    scales, floor = np.empty(len(log_scales)), top + _LOG_NEGLIGIBLE
     for j in range(len(scales)):
-        scales[j] = 0.0 if log_scales[j] < top + _LOG_NEGLIGIBLE else np.exp(log_scales[j])
+        scales[j] = log_scales[j]
+    for j in range(len(scales)):  # apart, so that it vectorises
+        scales[j] = elementary.exp(max(scales[j], floor)) * (not scales[j] < floor)
     return scales
+
+
+_WIDTH, _COUNT, _SITES, _STENCIL_WIDTH, _WEIGHTS, _VALUES, _STENCILS, _GROUPS = range(8)
+
+
+@helper
+def _live_width(scales: Array, first: int, width: int) -> int:
+    """Return how many of a group's features precede those that are all negligible."""
+    while width > 1 and scales[first + width - 1] == 0:
+        width -= 1
+    return width
 
 
 @kernel
 def _combine(table: Table, u: Array, log_scales: Array) -> tuple[Array, Array]:
-    scales = live_scales(log_scales)
-    at_sites = np.zeros(table.values.shape[1])
+    scales, f = live_scales(log_scales), np.zeros(table.start.shape[1])
+    weights = np.empty(len(u))
     for j in range(len(u)):
-        if scales[j] != 0:
-            add_multiple(at_sites, scales[j] * u[j], table.values[j], 0, len(at_sites))
-    f = np.empty(len(table.start))
-    start, stencil = table.start, table.stencil
-    if stencil.shape[1] == 1:
-        for i in range(len(f)):
-            f[i] = at_sites[np.uint64(start[i])]
-    else:
-        for i in range(len(f)):
-            f[i] = gather(stencil, i, at_sites, start[i])
+        weights[j] = scales[j] * u[j]
+    for index, part in enumerate(table.parts):
+        first, width, sites = part[_WEIGHTS], part[_WIDTH], part[_SITES]
+        values, start = table.values[part[_VALUES] :], table.start[index]
+        stencil, groups = table.stencils[part[_STENCILS] :], table.groups[part[_GROUPS] :]
+        if part[_COUNT]:
+            live = _live_width(scales, first, width)
+            for i in range(len(f)):
+                site, own, total = (
+                    np.uint64(start[i] * width),
+                    np.uint64(first + groups[i] * width),
+                    0.0,
+                )
+                for k in range(np.uint64(live)):
+                    total += values[site + k] * weights[own + k]
+                f[i] += stencil[i] * total
+            continue
+        at_sites = np.zeros(sites)
+        for j in range(width):
+            if scales[first + j] != 0:
+                add_multiple(at_sites, weights[first + j], values[j * sites :], 0, sites)
+        if part[_STENCIL_WIDTH] == 1:
+            for i in range(len(f)):
+                f[i] += stencil[i] * at_sites[np.uint64(start[i])]
+        else:
+            for i in range(len(f)):
+                f[i] += gather(stencil, i, at_sites, start[i])
     return f, scales
 
 
@@ -53,20 +84,34 @@ def _combine(table: Table, u: Array, log_scales: Array) -> tuple[Array, Array]:
 def _combine_reverse(
     table: Table, u: Array, log_scales: Array, f: Array, scales: Array, d_f: Array
 ) -> tuple[Array, Array]:
-    at_sites = np.zeros(table.values.shape[1])
-    start, stencil = table.start, table.stencil
-    if stencil.shape[1] == 1:
-        for i in range(len(d_f)):
-            at_sites[np.uint64(start[i])] += d_f[i]
-    else:
-        for i in range(len(d_f)):
-            scatter(stencil, i, at_sites, start[i], d_f[i])
-    d_u, d_log_scales = np.zeros(len(u)), np.zeros(len(u))
-    # Backwards, because the last rows that the forward pass read are still in the cache.
-    for j in range(len(u) - 1, -1, -1):
-        if scales[j] != 0:
-            d_u[j] = scales[j] * dot(table.values[j], at_sites, 0, len(at_sites))
-            d_log_scales[j] = d_u[j] * u[j]
+    d_u, d_log_scales = np.zeros(len(u)), np.empty(len(u))
+    # Backwards, because the last values that the forward pass read are still in the cache.
+    for index in range(len(table.parts) - 1, -1, -1):
+        part, start = table.parts[index], table.start[index]
+        first, width, sites = part[_WEIGHTS], part[_WIDTH], part[_SITES]
+        values = table.values[part[_VALUES] :]
+        stencil, groups = table.stencils[part[_STENCILS] :], table.groups[part[_GROUPS] :]
+        if part[_COUNT]:
+            live = _live_width(scales, first, width)
+            for i in range(len(d_f)):
+                site, own = np.uint64(start[i] * width), np.uint64(first + groups[i] * width)
+                slope = stencil[i] * d_f[i]
+                for k in range(np.uint64(live)):
+                    d_u[own + k] += slope * values[site + k]
+            continue
+        at_sites = np.zeros(sites)
+        if part[_STENCIL_WIDTH] == 1:
+            for i in range(len(d_f)):
+                at_sites[np.uint64(start[i])] += stencil[i] * d_f[i]
+        else:
+            for i in range(len(d_f)):
+                scatter(stencil, i, at_sites, start[i], d_f[i])
+        for j in range(width - 1, -1, -1):
+            if scales[first + j] != 0:
+                d_u[first + j] = dot(values[j * sites :], at_sites, 0, sites)
+    for j in range(len(u)):
+        d_u[j] *= scales[j]
+        d_log_scales[j] = d_u[j] * u[j]
     return d_u, d_log_scales
 
 
@@ -79,9 +124,16 @@ class Combine(Readout):
 
     def plain(self, *inputs: Tensor) -> list[Tensor]:
         u, log_scales = inputs
-        values, start, stencil = self.held.arrays
-        at_sites = (pt.exp(log_scales) * u) @ values
-        return [(at_sites[start[:, None] + np.arange(stencil.shape[1])] * stencil).sum(axis=1)]
+        weights, f = pt.exp(log_scales) * u, []
+        for part, columns in zip(self.design.parts, self.design.columns, strict=True):
+            values, (_, start, stencil) = part.values.astype(np.float32), part.layout
+            if part.groups is None:
+                nodes = start[:, None] + np.arange(stencil.shape[1])
+                f.append(((weights[columns] @ values)[nodes] * stencil).sum(axis=1))
+            else:
+                by_row = weights[columns].reshape((part.count, part.width))[part.groups]
+                f.append((by_row * (values.T[start] * stencil)).sum(axis=1))
+        return [sum(f[1:], f[0])]
 
 
 class Moments(NamedTuple):

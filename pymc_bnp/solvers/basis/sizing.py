@@ -236,7 +236,7 @@ def _score(
 def _principal_axes(design: Design, means: Array, scales: Array) -> tuple[Array, Array]:
     """Return the eigenpairs of the Gram matrix of the centred and scaled features, in order."""
     if 2 * design.rows < len(scales):  # the rows span all that is not null
-        centred = (design.spread @ design.values.T - means) * scales
+        centred = (design.parts[0].at_rows() - means) * scales
         _, roots, vectors = np.linalg.svd(centred, full_matrices=False)
         return roots[::-1] ** 2, vectors[::-1].T
     gram = design.gram(np.ones(design.rows), design) - design.rows * np.outer(means, means)

@@ -7,34 +7,35 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from scipy.linalg import solve_triangular
 
-from pymc_bnp.common.arrays import Array, Tensor, double
+from pymc_bnp.common.arrays import Array, Numeric, Tensor, double
 from pymc_bnp.common.numbers import read_count
 from pymc_bnp.domains.bases import ProductBasis
 from pymc_bnp.domains.inputs import distinct_rows
 from pymc_bnp.processes.base import Orders, Process
-from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.forms import BasisRequest
+from pymc_bnp.processes.grouped import copies_of
 from pymc_bnp.processes.hyperparameters import read_positive
+from pymc_bnp.processes.parametric import Parametric
 from pymc_bnp.processes.protocols import HasBasis, covers
+from pymc_bnp.processes.wrapped_basis import BasisWrapper
 from pymc_bnp.solvers.base import Expansion, Readout, Response, Solver, Target, TooLargeError
-from pymc_bnp.solvers.basis.conditional import BasisConditional, DiagonalConditional
-from pymc_bnp.solvers.basis.design import MAX_TABLE, Design, Features
+from pymc_bnp.solvers.basis.blocks import basis_conditional
+from pymc_bnp.solvers.basis.conditional import DiagonalConditional
+from pymc_bnp.solvers.basis.design import MAX_TABLE, Design, Features, has_many_groups
 from pymc_bnp.solvers.basis.functionals import DiagonalDesign
 from pymc_bnp.solvers.basis.ops import Combine
+from pymc_bnp.solvers.basis.paths import term_paths
 from pymc_bnp.solvers.basis.sizing import MAX_FEATURES, size_from_response, too_many
 from pymc_bnp.solvers.conditional import (
     Centre,
     Conditional,
     GaussianNoise,
 )
-from pymc_bnp.solvers.conditioning import continue_path, root
 from pymc_bnp.solvers.quadratic import Quadratic
 
 _MAX_REQUESTED = 10_000
-# Far above the basis's own error in a path, which exact conditioning would otherwise amplify.
-_JITTER = 1e-8
+MAX_COEFFICIENTS = 1_000_000  # of all the groups
 
 
 @dataclass(frozen=True)
@@ -64,12 +65,13 @@ class Basis(Solver):
 
     def expand(self, process: Process, points: Array, response: Response | None) -> Expansion:
         sites = len(distinct_rows(points)[0])
-        if response is None or self.is_by_hand:
+        if response is None or self.is_by_hand or is_sized_by_pilot(process):
             expansion = self.for_sites(process, sites)
         else:
             bases = size_from_response(process, points, response, self.request(sites))
             expansion = self._within_limit(BasisExpansion(bases, sites))
         needs_every_row = response is None or not response.has_statistics
+        needs_every_row |= has_many_groups(expansion.bases)
         if needs_every_row and sites * expansion.size > MAX_TABLE:
             Design(Features(process.terms, expansion.bases), points).check_size()
         return expansion
@@ -104,9 +106,24 @@ class Basis(Solver):
 
     def _within_limit(self, expansion: BasisExpansion) -> BasisExpansion:
         limit = _MAX_REQUESTED if self.is_by_hand else MAX_FEATURES
-        if expansion.size > limit + 1:  # a Regression's level does not count
+        if distinct_features(expansion.bases) > limit + 1:  # a Regression's level does not count
             raise too_many(limit)
+        if expansion.size > MAX_COEFFICIENTS:
+            raise TooLargeError(
+                f"The groups' curves have {expansion.size:,} coefficients, and the limit is "
+                f"{MAX_COEFFICIENTS:,}. Use fewer groups, or group effects in place of curves."
+            )
         return expansion
+
+
+def is_sized_by_pilot(process: Process) -> bool:
+    """Return whether a response's terms must be fitted together to show what each needs."""
+    return any(isinstance(term, BasisWrapper | Parametric) for term in process.terms)
+
+
+def distinct_features(bases: Sequence[Any]) -> int:
+    """Count the features of the terms that have a basis, and those that groups share only once."""
+    return sum(copies_of(basis).basis.size for basis in bases if basis)
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,7 +152,7 @@ class BasisExpansion(Expansion):
         return (self.size,)
 
     def conditional(self, quadratic: Quadratic, centre: Centre) -> Conditional:
-        return BasisConditional(quadratic)
+        return basis_conditional(self.bases, quadratic, centre)
 
     def gaussian_conditional(self, noise: GaussianNoise) -> Conditional | None:
         is_diagonal = isinstance(noise.design, DiagonalDesign)
@@ -159,10 +176,9 @@ class BasisExpansion(Expansion):
             )
         return Combine(Design(Features(process.terms, self.bases, derivative), points))
 
-    def shortfall(self, process: Process, information: float) -> str | None:
-        found = (
-            self.term_shortfall(term, basis, information) for term, basis in self._pairs(process)
-        )
+    def shortfall(self, process: Process, information: Numeric) -> str | None:
+        each = np.broadcast_to(information, len(self.bases))
+        found = map(self.term_shortfall, process.terms, self.bases, each, strict=True)
         return next(filter(None, found), None)
 
     def paths(
@@ -172,27 +188,9 @@ class BasisExpansion(Expansion):
         target: Target,
         rng: np.random.Generator,
     ) -> Array:
-        points, derivative, terms = target.points, target.derivative, target.terms
-        total = np.zeros((len(draws), len(points)))
-        blocks = np.split(
-            coefficients, np.cumsum([basis.size for basis in self.bases])[:-1], axis=1
-        )
-        by_term = zip(*(draw.terms for draw in draws), strict=True)
-        each = list(zip(by_term, self.bases, blocks, strict=True))
-        for versions, basis, block in each if terms is None else [each[i] for i in terms]:
-            term = versions[0]
-            weights = block * np.exp([version.log_weights(basis) for version in versions])
-            covered = term.covers(points)
-            for rows, features in Features([term], [basis], derivative).chunks(points, len(draws)):
-                total[:, rows] += weights @ (features * covered[rows])
-            if covered.all():
-                continue
-            beyond = Target(points[~covered], derivative, target.joint)
-            anchors = term.anchors(versions, beyond.points)
-            known = weights @ term.features(basis, anchors)
-            jitter = max(getattr(one, "anchor_jitter", _JITTER) for one in leaves(term).values())
-            for row, version, values in zip(total, versions, known, strict=True):
-                factor = root(version, anchors, jitter)
-                whitened = solve_triangular(factor, values, lower=True, check_finite=False)
-                row[~covered] += continue_path(version, anchors, factor, whitened, beyond, rng)
+        total = np.zeros((len(draws), len(target.points)))
+        by_term = [*zip(*(draw.terms for draw in draws), strict=True)]
+        for i in range(len(self.bases)) if target.terms is None else target.terms:
+            own = coefficients[:, self.term_columns(i)]
+            total += term_paths(by_term[i], self.bases[i], own, target, rng)
         return total

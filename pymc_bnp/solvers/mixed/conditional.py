@@ -119,8 +119,8 @@ class MixedConditional(Conditional):
         rest = self.rest.whiten(second, other, self._with_weights(first, own, conditioning))
         return pt.concatenate([self.basis.whiten(first, own, conditioning), rest])
 
-    def information(self, conditioning: list[Array], columns: slice) -> float:
-        return self.basis.information(conditioning, slice(None))
+    def information(self, conditioning: list[Array], columns: Array) -> float:
+        return self.basis.information(conditioning, columns)
 
     def _rest_state(self, factor: Array, conditioning: Array) -> State:
         weights = self.expansion.split(self._centre.weights)[0]

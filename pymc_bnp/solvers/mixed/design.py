@@ -13,7 +13,7 @@ from pymc_bnp.bridge.fused import plain_pullback
 from pymc_bnp.bridge.linking import Held
 from pymc_bnp.common.arrays import Array, Tensor
 from pymc_bnp.solvers.base import Readout
-from pymc_bnp.solvers.basis.design import Design
+from pymc_bnp.solvers.basis.design import Design, as_dense
 from pymc_bnp.solvers.sites import SiteDesign
 
 
@@ -68,13 +68,12 @@ class MixedDesign:
         """Return selfᵀ diag(precision) other."""
 
         def cross(first: MixedDesign, second: MixedDesign) -> Array:
-            weighted = sparse.diags_array(precision) @ second.basis.spread
-            return first.rest.adjoint(weighted) @ second.basis.values.T
+            return second.basis.adjoint(sparse.diags_array(precision) @ first.rest.matrix).T
 
         lower = cross(self, other)
         upper = (lower if other is self else cross(other, self)).T
         features, sites = (
-            self.basis.gram(precision, other.basis),
+            as_dense(self.basis.gram(precision, other.basis)),
             self.rest.gram(precision, other.rest),
         )
         return BorderedHessian(features, upper, lower, sites)

@@ -65,8 +65,9 @@ class MixedExpansion(Expansion):
     def term_shortfall(self, term: Process, basis: Any, information: float) -> str | None:
         return self.basis.term_shortfall(term, basis, information)
 
-    def shortfall(self, process: Process, information: float) -> str | None:
-        return self.basis.shortfall(sum_of(process.terms, self.on_basis), information)
+    def shortfall(self, process: Process, information: Numeric) -> str | None:
+        each = np.broadcast_to(information, len(process.terms))[list(self.on_basis)]
+        return self.basis.shortfall(sum_of(process.terms, self.on_basis), each)
 
     def _parts(self, process: Process) -> list[tuple[Expansion, Process]]:
         parts = (self.basis, self.on_basis), (self.rest, self.on_rest)

@@ -135,7 +135,7 @@ class KroneckerConditional(SiteConditional):
         reduce = partial(_counts_and_block, expansion.shape)
         return cls(expansion, FittedLikelihood(quadratic, reduce))
 
-    def information(self, conditioning: list[Array], columns: slice) -> float:
+    def information(self, conditioning: list[Array], columns: Array) -> float:
         return super().information(conditioning, columns) / self.expansion.basis.size
 
     def _arguments(self, factor: Tensor, hessian: Tensor, linear: Tensor) -> list[Tensor]:

@@ -160,11 +160,11 @@ class SeparableExpansion(Expansion):
         weights = self.row_weights(draws, coefficients, given, target.joint, rng)
         return np.array([np.einsum("ij,ij->i", one[index], features) for one in weights])
 
-    def shortfall(self, process: Any, information: float) -> str | None:
+    def shortfall(self, process: Any, information: Numeric) -> str | None:
         first, last = process.parts.values()
         # Rows that the covariates tell apart do not share what they know of the finest features.
         shared = first.kernel(self.sites[:100], self.sites[:100]).mean()
-        return last.shortfall(self.basis, information * shared, self.size)
+        return last.shortfall(self.basis, np.max(information) * shared, self.size)
 
 
 def as_sites(given: Array) -> Array:

@@ -1,0 +1,190 @@
+"""The labelled terms of a fitted sum, and a formula's as they are reported."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+from typing import Any
+
+import numpy as np
+
+from pymc_bnp.common.arrays import Array
+from pymc_bnp.posterior.draws import Draws
+from pymc_bnp.processes.additive import Additive, formula_of
+from pymc_bnp.processes.parametric import INTERCEPT, Parametric
+from pymc_bnp.processes.sum import term_labels
+from pymc_bnp.solvers.base import Target
+
+MEAN = "mean"  # a `Regression`'s intercept or mean
+_AVERAGED_ROWS, _JOINTLY_AVERAGED_ROWS = 20_000, 500
+type Labels = str | Sequence[str] | None
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What `term=` and `exclude=` choose among. `others` are labels that no process has."""
+
+    draws: Draws
+    others: tuple[str, ...] = ()
+
+    @property
+    def of_each(self) -> list[set[str]]:
+        """The labels that choose each of the process's terms."""
+        return term_labels(self.draws.field.process)
+
+    @property
+    def labels(self) -> list[str]:
+        """All that can be chosen."""
+        return sorted(set(self.others).union(*self.of_each))
+
+    def read(self, term: Labels, exclude: Labels = None) -> list[str] | None:
+        """Return the chosen labels, or `None` for the whole function."""
+        if exclude is None or not np.size(exclude):
+            return None if term is None else self._match(term, "term")
+        excluded = self._match(exclude, "exclude")
+        dropped = set(self.positions(excluded))
+        kept = [
+            label
+            for label in (self.labels if term is None else self._match(term, "term"))
+            if label not in excluded and not dropped.intersection(self.positions([label]))
+        ]
+        if not kept:
+            raise ValueError(f"exclude={exclude!r} leaves no term.")
+        return kept
+
+    def _match(self, given: Any, argument: str) -> list[str]:
+        known, wanted = self._spellings(), np.ravel(given).tolist()
+        found = [one if one in self.labels else known.get(_spelling(one)) for one in wanted]
+        if not found or None in found:
+            near = (
+                get_close_matches(str(wanted[found.index(None)]), self.labels, 1) if found else []
+            )
+            raise ValueError(
+                f"{argument} must be among {self.labels}, the labels of a sum; got {given!r}."
+                + "".join(f" Did you mean {one!r}?" for one in near)
+            )
+        return list(dict.fromkeys(found))  # type: ignore[arg-type]
+
+    def _spellings(self) -> dict[str, str]:
+        return {}
+
+    def positions(self, labels: Sequence[str]) -> list[int]:
+        """Return where the labelled terms stand among the process's."""
+        return [i for i, own in enumerate(self.of_each) if own.intersection(labels)]
+
+    def axes(self, labels: Sequence[str]) -> list[int]:
+        """Return the encoded columns that the labelled terms read."""
+        terms = self.draws.field.process.terms
+        return sorted({axis for i in self.positions(labels) for axis in terms[i].input_axes})
+
+    def has_mean(self, labels: Sequence[str] | None) -> bool:
+        """Return whether the choice holds a `Regression`'s mean."""
+        return labels is None or MEAN in labels
+
+
+def _spelling(label: Any) -> str:
+    """A formula's label is the same whatever its spaces and quotes."""
+    return re.sub(r"[\s`]", "", str(label)).replace('"', "'")
+
+
+class FormulaTerms(Terms):
+    """Slopes and factors are reported as in R, from an intercept at zero and the first levels."""
+
+    @property
+    def formula(self) -> Additive:
+        """As the draws hold it."""
+        formula = formula_of(self.draws.field.process)
+        assert formula
+        return formula
+
+    @property
+    def of_each(self) -> list[set[str]]:
+        """The model matrix has none, since its terms are chosen column by column."""
+        renamed = ({INTERCEPT} if own == {MEAN} else own for own in super().of_each)
+        pairs = zip(renamed, self.draws.field.process.terms, strict=True)
+        labels = set(self.formula.order)
+        return [set() if term is self.matrix else own & labels for own, term in pairs]
+
+    @property
+    def labels(self) -> list[str]:
+        has_own_mean = MEAN in self.others and not self.formula.has_intercept
+        return [*self.formula.order, *[MEAN] * (has_own_mean and MEAN not in self.formula.order)]
+
+    def _spellings(self) -> dict[str, str]:
+        intercept = dict.fromkeys([MEAN, "intercept", "1"], INTERCEPT)
+        known = {_spelling(label): label for label in self.labels}
+        return (intercept if self.formula.has_intercept else {}) | known
+
+    @property
+    def matrix(self) -> Parametric | None:
+        """The slopes and factors, if there are any."""
+        return self.formula.matrix
+
+    def coefficients(self) -> Array:
+        """Return the draws of the coefficient of each column of `matrix`.
+
+        A column labelled `INTERCEPT` has only the share of the intercept that centring moved.
+        """
+        field, matrix = self.draws.field, self.matrix
+        assert matrix
+        position = next(i for i, term in enumerate(field.process.terms) if term is matrix)
+        u = self.draws.coefficients[:, field.expansion.term_columns(position)]
+        return (u * self.draws[matrix.scale][:, None]) @ matrix.loadings.T
+
+    def axes(self, labels: Sequence[str]) -> list[int]:
+        offsets = [axis for label, axis in self.formula.offsets.items() if label in labels]
+        return sorted(
+            {*super().axes(labels), *offsets, *(self.matrix.axes_of(labels) if self.matrix else ())}
+        )
+
+    def has_mean(self, labels: Sequence[str] | None) -> bool:
+        return labels is None or (INTERCEPT if self.formula.has_intercept else MEAN) in labels
+
+    def values(
+        self, labels: Sequence[str] | None, target: Target, rng: np.random.Generator | None
+    ) -> Array:
+        """Return the sum of the labelled terms, less any `Regression`'s mean, for each draw."""
+        points, derivative = target.points, target.derivative
+        known = self.formula.offset(points, labels, derivative)
+        if labels is None:
+            return self._paths(None, target, rng) + known
+        later = self.positions([self.formula.labels[key] for key in self.formula.centred_later])
+        level = [*self.positions([INTERCEPT]), *later] if later and not derivative else []
+        chosen = self.positions(labels)
+        found = self._paths([i for i in chosen if i not in level], target, rng) + known
+        if self.matrix and (is_chosen := np.isin(self.matrix.labels, labels)).any():
+            found += (self.coefficients() * is_chosen) @ self.matrix.matrix(points, derivative)
+        if own := [i for i in chosen if i in level and i in later]:
+            found += self._centred(level if own == later else own, target, rng)
+        if level and INTERCEPT in labels:
+            found += self._mean(level, rng)
+        return found
+
+    def _paths(self, terms: list[int] | None, target: Target, rng: Any) -> Array:
+        if terms == []:
+            return np.zeros((self.draws.count, len(target.points)))
+        terms = None if terms is None or len(terms) == len(self.of_each) else sorted(terms)
+        return self.draws.paths(target.points, target.derivative, target.joint, rng, terms)
+
+    def _is_fixed(self, terms: list[int]) -> bool:
+        """Whether the draws fix these terms' sum at the fitted rows."""
+        bases = self.draws.field.expansion.bases_by_term or [None] * len(self.of_each)
+        return all(i in terms for i, basis in enumerate(bases) if basis is None)
+
+    def _mean(self, terms: list[int], rng: Any) -> Array:
+        limit = _AVERAGED_ROWS if self._is_fixed(terms) else _JOINTLY_AVERAGED_ROWS
+        return self._paths(terms, Target(self.draws.typical_inputs(limit)), rng).mean(1)[:, None]
+
+    def _centred(self, terms: list[int], target: Target, rng: Any) -> Array:
+        if self._is_fixed(terms):
+            return self._paths(terms, target, rng) - self._mean(terms, rng)
+        rows, count = self.draws.typical_inputs(_JOINTLY_AVERAGED_ROWS), len(target.points)
+        both = self._paths(
+            terms, replace(target, points=np.r_[target.points, rows], joint=True), rng
+        )
+        return both[:, :count] - both[:, count:].mean(axis=1, keepdims=True)
+
+
+def terms_of(draws: Draws, others: tuple[str, ...] = ()) -> Terms:
+    """Return the terms of a piece's function."""
+    return (FormulaTerms if formula_of(draws.field.process) else Terms)(draws, others)

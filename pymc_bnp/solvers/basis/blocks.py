@@ -1,0 +1,215 @@
+"""The conditional of a basis whose features fall into many blocks and a small border.
+
+Groups do not meet in a row, so each is a block, and the terms that they share are the border.
+Smooths of unrelated inputs are nearly such blocks too. The border comes first in the map, with the
+blocks eliminated by a Schur complement that is found at the mode. Each block then follows exactly,
+given the border.
+"""
+
+from collections.abc import Callable, Sequence
+from copy import copy
+from functools import partial
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+from scipy.sparse.linalg import LinearOperator, cg
+
+from pymc_bnp.bridge.linking import Held
+from pymc_bnp.common.arrays import Array, Tensor
+from pymc_bnp.numerics.conjugate import GaussianPosterior
+from pymc_bnp.processes.grouped import copies_of
+from pymc_bnp.solvers.basis.block_transform import BlockDiagonal, BlockTransform
+from pymc_bnp.solvers.basis.conditional import INFORMED, BasisConditional
+from pymc_bnp.solvers.basis.design import as_dense, has_many_groups
+from pymc_bnp.solvers.conditional import Centre, Conditional, State
+from pymc_bnp.solvers.quadratic import Quadratic
+
+BORDER = -1  # the label of a feature that is in no block
+_SMALL_BLOCK, _SMALL_BORDER = 64, 300  # features
+_SMALL_HEAD = 120  # informed features, which one dense factor serves as fast as any blocks
+_COUPLED = 0.3  # a canonical correlation between two terms' coefficients
+_DEVIATIONS = 12
+
+
+def basis_conditional(bases: Sequence[Any], quadratic: Quadratic, centre: Any) -> Conditional:
+    """Return the conditional that suits these terms. Only many groups need the `centre`."""
+    if has_many_groups(bases):
+        labels = _by_group(bases, sparse.csr_array(quadratic.hessian))
+        return BlockConditional(quadratic, labels, _state_at(centre))
+    return SumConditional(quadratic, np.repeat(np.arange(len(bases)), [b.size for b in bases]))
+
+
+def _state_at(centre: Centre) -> State:
+    return centre.factor_at(centre.conditioning), centre.conditioning
+
+
+def _by_group(bases: Sequence[Any], hessian: sparse.csr_array) -> Array:
+    """Label the blocks. A term joins those of the finest grouping, if that leaves them small.
+
+    Otherwise it is in the border or, if that would grow large, it has blocks of its own.
+    """
+    ends, terms = np.cumsum([basis.size for basis in bases]), [*map(copies_of, bases)]
+    labels = np.full(ends[-1], BORDER)
+    for i in sorted(range(len(terms)), key=lambda i: -terms[i].count):
+        if terms[i].count == 1:
+            break
+        own, width = np.arange(ends[i] - terms[i].size, ends[i]), terms[i].basis.size
+        earlier, apart = np.flatnonzero(labels != BORDER), labels.copy()
+        apart[own] = labels.max() + 1 + np.arange(len(own)) // width
+        links = hessian[own][:, earlier].tocoo()
+        ends_of_links = apart[own[links.row]], apart[earlier[links.col]]
+        graph = sparse.coo_array((np.ones(links.nnz), ends_of_links), (apart.max() + 1,) * 2)
+        joined = np.where(apart == BORDER, BORDER, connected_components(graph)[1][apart])
+        before, after = (
+            np.bincount(one[one != BORDER], minlength=1).max() for one in (labels, joined)
+        )
+        if after <= max(2 * (before + width), _SMALL_BLOCK):
+            labels = joined
+        elif terms[i].size > _SMALL_BORDER:
+            labels = apart
+    return labels
+
+
+class SumConditional(BasisConditional):
+    """The sampler factorises terms one by one, where they are many and hardly trade off."""
+
+    def __init__(self, quadratic: Quadratic, terms: Array) -> None:
+        super().__init__(quadratic)
+        self.terms = terms  # of each feature
+
+    def final(self, states: Callable[[], Sequence[State]], mode: State) -> Conditional:
+        reached = [*states()]
+        head = np.flatnonzero(self.reach([mode, *reached]) >= INFORMED)
+        if len(head) > _SMALL_HEAD and self.terms.max() > 1:
+            labels = self._clusters(head, mode)
+            largest = np.bincount(labels[head]).argmax()
+            if np.mean(labels[head] == largest) < 0.6:
+                labels[labels == largest] = BORDER
+                return BlockConditional(self.quadratic, labels, mode).final(lambda: reached, mode)
+        return super().final(lambda: reached, mode)
+
+    def _clusters(self, head: Array, mode: State) -> Array:
+        """Give terms one label if they are coupled, directly or through others."""
+        scales = np.exp(mode[0]) * np.sqrt(self.quadratic.precision(mode[1]))
+        hessian, rows = self.quadratic.hessian, {}
+        for term in np.unique(self.terms[head]):
+            own = head[self.terms[head] == term]
+            posterior = GaussianPosterior.of(hessian[np.ix_(own, own)], 0 * own, scales[own])
+            rows[term] = own, scales[own, None] * posterior.deviations(np.eye(len(own)))
+        links = np.zeros((self.terms.max() + 1,) * 2)
+        for (a, (first, left)), (b, (second, right)) in combinations(rows.items(), 2):
+            coupling = np.nan_to_num(left.T @ hessian[np.ix_(first, second)] @ right, nan=1.0)
+            links[a, b] = np.linalg.norm(coupling, 2) > _COUPLED
+        return connected_components(links)[1][self.terms]
+
+
+class BlockConditional(BasisConditional):
+    """Entries between two blocks, as of crossed groups, count in the mean and not in the spread."""
+
+    def __init__(self, quadratic: Quadratic, labels: Array, state: State) -> None:
+        self.labels, self.at_border = labels, np.flatnonzero(labels == BORDER)
+        self.followed = np.arange(len(self.at_border))  # the border's weights that blocks follow
+        reduced = self._eliminate(quadratic, state)
+        self.border = BasisConditional(reduced) if len(self.at_border) else None
+        self.blocks = BlockTransform(Held(self._packer(self._diagonal)))
+
+    def update(self, quadratic: Quadratic, centre: Centre) -> None:
+        reduced = self._eliminate(quadratic, _state_at(centre))
+        if self.border:
+            self.border.update(reduced, centre)
+        self.blocks.held.rebuild(self._packer(self._diagonal))
+
+    def _eliminate(self, quadratic: Quadratic, state: State) -> Quadratic:
+        """Find how the blocks' mean follows δ and the border, and return the border's quadratic."""
+        self.quadratic, border, is_inside = quadratic, self.at_border, self.labels != BORDER
+        hessian = sparse.csr_array(quadratic.hessian)
+        upper, entries = as_dense(hessian[border]), hessian.tocoo()
+        kept = is_inside[entries.row] & is_inside[entries.col]
+        places = entries.row[kept], entries.col[kept]
+        self._inside = sparse.coo_array((entries.data[kept], places), entries.shape)
+        self._diagonal = BlockDiagonal.of(self._inside, self.labels)
+        self._linear = np.vstack([quadratic.linear, -upper]).T * is_inside[:, None]
+
+        t = np.exp(state[0])[:, None] * np.sqrt(quadratic.precision(state[1]))
+        self._responses = t * self._solve(t, t * self._linear)
+        own, by_border = np.split(upper @ self._responses, [len(quadratic.linear)], axis=1)
+        schur = upper[:, border] + by_border
+        if not np.isfinite(schur).all():
+            raise FloatingPointError("The blocks cannot be eliminated at these hyperparameters.")
+        # Where the groups can take a feature over, rounding may leave its curvature negative.
+        values, vectors = np.linalg.eigh((schur + schur.T) / 2)
+        schur = (vectors * values.clip(0)) @ vectors.T
+        return Quadratic(schur, quadratic.linear[:, border] - own.T, quadratic.log_precision)
+
+    def _solve(self, t: Array, right: Array) -> Array:
+        """Multiply by (I + diag(t) H diag(t))⁻¹, with the blocks as a preconditioner."""
+        solve = self._diagonal.solver(t[:, 0])
+        if not self._diagonal.dropped.nnz:
+            return solve(right)
+        hessian, sizes = self._inside.tocsr(), np.linalg.norm(right, axis=0).clip(1e-150)
+
+        def operator(function: Callable[[Array], Array]) -> LinearOperator:
+            shape = (right.size,) * 2
+            return LinearOperator(shape, lambda x: function(x.reshape(right.shape)), dtype=float)
+
+        precision = operator(lambda x: x + t * (hessian @ (t * x)))
+        found, _ = cg(
+            precision, (right / sizes).ravel(), rtol=1e-10, maxiter=300, M=operator(solve)
+        )
+        return found.reshape(right.shape) * sizes
+
+    def _packer(self, diagonal: BlockDiagonal) -> Callable:
+        """Correct the linear terms for what is dropped, which keeps the mean at the mode."""
+        count = len(self.quadratic.linear)
+        used = np.r_[:count, count + self.followed]
+        linear = self._linear[:, used] - diagonal.dropped @ self._responses[:, used]
+        log_precision = np.r_[self.quadratic.log_precision, np.zeros(len(self.followed))]
+        return partial(diagonal.packed, linear.T, log_precision)
+
+    def final(self, states: Callable[[], Sequence[State]], mode: State) -> Conditional:
+        reached, border, final = [*states()], self.at_border, copy(self)
+        information = self.reach([mode, *reached])
+        alone = self.labels.max() + 1 + np.arange(len(self.labels))
+        labels = np.where((information < INFORMED) & (self.labels != BORDER), alone, self.labels)
+        final.followed = np.flatnonzero(information[border] >= INFORMED / 10)
+        final.blocks = BlockTransform(Held(final._packer(BlockDiagonal.of(self._inside, labels))))
+        if self.border:
+            own = [(factor[border], conditioning) for factor, conditioning in (mode, *reached)]
+            final.border = self.border.final(lambda: own[1:], own[0])  # type: ignore[assignment]
+        del final._inside, final._diagonal, final._linear, final._responses
+        return final
+
+    def _with_border(self, u: Tensor, log_scales: Tensor, conditioning: list[Tensor]) -> Tensor:
+        return pt.concatenate([conditioning[0], (pt.exp(log_scales) * u)[self.followed]])
+
+    def unwhiten(
+        self, z: Tensor, factor: Tensor, conditioning: list[Tensor]
+    ) -> tuple[Tensor, Tensor]:
+        if not self.border:
+            return self.blocks(z, factor, *conditioning)[:2]
+        own = factor[self.at_border]
+        u, log_det = self.border.unwhiten(z[self.at_border], own, conditioning)
+        given = self._with_border(u, own, conditioning)
+        whole, more = self.blocks(z[self.at_border].set(u), factor, given)[:2]
+        return whole, log_det + more
+
+    def whiten(self, u: Tensor, factor: Tensor, conditioning: list[Tensor]) -> Tensor:
+        own = u[self.at_border], factor[self.at_border], conditioning
+        z = self.blocks.inverse(u, factor, self._with_border(*own))
+        return z[self.at_border].set(self.border.whiten(*own)) if self.border else z
+
+    def deviations(self, factor: Array, conditioning: Array) -> Array:
+        border, scales = self.at_border, np.exp(factor)
+        normals = np.random.default_rng(1).standard_normal((_DEVIATIONS, len(factor)))
+        if self.border:
+            weights = self.border.deviations(factor[border], conditioning)
+            normals[:, border] = weights.T[:_DEVIATIONS] / scales[border].clip(1e-300)
+        mean, *draws = (
+            self.blocks.run(z, factor, np.r_[conditioning, (scales * z)[border]])[0]
+            for z in (0 * factor, *normals)
+        )
+        return (scales * (draws - mean)).T
