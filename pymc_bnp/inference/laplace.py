@@ -250,6 +250,13 @@ class Laplace:
         pairs = zip(design.columns, design.split(slope), strict=True)
         return [part for columns, part in pairs if columns == block.columns[name]]
 
+    def derivatives(self, block: FittedBlock, point: Array) -> tuple[Array, Array]:
+        """Return the score and the curvature at the mode of f, where rows are independent."""
+        index, conditioning = self.fitted.index(block), point[block.conditioning_positions]
+        f = block.design.apply(self._weights[index])
+        slope, curvature = differentiate(self._gradient(index, point), f, conditioning)
+        return slope, curvature(np.ones(len(f)))
+
     def average_hessian(self, point: Array, sizes: Array) -> None:
         """Let functions that share a transport take the Hessian averaged over their posterior.
 

@@ -24,7 +24,7 @@ from pymc_bnp.inference.refinement import (
 )
 from pymc_bnp.inference.scores import degrees_of_freedom, rates_along, structures_left
 from pymc_bnp.inference.search import mode_from_roughness, rougher_profiles, search
-from pymc_bnp.inference.snapshot import Snapshot
+from pymc_bnp.inference.snapshot import Snapshot, present_inputs
 from pymc_bnp.solvers.resolution import Resolution
 from pymc_bnp.storage.records import Structure
 
@@ -165,7 +165,7 @@ def _following(mode: Mode, term: Term, structure: Structure) -> Array | None:
     """Return the mode with a term made rough enough for the structure, if that could pay."""
     pilot, point = mode.pilot, mode.point.copy()
     leaf, free = pilot.leaf(term, point), np.flatnonzero(pilot.snapshot.mask(term.roughness))
-    if rates_along(leaf, structure) is None or not len(free):
+    if rates_along(leaf, structure) is None or not len(free) or structure.by not in (None, term.by):
         return None
 
     def gaps(at: Array) -> Array:
@@ -180,4 +180,7 @@ def _following(mode: Mode, term: Term, structure: Structure) -> Array | None:
     if not (gaps(mode.point) - gaps(point)).max() > _MAX_SPREAD:
         return None
     cost = _NATS_PER_DEGREE * degrees_of_freedom(pilot.leaf(term, point))
+    if term.by is not None:  # each group pays
+        inputs = present_inputs(model := pilot.snapshot.model, model[term.coefficients])
+        cost *= len(np.unique(inputs[:, term.by]))
     return point if structure.nats > cost else None

@@ -10,6 +10,7 @@ import numpy as np
 from pytensor.graph.basic import Variable
 
 from pymc_bnp.common.arrays import Array
+from pymc_bnp.common.memo import Memo
 from pymc_bnp.inference.laplace import TRIAL_ERRORS, Laplace
 from pymc_bnp.inference.objective import LogDensity, Trial, log_density_of
 from pymc_bnp.inference.snapshot import Snapshot
@@ -17,7 +18,7 @@ from pymc_bnp.inference.subspaces import Frame
 from pymc_bnp.processes import Process
 from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.deep import Warped
-from pymc_bnp.processes.grouped import copies_of
+from pymc_bnp.processes.grouped import copies_of, groupings
 from pymc_bnp.processes.selection import Projected, Selected
 
 _LOG_QUIETER = np.log(0.45)
@@ -32,6 +33,7 @@ class Term:
     label: str
     roughness: list[str] = field(compare=False)
     scale: list[str] = field(compare=False)
+    by: int | None = field(compare=False)  # the axis of its groups
 
 
 class Pilot:
@@ -53,17 +55,21 @@ class Pilot:
         self.frames: dict[str, Frame] = {}
         for rv in (rv for rv in snapshot.coefficients if rv.name in self.block_of):
             self.fields[rv.name] = snapshot.fields[rv.name]
+            by = groupings(rv.owner.op.field.process)
             graphs = snapshot.translate(rv.owner.inputs[2:])
             self.hyperparameters[rv.name] = snapshot.function(graphs)
             for label, term in leaves(rv.owner.op.field.process.fill(graphs)).items():
                 values = [term.hyperparameters.get(str(name)) for name in (term.roughness, "scale")]
-                names = [snapshot.read_by(v) if isinstance(v, Variable) else [] for v in values]
-                self.terms.append(Term(rv.name, label, *names))
+                rough, scale = (
+                    snapshot.read_by(v) if isinstance(v, Variable) else [] for v in values
+                )
+                self.terms.append(Term(rv.name, label, rough, scale, by.get(label)))
                 if isinstance(term, Warped):
                     self.selectors[f"{rv.name} {label}"] = self.terms[-1]
                 elif isinstance(term, Selected):
                     self._add_selector(self.terms[-1], term)
         self.conditioning = {id(b): snapshot.function(b.conditioning) for b in self.laplace.blocks}
+        self._left_out = Memo()
         self.everything = np.ones(len(snapshot.start), dtype=bool)
         self.sizes = np.ones(len(snapshot.start))
         self.trials: dict[Term, list[Trial]] = {term: [] for term in self.terms}
@@ -196,6 +202,15 @@ class Pilot:
             block.conditional.information(conditioning, one) if len(one) else 0 for one in each
         ]
         return np.array(found, dtype=float)
+
+    def leave_one_out(self, name: str, point: Array) -> tuple[Array, Array, Array]:
+        """Return that of a function which is integrated out: see `Marginalized`."""
+        seed = self.laplace.modes(point)[self.laplace.blocks.index(self.block_of[name])]
+        expansion: Any = self.fields[name].expansion
+        draw = np.r_[seed, *self.hyperparameters[name](point)[-2:]]
+        return self._left_out.get(
+            (name, point), lambda: expansion.leave_one_out(self.process(name, point), draw)
+        )
 
     def shortfall(self, name: str, point: Array) -> str | None:
         """Say what a function's basis lacks at a point, if anything."""

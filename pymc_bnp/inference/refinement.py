@@ -1,5 +1,6 @@
 """Choose the resolution at which each function's basis serves some values of its process."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -24,12 +25,14 @@ from pymc_bnp.solvers.evaluation import AtInputs
 from pymc_bnp.solvers.radial.terms import Terms, obstacle
 from pymc_bnp.solvers.resolution import (
     LEVELS_PER_OCTAVE,
+    NARROWER,
     Resolution,
     basis_at,
     is_at_sites,
     padded,
     resolution_at_sites,
     stretches_in,
+    top_level,
     with_stretches,
 )
 from pymc_bnp.solvers.vecchia.metric import metric_of
@@ -44,6 +47,7 @@ _FEATURES_PER_SITE = 2.5
 _SAVED_SHARE, _SAVED_FEATURES = 0.4, 100
 _OMITTED_SHARE = 0.002  # of the posterior variance of f, at the roughest plausible values
 _FEWEST_FEATURES = 16
+_SCAN_LEVELS = 3
 _FIRST_SIZE, _FEW_GROUPS = 100, 8  # features of one input, which reach a bandwidth of about 30
 _FIRST_LEVELS = 6 * LEVELS_PER_OCTAVE
 
@@ -134,7 +138,9 @@ def coarser_resolutions(pilot: Pilot, points: Sequence[Array]) -> dict[str, Reso
         versions, levels = _versions(pilot, name, points), [*padded(built, found[name])]
         for i, basis in enumerate(built.expansion.bases_by_term):
             if basis is not None and _may_shrink(pilot, name, built.process.terms[i]):
-                levels[i] = _lowest_level(_of_term(versions, i), basis, built.expansion, levels[i])
+                own = _of_term(versions, i)
+                levels[i] = _lowest_level(own, basis, built.expansion, levels[i])
+                levels[i] = _narrowest_level(own, basis, built.expansion, levels[i])
         smaller = field_of(snapshot.model, rv, tuple(levels)).expansion.size
         # The number of coefficients must tell this basis from the one that was built.
         is_distinct = smaller != built.expansion.size or not any(levels)
@@ -176,6 +182,24 @@ def _lowest_level(
     return start
 
 
+def _narrowest_level(
+    versions: list[tuple[Process, float]], basis: Any, expansion: Any, start: int
+) -> int:
+    """Raise a lone bandwidth's least value, to a step of the scan below the plausible ones."""
+    term = versions[0][0]
+    if sum(leaf.domain.ndim for leaf in leaves(term).values()) > 1:
+        return start
+
+    def fails(steps: int) -> bool:
+        narrower = basis_at(term, basis, start - NARROWER * steps)
+        return any(expansion.term_shortfall(one, narrower, own) for one, own in versions)
+
+    steps = bisect_left(range(_MAX_LEVEL), True, key=fails) - 1 - _SCAN_LEVELS
+    narrowest = start - NARROWER * max(steps, 0)
+    is_smaller = basis_at(term, basis, narrowest).size < basis_at(term, basis, start).size
+    return narrowest if is_smaller and steps < _MAX_LEVEL - 1 - _SCAN_LEVELS else start
+
+
 def _raised(
     snapshot: Snapshot, rv: Tensor, versions: list[tuple[Process, Array]], most_sites: float
 ) -> Resolution | None:
@@ -209,7 +233,7 @@ def _needed_level(
     if basis is None:  # another solver serves this term
         return start
     term = versions[0][0]
-    for level in range(start, _MAX_LEVEL):
+    for level in range(top_level(start), _MAX_LEVEL):
         finer = basis_at(term, basis, level)
         if distinct_features([finer]) > _MAX_REFINED_SIZE:
             break

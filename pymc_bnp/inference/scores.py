@@ -13,6 +13,7 @@ from pymc_bnp.inference.residuals import along_input, among_neighbors
 from pymc_bnp.inference.snapshot import present_inputs
 from pymc_bnp.processes import Process
 from pymc_bnp.processes.composite import leaves
+from pymc_bnp.processes.grouped import groupings
 from pymc_bnp.solvers.marginalized import Marginalized
 from pymc_bnp.storage.records import DensityRecord, SequenceRecord, Structure
 
@@ -31,19 +32,35 @@ def structures_left(pilot: Pilot, name: str, point: Array) -> list[Structure]:
     if len(scores) != len(points) or not np.isfinite(scores).all():
         return []
     field = pilot.fields[name]
-    groups = points[:, -1] if isinstance(field.schema, GroupedSchema) else None
     domains = [leaf.domain for leaf in leaves(field.process).values()]
     is_ordered = [
         column.kind in ("numbers", "dates", "durations") for column in field.schema.columns
     ]
     axes = sorted({axis for domain in domains for axis in domain.axes if is_ordered[axis]})
-    found = [along_input(points, scores, axis, groups) for axis in axes]
-    boxes = {tuple(box.axes): box for box in domains if type(box) is Box and box.ndim > 1}
-    for box in boxes.values() if not any(found) else ():
-        found.append(among_neighbors(points, scores, list(box.axes), box.span, groups))
-    own = leaves(pilot.process(name, point)).values()
-    left = [one for one in found if one and not any(_follows(leaf, one) for leaf in own)]
-    return sorted((one for one in left if one.nats > _FEWEST_NATS), key=lambda one: -one.nats)
+    boxes = {tuple(box.axes): box for box in domains if type(box) is Box and _is_joint(box, axes)}
+    grouped, own = groupings(field.process), leaves(pilot.process(name, point))
+
+    def within(by: int | None) -> list[Structure]:
+        groups = None if by is None else points[:, by]
+        found = [along_input(points, scores, axis, groups) for axis in axes]
+        for box in boxes.values() if not any(found) else ():
+            found.append(among_neighbors(points, scores, list(box.axes), box.span, groups))
+        able = [leaf for label, leaf in own.items() if by in (None, grouped.get(label))]
+        return [
+            one.evolve(by=by)
+            for one in found
+            if one and one.nats > _FEWEST_NATS and not any(_follows(leaf, one) for leaf in able)
+        ]
+
+    # What all groups share would show within each too.
+    left = [] if isinstance(field.schema, GroupedSchema) else within(None)
+    for by in dict.fromkeys(grouped.values()):
+        left += [one for one in within(by) if all(one.axes != other.axes for other in left)]
+    return sorted(left, key=lambda one: -one.nats)
+
+
+def _is_joint(box: Box, ordered: list[int]) -> bool:
+    return box.ndim > 1 and set(box.axes) <= set(ordered)
 
 
 def rates_along(leaf: Process, structure: Structure) -> Array | None:
@@ -78,8 +95,7 @@ def _scores(pilot: Pilot, name: str, point: Array, points: Array) -> tuple[Array
         return points, next((one for one in by_readout if len(one) == len(points)), points[:0, 0])
     u = laplace.modes(point)[index]
     if isinstance(expansion, Marginalized):
-        draw = np.r_[u, *pilot.hyperparameters[name](point)[-2:]]
-        gaps, variances, noise = expansion.leave_one_out(pilot.process(name, point), draw)
+        gaps, variances, noise = pilot.leave_one_out(name, point)
         return expansion.data_of(u[0]).points, gaps / (variances + noise)
     response, sigma = pilot.snapshot.function(block.gaussian)(point)
     if len(response) != len(points):

@@ -6,6 +6,7 @@ import numpy as np
 
 from pymc_bnp.common.arrays import Array, Tensor
 from pymc_bnp.inference.blocks import Block
+from pymc_bnp.inference.complexity import dispersion, effective_degrees
 from pymc_bnp.inference.modes import Mode
 from pymc_bnp.inference.pilot import Pilot
 from pymc_bnp.inference.placement import Affine, Placement, Sheared, Warp
@@ -39,6 +40,7 @@ def conclude(mode: Mode) -> Fit:
     pilot, point, snapshot = mode.pilot, mode.point, mode.pilot.snapshot
     own = [rv for rv in snapshot.model.free_RVs if isinstance(rv.owner.op, HyperparameterRV)]
     own = [rv for rv in own if rv.name in snapshot.positions]
+    reports = {name: _report(mode, name) for name in pilot.fields}
     placements, reached = _place(pilot, [rv.name for rv in own], point)
     pilot.laplace.average_hessian(point, pilot.sizes)
     own += [snapshot.model[name] for name in (*snapshot.held, *pilot.frames)]
@@ -47,6 +49,7 @@ def conclude(mode: Mode) -> Fit:
         snapshot.stand_ins,
         snapshot.values(point),
         placements=placements,
+        reports=reports,
         fields=snapshot.fields,
         resolutions=snapshot.resolutions,
         seconds=pilot.laplace.seconds,
@@ -58,10 +61,19 @@ def conclude(mode: Mode) -> Fit:
         final = replace(block, conditional=_final(pilot, i, point, reached))
         for name, columns in block.columns.items():
             fit.blocks[name], fit.starts[name] = final, u[columns]
-            fit.reports[name] = Report(
-                pilot.information(name, point).tolist(), pilot.profiles[name], mode.structures[name]
-            )
     return fit
+
+
+def _report(mode: Mode, name: str) -> Report:
+    pilot, point = mode.pilot, mode.point
+    degrees = effective_degrees(pilot, name, point)
+    return Report(
+        pilot.information(name, point).tolist(),
+        pilot.profiles[name],
+        mode.structures[name],
+        degrees,
+        dispersion(pilot, name, point, degrees),
+    )
 
 
 def _place(pilot: Pilot, own: list[str], point: Array) -> tuple[dict[str, Placement], list[Array]]:

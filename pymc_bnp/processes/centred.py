@@ -1,7 +1,7 @@
 """A process less its average over the fitted rows."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -14,11 +14,12 @@ from pymc_bnp.domains.box import Box
 from pymc_bnp.domains.inputs import Schema, distinct_rows
 from pymc_bnp.numerics.interpolation import STENCIL, interpolation
 from pymc_bnp.processes.base import Orders, Process
+from pymc_bnp.processes.forms import BasisRequest
 from pymc_bnp.processes.protocols import Factorised
 from pymc_bnp.processes.wrapped_basis import BasisWrapper
 
 _MOST_NODES = 1_024  # along one input
-_CHUNK = 2_000
+_CHUNK, _FEW_SITES = 2_000, 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +78,10 @@ class Centred(BasisWrapper):
         if da is db is None:
             found = found + self.average.of(lambda x: with_mean(x, None), a.shape[1])
         return found
+
+    def generous_basis(self, request: BasisRequest) -> Any:
+        """A formula has many terms, so each starts with what its prior needs, and may grow."""
+        return super().generous_basis(replace(request, sites=min(request.sites, _FEW_SITES)))
 
     def factorised(self, basis: Any, points: Array, derivative: Orders = None) -> Factorised:
         if derivative:

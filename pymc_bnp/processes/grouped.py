@@ -11,6 +11,7 @@ from pymc_bnp.common.storable import Storable
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.domains.predictors import Predictor
 from pymc_bnp.processes.base import Orders, Process
+from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.covariance import as_process
 from pymc_bnp.processes.forms import BasisRequest, RadialForm
 from pymc_bnp.processes.parametric import Constant
@@ -128,11 +129,25 @@ class Grouped(BasisWrapper, HasRadialForm):
     def finer_basis(self, basis: Copies, multiple: float) -> Copies:
         return Copies(super().finer_basis(basis.basis, multiple), self.count)
 
+    def narrower_basis(self, basis: Copies, multiple: float) -> Copies:
+        return Copies(super().narrower_basis(basis.basis, multiple), self.count)
+
     def shortfall(self, basis: Any, information: float, sites: int) -> str | None:
         # Curves that no group's data can tell from zero need no detail, whatever their bandwidth.
         if np.sum(np.exp(2 * self.copied.log_weights(basis.basis))) * information < 1:
             return None
         return super().shortfall(basis.basis, information, -(-sites // self.count))
+
+
+def groupings(process: Process) -> dict[str, int]:
+    """Return the axis of the groups of each simple process that has a copy for each."""
+    axes = {
+        id(leaf): term.by
+        for term in process.terms
+        if isinstance(term, Grouped)
+        for leaf in leaves(term).values()
+    }
+    return {key: axes[id(leaf)] for key, leaf in leaves(process).items() if id(leaf) in axes}
 
 
 class Effects(Grouped):

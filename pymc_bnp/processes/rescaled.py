@@ -37,6 +37,9 @@ class Rescaled(StationaryBase, HasSizing):
         cap = _FASTEST.get(ndim, 2.0) * max(self._stretch.prod(), 0.1) ** (-0.5 / ndim)
         return self._basis(request, self._slowest, REACH * min(designed, cap))
 
+    def narrower_basis(self, basis: SpectralBasis, multiple: float) -> SpectralBasis:
+        return SpectralBasis.build(multiple * basis.floor, basis.top, self._stretch, basis.floor)
+
     def trials(self, request: BasisRequest) -> Iterator[tuple[Self, SpectralBasis]]:
         if not isinstance(self._rate, Variable):
             yield self.evolve(scale=1.0), self.generous_basis(request)

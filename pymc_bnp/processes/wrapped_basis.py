@@ -49,5 +49,8 @@ class BasisWrapper(Wrapper, HasBasis):
     def finer_basis(self, basis: Any, multiple: float) -> Any:
         return self.copied.finer_basis(basis, multiple)
 
+    def narrower_basis(self, basis: Any, multiple: float) -> Any:
+        return self.copied.narrower_basis(basis, multiple)
+
     def shortfall(self, basis: Any, information: float, sites: int) -> str | None:
         return self.copied.shortfall(basis, information, sites)

@@ -112,6 +112,8 @@ class _Choice:
             return Markov().expand(*self.given)
         lean = [i for i, term in enumerate(self.process.terms) if has_lean_basis(term)]
         if len(lean) == len(self.process.terms):
+            if is_sized_by_pilot(self.process):
+                return Basis().expand(*self.given)
             return self._basis() or self._at_sites()
         if any(map(_is_model_matrix, self.process.terms)):
             return _mixed(self.process, lean, Auto(), self.points)
@@ -126,7 +128,7 @@ class _Choice:
 
     def _basis(self) -> Expansion | None:
         """Return none that would miss detail which a rough fit finds."""
-        fit, sites = None if is_sized_by_pilot(self.process) else self.fit, self.sites
+        fit, sites = self.fit, self.sites
         least = _least_features(fit, sites) if fit and _may_overlook_detail(fit, sites) else 0
         try:
             basis = Basis().expand(*self.given) if least <= MAX_FEATURES else None

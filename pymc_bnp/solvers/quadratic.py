@@ -44,9 +44,14 @@ class Quadratic:
         """Return λ."""
         return float(np.exp(self.log_precision @ np.r_[1, conditioning]))
 
+    @cached_property
+    def diagonal(self) -> Array:
+        """That of H."""
+        return self.hessian.diagonal()
+
     def information(self, log_scales: Array, conditioning: Array) -> Array:
         """Return each feature's precision from the data, as a multiple of that from its prior."""
-        return self.precision(conditioning) * np.exp(2 * log_scales) * self.hessian.diagonal()
+        return self.precision(conditioning) * np.exp(2 * log_scales) * self.diagonal
 
     def deviations(self, factor: Array, conditioning: Array, draws: int = 64) -> Array:
         """Draw weights less their mean from the implied posterior, one draw in each column."""

@@ -21,6 +21,7 @@ from pymc_bnp.solvers.vecchia.latent import VecchiaExpansion
 
 LEVELS_PER_OCTAVE = 4
 _MAX_STRETCH = 100 * LEVELS_PER_OCTAVE
+NARROWER = 100  # is taken off a term's level for each level that its least bandwidth is raised by
 _AT_SITES = 1_000  # past every level
 _LABEL_UNIT = 10**10  # past every position, and the fingerprint that the last label holds
 
@@ -81,8 +82,15 @@ def at_resolution(
 
 def basis_at(term: Process, basis: Any, level: int) -> Any:
     """Return a term's basis at a level, from the one that it was built with."""
-    multiple = 2 ** (level / LEVELS_PER_OCTAVE)
-    return term.require(HasBasis).finer_basis(basis, multiple) if level else basis
+    own, top = term.require(HasBasis), top_level(level)
+    basis = own.finer_basis(basis, 2 ** (top / LEVELS_PER_OCTAVE)) if top else basis
+    bottom = (top - level) / NARROWER
+    return own.narrower_basis(basis, 2 ** (bottom / LEVELS_PER_OCTAVE)) if bottom else basis
+
+
+def top_level(level: int) -> int:
+    """Return the part of a term's level that sets its top frequency."""
+    return level - NARROWER * round(level / NARROWER)
 
 
 def padded(field: Field, resolution: Resolution) -> Resolution:

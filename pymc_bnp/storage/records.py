@@ -96,6 +96,7 @@ class Structure(Storable):
     wavelengths: list[float]
     nats: float  # roughly what the likelihood would gain by following it
     is_cycle: bool
+    by: int | None = None  # the axis of the groups within which it shows
 
 
 @dataclass(frozen=True)

@@ -206,7 +206,7 @@ SAVED_TYPES = [
         "information profiles structures degrees_of_freedom dispersion",
         {"degrees_of_freedom": None, "dispersion": None},
     ),
-    SavedType("record.residuals", 1, Structure, "axes wavelengths nats is_cycle"),
+    SavedType("record.residuals", 2, Structure, "axes wavelengths nats is_cycle by", {"by": None}),
 ]
 BY_TAG = {one.tag: one for one in SAVED_TYPES}
 BY_CLASS = {one.cls: one for one in SAVED_TYPES}

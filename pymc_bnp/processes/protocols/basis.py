@@ -81,6 +81,13 @@ class HasBasis(Process, implied_by=("generous_basis", "log_weights")):
         size = round(basis.size * multiple**self.domain.ndim)
         return self.generous_basis(BasisRequest(size, size))
 
+    def narrower_basis(self, basis: Any, multiple: float) -> Any:
+        """Return the basis whose least bandwidth is `multiple` times its floor, if it has one.
+
+        Saved draws name their basis by this too.
+        """
+        return basis
+
     def features(self, basis: ProductBasis, points: Array, derivative: Orders = None) -> Array:
         """Return the basis functions, or their derivatives in the user's units: (features, n)."""
         box = self.domain

@@ -20,6 +20,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 
 from pymc_bnp.bridge.linking import Held
 from pymc_bnp.common.arrays import Array, Tensor
+from pymc_bnp.common.memo import Memo
 from pymc_bnp.numerics.conjugate import GaussianPosterior
 from pymc_bnp.processes.grouped import copies_of
 from pymc_bnp.solvers.basis.block_transform import BlockDiagonal, BlockTransform
@@ -30,7 +31,8 @@ from pymc_bnp.solvers.quadratic import Quadratic
 
 BORDER = -1  # the label of a feature that is in no block
 _SMALL_BLOCK, _SMALL_BORDER = 64, 300  # features
-_SMALL_HEAD = 120  # informed features, which one dense factor serves as fast as any blocks
+_FEW_GROUPS = 12
+_SMALL_HEAD = 120  # features that are informed at the mode: one dense factor serves them fastest
 _COUPLED = 0.3  # a canonical correlation between two terms' coefficients
 _DEVIATIONS = 12
 
@@ -69,7 +71,7 @@ def _by_group(bases: Sequence[Any], hessian: sparse.csr_array) -> Array:
         )
         if after <= max(2 * (before + width), _SMALL_BLOCK):
             labels = joined
-        elif terms[i].size > _SMALL_BORDER:
+        elif terms[i].size > _SMALL_BORDER and terms[i].count > _FEW_GROUPS:
             labels = apart
     return labels
 
@@ -84,7 +86,7 @@ class SumConditional(BasisConditional):
     def final(self, states: Callable[[], Sequence[State]], mode: State) -> Conditional:
         reached = [*states()]
         head = np.flatnonzero(self.reach([mode, *reached]) >= INFORMED)
-        if len(head) > _SMALL_HEAD and self.terms.max() > 1:
+        if np.sum(self.reach([mode]) >= INFORMED) > _SMALL_HEAD and self.terms.max() > 1:
             labels = self._clusters(head, mode)
             largest = np.bincount(labels[head]).argmax()
             if np.mean(labels[head] == largest) < 0.6:
@@ -107,68 +109,82 @@ class SumConditional(BasisConditional):
         return connected_components(links)[1][self.terms]
 
 
-class BlockConditional(BasisConditional):
-    """Entries between two blocks, as of crossed groups, count in the mean and not in the spread."""
+class _System:
+    """The blocks' precision I + diag(t) H diag(t), and the border's once they are eliminated."""
 
-    def __init__(self, quadratic: Quadratic, labels: Array, state: State) -> None:
-        self.labels, self.at_border = labels, np.flatnonzero(labels == BORDER)
-        self.followed = np.arange(len(self.at_border))  # the border's weights that blocks follow
-        reduced = self._eliminate(quadratic, state)
-        self.border = BasisConditional(reduced) if len(self.at_border) else None
-        self.blocks = BlockTransform(Held(self._packer(self._diagonal)))
-
-    def update(self, quadratic: Quadratic, centre: Centre) -> None:
-        reduced = self._eliminate(quadratic, _state_at(centre))
-        if self.border:
-            self.border.update(reduced, centre)
-        self.blocks.held.rebuild(self._packer(self._diagonal))
-
-    def _eliminate(self, quadratic: Quadratic, state: State) -> Quadratic:
-        """Find how the blocks' mean follows δ and the border, and return the border's quadratic."""
-        self.quadratic, border, is_inside = quadratic, self.at_border, self.labels != BORDER
-        hessian = sparse.csr_array(quadratic.hessian)
-        upper, entries = as_dense(hessian[border]), hessian.tocoo()
-        kept = is_inside[entries.row] & is_inside[entries.col]
+    def __init__(self, hessian: Any, labels: Array, t: Array) -> None:
+        self.hessian, self.is_inside, self.t = hessian, labels != BORDER, t
+        entries = sparse.coo_array(hessian)
+        kept = self.is_inside[entries.row] & self.is_inside[entries.col]
         places = entries.row[kept], entries.col[kept]
-        self._inside = sparse.coo_array((entries.data[kept], places), entries.shape)
-        self._diagonal = BlockDiagonal.of(self._inside, self.labels)
-        self._linear = np.vstack([quadratic.linear, -upper]).T * is_inside[:, None]
+        self.inside = sparse.coo_array((entries.data[kept], places), entries.shape)
+        self.blocks = BlockDiagonal.of(self.inside, labels)
+        self._solve_blocks = self.blocks.solver(t[:, 0])
 
-        t = np.exp(state[0])[:, None] * np.sqrt(quadratic.precision(state[1]))
-        self._responses = t * self._solve(t, t * self._linear)
-        own, by_border = np.split(upper @ self._responses, [len(quadratic.linear)], axis=1)
-        schur = upper[:, border] + by_border
+        self.upper = as_dense(hessian[np.flatnonzero(~self.is_inside)])  # the border's rows
+        self.to_border = self.responses(self.upper.T)
+        schur = self.upper[:, ~self.is_inside] - self.upper @ self.to_border
         if not np.isfinite(schur).all():
             raise FloatingPointError("The blocks cannot be eliminated at these hyperparameters.")
         # Where the groups can take a feature over, rounding may leave its curvature negative.
         values, vectors = np.linalg.eigh((schur + schur.T) / 2)
-        schur = (vectors * values.clip(0)) @ vectors.T
-        return Quadratic(schur, quadratic.linear[:, border] - own.T, quadratic.log_precision)
+        self.schur = (vectors * values.clip(0)) @ vectors.T
 
-    def _solve(self, t: Array, right: Array) -> Array:
-        """Multiply by (I + diag(t) H diag(t))⁻¹, with the blocks as a preconditioner."""
-        solve = self._diagonal.solver(t[:, 0])
-        if not self._diagonal.dropped.nnz:
-            return solve(right)
-        hessian, sizes = self._inside.tocsr(), np.linalg.norm(right, axis=0).clip(1e-150)
+    def responses(self, linear: Array) -> Array:
+        """Return the mean of the blocks' weights for each column of linear terms."""
+        t, right = self.t, self.t * linear * self.is_inside[:, None]
+        if not (self.blocks.dropped.nnz and right.size):
+            return t * self._solve_blocks(right)
+        hessian, sizes = self.inside.tocsr(), np.linalg.norm(right, axis=0).clip(1e-150)
 
         def operator(function: Callable[[Array], Array]) -> LinearOperator:
             shape = (right.size,) * 2
             return LinearOperator(shape, lambda x: function(x.reshape(right.shape)), dtype=float)
 
         precision = operator(lambda x: x + t * (hessian @ (t * x)))
-        found, _ = cg(
-            precision, (right / sizes).ravel(), rtol=1e-10, maxiter=300, M=operator(solve)
-        )
-        return found.reshape(right.shape) * sizes
+        options = {"rtol": 1e-10, "maxiter": 300, "M": operator(self._solve_blocks)}
+        found, _ = cg(precision, (right / sizes).ravel(), **options)
+        return t * found.reshape(right.shape) * sizes
+
+
+class BlockConditional(BasisConditional):
+    """Entries between two blocks, as of crossed groups, count in the mean and not in the spread."""
+
+    def __init__(self, quadratic: Quadratic, labels: Array, state: State) -> None:
+        self.labels, self.at_border = labels, np.flatnonzero(labels == BORDER)
+        self.followed = np.arange(len(self.at_border))  # the border's weights that blocks follow
+        self._systems = Memo()
+        reduced = self._eliminate(quadratic, state)
+        self.border = BasisConditional(reduced) if len(self.at_border) else None
+        self.blocks = BlockTransform(Held(self._packer(self._system.blocks)))
+
+    def update(self, quadratic: Quadratic, centre: Centre) -> None:
+        reduced = self._eliminate(quadratic, _state_at(centre))
+        if self.border:
+            self.border.update(reduced, centre)
+        self.blocks.held.rebuild(self._packer(self._system.blocks))
+
+    def _eliminate(self, quadratic: Quadratic, state: State) -> Quadratic:
+        """Find how the blocks' mean follows δ and the border, and return the border's quadratic."""
+        self.quadratic, border = quadratic, self.at_border
+        t = np.exp(state[0])[:, None] * np.sqrt(quadratic.precision(state[1]))
+        # The pilot often changes only the linear terms.
+        key = id(quadratic.hessian), t.astype(np.float32)
+        self._system = self._systems.get(key, lambda: _System(quadratic.hessian, self.labels, t))
+        system = self._system
+        self._own_responses = system.responses(quadratic.linear.T)
+        linear = quadratic.linear[:, border] - (system.upper @ self._own_responses).T
+        return Quadratic(system.schur, linear, quadratic.log_precision)
 
     def _packer(self, diagonal: BlockDiagonal) -> Callable:
         """Correct the linear terms for what is dropped, which keeps the mean at the mode."""
-        count = len(self.quadratic.linear)
-        used = np.r_[:count, count + self.followed]
-        linear = self._linear[:, used] - diagonal.dropped @ self._responses[:, used]
-        log_precision = np.r_[self.quadratic.log_precision, np.zeros(len(self.followed))]
-        return partial(diagonal.packed, linear.T, log_precision)
+        system, followed = self._system, self.followed
+        linear = np.vstack([self.quadratic.linear, -system.upper[followed]])
+        if diagonal.dropped.nnz:
+            responses = np.c_[self._own_responses, -system.to_border[:, followed]]
+            linear -= (diagonal.dropped @ responses).T
+        log_precision = np.r_[self.quadratic.log_precision, np.zeros(len(followed))]
+        return partial(diagonal.packed, linear, log_precision)
 
     def final(self, states: Callable[[], Sequence[State]], mode: State) -> Conditional:
         reached, border, final = [*states()], self.at_border, copy(self)
@@ -176,11 +192,13 @@ class BlockConditional(BasisConditional):
         alone = self.labels.max() + 1 + np.arange(len(self.labels))
         labels = np.where((information < INFORMED) & (self.labels != BORDER), alone, self.labels)
         final.followed = np.flatnonzero(information[border] >= INFORMED / 10)
-        final.blocks = BlockTransform(Held(final._packer(BlockDiagonal.of(self._inside, labels))))
+        final.blocks = BlockTransform(
+            Held(final._packer(BlockDiagonal.of(self._system.inside, labels)))
+        )
         if self.border:
             own = [(factor[border], conditioning) for factor, conditioning in (mode, *reached)]
             final.border = self.border.final(lambda: own[1:], own[0])  # type: ignore[assignment]
-        del final._inside, final._diagonal, final._linear, final._responses
+        del final._system, final._systems, final._own_responses
         return final
 
     def _with_border(self, u: Tensor, log_scales: Tensor, conditioning: list[Tensor]) -> Tensor:

@@ -57,7 +57,7 @@ class BasisConditional(Conditional):
 
     def information(self, conditioning: list[Array], columns: Array) -> float:
         # The finest features count: a blur or a derivative changes how much the data see of them.
-        diagonal = self.quadratic.hessian.diagonal()[columns]
+        diagonal = self.quadratic.diagonal[columns]
         finest = diagonal[-max(len(diagonal) // 10, 1) :]
         return self.quadratic.precision(conditioning[0]) * float(finest.mean())
 

@@ -92,7 +92,12 @@ class Basis(Solver):
             term.require(HasBasis).generous_basis(self.request(sites)) for term in process.terms
         ]
         # A series that the user cut short is complete at that size.
-        return self._within_limit(BasisExpansion(bases, int(min(sites, self.size or sites))))
+        expansion = BasisExpansion(bases, int(min(sites, self.size or sites)))
+        if self.is_by_hand or not is_sized_by_pilot(process):
+            return self._within_limit(expansion)
+        for basis in bases:  # a fit starts from smaller ones
+            self._within_limit(expansion.with_bases([basis]))
+        return expansion
 
     @property
     def is_by_hand(self) -> bool:
