@@ -4,4 +4,5 @@
 # are imported in the form that `caching.source_key` does not follow.
 import pymc_bnp.bridge.assembly
 import pymc_bnp.bridge.batching
+import pymc_bnp.bridge.constants
 import pymc_bnp.bridge.vectorising  # noqa: F401

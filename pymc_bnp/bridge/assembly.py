@@ -28,6 +28,7 @@ from pytensor.link.numba.dispatch.basic import (
 
 from pymc_bnp.bridge.fused import Fused, Interpreted
 from pymc_bnp.bridge.linking import array_in_place, call, specialise
+from pymc_bnp.bridge.results import Result
 
 _MAX_TUPLE = 1000  # numba's limit, and a node's inputs are passed as one
 
@@ -49,15 +50,29 @@ def _link_graph(fgraph: FunctionGraph, node: Any = None, **options: Any) -> tupl
 def _runner(program: _Program) -> Any:
     """numba never frees an intrinsic, so `program` is a weak reference."""
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def emit_calls(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         inputs = cgutils.unpack_tuple(builder, values[0])
         outputs = program.emit(context, builder, inputs, signature.args[0])
         return context.make_tuple(builder, signature.return_type, outputs)
 
     @intrinsic
-    def run(_: Any, inputs: Any) -> Any:
+    def calls(_: Any, inputs: Any) -> Any:
         types, _ = program.compile(inputs)
-        return numba.types.Tuple([types[one] for one in program.fgraph.outputs])(inputs), generate
+        results = [Result.like(types[one]) for one in program.fgraph.outputs]
+        return numba.types.Tuple(results)(inputs), emit_calls
+
+    # Called by its address, the list is not compiled again as part of a sampler's wrapper.
+    apart = numba_njit(lambda inputs: calls(inputs))
+
+    @intrinsic
+    def run(_: Any, inputs: Any) -> Any:
+        apart.compile((inputs,))
+        compiled = apart.overloads[inputs,]
+
+        def emit_call(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            return call(context, builder, compiled, values, signature.args)
+
+        return compiled.signature.return_type(inputs), emit_call
 
     return run
 

@@ -4,11 +4,13 @@ import gc
 import tracemalloc
 import weakref
 
+import numba
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
 import pytest
 from pytensor.compile.builders import OpFromGraph
+from pytensor.link.numba.dispatch.basic import numba_funcify_ensure_cache
 from pytensor.raise_op import CheckAndRaise
 from support import PYTHON
 
@@ -45,6 +47,40 @@ def test_ops_that_return_a_list_or_an_array_of_outputs():
     found, expected = (pytensor.function([u], outputs, **mode)(U) for mode in ({}, PYTHON))
     for one, other in zip(found, expected, strict=True):
         np.testing.assert_array_equal(one, other)
+
+
+def test_a_wrapper_stores_results_without_numbas_general_assignment(monkeypatch):
+    u = pt.dvector()
+    f = coloured(u)
+    graph = pytensor.function([u], [f.sum(), f, f[:1]]).vm.jit_fn
+    graph(U)
+    monkeypatch.delattr(numba.np.arrayobj, "fancy_setslice")
+
+    @numba.njit
+    def store(u, total, out, filled):
+        total[()], out[...], filled[...] = graph(u)
+
+    total, table = np.zeros(()), np.zeros((4, 2))
+    store(U, total, table[:, 0], table[:, 1])
+    expected = (ROOT @ U)[[2, 0, 0, 1]]
+    np.testing.assert_allclose(
+        [total, *table.T.flat], [sum(expected), *expected, *expected[[0] * 4]]
+    )
+    with pytest.raises(ValueError, match="different size"):
+        store(U, total, table[:3, 0], table[:, 1])
+
+
+def test_other_numbers_in_a_formula_need_no_new_code():
+    def keys(number):
+        u = pt.dvector()
+        f = coloured(u)
+        compiled = pytensor.function([u], pt.sin(number * f + 1) - f / (1 + number))
+        f = (ROOT @ U)[[2, 0, 0, 1]]
+        np.testing.assert_allclose(compiled(U), np.sin(number * f + 1) - f / (1 + number))
+        nodes = compiled.maker.fgraph.toposort()
+        return [numba_funcify_ensure_cache(node.op, node)[1] for node in nodes[1:]]
+
+    assert keys(np.pi) == keys(np.e) != [None]
 
 
 def test_an_error_in_an_op_reaches_the_caller():
