@@ -74,6 +74,10 @@ class Box(Storable):
         """Return the box's own columns, scaled so that it becomes the unit cube."""
         return (points[:, self.axes] - self.low) / self.span
 
+    def representatives(self, points: Array) -> Array:
+        """Return the box's own columns, with inputs that are the same place made alike."""
+        return points[:, self.axes]
+
     @property
     def dimension(self) -> int:
         """Of the set that the inputs fill, which the adaptive priors need."""

@@ -153,6 +153,10 @@ class Ring(Space):
         unit %= 1
         return unit - (unit > 1 - 1e-10)  # so that rounding cannot part equal phases
 
+    def representatives(self, points: Array) -> Array:
+        own = super().representatives(points)
+        return own if self.clocks else own % self.span
+
     def check(self, points: Array, derivative: Orders = None) -> None:
         pass
 

@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+from pytensor.graph.replace import graph_replace
 
 from pymc_bnp.common.arrays import Array, Tensor
 from pymc_bnp.common.gaussian import seeded_by
+from pymc_bnp.common.memo import Memo
 from pymc_bnp.common.storable import Storable
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.processes.base import Orders, Process
@@ -37,7 +40,20 @@ class Field(Storable):
 
     def factor(self, hyperparameters: Sequence[Tensor]) -> Tensor:
         """Return what turns coefficients into weights: see `Readout`."""
-        return self.expansion.factor(self.process.fill(hyperparameters))
+
+        def build() -> tuple[list[Tensor], Tensor]:
+            stand_ins = [one.type() for one in hyperparameters]
+            return stand_ins, self.expansion.factor(self.process.fill(stand_ins))
+
+        # Copies of one graph have the same Ops, so a density computes them once.
+        stand_ins, factor = self._factors.get(tuple(one.type for one in hyperparameters), build)
+        return graph_replace(
+            factor, dict(zip(stand_ins, hyperparameters, strict=True)), strict=False
+        )
+
+    @cached_property
+    def _factors(self) -> Memo:
+        return Memo()
 
     def versions(self, hyperparameters: Sequence[Array], count: int) -> list[Process]:
         """Return the process at each of `count` draws."""

@@ -16,7 +16,7 @@ from pymc_bnp.solvers.quadratic import Quadratic, Split
 
 # The data's precision on a feature, over the prior's, from which the dense part of the transport
 # takes it. Past `_LARGE_HEAD` features it takes the most coupled, and any that the data dominate.
-INFORMED, _DOMINATED, _COUPLED, _LARGE_HEAD = 0.3, 10.0, 0.02, 400
+INFORMED, _DOMINATED, _COUPLED, _LARGE_HEAD = 0.3, 10.0, 0.02, 200
 _ROUNDING = 1e-10  # in a correlation between features
 
 

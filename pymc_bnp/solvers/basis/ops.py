@@ -55,6 +55,11 @@ def _combine(table: Table, u: Array, log_scales: Array) -> tuple[Array, Array]:
         first, width, sites = part[_WEIGHTS], part[_WIDTH], part[_SITES]
         values, start = table.values[part[_VALUES] :], table.start[index]
         stencil, groups = table.stencils[part[_STENCILS] :], table.groups[part[_GROUPS] :]
+        if part[_COUNT] and width == 1:  # a loop of one would cost twice as much
+            for i in range(len(f)):
+                value = values[np.uint64(start[i])]
+                f[i] += stencil[i] * value * weights[np.uint64(first + groups[i])]
+            continue
         if part[_COUNT]:
             live = _live_width(scales, first, width)
             for i in range(len(f)):
@@ -91,6 +96,12 @@ def _combine_reverse(
         first, width, sites = part[_WEIGHTS], part[_WIDTH], part[_SITES]
         values = table.values[part[_VALUES] :]
         stencil, groups = table.stencils[part[_STENCILS] :], table.groups[part[_GROUPS] :]
+        if part[_COUNT] and width == 1:
+            for i in range(len(d_f)):
+                d_u[np.uint64(first + groups[i])] += (
+                    stencil[i] * values[np.uint64(start[i])] * d_f[i]
+                )
+            continue
         if part[_COUNT]:
             live = _live_width(scales, first, width)
             for i in range(len(d_f)):

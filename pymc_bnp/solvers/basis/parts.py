@@ -1,4 +1,4 @@
-"""The features of terms that read the same inputs, tabulated once for all the rows."""
+"""One term's features on its own inputs, tabulated once for all the rows."""
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -55,6 +55,9 @@ class Part:
     def layout(self) -> tuple[Array, Array, Array]:
         """The sites, and for each row its first site and its weights on those from there."""
         own = self.points[:, self.axes] if self.axes else np.zeros((self.rows, 1))
+        for domain in (term.core.domain for term in self.terms):
+            if domain is not None and self.axes and list(domain.axes) == self.axes:
+                own = domain.representatives(self.points)
         values, start = distinct_rows(own)
         stencil = np.ones((self.rows, 1))
         if len(self.axes) == 1 and len(values) > 1:
@@ -187,16 +190,12 @@ def _add_cells(
 
 
 def parts_of(terms: Sequence[Factorised], points: Array, derivative: Orders) -> list[Part]:
-    """Join neighbouring terms that read the same inputs, as a constant does any."""
-
-    def is_plain(term: Factorised) -> bool:
-        return term.groups is None and term.multipliers is None
-
+    """Give each term a part. A constant costs least in that of a neighbour."""
     runs: list[list[Factorised]] = []
     for term in terms:
         joined = [*runs[-1], term] if runs else []
-        axes = {tuple(one.core.input_axes) for one in joined} - {()}
-        if joined and len(axes) <= 1 and all(map(is_plain, joined)):
+        is_plain = all(one.groups is None and one.multipliers is None for one in joined)
+        if joined and is_plain and sum(bool(one.core.input_axes) for one in joined) <= 1:
             runs[-1] = joined
         else:
             runs.append([term])
