@@ -2,8 +2,8 @@
 
 PyTensor compiles and caches each Op, and then inlines them all, with the data, into one function.
 LLVM optimises that three times before nutpie can run it, and again for every data set. Here each
-Op's cached code is called by its address, which leaves next to nothing to compile. Any other
-graph is compiled as PyTensor would.
+Op's cached code is called by its address, or written out by `inline`, which leaves little to
+compile. Any other graph is compiled as PyTensor would.
 """
 
 import weakref
@@ -27,6 +27,7 @@ from pytensor.link.numba.dispatch.basic import (
 )
 
 from pymc_bnp.bridge.fused import Fused, Interpreted
+from pymc_bnp.bridge.inline import Emitter, can_inline, inline_type
 from pymc_bnp.bridge.linking import array_in_place, call, specialise
 from pymc_bnp.bridge.results import Result
 
@@ -69,10 +70,10 @@ def _runner(program: _Program) -> Any:
         apart.compile((inputs,))
         compiled = apart.overloads[inputs,]
 
-        def emit_call(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             return call(context, builder, compiled, values, signature.args)
 
-        return compiled.signature.return_type(inputs), emit_call
+        return compiled.signature.return_type(inputs), generate
 
     return run
 
@@ -83,8 +84,11 @@ class _Program:
     def __init__(self, fgraph: FunctionGraph, order: list[Apply], storage_map: dict) -> None:
         self.fgraph, self.order = fgraph, order
         options = {"storage_map": storage_map, "ofg_memo": {}}
+        self.inlined = set(filter(can_inline, order))
         self.functions = {
-            node: _function_of(node, **options) for node in order if not isinstance(node.op, Fused)
+            node: _function_of(node, **options)
+            for node in order
+            if not (isinstance(node.op, Fused) or node in self.inlined)
         }
         self.constants = {
             value: numba_typify(value.data, variable=value)
@@ -93,11 +97,14 @@ class _Program:
         }
 
     def compile(self, input_types: Sequence) -> tuple[dict[Variable, Any], dict[Apply, Any]]:
-        """Return the numba type of every variable, and the compiled code of every node."""
+        """Return the numba type of every variable, and the compiled code of each called node."""
         types = {value: _constant_type(data) for value, data in self.constants.items()}
         types.update(zip(self.fgraph.inputs, input_types, strict=True))
         compiled = {}
         for node in self.order:
+            if node in self.inlined:
+                types.update((value, inline_type(value)) for value in node.outputs)
+                continue
             if isinstance(node.op, Fused):
                 ndims = [value.ndim for value in node.inputs]
                 compiled[node] = specialise(node.op.forward, node.op.held, ndims)
@@ -133,14 +140,11 @@ class _Program:
         last_use = {value: node for node in self.order for value in (*node.inputs, *node.outputs)}
         for node in self.order:
             arguments = [values[value] for value in node.inputs]
-            first = compiled[node].signature.args[0]
-            if isinstance(node.op, Fused):
-                arguments = [node.op.held.emit(context, builder), *arguments]
-                kinds = [first, *(types[value] for value in node.inputs)]
+            kinds = [types[value] for value in node.inputs]
+            if node in self.inlined:
+                results = Emitter(context, builder).emit(node, arguments, kinds)
             else:
-                arguments, kinds = [context.make_tuple(builder, first, arguments)], [first]
-            result = call(context, builder, compiled[node], arguments, kinds)
-            results = cgutils.unpack_tuple(builder, result) if len(node.outputs) > 1 else [result]
+                results = _emit_call(context, builder, node, compiled[node], arguments, kinds)
             values.update(zip(node.outputs, results, strict=True))
             for value in dict.fromkeys([*node.inputs, *node.outputs]):
                 if value.owner and last_use[value] is node and value not in self.fgraph.outputs:
@@ -149,6 +153,18 @@ class _Program:
             if not value.owner or value in self.fgraph.outputs[:i]:
                 context.nrt.incref(builder, types[value], values[value])
         return [values[value] for value in self.fgraph.outputs]
+
+
+def _emit_call(
+    context: Any, builder: Any, node: Apply, compiled: Any, arguments: list, kinds: list
+) -> list:
+    first = compiled.signature.args[0]
+    if isinstance(node.op, Fused):
+        arguments, kinds = [node.op.held.emit(context, builder), *arguments], [first, *kinds]
+    else:
+        arguments, kinds = [context.make_tuple(builder, first, arguments)], [first]
+    result = call(context, builder, compiled, arguments, kinds)
+    return cgutils.unpack_tuple(builder, result) if len(node.outputs) > 1 else [result]
 
 
 def _names(count: int) -> str:

@@ -3,6 +3,8 @@
 import gc
 import tracemalloc
 import weakref
+from functools import partial
+from itertools import product
 
 import numba
 import numpy as np
@@ -14,10 +16,12 @@ from pytensor.link.numba.dispatch.basic import numba_funcify_ensure_cache
 from pytensor.raise_op import CheckAndRaise
 from support import PYTHON
 
+from pymc_bnp.bridge.inline import can_inline
 from pymc_bnp.solvers.exact.ops import CholeskyProduct, selection
 
 ROOT = np.tril(np.arange(1.0, 10).reshape(3, 3))
 U = np.array([0.5, -1.0, 2.0])
+KINDS = ["float64", "float64", "bool"]
 
 
 def coloured(u, rows=(2, 0, 0, 1)):
@@ -47,6 +51,41 @@ def test_ops_that_return_a_list_or_an_array_of_outputs():
     found, expected = (pytensor.function([u], outputs, **mode)(U) for mode in ({}, PYTHON))
     for one, other in zip(found, expected, strict=True):
         np.testing.assert_array_equal(one, other)
+
+
+@pytest.mark.parametrize("shape", [(), (1,)])
+def test_inlined_arithmetic_matches_python_on_special_values(shape):
+    inputs = u, a, b, flag = [pt.dvector(), *(pt.tensor(dtype=kind, shape=shape) for kind in KINDS)]
+    tests = [a > b, a >= b, a < b, a <= b, pt.eq(a, b), (a > 0) & flag, (b > 1) | flag, a]
+    outputs = [
+        *(pt.switch(test, 2 * a, -np.inf) for test in tests),
+        *(pt.exp(-a) * b, pt.log(a) + b + 3, pt.log1p(b) - a, pt.sqrt(a) / b, 1 / a, a**2),
+        *(pt.maximum(a, b), pt.maximum(b, a), flag.astype("float64"), coloured(u)),
+    ]
+    compiled, reference = (pytensor.function(inputs, outputs, **mode) for mode in ({}, PYTHON))
+    called = [node.op for node in compiled.maker.fgraph.apply_nodes if not can_inline(node)]
+    assert list(map(type, called)) == [CholeskyProduct]
+    numbers = [-np.inf, -2, 0, 0.3, 2, np.inf, np.nan]
+    for point in product(numbers, numbers, [False, True]):
+        arguments = U, *map(partial(np.full, shape), point, KINDS, strict=True)
+        for found, wanted in zip(compiled(*arguments), reference(*arguments), strict=True):
+            np.testing.assert_allclose(found, wanted, rtol=1e-14, strict=True)
+
+
+def test_inlined_joins_match_python_for_any_layout():
+    u, a = pt.dvector(), pt.dscalar()
+    f = coloured(u)
+    outputs = [
+        pt.concatenate([f, u[::-2], f[:0], [2 * a], np.arange(3.0), u, f[1:]]),
+        pt.concatenate([u[1:], f[::3]]),
+        pt.stack([a, f[2], f.sum()]),
+    ]
+    compiled, reference = (pytensor.function([u, a], outputs, **mode) for mode in ({}, PYTHON))
+    nodes = compiled.maker.fgraph.apply_nodes
+    assert {can_inline(node) for node in nodes if "Join" in str(node.op)} == {True}
+    for argument in (U, np.repeat(U, 2)[::2]):
+        for found, wanted in zip(compiled(argument, 0.3), reference(argument, 0.3), strict=True):
+            np.testing.assert_allclose(found, wanted, rtol=1e-14, strict=True)
 
 
 def test_a_wrapper_stores_results_without_numbas_general_assignment(monkeypatch):
