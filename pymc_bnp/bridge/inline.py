@@ -5,7 +5,7 @@ seldom in the cache. numba takes seconds to compile a wide one.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
@@ -13,6 +13,7 @@ import numpy as np
 import pytensor.scalar as ps
 from llvmlite import ir
 from numba.core import cgutils, types
+from numba.core.types.containers import Tuple
 from numba.np.arrayobj import load_item
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.op import Op
@@ -28,7 +29,7 @@ _DOUBLE = ir.DoubleType()
 _ZERO, _ONE = _DOUBLE(0), _DOUBLE(1)
 _COPIES = (ScalarFromTensor, TensorFromScalar, DimShuffle, ps.Identity, ps.Cast)
 _FUNCTIONS = {ps.Exp: math.exp, ps.Log: math.log, ps.Log1p: math.log1p, ps.Sqrt: math.sqrt}
-_ARITHMETIC: dict[type, Callable] = {
+_ARITHMETIC: dict[type, Any] = {
     ps.Add: lambda b, *terms: reduce(b.fadd, terms),
     ps.Mul: lambda b, *factors: reduce(b.fmul, factors),
     ps.Sub: lambda b, x, y: b.fsub(x, y),
@@ -41,7 +42,7 @@ _ARITHMETIC: dict[type, Callable] = {
         b.or_(b.fcmp_ordered(">", x, y), b.fcmp_unordered("uno", x, x)), x, y
     ),
 }
-_TESTS: dict[type, Callable] = {
+_TESTS: dict[type, Any] = {
     ps.GT: lambda b, x, y: b.fcmp_ordered(">", x, y),
     ps.GE: lambda b, x, y: b.fcmp_ordered(">=", x, y),
     ps.LT: lambda b, x, y: b.fcmp_ordered("<", x, y),
@@ -149,7 +150,7 @@ class Emitter:
 
     def _allocate(self, shape: list) -> tuple[Any, Any]:
         """Return a new array, and the address of its entries."""
-        kind = types.Tuple([types.intp] * len(shape))
+        kind = Tuple([types.intp] * len(shape))
         _empty.compile((kind,))
         compiled, sizes = (
             _empty.overloads[kind,],

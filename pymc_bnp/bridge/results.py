@@ -8,6 +8,7 @@ import operator
 from typing import Any
 
 from numba.core import cgutils, types
+from numba.core.types.misc import EllipsisType
 from numba.extending import lower_builtin, lower_cast, models, register_model
 from numba.np.arrayobj import load_item, setitem_array, store_item
 
@@ -31,7 +32,7 @@ def _as_number(context: Any, builder: Any, kind: Result, wanted: Any, value: Any
     return context.cast(builder, load_item(context, builder, kind, data), kind.dtype, wanted)
 
 
-@lower_builtin(operator.setitem, types.Array, types.EllipsisType, Result)
+@lower_builtin(operator.setitem, types.Array, EllipsisType, Result)
 def _assign(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     into, _, given = signature.args
     if (into.ndim, given.ndim) != (1, 1):
