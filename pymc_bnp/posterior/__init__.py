@@ -10,6 +10,8 @@ from pymc_bnp.posterior.plots import plot_function
 from pymc_bnp.posterior.prediction import predict
 from pymc_bnp.posterior.selection import inclusion, top_patterns
 from pymc_bnp.posterior.sets import credible_ball, credible_band
+from pymc_bnp.posterior.summaries import summary
+from pymc_bnp.posterior.term_plots import plot_terms
 from pymc_bnp.posterior.validation import loo
 
 __all__ = [
@@ -24,9 +26,11 @@ __all__ = [
     "plot_density",
     "plot_function",
     "plot_inclusion",
+    "plot_terms",
     "plot_warping",
     "predict",
     "quantile",
     "shift_and_rescale",
+    "summary",
     "top_patterns",
 ]

@@ -14,14 +14,54 @@ def new_collection(
     """Return a `PlotCollection` and its axes: one for each panel, or else the user's `ax`."""
     from arviz_plots import PlotCollection  # slow to import, and most runs plot nothing
 
-    layout = xr.Dataset({panel: ((), 0.0) for panel in panels})
     if ax is not None:
-        held = xr.Dataset(
-            {"figure": np.array(ax.figure, dtype=object), "plot": np.array(ax, dtype=object)}
-        )
-        return PlotCollection(layout, xr.DataTree(held), backend="matplotlib"), [ax]
+        return collection_on(panels, [ax]), [ax]
     figure = {"figsize": size, "layout": "constrained"}
     collection = PlotCollection.wrap(
-        layout, cols=["__variable__"], backend="matplotlib", figure_kwargs=figure
+        _layout(panels), cols=["__variable__"], backend="matplotlib", figure_kwargs=figure
     )
     return collection, list(collection.viz["figure"].item().axes)
+
+
+def collection_on(panels: list[str], axes: list) -> Any:
+    """Return a `PlotCollection` of existing axes: one for each panel, or one for all."""
+    from arviz_plots import PlotCollection
+
+    panels = [panel.replace("/", "∕") for panel in panels]  # a tree's names cannot hold a slash
+    figure, *held = (np.array(one, dtype=object) for one in (axes[0].figure, *axes))
+    tree = xr.DataTree(xr.Dataset({"figure": figure}))
+    if len(axes) == 1:
+        tree["plot"] = held[0]
+    else:
+        tree["plot"] = xr.DataTree(xr.Dataset(dict(zip(panels, held, strict=True))))
+    return PlotCollection(_layout(panels), tree, backend="matplotlib")
+
+
+def new_grid(count: int, columns: int, size: tuple[float, float], is_shared: bool = False) -> list:
+    """Return new axes in rows of `columns`, each of this size, which may share their limits."""
+    import matplotlib.pyplot as plt
+
+    rows = -(-count // columns)
+    whole = size[0] * columns + 0.5, size[1] * rows + 0.6 * is_shared
+    sharing = {"sharex": is_shared, "sharey": is_shared}
+    _, grid = plt.subplots(
+        rows, columns, figsize=whole, layout="constrained", squeeze=False, **sharing
+    )
+    axes = list(grid.flat)
+    for spare in axes[count:]:
+        spare.remove()
+    for lowest in axes[max(count - columns, 0) : count]:
+        lowest.tick_params(labelbottom=True)
+    return axes[:count]
+
+
+def read_axes(ax: Any, counts: set[int], wanted: str) -> list:
+    """Return the user's axes as a list, whose length must be among `counts`."""
+    axes = np.ravel(np.array(ax, dtype=object)).tolist()
+    if len(axes) not in counts or not all(hasattr(one, "fill_between") for one in axes):
+        raise ValueError(f"ax must be {wanted}.")
+    return axes
+
+
+def _layout(panels: list[str]) -> xr.Dataset:
+    return xr.Dataset({panel: ((), 0.0) for panel in panels})

@@ -14,6 +14,7 @@ from pymc_bnp.domains.groups import GroupedSchema
 from pymc_bnp.posterior.draws import Draws
 from pymc_bnp.posterior.integrals import box_rules, manifold_rules
 from pymc_bnp.posterior.manifolds import check_whole, curved_manifold
+from pymc_bnp.posterior.sections import Section
 from pymc_bnp.posterior.terms import FormulaTerms, Labels, Terms, terms_of
 from pymc_bnp.processes.base import Orders
 from pymc_bnp.solvers.base import Target
@@ -36,22 +37,22 @@ class FunctionPosterior:
         if not isinstance(schema, GroupedSchema):
             if by is not None:
                 raise ValueError(f"by= needs a model with by=, and {self.draws.name!r} has none.")
-            return self._predict_rows(points, **options)
+            return self.predict_rows(points, **options)
         if by is not None:
             groups, labels = schema.number(by, len(points))
-            found = self._predict_rows(np.column_stack([points, groups]), **options)
+            found = self.predict_rows(np.column_stack([points, groups]), **options)
             return found.assign_coords({schema.dim: ("point", labels.to_numpy())})
         count = len(schema.labels)
         every = np.column_stack([np.tile(points, (count, 1)), np.arange(count).repeat(len(points))])
         for name in ("mean", "noise"):
             if np.ndim(as_pandas(options.get(name, 0))):
                 raise ValueError(f"{name}= gives a value for each point, so by= must label them.")
-        whole, parts = self._predict_rows(every, **options), np.split(np.arange(len(every)), count)
+        whole, parts = self.predict_rows(every, **options), np.split(np.arange(len(every)), count)
         stacked = xr.concat([whole.isel(point=part) for part in parts], schema.dim)
         stacked = stacked.assign_coords({schema.dim: schema.groups.to_numpy()})
         return stacked.transpose("chain", "draw", schema.dim, "point")
 
-    def _predict_rows(
+    def predict_rows(
         self,
         points: Array,
         noise: Any = False,
@@ -62,6 +63,7 @@ class FunctionPosterior:
         mean: Any = None,
         random_seed: Seed = None,
     ) -> xr.DataArray:
+        """Return it at whole encoded rows, whose groups are numbered."""
         labels = self.terms.read(term)
         target = Target(points, self._orders(derivative, labels), joint, self.chosen_terms(labels))
         wants_mean = not center and self.terms.has_mean(labels)
@@ -175,9 +177,11 @@ class FunctionPosterior:
         """
         return rho * terms
 
-    def is_plotted_centred(self, term: Any, mean: Any) -> bool:
-        """Return whether these terms are known only up to a constant."""
-        return True
+    def is_plotted_centred(self, section: Section, mean: Any) -> bool:
+        """Return whether these terms are known only up to a constant, or are a slope."""
+        if isinstance(section.terms, FormulaTerms):
+            return section.is_parametric and bool(section.inputs)
+        return not section.weights and section.factors in ([], [-1])
 
     @property
     def observed_inputs(self) -> Array:
@@ -193,9 +197,22 @@ class FunctionPosterior:
 class SequencePosterior(FunctionPosterior):
     """A `SequenceModel` observes coefficients of f, the constant's among them, and no value."""
 
-    def is_plotted_centred(self, term: Any, mean: Any) -> bool:
+    def is_plotted_centred(self, section: Section, mean: Any) -> bool:
         return False
 
     @property
     def observed_inputs(self) -> Array:
         return self.draws.inputs[:0]
+
+
+def transformed(values: xr.DataArray, transform: Callable[[Array], Array] | None) -> xr.DataArray:
+    """Apply a user's function of arrays to the values, if there is one."""
+    if transform is None:
+        return values
+    found = transform(values.to_numpy()) if callable(transform) else None
+    if not isinstance(found, np.ndarray) or found.shape != values.shape:
+        raise ValueError(
+            "transform must be a function from a NumPy array to one of the same shape, such as "
+            f"np.exp or scipy.special.expit; got {transform!r}."
+        )
+    return values.copy(data=found)

@@ -80,7 +80,7 @@ class PolarView(PeriodView):
     def along(self, values: Array) -> Array:
         return 2 * np.pi / self.space.span[0] * values
 
-    def label_line(self, ax: Any) -> None:
+    def label_line(self, ax: Any, ticks: int = 5) -> None:
         ax.set_xlabel(self.labels[0], **PLAIN)
 
 

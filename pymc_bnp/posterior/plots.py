@@ -1,26 +1,24 @@
-"""Plots of an unknown function or density."""
+"""The plot of an unknown function."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
 
+from pymc_bnp.common.arrays import Array
 from pymc_bnp.common.progress import progress_bars
-from pymc_bnp.domains.frames import as_pandas
-from pymc_bnp.domains.groups import GroupedSchema
-from pymc_bnp.posterior.drawing import draw_legend, draw_line, draw_maps
 from pymc_bnp.posterior.draws import Draws
 from pymc_bnp.posterior.kinds import posterior_of
-from pymc_bnp.posterior.manifold_plots import manifold_view
-from pymc_bnp.posterior.prediction import read_points
-from pymc_bnp.posterior.views import View, box_view, grid_over, sample_rows
+from pymc_bnp.posterior.panels import Panel, transformed_title, view_of
+from pymc_bnp.posterior.prediction import read_some_columns
+from pymc_bnp.posterior.sections import Section
+from pymc_bnp.posterior.views import View
 from pymc_bnp.storage.records import DensityRecord
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection
-
-
-_PLOTTED_DRAWS = 1_000
 
 
 def plot_function(
@@ -36,6 +34,8 @@ def plot_function(
     noise: Any = False,
     derivative: Any = 0,
     term: Any = None,
+    exclude: Any = None,
+    transform: Callable[[Array], Array] | None = None,
     by: Any = None,
     mean: Any = None,
     ax: Any = None,
@@ -44,14 +44,18 @@ def plot_function(
 ) -> PlotCollection:
     """Plot the posterior mean and pointwise interval; with two inputs, maps of the mean and sd.
 
+    A few groups, or levels of a factor, share one axis, and many get small panels. A formula's
+    offsets are held at zero.
+
     Parameters
     ----------
-    idata, name, noise, derivative, mean, progressbar, model
+    idata, name, noise, derivative, exclude, transform, mean, progressbar, model
         As for `predict`.
     term : str or list of them, optional
-        Plot only these terms of a sum, along their own inputs; a season, over one period.
-    by : label or list of them, optional
-        The groups to show; by default all.
+        Plot only these terms of a sum, along their own inputs; a season, over one period; a
+        varying coefficient, with its weight at 1.
+    by : label, list of them, or a dictionary of those by column, optional
+        The groups to show; by default all. A label that was not fitted draws from the prior.
     x : optional
         The inputs to plot at. By default, a grid over those that were fitted.
     ci_prob, ci_kind : optional
@@ -60,62 +64,70 @@ def plot_function(
         Also draw `credible_band(draws, ci_prob, blowup)`, which holds the whole curve at once.
     center : bool, optional
         By default a `Latent` is centred, since beside an intercept its average is unidentified.
+        One with a formula is not.
     ax : matplotlib Axes, optional
-        Where to draw a function of one input.
+        Where to draw. For two inputs, one Axes takes the mean, and a pair the mean and the sd.
 
     Examples
     --------
     >>> bnp.plot_function(idata, "y", band=True).savefig("y.png")
     """
-    draws = Draws(idata, name, model)
-    if isinstance(draws.record, DensityRecord):
-        raise ValueError(f"{name!r} is a density: use plot_density.")
-    schema, terms = draws.field.schema, posterior_of(draws).chosen_terms(term)
-    on_manifold = manifold_view(draws, terms, ax)
-    view = on_manifold or box_view(draws, terms)
-    widening = read_band(view, band, blowup)
-    points = view.grid if x is None else read_points(draws, x, mean=mean, noise=noise)[0]
-    if mean is None and np.ndim(as_pandas(noise)) == 0:
-        draws = draws.thinned(_PLOTTED_DRAWS)
+    draws = function_draws(idata, name, model)
     posterior = posterior_of(draws)
+    terms = posterior.terms
+    section = Section.of(terms, terms.read(term, exclude), with_offsets=term is not None)
+    if not section.inputs and section.factors in ([], [-1]):  # a constant
+        section = replace(section, inputs=Section.of(terms, None).inputs)
+    view = view_of(section, ax, may_be_polar=True)
+    if view is None and (band or x is not None):
+        raise ValueError(f"x and band= need a numeric input, and {section.title!r} has none.")
+    nodes = None
+    if x is not None:
+        points = read_some_columns(draws, x, section.inputs, mean=mean, noise=noise)[0]
+        nodes = points[:, section.inputs]
     if center is None:
-        center = posterior.is_plotted_centred(term, mean)
-    options = dict(noise=noise, derivative=derivative, center=center, mean=mean, term=term)
+        center = posterior.is_plotted_centred(section, mean)
     is_derivative = np.any(
         list(derivative.values()) if isinstance(derivative, dict) else derivative
     )
-    title = name if term is None else f"{name}: {' + '.join(np.ravel(term))}"
+    title = _title(section, term, exclude)
     title = f"derivative of {title}" if is_derivative else f"{title}, centred" if center else title
-    inputs = posterior.observed_inputs
-    response = None if center or is_derivative or term else posterior.response
+    is_level = not (center or is_derivative or term is not None or section.offsets)
+    options = {"noise": noise, "derivative": section.orders(derivative), "mean": mean}
+    panel = Panel(
+        section,
+        view,
+        section.groups(by),
+        transformed_title(title, transform),
+        transform,
+        ci_prob,
+        ci_kind,
+        view and read_band(view, band, blowup),
+        options | {"center": center},
+        nodes,
+        posterior.response if is_level and terms.has_mean(section.labels) else None,
+    )
+    with progress_bars(progressbar):
+        return panel.draw(ax)
 
-    groups = [by] if np.ndim(by := as_pandas(by)) == 0 else list(by)
-    if by is None and isinstance(schema, GroupedSchema):
-        groups = schema.groups.tolist()
-    if view.is_map and len(groups) > 1:
-        raise ValueError(f"A map shows one group. Give by= one of {groups}.")
-    for group in groups:
-        rows, own = sample_rows(len(inputs)), points
-        if group is not None and isinstance(schema, GroupedSchema):
-            rows = rows[inputs[rows, -1] == schema.number(group, 1)[0]]
-            if x is term is on_manifold is None and len(rows) > 1:  # each over its own range
-                own = grid_over(inputs[rows, :-1])
-        with progress_bars(progressbar):
-            values = posterior.predict(own, by=group, joint=band, random_seed=0, **options)
-        if view.is_map:
-            return draw_maps(view, values, own, inputs[rows], title)
-        label = None if group is None else str(group)
-        collection, ax = draw_line(view, values, own, title, ci_prob, ci_kind, widening, ax, label)
-        if response is not None:
-            observed = view.along(inputs[rows, 0]), response[rows]
-            style = (
-                {"color": ax.lines[-1].get_color()}
-                if label
-                else {"color": "0.25", "label": "observed"}
-            )
-            ax.scatter(*observed, s=8, alpha=0.6, linewidths=0, zorder=1, **style)
-    draw_legend(ax)
-    return collection
+
+def function_draws(idata: xr.DataTree, name: str, model: Any) -> Draws:
+    """Return the draws of a piece that is no density."""
+    draws = Draws(idata, name, model)
+    if isinstance(draws.record, DensityRecord):
+        raise ValueError(f"{name!r} is a density: use plot_density.")
+    return draws
+
+
+def _title(section: Section, term: Any, exclude: Any) -> str:
+    if section.weights:
+        weights = ":".join(map(section.name_of, section.weights))
+        return f"{section.draws.name}: coefficient of {weights}"
+    if term is not None:
+        return section.title
+    excluded = section.terms.read(exclude) if np.size(exclude) else None
+    left_out = [*(excluded or []), *["its offset"] * bool(section.offsets)]
+    return section.draws.name + f" without {', '.join(left_out)}" * bool(left_out)
 
 
 def read_band(view: View, band: bool, blowup: float) -> float | None:

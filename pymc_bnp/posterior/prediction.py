@@ -13,6 +13,7 @@ from pymc_bnp.domains.frames import check_same_rows, column_names
 from pymc_bnp.domains.groups import GroupedSchema
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.posterior.draws import Draws
+from pymc_bnp.posterior.functions import transformed
 from pymc_bnp.posterior.kinds import posterior_of
 from pymc_bnp.processes.additive import formula_of
 
@@ -97,19 +98,6 @@ def predict(
             points, term=labels, by=by, mean=mean, random_seed=random_seed, **options
         )
     return transformed(found.drop_vars(unread), transform)
-
-
-def transformed(values: xr.DataArray, transform: Callable[[Array], Array] | None) -> xr.DataArray:
-    """Apply a user's function of arrays to the values, if there is one."""
-    if transform is None:
-        return values
-    found = transform(values.to_numpy()) if callable(transform) else None
-    if not isinstance(found, np.ndarray) or found.shape != values.shape:
-        raise ValueError(
-            "transform must be a function from a NumPy array to one of the same shape, such as "
-            f"np.exp or scipy.special.expit; got {transform!r}."
-        )
-    return values.copy(data=found)
 
 
 def read_some_columns(

@@ -12,6 +12,7 @@ from pymc_bnp.domains.frames import check_same_points
 from pymc_bnp.domains.inputs import read_by_row
 from pymc_bnp.posterior.draws import Draws
 from pymc_bnp.posterior.functions import FunctionPosterior
+from pymc_bnp.posterior.sections import Section
 from pymc_bnp.solvers.base import Target
 from pymc_bnp.solvers.marginalized import key_in
 
@@ -35,9 +36,10 @@ class RegressionPosterior(FunctionPosterior):
         given = None if noise is True else noise
         return offset, _by_point(draws, "noise", given, draws.record.sigma, points)
 
-    def is_plotted_centred(self, term: Any, mean: Any) -> bool:
-        is_unknown = self.draws.record.mean is None and mean is None
-        return is_unknown or (term is not None and "mean" not in np.ravel(term))
+    def is_plotted_centred(self, section: Section, mean: Any) -> bool:
+        if section.terms.has_mean(section.labels):
+            return self.draws.record.mean is None and mean is None
+        return super().is_plotted_centred(section, mean)
 
     @property
     def response(self) -> Array | None:

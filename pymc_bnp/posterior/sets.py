@@ -89,6 +89,22 @@ def credible_ball(
     return xr.Dataset(parts, layout.coords, {"prob": prob, "blowup": blowup})
 
 
+def read_interval(ci_prob: float | None, ci_kind: str | None) -> tuple[float, str]:
+    """Check a pointwise interval's probability and kind, by default ArviZ's."""
+    prob = rcParams["stats.ci_prob"] if ci_prob is None else ci_prob
+    kind = ci_kind or rcParams["stats.ci_kind"]
+    if kind not in ("eti", "hdi") or not (isinstance(prob, Real) and 0 < float(prob) < 1):
+        raise ValueError("ci_kind must be 'eti' or 'hdi', and ci_prob between 0 and 1.")
+    return float(prob), kind
+
+
+def pointwise_interval(values: xr.DataArray, prob: float, kind: str) -> Array:
+    """Return the lower and the upper bounds."""
+    from arviz_stats import eti, hdi
+
+    return (eti if kind == "eti" else hdi)(values, prob=prob).transpose("ci_bound", ...).to_numpy()
+
+
 def read_level(prob: float | None, blowup: float) -> tuple[float, float]:
     """Check a credible set's probability, by default ArviZ's, and its blow-up factor."""
     prob = rcParams["stats.ci_prob"] if prob is None else prob

@@ -11,8 +11,9 @@ import numpy as np
 from pymc_bnp.common.arrays import Array
 from pymc_bnp.posterior.draws import Draws
 from pymc_bnp.processes.additive import Additive, formula_of
+from pymc_bnp.processes.composite import Wrapper
 from pymc_bnp.processes.parametric import INTERCEPT, Parametric
-from pymc_bnp.processes.sum import term_labels
+from pymc_bnp.processes.sum import Sum, term_labels, without_intercept
 from pymc_bnp.solvers.base import Target
 
 MEAN = "mean"  # a `Regression`'s intercept or mean
@@ -36,6 +37,14 @@ class Terms:
     def labels(self) -> list[str]:
         """All that can be chosen."""
         return sorted(set(self.others).union(*self.of_each))
+
+    @property
+    def summands(self) -> list[str]:
+        """The labels of the outermost sum, in order, without an intercept or an offset."""
+        process = without_intercept(self.draws.field.process)
+        while isinstance(process, Wrapper):
+            process = process.inner
+        return list(process.parts) if isinstance(process, Sum) else []
 
     def read(self, term: Labels, exclude: Labels = None) -> list[str] | None:
         """Return the chosen labels, or `None` for the whole function."""
@@ -109,6 +118,10 @@ class FormulaTerms(Terms):
     def labels(self) -> list[str]:
         has_own_mean = MEAN in self.others and not self.formula.has_intercept
         return [*self.formula.order, *[MEAN] * (has_own_mean and MEAN not in self.formula.order)]
+
+    @property
+    def summands(self) -> list[str]:
+        return [one for one in self.formula.order if one not in (INTERCEPT, *self.formula.offsets)]
 
     def _spellings(self) -> dict[str, str]:
         intercept = dict.fromkeys([MEAN, "intercept", "1"], INTERCEPT)

@@ -9,9 +9,9 @@ import numpy as np
 from pymc_bnp.common.arrays import Array
 from pymc_bnp.domains.columns import Column
 from pymc_bnp.domains.grids import grid_of
+from pymc_bnp.domains.manifold import Space
 from pymc_bnp.posterior.draws import Draws
 from pymc_bnp.posterior.figures import PLAIN
-from pymc_bnp.processes.composite import leaves
 
 _PLOTTED_ROWS = 5_000
 _LINE_POINTS, _MAP_SIDE = 800, 60
@@ -41,8 +41,8 @@ class View:
     @property
     def labels(self) -> list[str]:
         """Their names, as `predict` gives them."""
-        labels = list(self.draws.field.schema.coordinates(self.draws.inputs[:1]))
-        return [labels[axis] for axis in self.axes]
+        schema = self.draws.field.schema
+        return list(schema.only(self.axes).coordinates(self.draws.inputs[:1, self.axes]))
 
     def wrapped(self, points: Array) -> Array:
         """Move inputs into the period that the grid covers, if there is one."""
@@ -56,9 +56,9 @@ class View:
         """Return where encoded values stand on a line's axis."""
         return self.columns[0].decode(values)
 
-    def label_line(self, ax: Any) -> None:
-        """Label the axis of a line's input."""
-        _label_axis(ax.xaxis, self.columns[0], self.labels[0])
+    def label_line(self, ax: Any, ticks: int = 5) -> None:
+        """Label the axis of a line's input. Dates get about this many ticks."""
+        _label_axis(ax.xaxis, self.columns[0], self.labels[0], ticks)
 
     def paint(self, ax: Any, values: Array, points: Array, fitted: Array, style: dict) -> Any:
         """Show values at points as a map, and return what a colour bar takes."""
@@ -75,25 +75,56 @@ class View:
         return shown
 
 
-def box_view(draws: Draws, terms: Sequence[int] | None) -> View:
-    """Return a view of the inputs that the terms vary along, over their fitted range."""
-    schema = draws.field.schema
-    inputs, axes = draws.inputs[:, : len(schema.columns)], list(range(len(schema.columns)))
-    if chosen := [draws.field.process.terms[i] for i in terms or []]:
-        simple = [leaf for one in chosen for leaf in leaves(one).values()]
-        axes = sorted({axis for leaf in simple for axis in leaf.domain.axes}) or axes
-    if len(axes) > 2 or any(schema.columns[axis].kind == "text" for axis in axes):
+@dataclass(frozen=True)
+class SeasonView(View):
+    """One period of an input, into which the fitted rows are moved."""
+
+    period: float
+
+    @classmethod
+    def over(cls, draws: Draws, space: Space) -> SeasonView:
+        """Begin at the first fitted input."""
+        inputs = draws.inputs[:, space.axes]
+        ends = space.plot_range(np.array([inputs.min(axis=0), inputs.max(axis=0)]))
+        return cls(draws, list(space.axes), _grid(draws, space.axes, ends), float(space.span[0]))
+
+    def wrapped(self, points: Array) -> Array:
+        points, start = points.copy(), self.grid[0, self.axes]
+        points[:, self.axes] = start + (points[:, self.axes] - start) % self.period
+        return points
+
+    def label_line(self, ax: Any, ticks: int = 5) -> None:
+        super().label_line(ax, ticks)
+        if self.columns[0].kind == "dates":  # a season belongs to no year
+            formatter = ax.xaxis.get_major_formatter()
+            formatter.show_offset = False
+            formatter.zero_formats[1] = "%b"
+            if self.period < 28:
+                formatter.formats[2] = formatter.zero_formats[2] = formatter.zero_formats[3] = "%a"
+
+
+def is_drawable(draws: Draws, axes: Sequence[int]) -> bool:
+    """Return whether a line or a map can show these encoded columns."""
+    columns = draws.field.schema.columns
+    return len(axes) <= 2 and all(columns[axis].kind != "text" for axis in axes)
+
+
+def box_view(draws: Draws, axes: Sequence[int] | None) -> View:
+    """Return a view of some encoded columns, or of all, over their fitted range."""
+    axes = list(range(len(draws.field.schema.columns)) if axes is None else axes)
+    if not is_drawable(draws, axes):
         raise ValueError(
             f"{draws.name!r} has {len(axes)} inputs, and a plot shows one or two, neither of them "
-            "text. Use term=, or bnp.predict along a line of your choice."
+            "text. Use term= or bnp.plot_terms, or bnp.predict along a line of your choice."
         )
-    ends = np.array([inputs.min(axis=0), inputs.max(axis=0)])[:, axes]
-    if len(chosen) == 1 and chosen[0].domain is not None:
-        ends = chosen[0].domain.plot_range(ends)
-    nodes = grid_over(ends)
-    grid = np.tile(inputs[0], (len(nodes), 1))
+    return View(draws, axes, _grid(draws, axes, draws.inputs[:, axes]))
+
+
+def _grid(draws: Draws, axes: Sequence[int], values: Array) -> Array:
+    nodes = grid_over(values)
+    grid = np.tile(draws.inputs[0, : len(draws.field.schema.columns)], (len(nodes), 1))
     grid[:, axes] = nodes
-    return View(draws, axes, grid)
+    return grid
 
 
 def grid_over(inputs: Array) -> Array:
@@ -107,7 +138,7 @@ def sample_rows(count: int) -> Array:
     return np.random.default_rng(0).permutation(count)[:_PLOTTED_ROWS]
 
 
-def _label_axis(axis: Any, column: Column, label: str) -> None:
+def _label_axis(axis: Any, column: Column, label: str, ticks: int = 5) -> None:
     """Dates are marked briefly, in the column's zone."""
     from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
@@ -115,5 +146,5 @@ def _label_axis(axis: Any, column: Column, label: str) -> None:
     if column.kind == "dates":
         zone = column.decode(np.zeros(1)).tz if column.zone else None
         axis.axis_date(zone)
-        axis.set_major_locator(locator := AutoDateLocator(zone))
+        axis.set_major_locator(locator := AutoDateLocator(zone, ticks - 2, ticks + 3))
         axis.set_major_formatter(ConciseDateFormatter(locator, zone))

@@ -1,0 +1,254 @@
+"""Some terms of a function on a plot's axes, in the form that suits their inputs and groups."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from pymc_bnp.common.arrays import Array
+from pymc_bnp.domains.circle import Ring
+from pymc_bnp.domains.frames import as_pandas
+from pymc_bnp.posterior.drawing import (
+    NAMED_LEVELS,
+    draw_legend,
+    draw_levels,
+    draw_line,
+    draw_maps,
+    draw_rug,
+)
+from pymc_bnp.posterior.figures import PLAIN, collection_on, new_grid, read_axes
+from pymc_bnp.posterior.functions import transformed
+from pymc_bnp.posterior.kinds import posterior_of
+from pymc_bnp.posterior.manifold_plots import manifold_view
+from pymc_bnp.posterior.sections import Group, Section
+from pymc_bnp.posterior.sets import pointwise_interval, read_interval
+from pymc_bnp.posterior.views import SeasonView, View, box_view, grid_over, sample_rows
+
+LABELLED_GROUPS = 8  # at most, on one axis
+_SMALL_PANELS, _THIN_LINES = 36, 100
+# How many draws show an interval, an interval in a small panel, and a mean.
+_PLOTTED_DRAWS, _FEWER_DRAWS, MEAN_DRAWS = 1_000, 400, 200
+_FEWER_POINTS = 100
+
+
+def view_of(section: Section, ax: Any = None, may_be_polar: bool = False) -> View | None:
+    """Return the view along a section's inputs, or `None` if it has only labels."""
+    if not section.inputs:
+        return None
+    if (space := section.manifold) is None:
+        return box_view(section.draws, section.inputs)
+    found = None
+    if may_be_polar or not (isinstance(space, Ring) and space.ndim == 1):
+        found = manifold_view(section.draws, section.positions, np.ravel(ax)[0])
+    return found or SeasonView.over(section.draws, space)
+
+
+@dataclass(frozen=True)
+class Panel:
+    """A section's `groups` in a view. `options` are for `predict`, and `title` names the values.
+
+    `nodes` are the user's values of the inputs. `dots` has a value, or NaN, for each fitted row.
+    """
+
+    section: Section
+    view: View | None
+    groups: list[Group]
+    title: str
+    transform: Callable[[Array], Array] | None = None
+    ci_prob: float | None = None
+    ci_kind: str | None = None
+    blowup: float | None = None
+    options: dict[str, Any] = field(default_factory=dict)
+    nodes: Array | None = None
+    dots: Array | None = None
+    has_rug: bool = False
+    is_anchored: bool = False  # at zero where its inputs have their means, as suits a slope
+
+    def values(self, points: Array, draws: int = _PLOTTED_DRAWS) -> xr.DataArray:
+        """Return about this many draws at whole encoded rows, before the transform."""
+        section, band = self.section, self.blowup is not None
+        posterior = posterior_of(section.draws.thinned(draws) if self._thins else section.draws)
+        options = self.options | {"term": section.labels, "joint": band, "random_seed": 0}
+        found = posterior.predict_rows(points, **options)
+        if self.is_anchored:
+            origin = points.copy()
+            origin[:, section.inputs] = section.draws.inputs[:, section.inputs].mean(axis=0)
+            found -= posterior.predict_rows(origin, **options).to_numpy()
+        return found
+
+    def draw(self, ax: Any = None) -> Any:
+        """Draw it on the user's axes or on new ones, and return the `PlotCollection`."""
+        if self.view and self.view.is_map:
+            return self._draw_map(self.view, ax)
+        if ax is not None:
+            [ax] = read_axes(ax, {1}, "one Axes")
+        if self.view is None:
+            return self._draw_levels(ax or new_grid(1, 1, (7.5, 4))[0])
+        is_many = len(self.groups) > LABELLED_GROUPS
+        if is_many and ax is None:
+            return self._draw_small_panels(self.view)
+        if is_many and self._thins and self.blowup is None:
+            return self._draw_thin_lines(self.view, ax)
+        for group in self.groups:
+            collection, ax = self._draw_curve(self.view, group, ax)
+        self._draw_zero(ax)
+        if self.section.factors or not self.has_rug:
+            draw_legend(ax, self._grouping or None)
+        return collection
+
+    @property
+    def _thins(self) -> bool:
+        """Values that the user gave for each point may be paired with the draws."""
+        noise = as_pandas(self.options.get("noise", False))
+        return self.options.get("mean") is None and np.ndim(noise) == 0
+
+    @property
+    def _grouping(self) -> str:
+        return ", ".join(map(self.section.name_of, self.section.naming_factors))
+
+    def _shown(self, points: Array, draws: int = _PLOTTED_DRAWS) -> xr.DataArray:
+        return transformed(self.values(points, draws), self.transform)
+
+    def _points(self, view: View, group: Group, count: int | None = None) -> Array:
+        """A group is drawn over its own range, at about `count` points."""
+        section = self.section
+        if self.nodes is not None:
+            return section.points(self.nodes, group)
+        nodes, own = view.grid[:, section.inputs], section.draws.inputs[group.rows]
+        own = own[:, section.inputs]
+        if type(view) is View and section.factors and len(own) and np.ptp(own, axis=0).all():
+            nodes = grid_over(own)
+        if count:
+            nodes = nodes[np.linspace(0, len(nodes) - 1, count).round().astype(int)]
+        return section.points(nodes, group)
+
+    def _rows(self, group: Group) -> Array:
+        """Return as many of a group's observed rows as a plot can show."""
+        rows = group.rows[group.rows < len(posterior_of(self.section.draws).observed_inputs)]
+        if self.dots is not None:
+            rows = rows[~np.isnan(self.dots[rows])]
+        return rows[sample_rows(len(rows))]
+
+    def _draw_dots(self, ax: Any, places: Any, rows: Array, **style: Any) -> None:
+        assert self.dots is not None
+        heights = transformed(xr.DataArray(self.dots[rows]), self.transform).to_numpy()
+        size, alpha = (8, 0.6) if len(rows) <= 300 else (5, 0.35) if len(rows) <= 1500 else (3, 0.2)
+        ax.scatter(places, heights, s=size, alpha=alpha, linewidths=0, zorder=1, **style)
+
+    def _draw_zero(self, ax: Any) -> None:
+        """Mark no effect, for a coefficient and for levels that are measured from zero."""
+        section = self.section
+        if section.weights or not (self.view or section.terms.has_mean(section.labels)):
+            with np.errstate(all="ignore"):
+                [level] = transformed(xr.DataArray([0.0]), self.transform).to_numpy()
+            if np.isfinite(level):
+                ax.axhline(level, color="0.3", linewidth=0.8, linestyle="--", zorder=1.5)
+
+    def _draw_curve(
+        self, view: View, group: Group, ax: Any, is_small: bool = False
+    ) -> tuple[Any, Any]:
+        points = self._points(view, group, 2 * _FEWER_POINTS if is_small else None)
+        values = self._shown(points, _FEWER_DRAWS if is_small else _PLOTTED_DRAWS)
+        interval = self.ci_prob, self.ci_kind, self.blowup
+        name = None if is_small else group.name
+        collection, ax = draw_line(view, values, points, self.title, *interval, ax, name)
+        rows, color = self._rows(group), ax.lines[-1].get_color() if name else "0.25"
+        places = view.along(view.wrapped(self.section.draws.inputs[rows])[:, view.axes[0]])
+        if self.dots is not None:
+            self._draw_dots(ax, places, rows, color=color, label=None if name else "observed")
+        elif self.has_rug:
+            draw_rug(ax, places, color)
+        return collection, ax
+
+    def _draw_small_panels(self, view: View) -> Any:
+        groups, space = _spread(self.groups, _SMALL_PANELS), self.section.manifold
+        if space:  # a polar plot is too large
+            view = SeasonView.over(self.section.draws, space)
+        columns = int(np.ceil(np.sqrt(len(groups))))
+        axes = new_grid(len(groups), columns, (max(1.9, 9 / columns), 1.6), is_shared=True)
+        for group, ax in zip(groups, axes, strict=True):
+            self._draw_curve(view, group, ax, is_small=True)
+            self._draw_zero(ax)
+            view.label_line(ax, ticks=3)
+            ax.set(xlabel="", ylabel="")
+            ax.set_title(group.name, size="medium", pad=3, **PLAIN)
+            ax.tick_params(labelsize="small")
+        figure, heading = axes[0].figure, f"by {self._grouping}"
+        if len(groups) < len(self.groups):
+            heading += f": {len(groups)} of {len(self.groups):,} groups, which by= can choose"
+        figure.suptitle(heading, **PLAIN)
+        figure.supxlabel(view.labels[0], **PLAIN)
+        figure.supylabel(self.title, **PLAIN)
+        return collection_on([f"{self._grouping} {group.name}" for group in groups], axes)
+
+    def _draw_thin_lines(self, view: View, ax: Any) -> Any:
+        groups, ax = _spread(self.groups, _THIN_LINES), view.line_axes(ax)
+        each = [self._points(view, group, _FEWER_POINTS) for group in groups]
+        means = self._shown(np.concatenate(each), MEAN_DRAWS).mean(("chain", "draw")).to_numpy()
+        some = f"{len(groups)} of " * (len(groups) < len(self.groups))
+        label = f"means for {some}{len(self.groups):,} levels of {self._grouping}"
+        style = {"color": "C0", "linewidth": 0.7, "alpha": 0.7 if len(groups) < 40 else 0.45}
+        for points, mean in zip(each, np.split(means, len(each)), strict=True):
+            order = np.argsort(along := points[:, view.axes[0]])
+            own = label if points is each[0] else None
+            ax.plot(view.along(along[order]), mean[order], label=own, **style)
+        if self.has_rug:
+            inputs = self.section.draws.inputs
+            fitted = view.wrapped(inputs[sample_rows(len(inputs))])
+            draw_rug(ax, view.along(fitted[:, view.axes[0]]), "0.25")
+        view.label_line(ax)
+        ax.set_ylabel(self.title, **PLAIN)
+        self._draw_zero(ax)
+        draw_legend(ax)
+        return collection_on(["function"], [ax])
+
+    def _draw_map(self, view: View, ax: Any) -> Any:
+        group, *others = self.groups
+        if others:
+            names = [one.name for one in self.groups[:20]]
+            raise ValueError(f"A map shows one group. Give by= one of {names}.")
+        points, fitted = self._points(view, group), self.section.draws.inputs[self._rows(group)]
+        title = self.title + (f" for {group.name}" if group.name else "")
+        return draw_maps(view, self._shown(points), points, fitted, title, ax)
+
+    def _draw_levels(self, ax: Any) -> Any:
+        """Group effects are sorted, and a factor's levels keep their order."""
+        section, groups = self.section, self.groups
+        points = section.points(np.zeros((len(groups), 0)))
+        points[:, section.factors] = [group.codes for group in groups]
+        values = self._shown(points)
+        means = values.mean(("chain", "draw")).to_numpy()
+        bounds = pointwise_interval(values, *read_interval(self.ci_prob, self.ci_kind))
+        is_sorted = not section.is_parametric or len(groups) > NAMED_LEVELS
+        order = np.argsort(means) if is_sorted else np.arange(len(groups))
+        draw_levels(ax, [str(groups[i].name) for i in order], means[order], bounds[:, order])
+        if self.dots is not None and not is_sorted:
+            rows = [self._rows(group) for group in groups]
+            places = np.repeat(order, [len(own) for own in rows])
+            places = places + np.random.default_rng(0).uniform(-0.25, 0.25, len(places))
+            self._draw_dots(ax, places, np.concatenate(rows), color="0.45")
+        self._draw_zero(ax)
+        ranked = f"rank among {len(groups):,} levels of " * (len(groups) > NAMED_LEVELS)
+        ax.set_xlabel(ranked + self._grouping, **PLAIN)
+        ax.set_ylabel(self.title, **PLAIN)
+        return collection_on(["function"], [ax])
+
+    def for_each_group(self) -> list[Panel]:
+        """Return a panel for each group."""
+        return [replace(self, groups=[group]) for group in self.groups]
+
+
+def transformed_title(title: str, transform: Callable | None) -> str:
+    """Return what to call values after a transform."""
+    if transform is None:
+        return title
+    name = getattr(transform, "__name__", "")
+    return f"{name}({title})" if name.isidentifier() else f"{title}, transformed"
+
+
+def _spread(groups: list[Group], limit: int) -> list[Group]:
+    """Return at most `limit` groups, evenly spaced among them all."""
+    places = np.linspace(0, len(groups) - 1, min(limit, len(groups)))
+    return [groups[i] for i in places.round().astype(int)]
