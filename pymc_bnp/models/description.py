@@ -1,5 +1,6 @@
 """What a model's functions are, how they are computed, and how long they will take."""
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,15 @@ from pymc_bnp.inference.snapshot import coefficients_of
 from pymc_bnp.inference.units import with_known_units
 from pymc_bnp.inference.variables import HyperparameterRV
 from pymc_bnp.processes import Process
-from pymc_bnp.processes.composite import leaves
+from pymc_bnp.processes.additive import formula_of
+from pymc_bnp.processes.composite import Composite
+from pymc_bnp.processes.grouped import Grouped
 from pymc_bnp.processes.hyperparameters import Stored
+from pymc_bnp.processes.parametric import INTERCEPT, Constant, Parametric
 from pymc_bnp.processes.sum import Intercept, term_labels
+from pymc_bnp.processes.varying import Varying
 from pymc_bnp.solvers.costs import ITERATIONS
+from pymc_bnp.solvers.field import Field
 
 
 def describe(model: Any = None, *, show: bool = True) -> pd.DataFrame:
@@ -53,16 +59,7 @@ def describe(model: Any = None, *, show: bool = True) -> pd.DataFrame:
     fit, rows = fit_of(model), {}
     for rv in coefficients:
         field = fit.fields.get(rv.name, rv.owner.op.field)
-        terms, expansion = field.process.terms, field.expansion
-        each = expansion.term_solvers(len(terms)), expansion.term_sizes(len(terms))
-        for term, labels, solver, size in zip(
-            terms, term_labels(field.process), *each, strict=True
-        ):
-            if not isinstance(term, Intercept):
-                key = rv.owner.op.piece, "/".join(sorted(labels))
-                while key in rows:  # a product of sums, whose terms have no labels
-                    key = key[0], key[1] + "+"
-                rows[key] = _prior(model, term), solver, size
+        rows |= {(rv.owner.op.piece, label): row for label, row in _rows(model, field).items()}
     index = pd.MultiIndex.from_tuples(rows, names=["name", "term"])
     table = pd.DataFrame([*rows.values()], index, ["prior", "solver", "size"])
     table.attrs["seconds"] = seconds = ITERATIONS * seconds_per_draw(model)
@@ -71,12 +68,54 @@ def describe(model: Any = None, *, show: bool = True) -> pd.DataFrame:
     return table
 
 
-def _prior(model: BaseModel, term: Process) -> str:
-    def call(leaf: Process) -> str:
-        values = (f"{key}{_law(model, value)}" for key, value in leaf.hyperparameters.items())
-        return f"{type(leaf).__name__}({', '.join(values)})"
+def term_names(process: Process) -> list[str]:
+    """Return a distinct name for each of the terms: the labels of the sums that hold it."""
+    formula, names = formula_of(process), list[str]()
+    outermost = formula.order if formula else ()
+    for labels in term_labels(process):
+        name = "/".join(sorted(labels, key=lambda label: (label not in outermost, label)))
+        while name in names:  # a product of sums, whose terms have no labels
+            name += "+"
+        names.append(name)
+    return names
 
-    return " * ".join(map(call, leaves(term).values()))
+
+def _rows(model: BaseModel, field: Field) -> dict[str, tuple[str, str, int]]:
+    """Return the prior, the solver and the size of each term. A formula's keep their order."""
+    terms, expansion, formula = field.process.terms, field.expansion, formula_of(field.process)
+    each = expansion.term_solvers(len(terms)), expansion.term_sizes(len(terms))
+    rows: dict[str, tuple[str, str, int]] = {}
+    for term, name, solver, size in zip(terms, term_names(field.process), *each, strict=True):
+        if formula and isinstance(term, Intercept):
+            rows[INTERCEPT] = f"Normal(scale={_number(term.sd)})", solver, 1
+        elif formula and term is formula.matrix:
+            prior = f"standardised {_prior(model, field, term)}"
+            counts = Counter(label for label in term.labels if label != INTERCEPT)
+            rows |= {label: (prior, solver, count) for label, count in counts.items()}
+        elif not isinstance(term, Intercept):
+            rows[name] = _prior(model, field, term), solver, size
+    if not formula:
+        return rows
+    rows |= dict.fromkeys(formula.offsets, ("known", "", 0))
+    return {
+        name: row
+        for label in formula.order
+        for name, row in rows.items()
+        if name == label or name.startswith(f"{label}/")
+    }
+
+
+def _prior(model: BaseModel, field: Field, term: Process) -> str:
+    if not isinstance(term, Composite):
+        values = (f"{key}{_law(model, value)}" for key, value in term.hyperparameters.items())
+        name = "Normal" if isinstance(term, Constant | Parametric) else type(term).__name__
+        return f"{name}({', '.join(values)})"
+    inner = " * ".join(_prior(model, field, part) for part in term.parts.values())
+    if isinstance(term, Varying):
+        return f"{field.schema.columns[term.weight].label} * {inner}"
+    if isinstance(term, Grouped) and term.by >= 0:
+        return f"{inner} for each {field.schema.columns[term.by].label}"
+    return inner
 
 
 def _law(model: BaseModel, value: Any) -> str:

@@ -7,15 +7,19 @@ import numpy as np
 import xarray as xr
 from arviz_stats import ess, rhat
 
+from pymc_bnp.common.arrays import Array
 from pymc_bnp.common.progress import progress_bars
 from pymc_bnp.posterior.approximation import approximation_findings
+from pymc_bnp.posterior.concurvity import concurvity_findings
 from pymc_bnp.posterior.deep import hidden_names, knot_findings
 from pymc_bnp.posterior.draws import Draws, describe_finished, select_draws
 from pymc_bnp.posterior.kinds import posterior_of
-from pymc_bnp.posterior.residuals import describe_structure
+from pymc_bnp.posterior.residuals import describe_dispersion, describe_structure
 from pymc_bnp.posterior.selection import indicators, selecting_terms, selector_names
+from pymc_bnp.posterior.terms import FormulaTerms, terms_of
 from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.hyperparameters import Stored
+from pymc_bnp.processes.parametric import INTERCEPT
 from pymc_bnp.solvers.base import Target
 from pymc_bnp.storage.records import Report
 from pymc_bnp.storage.trees import finished_part, piece_names
@@ -25,6 +29,7 @@ _CHECKED_INPUTS = 12
 _UNRESOLVED_SHARE = 0.02
 _BETTER_NATS = 5.0
 _INCLUSION_GAP = 0.25
+_LISTED = 8
 
 
 def diagnose(idata: xr.DataTree, *, show: bool = True, model: Any = None) -> list[str]:
@@ -32,7 +37,8 @@ def diagnose(idata: xr.DataTree, *, show: bool = True, model: Any = None) -> lis
 
     It checks divergences, R-hat and effective sample size, that each basis resolves the
     posterior, that every chain reached the best mode that the pilot found, and that the residuals
-    there hold no cycle or correlation. A function is judged by its values, not its coefficients.
+    there show no cycle, correlation or overdispersion. It also names terms that stand in for each
+    other. A function is judged by its values, and a formula's terms and coefficients each alone.
 
     Examples
     --------
@@ -49,11 +55,12 @@ def diagnose(idata: xr.DataTree, *, show: bool = True, model: Any = None) -> lis
         findings += [*_divergences(idata), *_mixing(idata, pieces)]
     for draws in pieces:
         findings += [*posterior_of(draws).findings(), *_disputed_inputs(draws)]
-        findings += knot_findings(draws)
+        findings += [*knot_findings(draws), *concurvity_findings(draws)]
         findings += approximation_findings(draws, show)
         if report := draws.report:
             findings += [*_missed_modes(draws, report), *_unresolved(draws, report)]
             findings += (describe_structure(draws, one) for one in report.structures)
+            findings += [describe_dispersion(draws, report.dispersion)] if report.dispersion else []
     if show:
         passed = (
             f"No problems found: no divergences, R-hat < {MAX_RHAT} and effective sample size > "
@@ -83,6 +90,9 @@ def _mixing(idata: xr.DataTree, pieces: list[Draws]) -> Iterator[str]:
         points = draws.typical_inputs(_CHECKED_INPUTS)
         paths = posterior_of(draws).values(Target(points, joint=False))
         checked[f"the function {draws.name}"] = draws.label(paths, points)
+        for label, values in _formula_parts(draws, points).items():
+            parts = values.reshape(*draws.shape, -1)
+            checked[f"{label} in {draws.name}"] = xr.DataArray(parts, dims=("chain", "draw", "row"))
     rhats, sizes = {}, {}
     for name, values in checked.items():
         values = values.transpose("chain", "draw", ...).astype(float)
@@ -99,11 +109,26 @@ def _mixing(idata: xr.DataTree, pieces: list[Draws]) -> Iterator[str]:
         )
     if low := {name: value for name, value in sizes.items() if not value > MIN_ESS}:
         yield (
-            f"The effective sample size is {_listed(low, '.0f')}, and should be over {MIN_ESS}. "
-            "Raise draws= or chains=."
+            f"The effective sample size is {_listed(low, '.0f', is_low=True)}, and should be "
+            f"over {MIN_ESS}. Raise draws= or chains=."
         )
     if posterior.sizes["chain"] < 2:
         yield "R-hat needs two or more chains. Sample again with chains=4."
+
+
+def _formula_parts(draws: Draws, points: Array) -> dict[str, Array]:
+    """Return the draws of a formula's smooths and group effects, and of its coefficients.
+
+    Terms without a basis are what these leave of the whole function.
+    """
+    if not (
+        isinstance(terms := terms_of(draws), FormulaTerms) and (each := terms.on_basis(points))
+    ):
+        return {}
+    found = {label: values for label, values in each.items() if terms.positions([label])}
+    if terms.formula.has_intercept and not terms.formula.centred_later:
+        found[INTERCEPT] = terms.values([INTERCEPT], Target(points[:1]), None)
+    return found | terms.named_coefficients()
 
 
 def _unchecked(draws: Draws) -> Iterator[str]:
@@ -128,8 +153,11 @@ def _disputed_inputs(draws: Draws) -> Iterator[str]:
             )
 
 
-def _listed(values: dict[str, float], style: str) -> str:
-    return ", ".join(f"{value:{style}} for {name}" for name, value in values.items())
+def _listed(values: dict[str, float], style: str, is_low: bool = False) -> str:
+    """Of many, only the worst are named."""
+    worst = sorted(values, key=values.__getitem__, reverse=not is_low)[:_LISTED]
+    text = ", ".join(f"{values[name]:{style}} for {name}" for name in values if name in worst)
+    return text + f" (the worst of {len(values)})" * (len(values) > _LISTED)
 
 
 def _missed_modes(draws: Draws, report: Report) -> Iterator[str]:

@@ -91,9 +91,8 @@ def draw_levels(ax: Any, names: Sequence[str], means: Array, bounds: Array) -> N
 def draw_rug(ax: Any, places: Any, color: Any) -> None:
     """Mark the fitted inputs along the bottom."""
     style = {"marker": "|", "s": 50, "linewidths": 0.6, "alpha": 0.4, "color": color}
-    limits, is_automatic = ax.get_ylim(), ax.get_autoscaley_on()
+    ax.margins(y=0.1)
     ax.scatter(places, np.full(len(places), 0.02), transform=ax.get_xaxis_transform(), **style)
-    ax.set_ylim(limits, auto=is_automatic)
 
 
 def draw_legend(ax: Any, title: str | None = None) -> None:

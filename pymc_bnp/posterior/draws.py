@@ -158,6 +158,11 @@ class Draws:
         """The process at each draw's hyperparameters."""
         return self.field.versions(self.hyperparameters, self.count)
 
+    def versions[T: Process](self, part: T) -> list[T]:
+        """Return a part of the process at each draw's hyperparameters."""
+        columns = [self[value] for value in part.values()]
+        return [part.fill([values[i] for values in columns]) for i in range(self.count)]
+
     @property
     def inputs(self) -> Array:
         """The encoded x that the draws were fitted to."""

@@ -1,7 +1,7 @@
 """What the draws of a piece say about its function."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar
 
@@ -14,8 +14,9 @@ from pymc_bnp.domains.groups import GroupedSchema
 from pymc_bnp.posterior.draws import Draws
 from pymc_bnp.posterior.integrals import box_rules, manifold_rules
 from pymc_bnp.posterior.manifolds import check_whole, curved_manifold
-from pymc_bnp.posterior.sections import Section
+from pymc_bnp.posterior.sections import Group, Section
 from pymc_bnp.posterior.terms import FormulaTerms, Labels, Terms, terms_of
+from pymc_bnp.processes.additive import formula_of
 from pymc_bnp.processes.base import Orders
 from pymc_bnp.solvers.base import Target
 
@@ -145,18 +146,33 @@ class FunctionPosterior:
         draws = self.draws
         if options.get("noise", False) is not False or not options.get("joint", True):
             raise ValueError("An integral is of whole paths without noise: drop noise= and joint=.")
-        if space := curved_manifold(draws):
+        options = dict(options)
+        transform, is_named = options.pop("transform", None), options.get("term") is not None
+        options["term"] = self.terms.read(options.get("term"), options.pop("exclude", None))
+        axes, space = list(range(len(draws.field.schema.columns))), curved_manifold(draws)
+        predict: Callable[..., xr.DataArray] = type(self).predict
+        if formula_of(draws.field.process) or set(Section.of(self.terms, None).factors) - {-1}:
+            section = Section.of(self.terms, options["term"], with_offsets=is_named)
+            if not section.inputs:
+                raise ValueError(f"{section.title!r} has no numeric input to integrate over.")
+            axes, space = sorted(section.inputs), section.manifold
+            section = replace(section, inputs=axes)
+            options["derivative"] = section.orders(options.get("derivative", 0))
+            predict = partial(_for_each_group, section, section.groups(options.pop("by", None)))
+
+        def at(posterior: FunctionPosterior, nodes: Array, **changes: Any) -> xr.DataArray:
+            return transformed(predict(posterior, nodes, **options | changes), transform)
+
+        if space and not space.is_flat:
             check_whole(space, domain, given)
-            points, rules = manifold_rules(draws, space, weights)
+            nodes, rules = manifold_rules(draws, axes, space, weights)
         elif given is not None:
             raise ValueError(f"given= needs a conditional density, and {draws.name!r} is not one.")
         else:
             few = type(self)(draws.thinned(_PROBED_DRAWS))
-            probed: dict[str, Any] = options | (
-                {} if options.get("mean") is None else {"mean": 0.0}
-            )
-            points, rules = box_rules(draws, domain, weights, partial(few.predict, **probed))
-        return self.predict(points, **options).dot(xr.DataArray(rules, dims=("entry", "point")))
+            probed = {} if options.get("mean") is None else {"mean": 0.0}
+            nodes, rules = box_rules(draws, axes, domain, weights, partial(at, few, **probed))
+        return at(self, nodes).dot(xr.DataArray(rules, dims=("entry", "point")))
 
     def information(self) -> Numeric:
         """Return the data's total precision on f, as a number or a column of draws, or else 0."""
@@ -203,6 +219,23 @@ class SequencePosterior(FunctionPosterior):
     @property
     def observed_inputs(self) -> Array:
         return self.draws.inputs[:0]
+
+
+def _for_each_group(
+    section: Section,
+    groups: list[Group],
+    posterior: FunctionPosterior,
+    nodes: Array,
+    **options: Any,
+) -> xr.DataArray:
+    """Predict a section at values of its inputs, with a dimension for its groups if it has any."""
+    points = np.concatenate([section.points(nodes, group) for group in groups])
+    found = posterior.predict_rows(points, **options).reset_coords(drop=True)
+    if not section.factors:
+        return found
+    values, dim = found.to_numpy().reshape(*found.shape[:2], len(groups), -1), section.grouping
+    coords = posterior.draws.coords | {dim: [group.label for group in groups]}
+    return xr.DataArray(values, coords, ("chain", "draw", dim, "point"))
 
 
 def transformed(values: xr.DataArray, transform: Callable[[Array], Array] | None) -> xr.DataArray:

@@ -9,6 +9,7 @@ from scipy.stats import qmc
 
 from pymc_bnp.common.arrays import Array
 from pymc_bnp.domains.box import read_bounds
+from pymc_bnp.domains.columns import Column
 from pymc_bnp.domains.grids import grid_of
 from pymc_bnp.domains.manifold import Space
 from pymc_bnp.domains.margins import Margin
@@ -26,33 +27,41 @@ _TOLERANCE, _DENSE_TOLERANCE = 1e-3, 2e-2
 type Probe = Callable[[Array], xr.DataArray]  # a few paths at encoded inputs
 
 
-def manifold_rules(draws: Draws, space: Space, weights: list) -> tuple[Array, Array]:
-    """Return nodes over the manifold, and for each weight a row r with ∫ weight · f = r · f."""
+def manifold_rules(
+    draws: Draws, axes: list[int], space: Space, weights: list
+) -> tuple[Array, Array]:
+    """Return nodes over the manifold, and for each weight a row r with ∫ weight · f = r · f.
+
+    The nodes, and what the weights take, are the encoded columns `axes`.
+    """
     has_basis = draws.field.expansion.bases_by_term
     nodes, volumes = space.quadrature(_FUNCTIONS if has_basis else _FUNCTIONS // 4)
-    points, columns = on_axes(draws, space, nodes), draws.field.schema.columns
+    points, columns = on_axes(draws, space, nodes)[:, axes], draws.field.schema.only(axes).columns
     return points, np.array([weight_at(one, columns, points) for one in weights]) * volumes
 
 
-def box_rules(draws: Draws, domain: Any, weights: list, probe: Probe) -> tuple[Array, Array]:
+def box_rules(
+    draws: Draws, axes: list[int], domain: Any, weights: list, probe: Probe
+) -> tuple[Array, Array]:
     """Return the same over a box, which by default is the range of the fitted inputs."""
-    columns = draws.field.schema.columns
-    inputs = draws.inputs[:, : len(columns)]  # without the groups
+    columns, inputs = draws.field.schema.only(axes).columns, draws.inputs[:, axes]
     bounds = read_bounds(domain, columns, np.transpose([inputs.min(axis=0), inputs.max(axis=0)]))
     if len(columns) in _PANELS:
-        axes = _resolving_axes(draws, bounds, probe)
-        return _nodes(axes), np.array([product_rule(axes, one) for one in weights])
+        sides = _resolving_axes(draws, columns, bounds, probe)
+        return _nodes(sides), np.array([product_rule(sides, one) for one in weights])
     points = qmc.scale(qmc.Sobol(len(columns), rng=0).random(_SOBOL_POINTS), *bounds.T)
     cell = np.prod(np.diff(bounds)) / _SOBOL_POINTS
     return points, np.array([cell * weight_at(one, columns, points) for one in weights])
 
 
-def _resolving_axes(draws: Draws, bounds: Array, probe: Probe) -> list[Axis]:
+def _resolving_axes(
+    draws: Draws, columns: Sequence[Column], bounds: Array, probe: Probe
+) -> list[Axis]:
     """Return the fewest panels on which a few paths leave little unresolved."""
     tolerance = _DENSE_TOLERANCE if draws.field.expansion.has_dense_paths else _TOLERANCE
     for count in _PANELS[len(bounds)]:
         axes = []
-        for column, (low, high) in zip(draws.field.schema.columns, bounds, strict=True):
+        for column, (low, high) in zip(columns, bounds, strict=True):
             panels = Panels(np.linspace(low, high, count + 1))
             axes.append(Axis(column, Margin(low, high, None, 0, 0), panels, np.r_[low, high]))
         paths = probe(_nodes(axes)).transpose("chain", "draw", ..., "point")

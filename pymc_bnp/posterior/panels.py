@@ -95,7 +95,7 @@ class Panel:
             collection, ax = self._draw_curve(self.view, group, ax)
         self._draw_zero(ax)
         if self.section.factors or not self.has_rug:
-            draw_legend(ax, self._grouping or None)
+            draw_legend(ax, self.section.grouping or None)
         return collection
 
     @property
@@ -103,10 +103,6 @@ class Panel:
         """Values that the user gave for each point may be paired with the draws."""
         noise = as_pandas(self.options.get("noise", False))
         return self.options.get("mean") is None and np.ndim(noise) == 0
-
-    @property
-    def _grouping(self) -> str:
-        return ", ".join(map(self.section.name_of, self.section.naming_factors))
 
     def _shown(self, points: Array, draws: int = _PLOTTED_DRAWS) -> xr.DataArray:
         return transformed(self.values(points, draws), self.transform)
@@ -175,20 +171,20 @@ class Panel:
             ax.set(xlabel="", ylabel="")
             ax.set_title(group.name, size="medium", pad=3, **PLAIN)
             ax.tick_params(labelsize="small")
-        figure, heading = axes[0].figure, f"by {self._grouping}"
+        figure, heading = axes[0].figure, f"by {self.section.grouping}"
         if len(groups) < len(self.groups):
             heading += f": {len(groups)} of {len(self.groups):,} groups, which by= can choose"
         figure.suptitle(heading, **PLAIN)
         figure.supxlabel(view.labels[0], **PLAIN)
         figure.supylabel(self.title, **PLAIN)
-        return collection_on([f"{self._grouping} {group.name}" for group in groups], axes)
+        return collection_on([f"{self.section.grouping} {group.name}" for group in groups], axes)
 
     def _draw_thin_lines(self, view: View, ax: Any) -> Any:
         groups, ax = _spread(self.groups, _THIN_LINES), view.line_axes(ax)
         each = [self._points(view, group, _FEWER_POINTS) for group in groups]
         means = self._shown(np.concatenate(each), MEAN_DRAWS).mean(("chain", "draw")).to_numpy()
         some = f"{len(groups)} of " * (len(groups) < len(self.groups))
-        label = f"means for {some}{len(self.groups):,} levels of {self._grouping}"
+        label = f"means for {some}{len(self.groups):,} levels of {self.section.grouping}"
         style = {"color": "C0", "linewidth": 0.7, "alpha": 0.7 if len(groups) < 40 else 0.45}
         for points, mean in zip(each, np.split(means, len(each)), strict=True):
             order = np.argsort(along := points[:, view.axes[0]])
@@ -231,7 +227,7 @@ class Panel:
             self._draw_dots(ax, places, np.concatenate(rows), color="0.45")
         self._draw_zero(ax)
         ranked = f"rank among {len(groups):,} levels of " * (len(groups) > NAMED_LEVELS)
-        ax.set_xlabel(ranked + self._grouping, **PLAIN)
+        ax.set_xlabel(ranked + self.section.grouping, **PLAIN)
         ax.set_ylabel(self.title, **PLAIN)
         return collection_on(["function"], [ax])
 

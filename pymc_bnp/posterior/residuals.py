@@ -1,45 +1,112 @@
 """Say what a fit's residuals show, in the user's units, and which term would follow it."""
 
+import re
+from keyword import iskeyword
+
 import numpy as np
 
 from pymc_bnp.domains.columns import Column
 from pymc_bnp.posterior.draws import Draws
-from pymc_bnp.storage.records import Structure
+from pymc_bnp.processes.additive import formula_of
+from pymc_bnp.storage.records import RegressionRecord, Structure
 
-_TIME_UNITS = {"days": 1, "hours": 24, "minutes": 24 * 60, "seconds": 24 * 60 * 60}
+# How many of each make a day, and what `pd.Timedelta` calls it in a string.
+_TIME_UNITS = {
+    "days": (1, "D"),
+    "hours": (24, "h"),
+    "minutes": (24 * 60, "min"),
+    "seconds": (24 * 60 * 60, "s"),
+}
+_TIME_NAME = re.compile(r"^t$|(?<![a-z])(time|date|hour|day|week|month|year)s?(?![a-z])", re.I)
 
 
 def describe_structure(draws: Draws, structure: Structure) -> str:
     """Return a finding that names the input, the period or the scale, and the term to add."""
-    schema = draws.field.schema
-    columns = [schema.columns[axis] for axis in structure.axes]
+    columns = [draws.field.schema.columns[axis] for axis in structure.axes]
     inputs = " and ".join(column.describe() for column in columns)
-    keys = [column.name or column.position for column in columns]
-    chosen = f", active_dims={keys}" if len(schema.columns) > len(columns) else ""
+    inputs += " within each group" * (structure.by is not None)
     cost = f"The fit misses about {structure.nats:.0f} nats, and its intervals may mislead."
     if structure.is_cycle:
-        words, code = _length(columns[0], structure.wavelengths[0], digits=4)
+        period = _length(columns[0], structure.wavelengths[0], digits=4)
         return (
-            f"The residuals of {draws.name} repeat every {words} along {inputs}. {cost} Add a "
-            f"season to the process: bnp.SqExp(domain=bnp.Circle({code}){chosen})."
+            f"The residuals of {draws.name} repeat every {' '.join(period).strip()} along "
+            f"{inputs}. {cost} Add a season to the {_season(draws, structure, *period)}."
         )
     # A wave of length λ is followed by a lengthscale of about λ / 3.
     pairs = zip(columns, structure.wavelengths, strict=True)
-    scales = " and ".join(_length(column, length / 3, digits=2)[0] for column, length in pairs)
+    scales = " and ".join(" ".join(_length(one, length / 3, 2)).strip() for one, length in pairs)
+    is_serial = len(columns) == 1 and _is_time(columns[0])
     return (
         f"The residuals of {draws.name} are correlated along {inputs}, over a distance of about "
-        f"{scales}. {cost} Add a rougher term to the process: bnp.Matern(0.5{chosen})."
+        f"{scales}{': this is serial correlation' * is_serial}. {cost} Add a rougher term to the "
+        f"{_rough_term(draws, structure, is_serial)}."
     )
 
 
+def describe_dispersion(draws: Draws, dispersion: float) -> str:
+    """Return a finding that the rows vary this many times as much as the likelihood allows."""
+    effects = "re(...) in the formula" if formula_of(draws.field.process) else "bnp.Effects"
+    remedy = (
+        "Leave sigma to be learnt"
+        if isinstance(draws.record, RegressionRecord)
+        else "Use pm.NegativeBinomial in place of a Poisson, or pm.BetaBinomial in place of a "
+        "binomial"
+    )
+    return (
+        f"The data of {draws.name} show overdispersion: the rows vary {dispersion:.1f} times as "
+        "much as the likelihood allows, so the intervals are too narrow and the fit may follow "
+        f"noise. {remedy}. If rows come in groups, give each an effect, with {effects}."
+    )
+
+
+def _season(draws: Draws, structure: Structure, number: str, unit: str) -> str:
+    if formula_of(draws.field.process):
+        period = f"'{number}{_TIME_UNITS[unit][1]}'" if unit else number
+        return _as_smooth(draws, structure.axes, structure.by, f"period={period}")
+    period = f"pd.Timedelta({unit}={number})" if unit else number
+    return _as_process(draws, structure, f"bnp.SqExp(domain=bnp.Circle({period})")
+
+
+def _rough_term(draws: Draws, structure: Structure, is_serial: bool) -> str:
+    if not formula_of(draws.field.process):
+        return _as_process(draws, structure, "bnp.Matern(0.5")
+    columns, by = draws.field.schema.columns, structure.by
+    if is_serial and by is None:  # of nested groups, the finest are the series
+        groups = [axis for axis, column in enumerate(columns) if column.variant == "groups"]
+        by = max(groups, key=lambda axis: len(columns[axis].levels or ()), default=None)
+    return _as_smooth(draws, structure.axes, by, "process=Matern(0.5)")
+
+
+def _as_smooth(draws: Draws, axes: list[int], by: int | None, option: str) -> str:
+    columns = draws.field.schema.columns
+    grouping = [] if by is None else [f"by={_in_formula(columns[by])}"]
+    return f"formula: s({', '.join([*(_in_formula(columns[i]) for i in axes), *grouping, option])})"
+
+
+def _as_process(draws: Draws, structure: Structure, opening: str) -> str:
+    """Close the call. A piece's own `by=` already gives each group a copy."""
+    keys = [column.name or column.position for column in draws.field.schema.columns]
+    chosen = [keys[axis] for axis in structure.axes]
+    call = opening + f", active_dims={chosen}" * (len(keys) > len(chosen)) + ")"
+    if structure.by is not None and structure.by >= 0:
+        call = f"bnp.Grouped({call}, {keys[structure.by]!r})"
+    return f"process: {call}"
+
+
+def _in_formula(column: Column) -> str:
+    label = column.label
+    is_plain = label != column.name or (label.isidentifier() and not iskeyword(label))
+    return label if is_plain else f"`{label}`"
+
+
+def _is_time(column: Column) -> bool:
+    return column.kind in ("dates", "durations") or bool(_TIME_NAME.search(column.name or ""))
+
+
 def _length(column: Column, length: float, digits: int) -> tuple[str, str]:
-    """Return a length in words, and as code."""
-    if column.kind == "numbers":
-        return (_rounded(length, digits),) * 2
-    unit = next((name for name, count in _TIME_UNITS.items() if length * count > 1.5), "seconds")
-    number = _rounded(length * _TIME_UNITS[unit], digits)
-    return f"{number} {unit}", f"pd.Timedelta({unit}={number})"
-
-
-def _rounded(value: float, digits: int) -> str:
-    return np.format_float_positional(value, digits, fractional=False, trim="-")
+    """Return a length as a rounded number and its unit of time, which may be empty."""
+    unit = ""
+    if column.kind in ("dates", "durations"):
+        unit = next((key for key, (n, _) in _TIME_UNITS.items() if length * n > 1.5), "seconds")
+        length *= _TIME_UNITS[unit][0]
+    return np.format_float_positional(length, digits, fractional=False, trim="-"), unit

@@ -28,11 +28,16 @@ type Roles = list[tuple[int, str]]  # each encoded column that a term reads, and
 
 
 class Group(NamedTuple):
-    """One combination of labels: its name, its encoded labels, and the fitted rows that have it."""
+    """One combination of labels: the user's, as one or as text; the encoded ones; its rows."""
 
-    name: str | None
+    label: Any
     codes: Array
     rows: Array
+
+    @property
+    def name(self) -> str | None:
+        """The label as text, unless the function has no groups."""
+        return None if self.label is None else str(self.label)
 
 
 @dataclass(frozen=True)
@@ -97,7 +102,7 @@ class Section:
 
     @property
     def positions(self) -> list[int] | None:
-        """Where its terms stand among the process's. A formula's slopes and factors are left out."""
+        """Where its terms stand among the process's, a formula's model matrix aside."""
         if self.labels is None and not isinstance(self.terms, FormulaTerms):
             return None
         return self.terms.positions(self.labels or self.terms.labels)
@@ -143,6 +148,11 @@ class Section:
         pairs = zip(self.factors, codes.T, strict=True)
         return [axis for axis, own in pairs if len(np.unique(own)) == count][:1] or self.factors
 
+    @property
+    def grouping(self) -> str:
+        """The names of those."""
+        return ", ".join(map(self.name_of, self.naming_factors))
+
     def groups(self, by: Any = None) -> list[Group]:
         """Return the fitted groups, or those that `by` names. The draws learn any new labels."""
         inputs = self.draws.inputs
@@ -166,14 +176,17 @@ class Section:
                 f"by={by!r} names no fitted group. For a new one, give a dictionary with a label "
                 f"for each of {[self.name_of(axis) for axis in self.factors]}."
             )
-        naming = self.factors if len(wanted) > 1 else self.naming_factors
+        naming = self.naming_factors
+        if len({tuple(one[self.factors.index(i)] for i in naming) for one in chosen}) < len(chosen):
+            naming = self.factors
         names = {axis: wanted.get(axis) or dict(enumerate(self._levels(axis))) for axis in naming}
 
-        def name(codes: tuple) -> str:
+        def label(codes: tuple) -> Any:
             pairs = zip(self.factors, codes, strict=True)
-            return ", ".join(str(names[axis][code]) for axis, code in pairs if axis in names)
+            own = [names[axis][code] for axis, code in pairs if axis in names]
+            return own[0] if len(own) == 1 else ", ".join(map(str, own))
 
-        return [Group(name(one), np.array(one), rows_of.get(one, index[:0])) for one in chosen]
+        return [Group(label(one), np.array(one), rows_of.get(one, index[:0])) for one in chosen]
 
     @property
     def title(self) -> str:

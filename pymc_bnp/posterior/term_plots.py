@@ -108,7 +108,9 @@ def _sections(terms: Terms, given: Any) -> Iterator[Section]:
     each = {label: Section.of(terms, [label]) for label in terms.summands}
     for slope, alone in [*each.items()]:
         # Beside its one varying coefficient, a slope is only that coefficient's constant part.
-        varying = [label for label, one in each.items() if one.inputs and one.weights == alone.inputs]
+        varying = [
+            label for label, one in each.items() if one.inputs and one.weights == alone.inputs
+        ]
         if alone.is_parametric and not alone.factors and len(varying) == 1:
             each[varying[0]] = Section.of(terms, [slope, *varying])
             del each[slope]

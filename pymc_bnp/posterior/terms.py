@@ -7,14 +7,17 @@ from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from pymc_bnp.common.arrays import Array
+from pymc_bnp.domains.columns import Column
 from pymc_bnp.posterior.draws import Draws
 from pymc_bnp.processes.additive import Additive, formula_of
 from pymc_bnp.processes.composite import Wrapper
-from pymc_bnp.processes.parametric import INTERCEPT, Parametric
+from pymc_bnp.processes.parametric import INTERCEPT, UNUSED, VALUE, Parametric
 from pymc_bnp.processes.sum import Sum, term_labels, without_intercept
 from pymc_bnp.solvers.base import Target
+from pymc_bnp.solvers.basis.paths import term_paths
 
 MEAN = "mean"  # a `Regression`'s intercept or mean
 _AVERAGED_ROWS, _JOINTLY_AVERAGED_ROWS = 20_000, 500
@@ -90,6 +93,26 @@ class Terms:
         """Return whether the choice holds a `Regression`'s mean."""
         return labels is None or MEAN in labels
 
+    def on_basis(self, points: Array) -> dict[str, Array]:
+        """Return each summand that the coefficients fix, at fitted inputs, for each draw.
+
+        It is far cheaper than a prediction for each.
+        """
+        expansion, found = self.draws.field.expansion, {}
+        bases, rng = expansion.bases_by_term, np.random.default_rng(0)
+        for label in self.summands if bases else ():
+            if (own := self.positions([label])) and all(bases[i] for i in own):
+                found[label] = sum(
+                    self._from_basis(i, Target(points, joint=False), rng) for i in own
+                )
+        return found
+
+    def _from_basis(self, position: int, target: Target, rng: np.random.Generator) -> Any:
+        draws, expansion = self.draws, self.draws.field.expansion
+        term: Any = draws.field.process.terms[position]
+        u = draws.coefficients[:, expansion.term_columns(position)]
+        return term_paths(draws.versions(term), expansion.bases_by_term[position], u, target, rng)
+
 
 def _spelling(label: Any) -> str:
     """A formula's label is the same whatever its spaces and quotes."""
@@ -144,6 +167,26 @@ class FormulaTerms(Terms):
         u = self.draws.coefficients[:, field.expansion.term_columns(position)]
         return (u * self.draws[matrix.scale][:, None]) @ matrix.loadings.T
 
+    def named_coefficients(self) -> dict[str, Array]:
+        """Return the draws of all but the intercept, under names such as "x:g[b]"."""
+        if not (matrix := self.matrix):
+            return {}
+        columns = [self.draws.field.schema.columns[axis] for axis in matrix.domain.axes]
+        each = zip(matrix.labels, matrix.readings, self.coefficients().T, strict=True)
+        return {
+            _coefficient_name(label, columns, readings): values
+            for label, readings, values in each
+            if label != INTERCEPT
+        }
+
+    def on_basis(self, points: Array) -> dict[str, Array]:
+        found = super().on_basis(points)
+        if (matrix := self.matrix) and self.draws.field.expansion.bases_by_term:
+            coefficients, columns = self.coefficients(), matrix.matrix(points)
+            for label in set(matrix.labels):
+                found[label] = (coefficients * np.equal(matrix.labels, label)) @ columns
+        return {label: found[label] for label in self.summands if label in found}
+
     def axes(self, labels: Sequence[str]) -> list[int]:
         offsets = [axis for label, axis in self.formula.offsets.items() if label in labels]
         return sorted(
@@ -196,6 +239,17 @@ class FormulaTerms(Terms):
             terms, replace(target, points=np.r_[target.points, rows], joint=True), rng
         )
         return both[:, :count] - both[:, count:].mean(axis=1, keepdims=True)
+
+
+def _coefficient_name(label: str, columns: Sequence[Column], readings: Array) -> str:
+    """Join a matrix column's inputs, each factor with its level, in the order of the label."""
+    parts = []
+    for column, code in zip(columns, readings, strict=True):
+        if code != UNUSED:
+            found = re.search(rf"(?<!\w){re.escape(column.label)}(?!\w)", label)
+            level = "" if code == VALUE else f"[{pd.Index(column.decode(np.array([code])))[0]}]"
+            parts.append((found.start() if found else len(label), column.label + level))
+    return label if readings.max() == VALUE else ":".join(text for _, text in sorted(parts))
 
 
 def terms_of(draws: Draws, others: tuple[str, ...] = ()) -> Terms:
