@@ -127,10 +127,11 @@ class Panel:
             rows = rows[~np.isnan(self.dots[rows])]
         return rows[sample_rows(len(rows))]
 
-    def _draw_dots(self, ax: Any, places: Any, rows: Array, **style: Any) -> None:
+    def _draw_dots(self, ax: Any, places: Any, rows: Array, is_alone: bool, **style: Any) -> None:
         assert self.dots is not None
         heights = transformed(xr.DataArray(self.dots[rows]), self.transform).to_numpy()
-        size, alpha = (8, 0.6) if len(rows) <= 300 else (5, 0.35) if len(rows) <= 1500 else (3, 0.2)
+        count = len(rows) if is_alone else sum(len(group.rows) for group in self.groups)
+        size, alpha = (8, 0.6) if count <= 300 else (5, 0.4) if count <= 1500 else (3, 0.25)
         ax.scatter(places, heights, s=size, alpha=alpha, linewidths=0, zorder=1, **style)
 
     def _draw_zero(self, ax: Any) -> None:
@@ -153,7 +154,9 @@ class Panel:
         rows, color = self._rows(group), ax.lines[-1].get_color() if name else "0.25"
         places = view.along(view.wrapped(self.section.draws.inputs[rows])[:, view.axes[0]])
         if self.dots is not None:
-            self._draw_dots(ax, places, rows, color=color, label=None if name else "observed")
+            self._draw_dots(
+                ax, places, rows, not name, color=color, label=None if name else "observed"
+            )
         elif self.has_rug:
             draw_rug(ax, places, color)
         return collection, ax
@@ -171,9 +174,9 @@ class Panel:
             ax.set(xlabel="", ylabel="")
             ax.set_title(group.name, size="medium", pad=3, **PLAIN)
             ax.tick_params(labelsize="small")
-        figure, heading = axes[0].figure, f"by {self.section.grouping}"
+        figure, heading = axes[0].figure, f"{len(self.groups):,} levels of {self.section.grouping}"
         if len(groups) < len(self.groups):
-            heading += f": {len(groups)} of {len(self.groups):,} groups, which by= can choose"
+            heading = f"{len(groups)} of {heading} (choose others with by=)"
         figure.suptitle(heading, **PLAIN)
         figure.supxlabel(view.labels[0], **PLAIN)
         figure.supylabel(self.title, **PLAIN)
@@ -224,7 +227,7 @@ class Panel:
             rows = [self._rows(group) for group in groups]
             places = np.repeat(order, [len(own) for own in rows])
             places = places + np.random.default_rng(0).uniform(-0.25, 0.25, len(places))
-            self._draw_dots(ax, places, np.concatenate(rows), color="0.45")
+            self._draw_dots(ax, places, np.concatenate(rows), False, color="0.45")
         self._draw_zero(ax)
         ranked = f"rank among {len(groups):,} levels of " * (len(groups) > NAMED_LEVELS)
         ax.set_xlabel(ranked + self.section.grouping, **PLAIN)

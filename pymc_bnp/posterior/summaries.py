@@ -72,7 +72,7 @@ def summary(
 
     Examples
     --------
-    >>> bnp.summary(idata, "pay").index.tolist()
+    >>> bnp.summary(additive, "pay").index.tolist()
     ['Intercept', 'sector[public]', 's(age)', 'sigma']
     """
     draws, (prob, kind) = Draws(idata, name, model), read_interval(ci_prob, None)

@@ -68,7 +68,7 @@ def plot_terms(
 
     Examples
     --------
-    >>> bnp.plot_terms(idata, "pay").savefig("terms.png")
+    >>> bnp.plot_terms(additive, "pay").savefig("terms.png")
     """
     draws, (ci_prob, ci_kind) = function_draws(idata, name, model), read_interval(ci_prob, ci_kind)
     style: dict[str, Any] = {"transform": transform, "ci_prob": ci_prob, "ci_kind": ci_kind}

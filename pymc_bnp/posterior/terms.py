@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import qr
 
 from pymc_bnp.common.arrays import Array
 from pymc_bnp.domains.columns import Column
@@ -164,8 +165,15 @@ class FormulaTerms(Terms):
         field, matrix = self.draws.field, self.matrix
         assert matrix
         position = next(i for i, term in enumerate(field.process.terms) if term is matrix)
-        u = self.draws.coefficients[:, field.expansion.term_columns(position)]
-        return (u * self.draws[matrix.scale][:, None]) @ matrix.loadings.T
+        if field.expansion.bases_by_term:
+            u = self.draws.coefficients[:, field.expansion.term_columns(position)]
+            return (u * self.draws[matrix.scale][:, None]) @ matrix.loadings.T
+        # Under another solver, read them from the paths at rows that span the matrix.
+        inputs = self.draws.inputs
+        features = matrix.loadings.T @ matrix.matrix(inputs)
+        rows = qr(features, mode="r", pivoting=True)[1][: len(features)]
+        paths = self.draws.paths(inputs[rows], terms=[position])
+        return paths @ np.linalg.pinv(features[:, rows]) @ matrix.loadings.T
 
     def named_coefficients(self) -> dict[str, Array]:
         """Return the draws of all but the intercept, under names such as "x:g[b]"."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
+import pandas as pd
 
 from pymc_bnp.common.arrays import Array
 from pymc_bnp.domains.columns import Column
@@ -54,7 +55,8 @@ class View:
 
     def along(self, values: Array) -> Any:
         """Return where encoded values stand on a line's axis."""
-        return self.columns[0].decode(values)
+        # Matplotlib has no axis for durations, which stay in days.
+        return self.columns[0].decode(values) if self.columns[0].kind == "dates" else values
 
     def label_line(self, ax: Any, ticks: int = 5) -> None:
         """Label the axis of a line's input. Dates get about this many ticks."""
@@ -83,9 +85,13 @@ class SeasonView(View):
 
     @classmethod
     def over(cls, draws: Draws, space: Space) -> SeasonView:
-        """Begin at the first fitted input."""
-        inputs = draws.inputs[:, space.axes]
-        ends = space.plot_range(np.array([inputs.min(axis=0), inputs.max(axis=0)]))
+        """Begin at the first fitted input or, for a year of dates, in the next January."""
+        inputs, column = draws.inputs[:, space.axes], draws.field.schema.columns[space.axes[0]]
+        ends = np.array([inputs.min(axis=0), inputs.max(axis=0)])
+        if column.kind == "dates" and 365 <= space.span[0] <= 366:
+            first = pd.Timestamp(column.decode(ends[0])[0]).normalize()
+            ends[0] = column.encode([pd.offsets.YearBegin().rollforward(first)], "x")
+        ends = space.plot_range(ends)
         return cls(draws, list(space.axes), _grid(draws, space.axes, ends), float(space.span[0]))
 
     def wrapped(self, points: Array) -> Array:
@@ -142,7 +148,7 @@ def _label_axis(axis: Any, column: Column, label: str, ticks: int = 5) -> None:
     """Dates are marked briefly, in the column's zone."""
     from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
-    axis.set_label_text(label, **PLAIN)
+    axis.set_label_text(label + " (days)" * (column.kind == "durations"), **PLAIN)
     if column.kind == "dates":
         zone = column.decode(np.zeros(1)).tz if column.zone else None
         axis.axis_date(zone)
