@@ -56,7 +56,7 @@ def describe(model: Any = None, *, show: bool = True) -> pd.DataFrame:
     model = pm.modelcontext(model)
     if not (coefficients := coefficients_of(model)):
         raise ValueError("model has no pymc_bnp function to describe.")
-    fit, rows = fit_of(model), {}
+    fit, rows = fit_of(model), dict[tuple[str, str], tuple]()
     for rv in coefficients:
         field = fit.fields.get(rv.name, rv.owner.op.field)
         rows |= {(rv.owner.op.piece, label): row for label, row in _rows(model, field).items()}

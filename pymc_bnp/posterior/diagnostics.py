@@ -90,8 +90,8 @@ def _mixing(idata: xr.DataTree, pieces: list[Draws]) -> Iterator[str]:
         points = draws.typical_inputs(_CHECKED_INPUTS)
         paths = posterior_of(draws).values(Target(points, joint=False))
         checked[f"the function {draws.name}"] = draws.label(paths, points)
-        for label, values in _formula_parts(draws, points).items():
-            parts = values.reshape(*draws.shape, -1)
+        for label, own in _formula_parts(draws, points).items():
+            parts = own.reshape(*draws.shape, -1)
             checked[f"{label} in {draws.name}"] = xr.DataArray(parts, dims=("chain", "draw", "row"))
     rhats, sizes = {}, {}
     for name, values in checked.items():

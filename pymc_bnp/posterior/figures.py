@@ -43,7 +43,7 @@ def new_grid(count: int, columns: int, size: tuple[float, float], is_shared: boo
 
     rows = -(-count // columns)
     whole = size[0] * columns + 0.5, size[1] * rows + 0.6 * is_shared
-    sharing = {"sharex": is_shared, "sharey": is_shared}
+    sharing: Any = {"sharex": is_shared, "sharey": is_shared}
     _, grid = plt.subplots(
         rows, columns, figsize=whole, layout="constrained", squeeze=False, **sharing
     )

@@ -170,7 +170,7 @@ class FunctionPosterior:
             raise ValueError(f"given= needs a conditional density, and {draws.name!r} is not one.")
         else:
             few = type(self)(draws.thinned(_PROBED_DRAWS))
-            probed = {} if options.get("mean") is None else {"mean": 0.0}
+            probed: Any = {} if options.get("mean") is None else {"mean": 0.0}
             nodes, rules = box_rules(draws, axes, domain, weights, partial(at, few, **probed))
         return at(self, nodes).dot(xr.DataArray(rules, dims=("entry", "point")))
 

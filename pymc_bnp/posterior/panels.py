@@ -70,7 +70,7 @@ class Panel:
         """Return about this many draws at whole encoded rows, before the transform."""
         section, band = self.section, self.blowup is not None
         posterior = posterior_of(section.draws.thinned(draws) if self._thins else section.draws)
-        options = self.options | {"term": section.labels, "joint": band, "random_seed": 0}
+        options: Any = self.options | {"term": section.labels, "joint": band, "random_seed": 0}
         found = posterior.predict_rows(points, **options)
         if self.is_anchored:
             origin = points.copy()
@@ -220,13 +220,15 @@ class Panel:
         values = self._shown(points)
         means = values.mean(("chain", "draw")).to_numpy()
         bounds = pointwise_interval(values, *read_interval(self.ci_prob, self.ci_kind))
-        is_sorted = not section.is_parametric or len(groups) > NAMED_LEVELS
+        columns = section.draws.field.schema.columns
+        is_sorted = any(axis < 0 or columns[axis].variant == "groups" for axis in section.factors)
+        is_sorted |= len(groups) > NAMED_LEVELS
         order = np.argsort(means) if is_sorted else np.arange(len(groups))
         draw_levels(ax, [str(groups[i].name) for i in order], means[order], bounds[:, order])
         if self.dots is not None and not is_sorted:
             rows = [self._rows(group) for group in groups]
-            places = np.repeat(order, [len(own) for own in rows])
-            places = places + np.random.default_rng(0).uniform(-0.25, 0.25, len(places))
+            levels = np.repeat(order, [len(own) for own in rows])
+            places = levels + np.random.default_rng(0).uniform(-0.25, 0.25, len(levels))
             self._draw_dots(ax, places, np.concatenate(rows), False, color="0.45")
         self._draw_zero(ax)
         ranked = f"rank among {len(groups):,} levels of " * (len(groups) > NAMED_LEVELS)

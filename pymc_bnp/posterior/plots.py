@@ -102,7 +102,7 @@ def plot_function(
         transform,
         ci_prob,
         ci_kind,
-        view and read_band(view, band, blowup),
+        read_band(view, band, blowup) if view else None,
         options | {"center": center},
         nodes,
         posterior.response if is_level and terms.has_mean(section.labels) else None,

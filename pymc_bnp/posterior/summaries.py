@@ -151,7 +151,7 @@ def _terms(draws: Draws) -> Iterator[tuple[str, list[Any], list[str]]]:
 def _lengthscales(draws: Draws, leaf: Process) -> Iterator[tuple[str, float, bool]]:
     """Yield the inputs of each lengthscale, its median, and whether it counts in days."""
     with np.errstate(divide="ignore"):  # an input that has dropped out
-        found = [one.reports().get("ls") for one in draws.versions(leaf)]
+        found: list[Any] = [one.reports().get("ls") for one in draws.versions(leaf)]
     if found[0] is None:
         return
     medians = np.atleast_1d(np.median(found, axis=0))

@@ -99,7 +99,7 @@ class Terms:
 
         It is far cheaper than a prediction for each.
         """
-        expansion, found = self.draws.field.expansion, {}
+        expansion, found = self.draws.field.expansion, dict[str, Any]()
         bases, rng = expansion.bases_by_term, np.random.default_rng(0)
         for label in self.summands if bases else ():
             if (own := self.positions([label])) and all(bases[i] for i in own):

@@ -29,7 +29,7 @@ pytestmark = pytest.mark.xdist_group("formula reports")
 FORMATS = Path(__file__).parents[1] / "formats"
 
 
-@pytest.mark.parametrize("solver", ["auto", pytest.param("exact", marks=pytest.mark.long)])
+@pytest.mark.parametrize("solver", ["auto", "exact"])
 def test_coefficients_are_those_of_least_squares_under_their_names_in_r(solver):
     x, cost, kind = FRAME["x"], FRAME["cost in $ or $_^"], FRAME["_kind"]
     columns = {
