@@ -31,7 +31,7 @@ class Summary(pd.DataFrame):
         in_days = self.attrs.get("in_days", {})
         text = pd.DataFrame(
             [
-                [_cell(key, value, in_days.get(label, ())) for key, value in row.items()]
+                [_cell(row, key, in_days.get(label, ())) for key in row.index]
                 for label, row in self.iterrows()
             ],
             self.index,
@@ -162,7 +162,8 @@ def _lengthscales(draws: Draws, leaf: Process) -> Iterator[tuple[str, float, boo
         yield ", ".join(one.label for one in own), float(median), is_time
 
 
-def _cell(column: Any, value: Any, in_days: Any) -> str:
+def _cell(row: pd.Series, column: str, in_days: Any) -> str:
+    value = row[column]
     if isinstance(value, dict):
         each = [f"{key}: {_number(one)}{' days' * (key in in_days)}" for key, one in value.items()]
         return ", ".join(each[:_LISTED_INPUTS] + ["…"] * (len(each) > _LISTED_INPUTS))
@@ -173,9 +174,14 @@ def _cell(column: Any, value: Any, in_days: Any) -> str:
     styles = {"ess_bulk": ".0f", "ess_tail": ".0f", "size": ".0f", "r_hat": ".2f", "edf": ".1f"}
     if column in styles:
         return format(value, styles[column])
-    return _number(value) + " days" * (column == "ls" and bool(in_days))
+    sd = row.get("sd", 0) if column != "sd" else 0
+    return _number(value, sd) + " days" * (column == "ls" and bool(in_days))
 
 
-def _number(value: float) -> str:
-    """Three significant digits, and all those before the point."""
-    return f"{value:.0f}" if 99.95 <= abs(value) < 1e7 else f"{value:#.3g}".rstrip(".")
+def _number(value: float, sd: float = 0) -> str:
+    """Give three significant digits, and more to reach the point or the second digit of `sd`."""
+    if not (np.isfinite(value) and value):
+        return f"{value:g}"
+    size = np.floor(np.log10(abs(value)))
+    digits = max(3, size + 1 if size < 7 else 0, size - np.floor(np.log10(sd)) + 2 if sd > 0 else 0)
+    return f"{value:#.{min(digits, 8):.0f}g}".rstrip(".")
