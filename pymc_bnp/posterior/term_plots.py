@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from textwrap import fill
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 
 _PANEL_SIZE = 3.9, 3.2
 _MAPPED_GROUPS = 6
+_TITLE_WIDTH = 44  # characters
 
 
 def plot_terms(
@@ -88,13 +90,14 @@ def plot_terms(
     if ax is not None:
         axes = read_axes(ax, {len(panels)}, f"one Axes for each of the panels {[*panels]}")
     else:
-        size = _PANEL_SIZE if len(panels) > 1 else (6.5, 4)
-        axes = new_grid(len(panels), _columns(len(panels)), size)
+        inches = _PANEL_SIZE if len(panels) > 1 else (6.5, 4)
+        axes = new_grid(len(panels), _columns(len(panels)), inches)
     with progress_bars(progressbar):
         errors = _residuals(draws) if residuals else None
         for (heading, panel), own in zip(panels.items(), axes, strict=True):
             _with_partial_residuals(panel, errors).draw(own)
-            own.set_title(heading, size="large" if len(heading) < 36 else "small", **PLAIN)
+            size = "large" if len(heading) < 36 else "small"
+            own.set_title(fill(heading, _TITLE_WIDTH, break_long_words=False), size=size, **PLAIN)
     return collection_on([*panels], axes)
 
 

@@ -43,7 +43,8 @@ def legend_of(ax):
 
 def test_each_term_has_a_panel_in_its_own_form():
     idata, y = mixed_terms()
-    panels = {ax.get_title(): ax for ax in axes_of(bnp.plot_terms(idata, "y", ci_prob=0.5))}
+    axes = axes_of(bnp.plot_terms(idata, "y", ci_prob=0.5))
+    panels = {ax.get_title().replace("\n", " "): ax for ax in axes}
     assert [*panels] == [SMOOTH, f"z + {VARYING}", SEASON, COST, "_kind", GROUPS]
     smooth, varying, season, slope, factor, groups = panels.values()
     smooth.figure.draw_without_rendering()  # fails if a label is read as mathematics

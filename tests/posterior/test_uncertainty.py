@@ -332,7 +332,7 @@ def test_integral_of_a_rough_dense_path_takes_few_nodes():
         bnp.Regression("y", process, [0.0, 1.0], observed=[0.0, 1.0], sigma=1e-3, mean=0)
     draws = Draws(idata := transported_draws(model, 150), "y")
     probe = posterior_of(draws.thinned(16)).predict
-    [axis] = _resolving_axes(draws, np.array([[0.0, 1.0]]), probe)
+    [axis] = _resolving_axes(draws, draws.field.schema.columns, np.array([[0.0, 1.0]]), probe)
     assert axis.panels.size < 400
     gaps = bnp.integral(idata, "y") - 0.5
     assert_mean(gaps, 0)
