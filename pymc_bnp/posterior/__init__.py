@@ -1,14 +1,17 @@
 """What to do with the draws. They describe themselves, so the model is not needed."""
 
 from pymc_bnp.posterior.deep_plots import plot_connections, plot_warping
+from pymc_bnp.posterior.density_plots import plot_density
 from pymc_bnp.posterior.diagnostics import diagnose
 from pymc_bnp.posterior.empirical import empirical_bayes
 from pymc_bnp.posterior.functionals import integral, quantile, shift_and_rescale
 from pymc_bnp.posterior.inclusion_plot import plot_inclusion
-from pymc_bnp.posterior.plots import plot_density, plot_function
+from pymc_bnp.posterior.plots import plot_function
 from pymc_bnp.posterior.prediction import predict
 from pymc_bnp.posterior.selection import inclusion, top_patterns
 from pymc_bnp.posterior.sets import credible_ball, credible_band
+from pymc_bnp.posterior.summaries import summary
+from pymc_bnp.posterior.term_plots import plot_terms
 from pymc_bnp.posterior.validation import loo
 
 __all__ = [
@@ -23,9 +26,11 @@ __all__ = [
     "plot_density",
     "plot_function",
     "plot_inclusion",
+    "plot_terms",
     "plot_warping",
     "predict",
     "quantile",
     "shift_and_rescale",
+    "summary",
     "top_patterns",
 ]

@@ -1,7 +1,7 @@
 """What the draws of a piece say about its function."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar
 
@@ -14,7 +14,9 @@ from pymc_bnp.domains.groups import GroupedSchema
 from pymc_bnp.posterior.draws import Draws
 from pymc_bnp.posterior.integrals import box_rules, manifold_rules
 from pymc_bnp.posterior.manifolds import check_whole, curved_manifold
+from pymc_bnp.posterior.sections import Group, Section
 from pymc_bnp.posterior.terms import FormulaTerms, Labels, Terms, terms_of
+from pymc_bnp.processes.additive import formula_of
 from pymc_bnp.processes.base import Orders
 from pymc_bnp.solvers.base import Target
 
@@ -36,22 +38,22 @@ class FunctionPosterior:
         if not isinstance(schema, GroupedSchema):
             if by is not None:
                 raise ValueError(f"by= needs a model with by=, and {self.draws.name!r} has none.")
-            return self._predict_rows(points, **options)
+            return self.predict_rows(points, **options)
         if by is not None:
             groups, labels = schema.number(by, len(points))
-            found = self._predict_rows(np.column_stack([points, groups]), **options)
+            found = self.predict_rows(np.column_stack([points, groups]), **options)
             return found.assign_coords({schema.dim: ("point", labels.to_numpy())})
         count = len(schema.labels)
         every = np.column_stack([np.tile(points, (count, 1)), np.arange(count).repeat(len(points))])
         for name in ("mean", "noise"):
             if np.ndim(as_pandas(options.get(name, 0))):
                 raise ValueError(f"{name}= gives a value for each point, so by= must label them.")
-        whole, parts = self._predict_rows(every, **options), np.split(np.arange(len(every)), count)
+        whole, parts = self.predict_rows(every, **options), np.split(np.arange(len(every)), count)
         stacked = xr.concat([whole.isel(point=part) for part in parts], schema.dim)
         stacked = stacked.assign_coords({schema.dim: schema.groups.to_numpy()})
         return stacked.transpose("chain", "draw", schema.dim, "point")
 
-    def _predict_rows(
+    def predict_rows(
         self,
         points: Array,
         noise: Any = False,
@@ -62,6 +64,7 @@ class FunctionPosterior:
         mean: Any = None,
         random_seed: Seed = None,
     ) -> xr.DataArray:
+        """Return it at whole encoded rows, whose groups are numbered."""
         labels = self.terms.read(term)
         target = Target(points, self._orders(derivative, labels), joint, self.chosen_terms(labels))
         wants_mean = not center and self.terms.has_mean(labels)
@@ -143,18 +146,33 @@ class FunctionPosterior:
         draws = self.draws
         if options.get("noise", False) is not False or not options.get("joint", True):
             raise ValueError("An integral is of whole paths without noise: drop noise= and joint=.")
-        if space := curved_manifold(draws):
+        options = dict(options)
+        transform, is_named = options.pop("transform", None), options.get("term") is not None
+        options["term"] = self.terms.read(options.get("term"), options.pop("exclude", None))
+        axes, space = list(range(len(draws.field.schema.columns))), curved_manifold(draws)
+        predict: Callable[..., xr.DataArray] = type(self).predict
+        if formula_of(draws.field.process) or set(Section.of(self.terms, None).factors) - {-1}:
+            section = Section.of(self.terms, options["term"], with_offsets=is_named)
+            if not section.inputs:
+                raise ValueError(f"{section.title!r} has no numeric input to integrate over.")
+            axes, space = sorted(section.inputs), section.manifold
+            section = replace(section, inputs=axes)
+            options["derivative"] = section.orders(options.get("derivative", 0))
+            predict = partial(_for_each_group, section, section.groups(options.pop("by", None)))
+
+        def at(posterior: FunctionPosterior, nodes: Array, **changes: Any) -> xr.DataArray:
+            return transformed(predict(posterior, nodes, **options | changes), transform)
+
+        if space and not space.is_flat:
             check_whole(space, domain, given)
-            points, rules = manifold_rules(draws, space, weights)
+            nodes, rules = manifold_rules(draws, axes, space, weights)
         elif given is not None:
             raise ValueError(f"given= needs a conditional density, and {draws.name!r} is not one.")
         else:
             few = type(self)(draws.thinned(_PROBED_DRAWS))
-            probed: dict[str, Any] = options | (
-                {} if options.get("mean") is None else {"mean": 0.0}
-            )
-            points, rules = box_rules(draws, domain, weights, partial(few.predict, **probed))
-        return self.predict(points, **options).dot(xr.DataArray(rules, dims=("entry", "point")))
+            probed: Any = {} if options.get("mean") is None else {"mean": 0.0}
+            nodes, rules = box_rules(draws, axes, domain, weights, partial(at, few, **probed))
+        return at(self, nodes).dot(xr.DataArray(rules, dims=("entry", "point")))
 
     def information(self) -> Numeric:
         """Return the data's total precision on f, as a number or a column of draws, or else 0."""
@@ -175,9 +193,11 @@ class FunctionPosterior:
         """
         return rho * terms
 
-    def is_plotted_centred(self, term: Any, mean: Any) -> bool:
-        """Return whether these terms are known only up to a constant."""
-        return True
+    def is_plotted_centred(self, section: Section, mean: Any) -> bool:
+        """Return whether these terms are known only up to a constant, or are a slope."""
+        if isinstance(section.terms, FormulaTerms):
+            return section.is_parametric and bool(section.inputs)
+        return not section.weights and section.factors in ([], [-1])
 
     @property
     def observed_inputs(self) -> Array:
@@ -193,9 +213,39 @@ class FunctionPosterior:
 class SequencePosterior(FunctionPosterior):
     """A `SequenceModel` observes coefficients of f, the constant's among them, and no value."""
 
-    def is_plotted_centred(self, term: Any, mean: Any) -> bool:
+    def is_plotted_centred(self, section: Section, mean: Any) -> bool:
         return False
 
     @property
     def observed_inputs(self) -> Array:
         return self.draws.inputs[:0]
+
+
+def _for_each_group(
+    section: Section,
+    groups: list[Group],
+    posterior: FunctionPosterior,
+    nodes: Array,
+    **options: Any,
+) -> xr.DataArray:
+    """Predict a section at values of its inputs, with a dimension for its groups if it has any."""
+    points = np.concatenate([section.points(nodes, group) for group in groups])
+    found = posterior.predict_rows(points, **options).reset_coords(drop=True)
+    if not section.factors:
+        return found
+    values, dim = found.to_numpy().reshape(*found.shape[:2], len(groups), -1), section.grouping
+    coords = posterior.draws.coords | {dim: [group.label for group in groups]}
+    return xr.DataArray(values, coords, ("chain", "draw", dim, "point"))
+
+
+def transformed(values: xr.DataArray, transform: Callable[[Array], Array] | None) -> xr.DataArray:
+    """Apply a user's function of arrays to the values, if there is one."""
+    if transform is None:
+        return values
+    found = transform(values.to_numpy()) if callable(transform) else None
+    if not isinstance(found, np.ndarray) or found.shape != values.shape:
+        raise ValueError(
+            "transform must be a function from a NumPy array to one of the same shape, such as "
+            f"np.exp or scipy.special.expit; got {transform!r}."
+        )
+    return values.copy(data=found)

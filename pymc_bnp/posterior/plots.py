@@ -1,5 +1,7 @@
-"""Plots of an unknown function or density."""
+"""The plot of an unknown function."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -7,21 +9,16 @@ import xarray as xr
 
 from pymc_bnp.common.arrays import Array
 from pymc_bnp.common.progress import progress_bars
-from pymc_bnp.domains.frames import as_pandas
-from pymc_bnp.domains.groups import GroupedSchema
-from pymc_bnp.posterior.drawing import draw_legend, draw_line, draw_maps
 from pymc_bnp.posterior.draws import Draws
 from pymc_bnp.posterior.kinds import posterior_of
-from pymc_bnp.posterior.manifold_plots import manifold_view
-from pymc_bnp.posterior.prediction import read_points
-from pymc_bnp.posterior.views import View, box_view, grid_over, sample_rows
+from pymc_bnp.posterior.panels import Panel, transformed_title, view_of
+from pymc_bnp.posterior.prediction import read_some_columns
+from pymc_bnp.posterior.sections import Section
+from pymc_bnp.posterior.views import View
 from pymc_bnp.storage.records import DensityRecord
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection
-
-
-_PLOTTED_DRAWS = 1_000
 
 
 def plot_function(
@@ -37,6 +34,8 @@ def plot_function(
     noise: Any = False,
     derivative: Any = 0,
     term: Any = None,
+    exclude: Any = None,
+    transform: Callable[[Array], Array] | None = None,
     by: Any = None,
     mean: Any = None,
     ax: Any = None,
@@ -45,14 +44,18 @@ def plot_function(
 ) -> PlotCollection:
     """Plot the posterior mean and pointwise interval; with two inputs, maps of the mean and sd.
 
+    A few groups, or levels of a factor, share one axis, and many get small panels. A formula's
+    offsets are held at zero.
+
     Parameters
     ----------
-    idata, name, noise, derivative, mean, progressbar, model
+    idata, name, noise, derivative, exclude, transform, mean, progressbar, model
         As for `predict`.
     term : str or list of them, optional
-        Plot only these terms of a sum, along their own inputs; a season, over one period.
-    by : label or list of them, optional
-        The groups to show; by default all.
+        Plot only these terms of a sum, along their own inputs; a season, over one period; a
+        varying coefficient, with its weight at 1.
+    by : label, list of them, or a dictionary of those by column, optional
+        The groups to show; by default all. A label that was not fitted draws from the prior.
     x : optional
         The inputs to plot at. By default, a grid over those that were fitted.
     ci_prob, ci_kind : optional
@@ -61,127 +64,73 @@ def plot_function(
         Also draw `credible_band(draws, ci_prob, blowup)`, which holds the whole curve at once.
     center : bool, optional
         By default a `Latent` is centred, since beside an intercept its average is unidentified.
+        One with a formula is not.
     ax : matplotlib Axes, optional
-        Where to draw a function of one input.
+        Where to draw. For two inputs, one Axes takes the mean, and a pair the mean and the sd.
 
     Examples
     --------
     >>> bnp.plot_function(idata, "y", band=True).savefig("y.png")
     """
-    draws = Draws(idata, name, model)
-    if isinstance(draws.record, DensityRecord):
-        raise ValueError(f"{name!r} is a density: use plot_density.")
-    schema, terms = draws.field.schema, posterior_of(draws).chosen_terms(term)
-    on_manifold = manifold_view(draws, terms, ax)
-    view = on_manifold or box_view(draws, terms)
-    widening = _read_band(view, band, blowup)
-    points = view.grid if x is None else read_points(draws, x, mean=mean, noise=noise)[0]
-    if mean is None and np.ndim(as_pandas(noise)) == 0:
-        draws = draws.thinned(_PLOTTED_DRAWS)
+    draws = function_draws(idata, name, model)
     posterior = posterior_of(draws)
+    terms = posterior.terms
+    section = Section.of(terms, terms.read(term, exclude), with_offsets=term is not None)
+    if not section.inputs and section.factors in ([], [-1]):  # a constant
+        section = replace(section, inputs=Section.of(terms, None).inputs)
+    view = view_of(section, ax, may_be_polar=True)
+    if view is None and (band or x is not None):
+        raise ValueError(f"x and band= need a numeric input, and {section.title!r} has none.")
+    nodes = None
+    if x is not None:
+        points = read_some_columns(draws, x, section.inputs, mean=mean, noise=noise)[0]
+        nodes = points[:, section.inputs]
     if center is None:
-        center = posterior.is_plotted_centred(term, mean)
-    options = dict(noise=noise, derivative=derivative, center=center, mean=mean, term=term)
+        center = posterior.is_plotted_centred(section, mean)
     is_derivative = np.any(
         list(derivative.values()) if isinstance(derivative, dict) else derivative
     )
-    title = name if term is None else f"{name}: {' + '.join(np.ravel(term))}"
+    title = _title(section, term, exclude)
     title = f"derivative of {title}" if is_derivative else f"{title}, centred" if center else title
-    inputs = posterior.observed_inputs
-    response = None if center or is_derivative or term else posterior.response
-
-    groups = [by] if np.ndim(by := as_pandas(by)) == 0 else list(by)
-    if by is None and isinstance(schema, GroupedSchema):
-        groups = schema.groups.tolist()
-    if view.is_map and len(groups) > 1:
-        raise ValueError(f"A map shows one group. Give by= one of {groups}.")
-    for group in groups:
-        rows, own = sample_rows(len(inputs)), points
-        if group is not None and isinstance(schema, GroupedSchema):
-            rows = rows[inputs[rows, -1] == schema.number(group, 1)[0]]
-            if x is term is on_manifold is None and len(rows) > 1:  # each over its own range
-                own = grid_over(inputs[rows, :-1])
-        with progress_bars(progressbar):
-            values = posterior.predict(own, by=group, joint=band, random_seed=0, **options)
-        if view.is_map:
-            return draw_maps(view, values, own, inputs[rows], title)
-        label = None if group is None else str(group)
-        collection, ax = draw_line(view, values, own, title, ci_prob, ci_kind, widening, ax, label)
-        if response is not None:
-            observed = view.along(inputs[rows, 0]), response[rows]
-            style = (
-                {"color": ax.lines[-1].get_color()}
-                if label
-                else {"color": "0.25", "label": "observed"}
-            )
-            ax.scatter(*observed, s=8, alpha=0.6, linewidths=0, zorder=1, **style)
-    draw_legend(ax)
-    return collection
-
-
-def plot_density(
-    idata: xr.DataTree,
-    name: str,
-    x: Any = None,
-    *,
-    ci_prob: float | None = None,
-    ci_kind: str | None = None,
-    band: bool = False,
-    blowup: float = 1.0,
-    ax: Any = None,
-    model: Any = None,
-) -> PlotCollection:
-    """Plot a `LogisticGP`'s mean density and pointwise interval over a histogram of the sample.
-
-    A density of two columns, or of one given another, is shown as maps of its mean and sd. The
-    arguments are those of `plot_function`.
-
-    Examples
-    --------
-    >>> bnp.plot_density(idata, "wait").savefig("wait.png")
-    """
-    draws = Draws(idata, name, model).thinned(_PLOTTED_DRAWS)
-    if not isinstance(draws.record, DensityRecord):
-        raise ValueError(f"{name!r} is not a density: use plot_function.")
-    on_manifold = manifold_view(draws, None, ax, is_density=True)
-    view = on_manifold or box_view(draws, None)
-    widening = _read_band(view, band, blowup)
-    space, grid = draws.record.space, view.grid
-    if not on_manifold:
-        ends = np.array([draws.inputs.min(axis=0), draws.inputs.max(axis=0)])
-        for column, margin in zip(ends.T[-space.width :], space.margins, strict=True):
-            padding = 0.1 * np.ptp(column) + margin.resolution
-            column[:] = (column + padding * np.array([-1, 1])).clip(margin.low, margin.high)
-        grid = grid_over(ends)
-    points = grid if x is None else draws.field.schema.encode(x)
-    values = posterior_of(draws).predict(points)
-    if view.is_map:
-        title = f"{name} given {view.labels[0]}" if space.is_conditional else name
-        fitted = draws.inputs[sample_rows(len(draws.inputs))]
-        return draw_maps(view, values, points, fitted, f"density of {title}")
-    collection, ax = draw_line(
-        view, values, points, f"density of {name}", ci_prob, ci_kind, widening, ax
+    is_level = not (center or is_derivative or term is not None or section.offsets)
+    options = {"noise": noise, "derivative": section.orders(derivative), "mean": mean}
+    panel = Panel(
+        section,
+        view,
+        section.groups(by),
+        transformed_title(title, transform),
+        transform,
+        ci_prob,
+        ci_kind,
+        read_band(view, band, blowup) if view else None,
+        options | {"center": center},
+        nodes,
+        posterior.response if is_level and terms.has_mean(section.labels) else None,
     )
-    sample = view.wrapped(draws.inputs)[:, 0]
-    heights, edges = np.histogram(sample, _bins(sample, space.margins[0]), density=True)
-    bars = {"step": "post", "color": "0.85", "linewidth": 0, "zorder": 1}
-    ax.fill_between(view.along(edges), np.r_[heights, 0], label="sample", **bars)
-    ax.set_ylim(bottom=0)
-    draw_legend(ax)
-    return collection
+    with progress_bars(progressbar):
+        return panel.draw(ax)
 
 
-def _bins(values: Array, margin: Any) -> Array:
-    """Return bin edges that hold whole rounding cells, so that rounding does not show as a comb."""
-    width = np.ptp(values) / np.clip(3 * np.sqrt(len(values)), 5, 100)
-    if margin.resolution:
-        width = margin.resolution * max(round(width / margin.resolution), 1)
-    start = values.min() - margin.resolution / 2
-    edges = start + width * np.arange(int((values.max() - start) / width) + 2)
-    return np.unique(edges.clip(margin.low, margin.high))
+def function_draws(idata: xr.DataTree, name: str, model: Any) -> Draws:
+    """Return the draws of a piece that is no density."""
+    draws = Draws(idata, name, model)
+    if isinstance(draws.record, DensityRecord):
+        raise ValueError(f"{name!r} is a density: use plot_density.")
+    return draws
 
 
-def _read_band(view: View, band: bool, blowup: float) -> float | None:
+def _title(section: Section, term: Any, exclude: Any) -> str:
+    if section.weights:
+        weights = ":".join(map(section.name_of, section.weights))
+        return f"{section.draws.name}: coefficient of {weights}"
+    if term is not None:
+        return section.title
+    excluded = section.terms.read(exclude) if np.size(exclude) else None
+    left_out = [*(excluded or []), *["its offset"] * bool(section.offsets)]
+    return section.draws.name + f" without {', '.join(left_out)}" * bool(left_out)
+
+
+def read_band(view: View, band: bool, blowup: float) -> float | None:
     """Return the band's blow-up factor, or `None` for no band."""
     if band not in (True, False):
         raise ValueError(f"band must be True or False, and ci_prob= sets its level; got {band!r}.")
