@@ -1,11 +1,12 @@
 """What to do with the draws. They describe themselves, so the model is not needed."""
 
 from pymc_bnp.posterior.deep_plots import plot_connections, plot_warping
+from pymc_bnp.posterior.density_plots import plot_density
 from pymc_bnp.posterior.diagnostics import diagnose
 from pymc_bnp.posterior.empirical import empirical_bayes
 from pymc_bnp.posterior.functionals import integral, quantile, shift_and_rescale
 from pymc_bnp.posterior.inclusion_plot import plot_inclusion
-from pymc_bnp.posterior.plots import plot_density, plot_function
+from pymc_bnp.posterior.plots import plot_function
 from pymc_bnp.posterior.prediction import predict
 from pymc_bnp.posterior.selection import inclusion, top_patterns
 from pymc_bnp.posterior.sets import credible_ball, credible_band
