@@ -201,6 +201,25 @@ class ConditionalDensity(Density):
         return np.log(bnp.predict(idata, "y", np.c_[X, self.observed]))
 
 
+class GroupedDensity(Density):
+    """The labels are fixed, so new data have as many rows."""
+
+    by, new_x = np.where(COVARIATE + np.sin(X) > 0, "high", "low"), MEASURED[::-1]
+
+    def add(self, x, fixed):
+        bnp.LogisticGP("y", self.process(fixed), observed=x, domain=(0, 6), by=self.by)
+
+    def function(self, idata):
+        return bnp.predict(idata, "y", [2, 3, 4], by=["low", "high", "high"])
+
+    def mean(self, idata, x):
+        densities = bnp.predict(idata, "y", self.levels).sel(group=self.by)
+        return densities.values @ self.levels / 50
+
+    def log_likelihood(self, idata):
+        return np.log(bnp.predict(idata, "y", self.observed, by=self.by))
+
+
 class OnSphere(Regression):
     x, new_x = np.c_[36 * X, 25 * COVARIATE], np.array([[-35.0, 10], [90, -20], [180, 0]])
 
@@ -239,6 +258,7 @@ PIECES = {
     "density-circle": OnCircle("heat"),
     "sequence": Sequence("series"),
     "density": Density("sqexp"),
+    "density-groups": GroupedDensity("sqexp"),
     "conditional-density": ConditionalDensity("series"),
 }
 # These share most of their code with a piece that stays in the quick suite.
@@ -246,5 +266,5 @@ SLOW = {
     key
     for key in PIECES
     if key.endswith(("vecchia", "inducing", "sum", "horseshoe", "sphere", "circle", "deep", "kept"))
-    or key.endswith(("refined", "mixed"))
+    or key.endswith(("refined", "mixed", "groups"))
 }

@@ -1,23 +1,28 @@
 """The plot of an unknown density."""
 
+import re
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
 
 from pymc_bnp.common.arrays import Array
+from pymc_bnp.posterior.density_groups import chosen_groups
 from pymc_bnp.posterior.drawing import draw_legend, draw_line, draw_maps
 from pymc_bnp.posterior.draws import Draws
 from pymc_bnp.posterior.kinds import posterior_of
 from pymc_bnp.posterior.manifold_plots import manifold_view
 from pymc_bnp.posterior.plots import read_band
-from pymc_bnp.posterior.views import box_view, grid_over, sample_rows
+from pymc_bnp.posterior.prediction import read_points
+from pymc_bnp.posterior.views import View, box_view, grid_over, sample_rows
 from pymc_bnp.storage.records import DensityRecord
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection
 
 _PLOTTED_DRAWS = 1_000
+_MOST_HISTOGRAMS = 4  # more would hide the lines
+_FEWEST_BINNED = 10  # rows of a group
 
 
 def plot_density(
@@ -29,13 +34,14 @@ def plot_density(
     ci_kind: str | None = None,
     band: bool = False,
     blowup: float = 1.0,
+    by: Any = None,
     ax: Any = None,
     model: Any = None,
 ) -> PlotCollection:
     """Plot a `LogisticGP`'s mean density and pointwise interval over a histogram of the sample.
 
-    A density of two columns, or of one given another, is shown as maps of its mean and sd. The
-    arguments are those of `plot_function`.
+    A density of two columns, or of one given another, is shown as maps of its mean and sd. Groups
+    share one axis, with a legend. The arguments are those of `plot_function`.
 
     Examples
     --------
@@ -49,32 +55,53 @@ def plot_density(
     widening = read_band(view, band, blowup)
     space, grid = draws.record.space, view.grid
     if not on_manifold:
-        ends = np.array([draws.inputs.min(axis=0), draws.inputs.max(axis=0)])
+        inputs = draws.inputs[:, : len(draws.field.schema.columns)]
+        ends = np.array([inputs.min(axis=0), inputs.max(axis=0)])
         for column, margin in zip(ends.T[-space.width :], space.margins, strict=True):
             padding = 0.1 * np.ptp(column) + margin.resolution
             column[:] = (column + padding * np.array([-1, 1])).clip(margin.low, margin.high)
         grid = grid_over(ends)
-    points = grid if x is None else draws.field.schema.encode(x)
-    values = posterior_of(draws).predict(points)
+    points = grid if x is None else read_points(draws, x)[0]
+    groups = chosen_groups(draws, by)
     if view.is_map:
+        (label, own), *others = groups
+        if others:
+            raise ValueError(f"A map shows one group. Give by= one of {[*dict(groups)]}.")
         title = f"{name} given {view.labels[0]}" if space.is_conditional else name
-        fitted = draws.inputs[sample_rows(len(draws.inputs))]
-        return draw_maps(view, values, points, fitted, f"density of {title}")
-    collection, ax = draw_line(
-        view, values, points, f"density of {name}", ci_prob, ci_kind, widening, ax
-    )
-    sample = view.wrapped(draws.inputs)[:, 0]
-    heights, edges = np.histogram(sample, _bins(sample, space.margins[0]), density=True)
-    bars = {"step": "post", "color": "0.85", "linewidth": 0, "zorder": 1}
-    ax.fill_between(view.along(edges), np.r_[heights, 0], label="sample", **bars)
+        title = f"density of {title}" + ("" if label is None else f" in {label}")
+        fitted = own.inputs[sample_rows(len(own.inputs))]
+        return draw_maps(view, posterior_of(own).predict(points), points, fitted, title)
+    for label, own in groups:
+        values = posterior_of(own).predict(points)
+        # Matplotlib leaves out of a legend what begins with an underscore.
+        text = None if label is None else re.sub("^_", " _", str(label))
+        collection, ax = draw_line(
+            view, values, points, f"density of {name}", ci_prob, ci_kind, widening, ax, text
+        )
+        style: dict[str, Any] = {"color": "0.85", "label": "sample"}
+        if label is not None:
+            style = {"color": ax.lines[-1].get_color(), "alpha": 0.12}
+        if label is None or (len(groups) <= _MOST_HISTOGRAMS and _is_varied(own.inputs)):
+            _draw_histogram(view, own, ax, style, per_root=3 if label is None else 1.5)
     ax.set_ylim(bottom=0)
     draw_legend(ax)
     return collection
 
 
-def _bins(values: Array, margin: Any) -> Array:
+def _is_varied(inputs: Array) -> bool:
+    return len(inputs) >= _FEWEST_BINNED and bool(np.ptp(inputs))
+
+
+def _draw_histogram(view: View, draws: Draws, ax: Any, style: dict, per_root: float) -> None:
+    sample = view.wrapped(draws.inputs)[:, 0]
+    edges = _bins(sample, draws.record.space.margins[0], per_root * np.sqrt(len(sample)))
+    heights = np.r_[np.histogram(sample, edges, density=True)[0], 0]
+    ax.fill_between(view.along(edges), heights, step="post", linewidth=0, zorder=1, **style)
+
+
+def _bins(values: Array, margin: Any, count: float) -> Array:
     """Return bin edges that hold whole rounding cells, so that rounding does not show as a comb."""
-    width = np.ptp(values) / np.clip(3 * np.sqrt(len(values)), 5, 100)
+    width = np.ptp(values) / np.clip(count, 5, 100)
     if margin.resolution:
         width = margin.resolution * max(round(width / margin.resolution), 1)
     start = values.min() - margin.resolution / 2

@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from pymc_bnp.common.arrays import Seed
 from pymc_bnp.common.progress import progress_bars
 from pymc_bnp.models.tempering import read_rho
 from pymc_bnp.posterior.density_functionals import quantiles
+from pymc_bnp.posterior.density_groups import by_group
 from pymc_bnp.posterior.draws import Draws
 from pymc_bnp.posterior.kinds import posterior_of
 from pymc_bnp.storage.records import DensityRecord
@@ -44,7 +46,7 @@ def integral(
     given : optional
         The covariates of a conditional density. The result has a `point` for each row.
     **options
-        For `predict`, such as `derivative`, `center` or `random_seed`.
+        For `predict`, such as `derivative`, `center`, `by` or `random_seed`.
 
     Examples
     --------
@@ -70,6 +72,8 @@ def quantile(
     *,
     column: int | str | None = None,
     given: Any = None,
+    by: Any = None,
+    random_seed: Seed = None,
     model: Any = None,
 ) -> xr.DataArray:
     """Return draws of the quantiles of a `LogisticGP`'s density.
@@ -85,6 +89,10 @@ def quantile(
         Probabilities. A vector becomes the dimension `q`.
     column : position or name, optional
         Which margin of a density of two columns.
+    by : label or list of them, optional
+        For a density with `by=`; by default every fitted group. A new label draws from the prior.
+    random_seed : int or Generator, optional
+        For a new label.
 
     Examples
     --------
@@ -94,7 +102,7 @@ def quantile(
     draws = Draws(idata, name, model)
     if not isinstance(draws.record, DensityRecord):
         raise ValueError(f"name must be a density from LogisticGP, and {name!r} is not one.")
-    return quantiles(draws, q, column, given)
+    return by_group(draws, by, random_seed, lambda own: quantiles(own, q, column, given))
 
 
 def shift_and_rescale(draws: Any, rho: float, *, center: str = "mean") -> Any:

@@ -78,7 +78,7 @@ class SequenceRecord(LatentRecord):
 
 @dataclass(frozen=True, eq=False)
 class DensityRecord(LatentRecord):
-    """`inputs` hold the covariates and then the observations. f takes the latter's levels."""
+    """`inputs` hold any covariates, the observations, and any group. f takes their levels."""
 
     space: DensitySpace
 

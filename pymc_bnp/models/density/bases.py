@@ -17,8 +17,9 @@ from pymc_bnp.models.density.sizing import score_roughnesses
 from pymc_bnp.models.parameters import log_prior
 from pymc_bnp.processes import Process, SqExp
 from pymc_bnp.solvers.density.evidence import DensityFit
+from pymc_bnp.solvers.density.sample import DensitySample
 
-_FEWEST_ROWS, _COMPARED_ROWS = 10, 20_000
+_FEWEST_ROWS, _COMPARED_ROWS, _COMPARED_GROUPS = 10, 20_000, 6
 # Bases are compared on about as many features as a column can have, alone or among others.
 _FEATURES_ALONE, FEATURES_SHARED = 200, 50
 # What a mixture must gain, in all and for each component that was fitted to the same sample.
@@ -34,13 +35,15 @@ def takes_any_base(process: Process) -> bool:
     )
 
 
-def with_best_base(margin: Margin, values: Array, is_alone: bool) -> Margin:
+def with_best_base(
+    margin: Margin, values: Array, is_alone: bool, groups: Array | None = None
+) -> Margin:
     """Replace the plain base by a mixture, if the marginal likelihood clearly favours that."""
     if len(values) < _FEWEST_ROWS or len(np.unique(values)) < 3:
         return margin
-    values = np.sort(values)
+    values, sample = np.sort(values), _compared(values, groups)
     limit = _FEATURES_ALONE if is_alone else FEATURES_SHARED
-    plain = _best_fit(margin, values, limit)
+    plain = _best_fit(margin, sample, limit)
     best, to_beat = margin, plain.score + _LEAST_GAIN
     if plain.version.hyperparameters["scale"] > _STEEPEST:
         to_beat = -np.inf
@@ -50,29 +53,40 @@ def with_best_base(margin: Margin, values: Array, is_alone: bool) -> Margin:
         followed = margin.following(values, graded)
         assert followed.base
         components = len(followed.base[1][0])
-        score = _best_fit(followed, values, limit).score - _COMPONENT_NATS * components
+        score = _best_fit(followed, sample, limit).score - _COMPONENT_NATS * components
         if score > to_beat:
             best, to_beat = followed, score
     return best
 
 
-def with_simplest_rounding(margin: Margin, values: Array, features: int) -> Margin:
+def with_simplest_rounding(margin: Margin, values: Array, features: int, groups: Array) -> Margin:
     """Give every value the same cell, unless a basis this large would then fit the ties."""
     if margin.rounding.is_uniform or margin.has_mixture:
         return margin
-    even, values = margin.evenly_rounded(), np.sort(values)
-    own, simple = (_best_fit(one, values, features).version.pace for one in (margin, even))
+    even, sample = margin.evenly_rounded(), _compared(values, groups)
+    own, simple = (_best_fit(one, sample, features).version.pace for one in (margin, even))
     return margin if simple > max(2 * own, _JUMP_BANDWIDTH) else even
 
 
-def _best_fit(margin: Margin, ordered: Array, limit: int) -> DensityFit:
+def _compared(values: Array, groups: Array | None) -> DensitySample:
+    """Return rows that are spread like the rest, from groups that are spread like the rest."""
+    groups = np.zeros(len(values), dtype=int) if groups is None else groups
+    by_mean = np.argsort(np.bincount(groups, values) / np.bincount(groups))
+    chosen = by_mean[np.linspace(0, len(by_mean) - 1, _COMPARED_GROUPS).round().astype(int)]
+    order = np.argsort(values)
+    order = order[np.isin(groups[order], chosen)]
+    step = -(-len(order) // _COMPARED_ROWS)
+    sample = DensitySample(values[:, None], 1, groups, np.ones(len(values)))
+    return sample.at(order[step // 2 :: step])
+
+
+def _best_fit(margin: Margin, sample: DensitySample, limit: int) -> DensityFit:
     """Fit the default process under this base."""
-    step = -(-len(ordered) // _COMPARED_ROWS)
-    y, (low, high) = ordered[step // 2 :: step, None], margin.levels
+    low, high = margin.levels
     bandwidth, prior = _default_bandwidth()
     box = Box([0], np.array([low]), np.array([high - low]))
     process, space_for = SqExp(bandwidth).evolve(domain=box), partial(fit_space, [margin])
-    return score_roughnesses(process, prior, space_for, y[:, :0], y, limit).best
+    return score_roughnesses(process, prior, space_for, sample, limit).best
 
 
 @cache

@@ -23,6 +23,7 @@ from pymc_bnp.processes import Process, SqExp
 from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.product import Product
 from pymc_bnp.solvers import Basis
+from pymc_bnp.solvers.density.sample import DensitySample
 from pymc_bnp.solvers.density.space import DensitySpace, telling_sites
 from pymc_bnp.solvers.separable.expansion import SeparableExpansion
 
@@ -34,16 +35,15 @@ def in_box(
     process: Process,
     register: Callable[[Process, Array], Process],
     schema: Schema,
-    points: Array,
+    sample: DensitySample,
     solver: Basis,
     domain: Any,
     base: Any,
     resolution: Any,
     given: Any,
-    ndim: int,
-    rho: float,
 ) -> tuple[Process, Any, DensitySpace]:
     """Return the process with its hyperparameters registered, its expansion, and the grid."""
+    points, ndim, groups = sample.points, sample.width, sample.groups
     domain = _support(process, domain, given, ndim, schema.width)
     options = [
         per_column(*pair, ndim)
@@ -55,7 +55,7 @@ def in_box(
     ]
     for i, (values, own) in enumerate(zip(points.T[-ndim:], options[1], strict=True)):
         if own is None and (margins[i].base or takes_any_base(process)):
-            margins[i] = with_best_base(margins[i], values, schema.width == 1)
+            margins[i] = with_best_base(margins[i], values, schema.width == 1, groups)
     simple = leaves(process).values()
     if any(m.base for m in margins) and any(
         one.domain or "ls" in one.hyperparameters for one in simple
@@ -73,25 +73,22 @@ def in_box(
         process = process.map(partial(_shared_bandwidth, schema.width))
     process = register(process, corners)
     expansion: Any
-    is_usual = True
+    is_usual, nodes = True, 0
     if selects:
         expansion = SeparableExpansion.build(
             process, levels, solver.request(len(points), **_RESPONSE)
         )
         pairs = [(leaves(process)["response"], expansion.basis)]
     else:
-        expansion = solver.for_sites(process, telling_sites(levels))
-        if type(process) is SqExp:
-            usual, space_for = expansion, partial(fit_space, margins)
-            covariates, y = np.split(points, [-ndim], axis=1)
-            expansion = grown(expansion, process, solver, space_for, covariates, y, rho)
-            is_usual = expansion is usual
+        usual = solver.for_sites(process, telling_sites(levels[sample.in_largest_group]))
+        expansion, nodes = grown(usual, process, solver, partial(fit_space, margins), sample)
+        is_usual = expansion.size <= usual.size
         pairs = list(zip(process.terms, expansion.bases, strict=True))
     if is_usual:  # equal cells are cheaper
         features = expansion.size if schema.width == 1 else FEATURES_SHARED
         columns = zip(margins, points.T[-ndim:], strict=True)
-        margins = [with_simplest_rounding(*one, features) for one in columns]
-    return process, expansion, fit_space(margins, pairs, points)
+        margins = [with_simplest_rounding(*one, features, groups) for one in columns]
+    return process, expansion, fit_space(margins, pairs, sample).refined_to(nodes)
 
 
 def _shared_bandwidth(width: int, label: str, value: Any) -> Any:

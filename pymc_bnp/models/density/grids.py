@@ -12,6 +12,7 @@ from pymc_bnp.processes import Process
 from pymc_bnp.processes.product import Product
 from pymc_bnp.processes.protocols import is_series
 from pymc_bnp.solvers.base import TooLargeError
+from pymc_bnp.solvers.density.sample import DensitySample
 from pymc_bnp.solvers.density.space import DensitySpace, cell_points
 
 _MAX_GRID = 4_000_000
@@ -47,10 +48,20 @@ def _top_frequency(term: Process, basis: Any, axis: int) -> tuple[float, bool]:
     return top, any_graded
 
 
+def fit_panels(
+    ends: Any, frequency: float, levels: Array, blur: Array, groups: Array, graded: bool = False
+) -> Panels:
+    """Return `Panels.fit` for all the groups, since one may crowd where the rest do not."""
+    members = (groups == group for group in np.unique(groups))
+    each = [Panels.fit(ends[0], ends[1], frequency, levels[i], blur[i], graded) for i in members]
+    return Panels(np.unique(np.concatenate([one.edges for one in each])))
+
+
 def fit_space(
-    margins: list[Margin], pairs: list[tuple[Process, Any]], points: Array
+    margins: list[Margin], pairs: list[tuple[Process, Any]], sample: DensitySample
 ) -> DensitySpace:
     """Return a grid that resolves each term's basis, and the sample's clusters and ridges."""
+    points = sample.points
     panels, counts, levels = [], [], to_levels(points, margins)
     for axis, margin in zip(range(-len(margins), 0), margins, strict=True):
         tops, grades = zip(*(_top_frequency(*pair, axis) for pair in pairs), strict=True)
@@ -65,7 +76,9 @@ def fit_space(
                     "the scatter about that curve, as bnp.Regression does."
                 )
             finest = max(frequency, min(4 / spread, _FINEST_RIDGE / (high - low)))
-        panels.append(Panels.fit(low, high, finest, levels[:, axis], widths, graded))
+        panels.append(
+            fit_panels((low, high), finest, levels[:, axis], widths, sample.groups, graded)
+        )
         counts.append(cell_points(frequency * widths.max()))
     is_conditional = points.shape[1] > len(margins)
     space = DensitySpace(margins, panels, counts, is_conditional)

@@ -31,12 +31,29 @@ _KEPT_VALUES = 200_000
 class _Sample:
     """Remembers the last observations seen, since every draw brings the same ones."""
 
-    def __init__(self, space: DensitySpace) -> None:
-        self.space, self._summary, self._cells = space, Memo(), Memo()
+    def __init__(self, space: DensitySpace, groups: Array | None) -> None:
+        self.space, self._groups, self._summary, self._cells = space, groups, Memo(), Memo()
+
+    def groups(self, rows: int) -> Array:
+        if self._groups is None:
+            return np.zeros(rows, dtype=int)
+        if rows != len(self._groups):
+            raise ValueError(
+                f"observed has {rows} rows, and by has {len(self._groups)}. Build the model anew."
+            )
+        return self._groups
 
     def summary(self, y: Array) -> Held:
         y = np.array(y, dtype=float).reshape(len(y), -1)
-        return self._summary.get((y,), lambda: Held(partial(summarise, self.space, y)))
+        groups = self.groups(len(y))
+        summary = partial(summarise, self.space, y, groups, groups.max() + 1)
+        return self._summary.get((y,), lambda: Held(summary))
+
+    def draw(self, f: Array, uniforms: Array) -> Array:
+        groups, y = self.groups(len(uniforms)), np.empty((len(uniforms), self.space.width))
+        for group, own in enumerate(f.reshape(groups.max() + 1, -1)):
+            y[groups == group] = self.space.draw(own, uniforms[groups == group])
+        return y
 
     def logs(self, y: Array, f: Array) -> Iterator[tuple[slice, CellRule, Array]]:
         """Yield chunks of observations, and the logs of what each one's points contribute."""
@@ -45,7 +62,7 @@ class _Sample:
             raise ValueError(
                 f"observed has {len(y)} rows, and given has {len(f) // self.space.size}."
             )
-        chunks: Iterable[tuple[slice, CellRule]] = self.space.cells(y)
+        chunks: Iterable[tuple[slice, CellRule]] = self.space.cells(y, self.groups(len(y)))
         if y.size <= _KEPT_VALUES:
             chunks = self._cells.get((y,), partial(list, chunks))
         for part, cells in chunks:
@@ -101,7 +118,7 @@ class _TermsReverse(_SampleOp):
 
 class _Draw(_SampleOp):
     def perform(self, node: Apply, inputs: list, storage: list) -> None:
-        storage[0][0] = self.sample.space.draw(*inputs).ravel()
+        storage[0][0] = self.sample.draw(*inputs).ravel()
 
 
 @register_canonicalize
@@ -123,9 +140,9 @@ class DensityRV(SymbolicRandomVariable):
     sample: _Sample
 
     @classmethod
-    def build(cls, space: DensitySpace, f: Tensor, count: Tensor) -> Tensor:
-        """Return a variable of `count` observations, from f on the grid of `space`."""
-        rng, sample, ndim = normalize_rng_param(None), _Sample(space), space.width
+    def build(cls, space: DensitySpace, f: Tensor, count: Tensor, groups: Array | None) -> Tensor:
+        """Return a variable of `count` observations, from each group's f on the grid of `space`."""
+        rng, sample, ndim = normalize_rng_param(None), _Sample(space, groups), space.width
         inputs = [rng, pt.dvector(), pt.lscalar()]
         next_rng, uniforms = pt.random.uniform(
             size=(inputs[2], 1 + ndim), rng=rng, return_next_rng=True

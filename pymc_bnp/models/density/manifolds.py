@@ -1,6 +1,8 @@
 """Densities on a manifold or a graph, with respect to its length, area or count of nodes."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 from functools import singledispatch
 from typing import Any, NamedTuple
 
@@ -13,13 +15,13 @@ from pymc_bnp.domains.columns import Column
 from pymc_bnp.domains.conformal import ConformalMap
 from pymc_bnp.domains.finite import Finite
 from pymc_bnp.domains.frames import as_frame
+from pymc_bnp.domains.graph import Graph
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.domains.manifold import Manifold, Space
 from pymc_bnp.domains.margins import Arc, Margin
-from pymc_bnp.domains.panels import Panels
 from pymc_bnp.domains.rounding import Rounding
 from pymc_bnp.domains.sphere import Globe
-from pymc_bnp.models.density.grids import simple_factors
+from pymc_bnp.models.density.grids import fit_panels, simple_factors
 from pymc_bnp.models.density.sizing import grown
 from pymc_bnp.processes import Process
 from pymc_bnp.processes.composite import Composite, leaves
@@ -27,11 +29,15 @@ from pymc_bnp.processes.heat import Heat
 from pymc_bnp.processes.intrinsic import Intrinsic
 from pymc_bnp.processes.product import Product
 from pymc_bnp.solvers import Basis
+from pymc_bnp.solvers.base import TooLargeError
 from pymc_bnp.solvers.density.charts import ChartSpace, SphereSpace
 from pymc_bnp.solvers.density.nodes import NodeSpace
+from pymc_bnp.solvers.density.sample import DensitySample
 from pymc_bnp.solvers.density.space import DensitySpace, cell_points, telling_sites
 
 _LENGTHS = "ls", "time"
+# What a large graph's eigenpairs grow to, while their vectors take under about a minute to find.
+_MORE_EIGENPAIRS, _MOST_ENTRIES = (1_500, 3_000), 12_000_000
 
 
 def find_manifold(process: Process | None, domain: Any, given: Any) -> Manifold | None:
@@ -73,11 +79,20 @@ class DensityProblem(NamedTuple):
     process: Process
     register: Callable[[Process, Array], Process]
     schema: Schema
-    points: Array
+    sample: DensitySample
     solver: Basis
     base: Any
     resolution: list[Any]
-    rho: float
+
+    @property
+    def points(self) -> Array:
+        """The encoded observations."""
+        return self.sample.points
+
+    @property
+    def manifold(self) -> Manifold:
+        """The domain as the user gave it."""
+        return next(iter(leaves(self.process).values())).domain
 
     @property
     def columns(self) -> list[tuple[Column, Array, Any]]:
@@ -92,8 +107,7 @@ def on_manifold(problem: DensityProblem) -> Discretised:
     """Return the process with its hyperparameters registered, its expansion, and the grid."""
     if not (problem.base is None or (isinstance(problem.base, str) and problem.base == "uniform")):
         raise ValueError("On a manifold or a graph, base must be 'uniform' or left out.")
-    first, *_ = leaves(problem.process).values()
-    return _discretise(first.domain.fit(problem.schema, problem.points, None), problem)
+    return _discretise(problem.manifold.fit(problem.schema, problem.points, None), problem)
 
 
 @singledispatch
@@ -106,10 +120,32 @@ def _discretise(domain: Space, problem: DensityProblem) -> Discretised:
 def _on_nodes(domain: Finite, problem: DensityProblem) -> Discretised:
     if any(problem.resolution):
         raise ValueError(f"resolution= does not apply to a {domain.label}.")
-    points = problem.points
-    process = problem.register(problem.process, points)
-    sites = telling_sites(points[:, :1]) ** min(domain.ndim, 2)
-    return process, problem.solver.for_sites(process, sites), NodeSpace(domain, points[0])
+    process = problem.register(problem.process, problem.points)
+    # A node that the sample misses says as much as one that it visits.
+    sites = int(domain.capacity + domain.unlisted)
+
+    def discretised(domain: Any) -> Discretised:
+        placed, space = _placed_on(process, domain, sites), NodeSpace(domain, problem.points[0])
+        usual = problem.solver.for_sites(placed, sites)
+        expansion, _ = grown(usual, placed, problem.solver, lambda *_: space, problem.sample)
+        return placed, expansion, space
+
+    graph = problem.manifold
+    if isinstance(graph, Graph) and graph.eigenpairs is None and domain.unlisted:
+        for pairs in (pairs for pairs in _MORE_EIGENPAIRS if pairs * sites <= _MOST_ENTRIES):
+            with suppress(TooLargeError):
+                return discretised(domain)
+            domain = replace(graph, eigenpairs=pairs).fit(problem.schema, problem.points, None)
+    return discretised(domain)
+
+
+def _placed_on(process: Process, domain: Finite, places: int) -> Process:
+    """Move a placed process to the same nodes, with as many eigenpairs as `domain` has."""
+    if isinstance(process, Composite):
+        process = process.each(lambda part: _placed_on(part, domain, places))
+    if isinstance(process, Intrinsic):
+        process = process.evolve(places=places)
+    return process.evolve(domain=domain) if isinstance(process.domain, Finite) else process
 
 
 @_discretise.register
@@ -151,26 +187,30 @@ def _with_panels(
     `unit` is the length of one unit of a coordinate, and `stretch` is how much wider each
     observation's rounding cell is among the levels.
     """
-    points, solver = problem.points, problem.solver
+    points, solver, groups = problem.points, problem.solver, problem.sample.groups
     levels = space.levels(points)
     process = problem.register(problem.process, levels)
-    expansion = solver.for_sites(process, telling_sites(levels))
+    sites = telling_sites(levels[problem.sample.in_largest_group])
+    expansion, nodes = solver.for_sites(process, sites), 0
     blurs = [margin.resolution * stretch for margin in space.margins]
 
-    def space_for(pairs: list[tuple[Process, Any]], _: Array) -> DensitySpace:
+    def space_for(pairs: list[tuple[Process, Any]], _: DensitySample) -> DensitySpace:
         top = unit * max(_top_frequency(*pair) for pair in pairs)
         panels = [
-            Panels.fit(*pair, top, values, blur, graded=False)
+            fit_panels(pair, top, values, blur, groups)
             for pair, values, blur in zip(ends, levels.T, blurs, strict=True)
         ]
         return space.evolve(panels=panels, cell_points=[cell_points(top * b.max()) for b in blurs])
 
-    is_smooth = space.width == 1 and isinstance(process, Intrinsic) and not process.is_rough
     # An angle's cells are all alike, so a larger basis would take heaps for peaks.
-    if is_smooth and Rounding.infer(points[:, 0]).is_uniform:
-        expansion = grown(expansion, process, solver, space_for, points[:, :0], points, problem.rho)
+    if not any(step is None and _has_heaps(values) for _, values, step in problem.columns):
+        expansion, nodes = grown(expansion, process, solver, space_for, problem.sample)
     pairs = list(zip(process.terms, expansion.bases, strict=True))
-    return process, expansion, space_for(pairs, points)
+    return process, expansion, space_for(pairs, problem.sample).refined_to(nodes)
+
+
+def _has_heaps(values: Array) -> bool:
+    return not Rounding.infer(values).is_uniform
 
 
 def _top_frequency(term: Process, basis: Any) -> float:

@@ -22,6 +22,7 @@ from pymc_bnp.models.data import (
 )
 from pymc_bnp.models.density.arguments import per_column, read_basis, read_process, read_table
 from pymc_bnp.models.density.boxes import in_box
+from pymc_bnp.models.density.groups import grouped_readout, in_groups, read_groups
 from pymc_bnp.models.density.likelihood import DensityRV
 from pymc_bnp.models.density.manifolds import (
     DensityProblem,
@@ -39,6 +40,7 @@ from pymc_bnp.processes.base import Orders
 from pymc_bnp.solvers import Solver
 from pymc_bnp.solvers.base import Readout
 from pymc_bnp.solvers.density.evidence import AMPLITUDE
+from pymc_bnp.solvers.density.sample import DensitySample
 from pymc_bnp.solvers.density.space import DensitySpace
 from pymc_bnp.solvers.evaluation import AtInputs
 from pymc_bnp.solvers.field import Field
@@ -76,6 +78,7 @@ def LogisticGP(
     base: Any = None,
     resolution: Any = None,
     given: Any = None,
+    by: Any = None,
     rho: float = 1.0,
     solver: Solver | str = "auto",
     dims: Any = None,
@@ -104,6 +107,8 @@ def LogisticGP(
         as are heaps at coarser steps, significant digits and repeated codes.
     given : optional
         Covariates, a row for each observation, for the conditional density of one column.
+    by : a label for each row, optional
+        One density for each group. They share the base, the support and the hyperparameters.
     rho : float
         The power of the likelihood: see `temper`.
     solver : "auto", "basis" or a `bnp.solvers.Basis`
@@ -140,6 +145,9 @@ def LogisticGP(
     points = schema.encode(filled, "observed" if given is None else "given and observed")[present]
     schema = schema.evolve(may_have_lost_names=any(map(is_unnamed_table, (observed, given))))
 
+    labelled, groups = read_groups(schema, frame, present, observed, given, by)
+    sample = DensitySample(points, ndim, groups, np.full(len(points), rho))
+
     def register(process: Process, levels: Array) -> Process:
         return add_process(model, name, process, Inputs(None, schema, levels), AMPLITUDE)
 
@@ -147,13 +155,15 @@ def LogisticGP(
         if mutable_data([observed]) and not np.array_equal(np.sort(frame), np.sort(points)):
             raise ValueError("With observed as pm.Data, number the nodes 0, 1, …: drop nodes=.")
         steps = per_column("resolution", resolution, ndim)
-        problem = DensityProblem(process, register, schema, points, solver, base, steps, rho)
+        problem = DensityProblem(process, register, schema, sample, solver, base, steps)
         process, expansion, space = on_manifold(problem)
     else:
-        choices = domain, base, resolution, given, ndim, rho
-        process, expansion, space = in_box(process, register, schema, points, solver, *choices)
-    field, coefficients = add_coefficients(model, name, process, schema, expansion)
-    stored = store_constant(model, f"{name}_inputs", points)
+        choices = domain, base, resolution, given
+        process, expansion, space = in_box(process, register, schema, sample, solver, *choices)
+    if labelled:
+        process, expansion = in_groups(process, expansion, len(labelled.labels))
+    field, coefficients = add_coefficients(model, name, process, labelled or schema, expansion)
+    stored = store_constant(model, f"{name}_inputs", np.c_[points, groups] if labelled else points)
     store_record(model, name, DensityRecord(field, coefficients.name, stored, True, space))
     options = (("base", base), ("resolution", resolution))
     defaults = [[one is None for one in per_column(*pair, ndim)] for pair in options]
@@ -171,11 +181,13 @@ def LogisticGP(
     if mutable_data([given]):
         on_grid = AtInputs(_GridField(schema.without_last, field.process, expansion, space))
         f, count = on_grid(coefficients, factor, given, *hyperparameters), given.shape[0]
+    elif labelled:
+        f = grouped_readout(field, space, sample)(coefficients, factor)
     else:
-        rows = points[:, :-1] if space.is_conditional else np.zeros((1, 0))
-        f = field.expansion.on_grid(field.process, space, rows)(coefficients, factor)
+        f = field.expansion.on_grid(field.process, space, sample.given)(coefficients, factor)
     dims = dims and _dims(model, name, dims, present, schema, ndim)
-    rv = model.register_rv(DensityRV.build(space, f, count), name, observed=data, dims=dims)
+    rv = DensityRV.build(space, f, count, groups if labelled else None)
+    rv = model.register_rv(rv, name, observed=data, dims=dims)
     temper(rv, rho)
     return rv
 

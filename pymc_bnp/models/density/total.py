@@ -99,9 +99,10 @@ class DensityTotal(Fused):
         return [total]
 
 
-def summarise(space: DensitySpace, y: Array) -> Summary:
+def summarise(space: DensitySpace, y: Array, groups: Array, group_count: int) -> Summary:
     """Reduce a sample to the arrays from which `DensityTotal` gives its log-likelihood."""
-    group_counts = np.ones(len(y)) if space.is_conditional else np.array([float(len(y))])
+    group_counts = np.bincount(groups, minlength=group_count).astype(float)
+    group_counts = np.ones(len(y)) if space.is_conditional else group_counts
     linear, constant = np.zeros(len(group_counts) * space.size), np.zeros(1)
     counts = np.ones(len(y))
     are_points = max(space.cell_points) == 1
@@ -110,13 +111,15 @@ def summarise(space: DensitySpace, y: Array) -> Summary:
         ends = [margin.cell(column) for margin, column in zip(space.margins, y.T, strict=True)]
         is_exact = np.all([low == high for low, high in ends], axis=0)
         if is_exact.any():
-            exact = summarise(space.evolve(cell_points=[1] * space.width), y[is_exact])
-            linear, constant, y = exact.linear, exact.constant, y[~is_exact]
+            at_points = space.evolve(cell_points=[1] * space.width)
+            exact = summarise(at_points, y[is_exact], groups[is_exact], group_count)
+            linear, constant = exact.linear, exact.constant
+            y, groups = y[~is_exact], groups[~is_exact]
     if not (are_points or space.is_conditional) and len(y):
-        y, index = distinct_rows(y)
-        counts = np.bincount(index).astype(float)
+        rows, index = distinct_rows(np.c_[groups, y])
+        y, groups, counts = rows[:, 1:], rows[:, 0].astype(int), np.bincount(index).astype(float)
     kept: list[Any] = []
-    for _, cells in space.cells(y):
+    for _, cells in space.cells(y, groups):
         if are_points:
             linear[: cells.to_points.shape[1]] += cells.to_points.sum(axis=0)
             constant += cells.log_weights.sum()

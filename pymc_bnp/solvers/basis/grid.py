@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pytensor.tensor as pt
+from scipy import sparse
 
 from pymc_bnp.bridge.linalg import add_multiple, dot
 from pymc_bnp.bridge.linking import Held, kernel
@@ -18,6 +19,8 @@ from pymc_bnp.processes.base import Process
 from pymc_bnp.processes.protocols import HasBasis
 from pymc_bnp.solvers.base import Readout
 from pymc_bnp.solvers.basis.ops import live_scales
+
+_NEGLIGIBLE = 1e-20
 
 
 class GridFactors(NamedTuple):
@@ -96,11 +99,14 @@ class GridDesign:
         return table[..., first, second].T
 
     def gram(self, precision: Array, other: GridDesign, centred: bool = False) -> Array:
-        """Return Φᵀ diag(precision) Φ. With `centred`, each row's weighted mean is removed."""
+        """Return Φᵀ diag(precision) Φ for a precision ≥ 0. `centred` removes each row's mean."""
         leading, last, first, second = self.factors
         by_row = np.empty((self.shape[0], len(last), len(last)))
         for block, mass in zip(by_row, precision.reshape(self.shape), strict=True):
-            block[:] = (last * mass) @ last.T
+            # A product with its own transpose costs half as much, and most nodes may have no mass.
+            kept = mass > _NEGLIGIBLE * mass.max()
+            root = last[:, kept] * np.sqrt(mass[kept])
+            block[:] = root @ root.T
             if centred and mass.sum() > 0:
                 block -= np.outer(last @ mass, last @ mass) / mass.sum()
         gram = np.empty((len(first), len(first)))
@@ -118,6 +124,30 @@ class GridDesign:
         return self.gram(masses, self, centred=not self.jointly) - np.outer(means, means)
 
 
+class GroupedDesign(GridDesign):
+    """A copy of a design for each group, whose samples have these `counts`.
+
+    The weights run through the groups within each term, whose bases have these `sizes`.
+    """
+
+    def __init__(self, one: GridDesign, sizes: Sequence[int], counts: Array) -> None:
+        leading, last, first, second = one.factors
+        self.one, self.counts = one, counts
+        by_term = np.split(np.arange(len(first)), np.cumsum(sizes)[:-1])
+        features = np.concatenate([np.tile(own, len(counts)) for own in by_term])
+        groups = np.concatenate([np.arange(len(counts)).repeat(size) for size in sizes])
+        self._by_group = groups * len(first) + features
+        copies, first = np.kron(np.eye(len(counts)), leading), first[features]
+        factors = GridFactors(copies, last, groups * len(leading) + first, second[features])
+        super().__init__(factors, one.masses)
+
+    def expected_hessian(self, f: Array) -> Array:
+        """Return a block for each group, in proportion to its count."""
+        pairs = zip(self.counts, f.reshape(len(self.counts), -1), strict=True)
+        blocks = [sparse.csr_array(count * self.one.expected_hessian(own)) for count, own in pairs]
+        return sparse.block_diag(blocks, "csr")[self._by_group][:, self._by_group].toarray()
+
+
 @kernel
 def _on_grid(factors: GridFactors, u: Array, log_scales: Array) -> tuple[Array, Array]:
     scales = live_scales(log_scales)
@@ -131,7 +161,7 @@ def _on_grid(factors: GridFactors, u: Array, log_scales: Array) -> tuple[Array, 
     for r in range(rows):
         row = f[r * nodes : (r + 1) * nodes]
         for a in range(prefixes):
-            if used[a]:
+            if used[a] and factors.leading[a, r]:
                 add_multiple(row, factors.leading[a, r], partial[a], 0, nodes)
     return f, scales
 
@@ -148,7 +178,7 @@ def _on_grid_reverse(
         for k in range(nodes):
             row[k] = d_f[r * nodes + k]
         for a in range(prefixes):
-            if used[a]:
+            if used[a] and factors.leading[a, r]:
                 add_multiple(partial[a], factors.leading[a, r], row, 0, nodes)
     d_u, d_log_scales = np.zeros(len(u)), np.zeros(len(u))
     for j in range(len(u)):

@@ -66,6 +66,13 @@ class DensityGrid(Storable):
         """Return it with twice the nodes along each axis, if it has any to add."""
         return self
 
+    def refined_to(self, size: int) -> Self:
+        """Refine it until it has this many nodes, if it has any to add."""
+        space = self
+        while space.size < size and space.margins:
+            space = space.refined()
+        return space
+
     def contains(self, y: Array) -> Array:
         """Return which rows lie in the support."""
         raise NotImplementedError
@@ -82,8 +89,11 @@ class DensityGrid(Storable):
         """Return the map from the weights to f on the grid."""
         raise NotImplementedError
 
-    def cells(self, y: Array) -> Iterator[tuple[slice, CellRule]]:
-        """Yield chunks of rows, each with the rule that gives their log densities."""
+    def cells(self, y: Array, groups: Array) -> Iterator[tuple[slice, CellRule]]:
+        """Yield chunks of rows, each with the rule that gives their log densities.
+
+        f holds the grid once for each group or, in a conditional density, for each row.
+        """
         raise NotImplementedError
 
     def draw(self, f: Array, uniforms: Array) -> Array:

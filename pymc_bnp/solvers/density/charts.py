@@ -89,6 +89,7 @@ class SphereSpace(ChartSpace):
         points = points.reshape(-1, 2)
         east, north = map(Panels.stencil, self.panels, self.conformal_map(points).T, strict=True)
         nodes = east[0][..., None] * self.panels[1].size + north[0][:, None]
+        nodes += self.size * group.repeat(areas.shape[1])[:, None, None]
         weights = (east[1][..., None] * north[1][:, None]).reshape(len(points), -1)
         log_weights = np.log(areas) + self.log_base(points).reshape(areas.shape)
         return CellRule.of(nodes, weights, log_weights, group, self.size)

@@ -56,10 +56,10 @@ class NodeSpace(DensityGrid):
         ranks = np.arange(len(features))
         return GridDesign(GridFactors(np.ones((1, 1)), features, 0 * ranks, ranks), self.masses)
 
-    def cells(self, y: Array) -> Iterator[tuple[slice, CellRule]]:
+    def cells(self, y: Array, groups: Array) -> Iterator[tuple[slice, CellRule]]:
         self.domain.check(y)
-        ones, group = np.ones((len(y), 1)), np.zeros(len(y), dtype=int)
-        yield slice(None), CellRule.of(self.domain.locate(y), ones, 0 * ones, group, self.size)
+        ones, nodes = np.ones((len(y), 1)), groups * self.size + self.domain.locate(y)
+        yield slice(None), CellRule.of(nodes, ones, 0 * ones, groups, self.size)
 
     def draw(self, f: Array, uniforms: Array) -> Array:
         return self.nodes[np.searchsorted(self.masses(f)[0].cumsum()[:-1], uniforms[:, 0])]

@@ -105,14 +105,15 @@ class DensitySpace(DensityGrid):
         rows = given if len(self.panels) == 1 else self.panels[0].nodes[:, None]
         return rows, self.panels[-1].nodes
 
-    def cells(self, y: Array) -> Iterator[tuple[slice, CellRule]]:
-        rows, per_row = np.arange(len(y)), np.prod([ORDER * count for count in self.cell_points])
+    def cells(self, y: Array, groups: Array) -> Iterator[tuple[slice, CellRule]]:
+        groups = np.arange(len(y)) if self.is_conditional else groups
+        per_row = np.prod([ORDER * count for count in self.cell_points])
         step = 1 + _CHUNK // (per_row * max(len(m.rounding.steps) for m in self.margins))
         for margin, values in zip(self.margins, y.T, strict=True):
             margin.check(values)
         for start in range(0, len(y), step):
             part = slice(start, start + step)
-            yield part, self._cells(y[part], rows[part] * self.is_conditional)
+            yield part, self._cells(y[part], groups[part])
 
     def _cells(self, y: Array, group: Array) -> CellRule:
         count = len(y)
