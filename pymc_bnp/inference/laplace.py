@@ -36,7 +36,8 @@ TRIAL_ERRORS = (ArithmeticError, ValueError)
 class Laplace:
     """The density at z = 0 under the present transports, as a function of the other variables.
 
-    That is the marginal density where a quadratic is exact. Elsewhere `refit` improves it.
+    That `objective` is the marginal density where a quadratic is exact. Elsewhere it is a cheap
+    surrogate about the last `refit`, and `log_evidence` is the value that depends on no history.
     """
 
     def __init__(self, snapshot: Snapshot) -> None:
@@ -70,6 +71,8 @@ class Laplace:
             for block in self.fitted
             for copies, stand_in in zip(block.readouts, block.inputs, strict=True)
         }
+        # Laplace's method gives each coefficient a factor √(2π).
+        log_det += np.float64(sum(block.size for block in self.blocks) * np.log(2 * np.pi) / 2)
         log_density = clone_replace(self._given_f, coefficients | readouts) + log_det
         # Unless its copies of the factor and the transport merge, each gets a gradient of its own.
         # A transport of constants alone would be folded, and miss the next refit.
@@ -236,11 +239,10 @@ class Laplace:
         for i in range(len(self.fitted)):
             self._follow_precision(i, point, sizes)
 
-    def log_evidence(self, point: Array) -> float:
+    def log_evidence(self, point: Array, sizes: Array | None = None) -> float:
         """Return the approximate log density of the other variables, whatever was fitted before."""
-        self.refit(point, self.objective.step_sizes(point))
-        coefficients = sum(block.size for block in self.blocks)
-        return self.objective.evaluate(point)[0] + coefficients * np.log(2 * np.pi) / 2
+        self.refit(point, self.objective.step_sizes(point) if sizes is None else sizes)
+        return self.objective.evaluate(point)[0]
 
     def scores(self, block: FittedBlock, name: str, point: Array) -> list[Array]:
         """Return the log-likelihood's gradient at the mode of f, for each readout of a function."""

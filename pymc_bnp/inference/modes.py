@@ -85,7 +85,7 @@ def _resolved(mode: Mode) -> Mode:
         if (finer := _at(pilot, resolutions)) is pilot:
             # Weak data leave the lengthscales open, and then neighbours should favour no input.
             finer = _at(pilot, stretched_resolutions(pilot, point))
-            if finer is pilot or _log_density_at(finer, point) < log_density + _WORTH_NEIGHBORS:
+            if finer is pilot or finer.log_evidence(point) < log_density + _WORTH_NEIGHBORS:
                 break
         pilot, (point, log_density) = finer, finer.find_mode(point)
         pilot.note_mode(point, log_density)
@@ -108,16 +108,11 @@ def _sized_for_posterior(mode: Mode) -> Mode:
         plausible += [at for at, log_density in trials if log_density > top - _PLAUSIBLE]
     if (coarser := _at(pilot, coarser_resolutions(pilot, plausible))) is not pilot:
         # A likelihood that blurs f shows its own precision on a feature only now.
-        is_same = abs(_log_density_at(coarser, mode.point) - mode.log_density) < _NEGLIGIBLE
+        is_same = abs(coarser.log_evidence(mode.point) - mode.log_density) < _NEGLIGIBLE
         if is_same and finer_resolutions(coarser, likely) == coarser.snapshot.resolutions:
             return replace(mode, pilot=coarser)
     pilot.laplace.refit(mode.point, pilot.sizes)
     return mode
-
-
-def _log_density_at(pilot: Pilot, point: Array) -> float:
-    pilot.laplace.refit(point, pilot.sizes)
-    return pilot.objective.evaluate(point)[0]
 
 
 def _within(profile: list[Trial], depth: float) -> list[Array]:

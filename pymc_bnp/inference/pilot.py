@@ -46,9 +46,7 @@ class Pilot:
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
         self.laplace = Laplace(snapshot)
-        # Laplace's method gives each coefficient a factor √(2π).
-        volume = sum(block.size for block in self.laplace.blocks) * np.log(2 * np.pi) / 2
-        self.objective = self.laplace.objective.plus(lambda point: (volume, 0 * point))
+        self.objective = self.laplace.objective
         self.block_of = {name: block for block in self.laplace.blocks for name in block.columns}
         self.fields, self.terms, self.hyperparameters = {}, [], {}
         self.selectors: dict[str, Term] = {}  # the terms that have a search of their own
@@ -123,6 +121,10 @@ class Pilot:
             if not (gain := log_density - before) > 0.1:
                 break
         return point, log_density
+
+    def log_evidence(self, point: Array) -> float:
+        """Return the log density with the quadratics fitted at this very point."""
+        return self.laplace.log_evidence(point, self.sizes)
 
     def polish(self, point: Array) -> Array:
         """Maximise over the last hundredths of a standard deviation, which no sampler needs."""

@@ -85,6 +85,8 @@ def _mixed(process: Process, on_basis: list[int], solver: Solver, points: Array)
     others = [i for i in range(len(own)) if i not in on_basis]
     # Each feature meets each site in a gradient, so the pilot may refine a small basis.
     basis = Basis().for_sites(sum_of(own, on_basis), _FEW_SITES).evolve(sites=sites)
+    if isinstance(solver, Inducing):
+        raise ValueError("solver='inducing' takes no slopes, factors or effects. Use 'auto'.")
     rest = expand(solver, sum_of(own, others), points, None)
     if basis.size * rest.size > _MAX_MIXED_TABLE:
         raise TooLargeError(

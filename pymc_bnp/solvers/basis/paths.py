@@ -78,7 +78,7 @@ def _continued(
     rng: np.random.Generator,
 ) -> Array:
     """Condition the exact process on each group's values at anchors within the box."""
-    index = np.arange(len(groups))
+    index, target = np.arange(len(groups)), replace(target, terms=None)  # the cores are one term
     if weights.shape[1] > 1:  # they share the factorisation for each distinct input
         index = distinct_rows(target.points[:, form.core.input_axes])[1]
         target = replace(target, points=target.points[np.unique(index, return_index=True)[1]])

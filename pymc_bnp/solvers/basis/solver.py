@@ -122,8 +122,10 @@ class Basis(Solver):
 
 
 def is_sized_by_pilot(process: Process) -> bool:
-    """Return whether a response's terms must be fitted together to show what each needs."""
-    return any(isinstance(term, BasisWrapper | Parametric) for term in process.terms)
+    """Return whether it has groups or many inputs, whose terms show their needs only together."""
+    if any(isinstance(term, BasisWrapper | Parametric) for term in process.terms):
+        return True
+    return len({tuple(term.input_axes) for term in process.terms if term.roughness}) > 2
 
 
 def distinct_features(bases: Sequence[Any]) -> int:
