@@ -33,6 +33,20 @@ PAGES = {
     "deep": {},
     "densities": {"frame": pd.DataFrame({"age": _ages, "size": noisy(_ages, 2.0)})},
     "diagnostics": {},
+    "formulas": {
+        "frame": pd.DataFrame(
+            {
+                "age": 10 * _ages,
+                "year": 2000 + np.arange(40) % 7,
+                "education": ["school", "college"] * 20,
+                "firm": np.arange(40) % 5,
+                "hours worked": 100 + 10 * _ages[::-1],
+                "wage": np.sin(_ages) + np.cos(50 * _ages) / 5,
+                "injuries": np.arange(40) % 4,
+                "grade": np.arange(40) % 3,
+            }
+        )
+    },
     "from-pm-gp": {},
     "inverse-problems": {
         "Y": noisy(np.sin(_ranks) / _ranks**3, 0.01),

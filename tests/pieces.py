@@ -131,6 +131,31 @@ class TrendAndSeason(Counts):
         return bnp.Sum(trend=bnp.Matern(1.5, 4.0, scale), season=season)
 
 
+class Formula(Counts):
+    """It has enough groups for each to be a block of the transport."""
+
+    hyperparameter, columns = "f_s_t_scale", ("t", "z", "subject", "exposure")
+    x = np.c_[X, COVARIATE, np.arange(40) % 13, 1 + np.arange(40) % 2]
+    new_x = np.array([[9.03, 0.2, 3, 1], [2.52, -1, 0, 2], [5.01, 0.5, 12, 3]])
+
+    def build(self, fixed=False):
+        with pm.Model(coords={"column": self.columns}) as model:
+            self.add(pm.Data("x", self.x, dims=(None, "column")), fixed)
+        return model
+
+    def add(self, x, fixed):
+        formula = "z + s(t) + s(t, by=subject, ls=2, scale=0.2) + offset(log(exposure))"
+        formula = formula.replace("s(t)", "s(t, ls=2, scale=1)") if fixed else formula
+        f = bnp.Latent("f", formula, x)
+        pm.Poisson("y", pm.math.exp(f), observed=self.observed, shape=f.shape)
+
+    def function(self, idata):
+        return bnp.predict(idata, "f", self.x[::8])
+
+    def law(self, idata, x):
+        return stats.poisson(bnp.predict(idata, "f", x, transform=np.exp))
+
+
 class Selecting(Counts):
     def process(self, fixed):
         return bnp.SqExp([4.0], 1.0, select="horseshoe") if fixed else bnp.SqExp(select="horseshoe")
@@ -250,6 +275,7 @@ PIECES = {
     "latent-basis-refined": Refined("sqexp", "basis"),
     "latent-exact-refined": Refined("sqexp"),
     "latent-sum-mixed": TrendAndSeason("sum", MIXED),
+    "latent-formula-groups": Formula("formula"),
     "latent-series-basis": Counts("series", "basis"),
     "regression-sum": Seasonal("sqexp"),
     "regression-deep": Deep("deep"),

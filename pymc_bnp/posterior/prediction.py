@@ -1,15 +1,17 @@
 """Draws of an unknown function at new inputs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import combinations
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from pymc_bnp.common.arrays import Array, Seed
 from pymc_bnp.common.progress import progress_bars
-from pymc_bnp.domains.frames import check_same_rows, column_names
+from pymc_bnp.domains.columns import Column
+from pymc_bnp.domains.frames import as_frame, as_pandas, check_same_rows, column_names
 from pymc_bnp.domains.groups import GroupedSchema
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.posterior.draws import Draws
@@ -112,6 +114,8 @@ def read_some_columns(
         return *read_points(draws, x, by, **by_row), []
     _check_rows(x, by, by_row)
     frame, read = schema.table(x, "x"), list(every)
+    if formula_of(draws.field.process) and _is_column(x, [schema.columns[i] for i in axes or ()]):
+        frame = as_frame(x, "x")  # even if it is as long as a row
     names = column_names(frame)
     lacks = any(one.name not in names for one in schema.columns) if names else frame.shape[1] == 1
     if axes is not None and (lacks or formula_of(draws.field.process)):
@@ -130,6 +134,13 @@ def read_some_columns(
     draws.field = draws.field.evolve(schema=schema.evolve(columns=columns))
     kept = schema.only(read).coordinates(points[:0, read])
     return points, by, [name for name in schema.coordinates(points[:0]) if name not in kept]
+
+
+def _is_column(x: Any, columns: list[Column]) -> bool:
+    """Return whether x is a vector of the one input that these columns read."""
+    is_vector = np.ndim(x := as_pandas(x)) == 1 and not isinstance(x, Mapping)
+    is_row = isinstance(x, pd.Series) and any(column.name in x.index for column in columns)
+    return is_vector and not is_row and len({column.position for column in columns}) == 1
 
 
 def _check_rows(x: Any, by: Any, by_row: dict[str, Any]) -> None:

@@ -206,9 +206,9 @@ class _Reader:
             if predictor.role == "numbers":
                 process = Varying(process, predictor)
             else:
-                groups.append(predictor.key)
-        for by in groups:
-            process = Grouped(process, by)
+                groups.append(str(predictor.key))
+        for column in groups:
+            process = Grouped(process, column)
         is_plain = not (groups or others) and all(one.function == "s" for one in random)
         return Centred({"": process}) if is_plain else process
 

@@ -82,10 +82,9 @@ class Varying(BasisWrapper):
         return super().log_weights(basis) + np.log(self.unit)
 
     def features(self, basis: Any, points: Array, derivative: Orders = None) -> Array:
-        return sum(
-            multiplier / self.unit * self.copied.features(basis, points, orders)
-            for multiplier, orders in self._by_product_rule(points, derivative)
-        )
+        each = self._by_product_rule(points, derivative)
+        parts = [by / self.unit * self.copied.features(basis, points, own) for by, own in each]
+        return np.sum(parts, axis=0)
 
     def factorised(self, basis: Any, points: Array, derivative: Orders = None) -> Factorised:
         if derivative and derivative[self.weight]:

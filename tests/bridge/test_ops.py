@@ -1,5 +1,7 @@
 """Each fused Op against its plain definition, and the linear algebra against NumPy."""
 
+from functools import partial
+
 import numpy as np
 import pymc as pm
 import pytensor
@@ -7,16 +9,19 @@ import pytensor.tensor as pt
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import sparse
 from support import REWRITTEN, X, Y, central_differences, logp_and_gradient
 
 import pymc_bnp as bnp
 from pymc_bnp.bridge import linalg
+from pymc_bnp.bridge.linking import Held
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.inference.gaussian import statistics
 from pymc_bnp.inference.placement import Z_SCORES, Warp, curve
 from pymc_bnp.models.density.total import DensityTotal
 from pymc_bnp.processes.forms import BasisRequest
 from pymc_bnp.processes.gram import GramByInput, GramProjected
+from pymc_bnp.solvers.basis.block_transform import BlockDiagonal, BlockTransform
 from pymc_bnp.solvers.basis.conditional import BasisConditional
 from pymc_bnp.solvers.basis.design import Design, Features
 from pymc_bnp.solvers.basis.functionals import DiagonalDesign, DiagonalProduct
@@ -77,10 +82,40 @@ def density_case(resolution):
     )
 
 
+def formula_case():
+    """Every kind of part: on a grid, at sites, with multipliers, and by group."""
+    own = np.random.default_rng(1)
+    frame = {"x": own.random(700), "z": own.normal(size=700), "g": own.integers(3, size=700)}
+    with pm.Model() as model:
+        formula = "z + s(x, bandwidth=1) + z:s(x, bandwidth=1) + s(z, by=g, bandwidth=1) + re(g, x)"
+        bnp.Latent("f", formula, frame)
+    field = model["f_coef"].owner.op.field
+    return field.readout(field.encode(frame)), list(own.normal(size=(2, field.expansion.size)) / 3)
+
+
+def blocks_case():
+    labels = np.random.default_rng(1).permutation(
+        [-1, -1, *np.repeat(range(11), [3, 2, *[1] * 8, 4])]
+    )
+    hessian = positive_definite(len(labels)) * np.outer(labels >= 0, labels >= 0)
+    blocks = BlockDiagonal.of(sparse.coo_array(hessian), labels)
+    held = Held(partial(blocks.packed, rng.normal(size=(3, len(labels))), rng.normal(size=3) / 3))
+    return BlockTransform(held), [*rng.normal(size=(2, len(labels))), rng.normal(size=2)]
+
+
+def test_the_transport_of_blocks_is_inverted():
+    op, (z, *others) = blocks_case()
+    u = op.run(z, *others)[0]
+    found = op.inverse(*map(pt.constant, (u, *others))).eval(mode="FAST_COMPILE")
+    np.testing.assert_allclose(found, z, atol=1e-10)
+
+
 SELECTION = selection(np.array([2, 0, 0, 1, 4, 3]), 5)
 CASES = {
     "combine": lambda: (Combine(design(30)), list(rng.normal(size=(2, 12)))),
     "combine-interpolated": lambda: (Combine(design(900)), list(rng.normal(size=(2, 12)))),
+    "combine-parts": formula_case,
+    "unwhiten-blocks": blocks_case,
     "gaussian-total": total_case,
     "unwhiten": unwhiten_case,
     "place": place_case,

@@ -175,7 +175,26 @@ _AGES = np.random.RandomState(1).normal(0, 10, 400)
 _HEAPED = np.r_[5 * np.round(_AGES[:200] / 5), _AGES[200:].round(1)]
 _ALONG_A = bnp.Matern(1.5, ls=pm.LogNormal.dist(np.log([0.2, 5]), 0.1))
 _GRID = pd.DataFrame({"a": np.arange(30) // 3 / 9, "b": np.arange(30) % 3 / 2})
+_SUBJECTS = TABLE.assign(kind=KINDS, subject=[f"s{i}" for i in range(30)], day=DAYS)
+
+
+def _formula():
+    formula = (
+        "kind * b + s(a) + s(a, by=subject) + c:s(log(a + 1)) + re(kind, b) + offset(sqrt(c))"
+        " + s(day, process=Matern(0.5))"
+    )
+    pm.Poisson("y", pm.math.exp(bnp.Latent("f", formula, _SUBJECTS)), observed=COUNTS)
+
+
+def _narrowed():
+    rng = np.random.RandomState(0)
+    frame = pd.DataFrame({"t": rng.uniform(size=600), "g": np.arange(600) % 30})
+    y = np.sin(8 * frame["t"] + frame["g"]) + rng.normal(0, 0.1, 600)
+    bnp.Regression("f", "s(t, by=g)", frame, observed=y)
+
+
 LATER_CASES = {
+    "narrowed": (_narrowed, {"t": [0.3, 0.8], "g": [0, 7]}),
     "refined": (counts(_ROUGH + bnp.Linear(), solver="basis"), NEW_X),
     "refined_to_exact": (counts(_ROUGH), NEW_X),
     "refined_to_vecchia": (_stripes, NEW_PLANE.to_numpy()),
@@ -184,6 +203,7 @@ LATER_CASES = {
     "heaped": (density(observed=_HEAPED), [0.5]),
     "residuals": (_quick_cycle, NEW_X),
     "stretched": (counts(_ALONG_A, _GRID, solver=solvers.Vecchia(4)), NEW_PLANE),
+    "formula": (_formula, _SUBJECTS[:3].assign(a=[0.5, 0.5, 1.4], subject=["s1", "new", "s2"])),
     "mixed": (counts(bnp.Matern(0.5) + bnp.SqExp(), solver=MIXED), NEW_X),
 }
 

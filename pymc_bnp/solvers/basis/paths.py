@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -21,7 +22,7 @@ _FEW_GROUPS = 24
 
 
 def term_paths(
-    versions: Sequence[HasBasis], basis: object, u: Array, target: Target, rng: np.random.Generator
+    versions: Sequence[HasBasis], basis: Any, u: Array, target: Target, rng: np.random.Generator
 ) -> Array:
     """Return a term at the target, with a row for each of its versions and of `u`."""
     points, derivative = target.points, target.derivative
