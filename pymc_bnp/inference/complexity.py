@@ -73,7 +73,7 @@ def dispersion(pilot: Pilot, name: str, point: Array, degrees: list | None) -> f
     if not (isinstance(block, FittedBlock) and block.taylor.is_by_row and is_discrete and degrees):
         return None
     scores, curvatures = pilot.laplace.derivatives(block, point)
-    rows, terms = np.count_nonzero(curvatures), pilot.process(name, point).terms
+    rows, terms = int(np.count_nonzero(curvatures)), pilot.process(name, point).terms
     if (left := 1 - sum(filter(None, degrees)) / max(rows, 1)) <= 0:
         return None
     ratio, excess = np.sum(scores**2) / (left * curvatures.sum()), scores**2 - left * curvatures

@@ -147,7 +147,14 @@ class Product(Combination, HasBasis):
 
     def shortfall(self, basis: Any, information: float, sites: int) -> str | None:
         scales = [part.hyperparameters.get("scale", 1.0) for part in self.parts.values()]
+        largest = information * np.exp(2 * self.log_weights(basis).max())
         for (part, own), scale in zip(self._pairs(basis), scales, strict=True):
+            # A feature whose signal is s times its noise adds s²/4 nats. Past the last one, s is
+            # smaller than there, and adds up to less than the whole term's.
+            logs = part.log_weights(own)
+            last = largest * np.exp(2 * (logs[-2:].max() - logs.max()))
+            if last * information * prod(scales) ** 2 / 4 < 1:
+                continue
             # The other factors spread this one's variance over their own features.
             seen = information * (prod(scales) / scale) ** 2 * (own.size / basis.size) ** 0.5
             if message := part.shortfall(own, seen, sites):

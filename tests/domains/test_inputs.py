@@ -194,7 +194,7 @@ def replaced(values, value):
     ("x", "y", "options", "message"),
     [
         (X, Y[:39], {}, "observed has 39 values, and x has 40"),
-        (replaced(X, np.nan), Y, {}, "of x is missing or infinite in row 7"),
+        (np.full(40, np.nan), Y, {}, "of x is missing or infinite in row 0"),
         (replaced(X, np.inf), Y, {}, "of x is missing or infinite in row 7"),
         (X, replaced(Y, np.inf), {}, "observed is infinite in row 7"),
         (X, np.full(40, np.nan), {}, "missing in every row"),

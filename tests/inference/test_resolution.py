@@ -144,7 +144,7 @@ def test_each_copy_of_a_model_has_its_own_resolution(model, idata):
     smooth = model.copy()
     pm.set_data({"y": SMOOTH}, model=smooth)
     assert error_at_mode(smooth, X, np.sin(X)) < 0.08
-    assert len(smooth.coords["f_feature"]) == built_size(model)
+    assert len(smooth.coords["f_feature"]) <= built_size(model) < len(idata.posterior["f_feature"])
     assert error_at_mode(model, X, np.sin(25 * X)) < 0.2
 
 

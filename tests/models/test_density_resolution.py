@@ -9,6 +9,7 @@ from test_density_defaults import total_variation
 
 import pymc_bnp as bnp
 from pymc_bnp.domains import graph
+from pymc_bnp.domains.sphere import to_degrees
 from pymc_bnp.models.density import sizing
 from pymc_bnp.solvers.base import TooLargeError
 
@@ -78,3 +79,13 @@ def test_detail_past_the_limit_is_refused_when_the_piece_is_built(monkeypatch):
     values, *_ = lines(3000, 400, 2e-5)
     with pytest.raises(TooLargeError, match="finer detail than the largest automatic basis"):
         density_model(values, bnp.Series(), domain=(0, 1))
+
+
+@pytest.mark.long
+def test_tight_clusters_over_the_sphere_are_followed():
+    rng = np.random.default_rng(0)
+    laws = [stats.vonmises_fisher(one, 0.02**-2) for one in stats.uniform_direction(3).rvs(12, rng)]
+    values, new = (np.concatenate([law.rvs(100, rng) for law in laws]) for _ in range(2))
+    idata = at_centre(density_model(to_degrees(values), domain=bnp.Sphere()))
+    density = np.mean([law.pdf(new) for law in laws], axis=0)
+    assert total_variation(idata, to_degrees(new), density) < 0.15

@@ -202,7 +202,7 @@ def test_density_of_a_sum_integrates_to_one_and_follows_the_sample():
         (lambda: regression(bnp.SqExp(domain=bnp.Circle(pd.Timedelta("1D")))), "must be a number"),
         (lambda: regression(SEASON, np.c_[T, T]), "one input, not 2"),
         (lambda: regression(SEASON, by=LABELS[1:]), "one label for each of the 60 rows"),
-        (lambda: regression(SEASON, by=[None, *LABELS[1:]]), "by is missing in row 0"),
+        (lambda: regression(SEASON, by=[None] * len(LABELS)), "by is missing in row 0"),
         (lambda: regression(SEASON, by="site"), "by names 'site'"),
         (lambda: bnp.predict(at_centre(regression(SEASON)), "y", by="a"), "has none"),
     ],

@@ -207,6 +207,13 @@ def test_the_markov_solver_takes_a_season():
         np.testing.assert_allclose(centre(model), expected, atol=0.01)
 
 
+def test_a_regression_leaves_out_rows_that_lack_an_input_or_a_group():
+    process, x, by = bnp.SqExp(ls=2, scale=1, domain=(0, 10)), FRAME["x"], FRAME["kind"]
+    with pytest.warns(UserWarning, match="^an input is missing in 2 of 240 rows"):
+        model = regression(process, x.mask(x.index == 0), by=by.mask(x.index == 1))
+    np.testing.assert_allclose(centre(model), centre(regression(process, x[2:], Y[2:], by=by[2:])))
+
+
 def test_latent_refuses_missing_inputs_and_says_how_to_drop_them():
     frame = FRAME.assign(kind=FRAME["kind"].mask(FRAME.index == 7), z=np.nan)
     with pm.Model(), pytest.raises(ValueError, match=r"row 7.*dropna\(subset=\['kind'\]\)"):

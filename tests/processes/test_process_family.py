@@ -354,7 +354,7 @@ def test_known_pymc_kernels_become_processes_with_days_for_dates():
     [
         (bnp.Matern(1.5, 2, 1), 1, "MarkovExpansion"),
         (bnp.Brownian(scale=1) + bnp.Matern(2.5, 2, 1), 1, "MarkovExpansion"),
-        (bnp.Brownian(scale=1) + bnp.SqExp(2, 1), 1, "ExactExpansion"),
+        (bnp.Brownian(scale=1) + bnp.SqExp(2, 1), 1, "MixedExpansion"),
         (bnp.Matern(1.5, 2, 1), 2, "ExactExpansion"),
         (bnp.Matern(1, 2, 1), 1, "ExactExpansion"),
         (bnp.FractionalBrownian(0.7, scale=1), 1, "ExactExpansion"),
@@ -365,7 +365,7 @@ def test_auto_never_smooths_a_rough_process(process, width, kind):
     assert type(bnp.solvers.Auto().expand(process, points[:50], None)).__name__ == kind
     # Past the exact solver's limit a Matern has Vecchia's, a sum has one for each term, and the
     # others have none.
-    if kind == "ExactExpansion" and len(process.terms) == 2:
+    if kind == "MixedExpansion":
         solvers = bnp.solvers.Auto().expand(process, points, None).term_solvers(2)
         assert solvers == ["markov", "basis"]
     elif kind == "ExactExpansion" and not isinstance(process, bnp.Matern):

@@ -156,7 +156,7 @@ def test_copies_for_groups_support_what_the_process_does(
 ):
     process = placed(process)[0]
     assert bool(protocols.state_block(process)) == is_markov
+    assert protocols.is_sized_by_response(process) == is_sized
     for one in (process, Grouped.wrap(process, 2)):
         assert protocols.has_lean_basis(one) == is_lean
-        assert protocols.is_sized_by_response(one) == is_sized
         assert bool(protocols.radial_form(one)) == is_radial

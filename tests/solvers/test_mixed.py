@@ -67,7 +67,8 @@ SEASON, FIELD = bnp.SqExp(domain=bnp.Circle(0.1)), bnp.Matern(1.5, active_dims=[
 @pytest.mark.parametrize(
     ("process", "rows", "inputs", "expected"),
     [
-        (bnp.Matern(1.5) + SEASON, 100, 1, ["exact", "exact"]),
+        (bnp.Matern(1.5) + SEASON, 100, 1, ["markov", "basis"]),
+        (bnp.Matern(1.2) + SEASON, 100, 1, ["exact", "exact"]),
         (bnp.Matern(1.5) + SEASON, 6000, 1, ["markov", "basis"]),
         (bnp.Series() + bnp.Brownian(), 6000, 1, ["basis", "markov"]),
         (FIELD + bnp.Series(active_dims=[2]), 6000, 3, ["vecchia", "basis"]),

@@ -46,9 +46,9 @@ def term_paths(
         features = form.core.features(form.basis, points[rows], derivative)
         for group, own in _by_group(groups[rows]):
             found[:, rows][:, own] = weights[:, group] @ features[:, own]
-    for rows in _batches(np.flatnonzero(~covered), groups, points[:, form.core.input_axes]):
-        present, own = np.unique(groups[rows], return_inverse=True)
-        found[:, rows] = _continued(cores, form, weights[:, present], target.at(rows), own, rng)
+    for batch in _batches(np.flatnonzero(~covered), groups, points[:, form.core.input_axes]):
+        present, own = np.unique(groups[batch], return_inverse=True)
+        found[:, batch] = _continued(cores, form, weights[:, present], target.at(batch), own, rng)
     if form.means is not None:
         found -= weights[:, 0] @ form.means[:, None]
     return found if form.multipliers is None else found * (form.unit * form.multipliers)

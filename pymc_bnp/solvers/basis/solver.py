@@ -96,7 +96,7 @@ class Basis(Solver):
         if self.is_by_hand or not is_sized_by_pilot(process):
             return self._within_limit(expansion)
         for basis in bases:  # a fit starts from smaller ones
-            self._within_limit(expansion.with_bases([basis]))
+            self._within_limit(BasisExpansion([basis], sites))
         return expansion
 
     @property

@@ -32,7 +32,7 @@ class MixedConditional(Conditional):
     def __init__(self, expansion: Any, quadratic: Quadratic, centre: Centre) -> None:
         self.expansion, self._responses = expansion, Memo()
         self.rest = expansion.rest.conditional(self._given_basis(quadratic, centre), centre)
-        self.basis = BasisConditional(self._without_sites())
+        self.basis: Conditional = BasisConditional(self._without_sites())
 
     def update(self, quadratic: Quadratic, centre: Centre) -> None:
         self.rest.update(self._given_basis(quadratic, centre), centre)
