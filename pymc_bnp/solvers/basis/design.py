@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from pymc_bnp.bridge.lanes import LANES
 from pymc_bnp.bridge.linking import Held
 from pymc_bnp.common.arrays import Array
 from pymc_bnp.common.memo import Memo
@@ -64,15 +65,14 @@ class Features:
 class Table(NamedTuple):
     """The parts' arrays, end to end.
 
-    A row of `parts` has one's width, groups (or 0), sites and stencil's width, and then where its
-    weights, values, stencils and groups begin.
+    A row of `parts` has one's width, sites and stencil's width, and then where its weights,
+    values and stencils begin.
     """
 
     parts: Array
     values: Array
     start: Array  # a row for each part
     stencils: Array
-    groups: Array
 
 
 class Design:
@@ -116,20 +116,15 @@ class Design:
 
     def _tabulate(self) -> Table:
         parts = [part for part, _ in self._each()]
-        starts, stencils = ([part.layout[i] for part in parts] for i in (1, 2))
-        # A gradient streams the table twice, so its size sets the speed. Sums stay in double.
-        values = [(p.values if p.groups is None else p.values.T).astype(np.float32) for p in parts]
-        groups = [np.zeros(0, np.int64) if p.groups is None else p.groups for p in parts]
-        sizes = [[p.width, p.count * (p.groups is not None), p.sites] for p in parts]
-        lengths = np.array(
-            [[one.size for one in each] for each in (parts, values, stencils, groups)]
-        )
-        widths = [one.shape[1] for one in stencils]
-        entries = np.column_stack([sizes, widths, (lengths.cumsum(axis=1) - lengths).T])
-        flat = (
-            np.concatenate([one.ravel() for one in each]) for each in (values, stencils, groups)
-        )
-        return Table(entries.copy(), next(flat), np.array(starts, np.int64), *flat)
+        values, starts, stencils = zip(*(part.tabulated() for part in parts), strict=True)
+        vectors = [*map(_in_vectors, stencils)]
+        sizes = [
+            [*one.shape, own.size // self.rows] for one, own in zip(values, vectors, strict=True)
+        ]
+        lengths = np.array([[one.size for one in each] for each in (parts, values, vectors)])
+        entries = np.column_stack([sizes, (lengths.cumsum(axis=1) - lengths).T])
+        flat = np.concatenate([one.ravel() for one in values])
+        return Table(entries.copy(), flat, np.array(starts, np.int64), np.concatenate(vectors))
 
     def apply(self, weights: Array) -> Array:
         """Return f at the rows."""
@@ -176,6 +171,14 @@ class Design:
             block *= np.sqrt(counts[rows])
             gram += block @ block.T
         return gram, products
+
+
+def _in_vectors(stencil: Array) -> Array:
+    """Lay out the first eight columns of every row, then the next eight, padded with zeros."""
+    if stencil.shape[1] == 1:
+        return stencil.ravel()
+    padded = np.pad(stencil, [(0, 0), (0, -stencil.shape[1] % LANES)])
+    return padded.reshape(len(stencil), -1, LANES).swapaxes(0, 1).ravel()
 
 
 def as_dense(matrix: Any) -> Array:

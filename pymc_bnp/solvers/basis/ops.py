@@ -10,7 +10,7 @@ import pytensor.tensor as pt
 
 from pymc_bnp.bridge import elementary
 from pymc_bnp.bridge.fused import Fused
-from pymc_bnp.bridge.lanes import gather, scatter
+from pymc_bnp.bridge.lanes import LANES, gather, scatter
 from pymc_bnp.bridge.linalg import add_multiple, dot, helper
 from pymc_bnp.bridge.linking import kernel
 from pymc_bnp.common.arrays import Array, Tensor
@@ -34,54 +34,30 @@ def live_scales(log_scales: Array) -> Array:
     return scales
 
 
-_WIDTH, _COUNT, _SITES, _STENCIL_WIDTH, _WEIGHTS, _VALUES, _STENCILS, _GROUPS = range(8)
-
-
-@helper
-def _live_width(scales: Array, first: int, width: int) -> int:
-    """Return how many of a group's features precede those that are all negligible."""
-    while width > 1 and scales[first + width - 1] == 0:
-        width -= 1
-    return width
+_WIDTH, _SITES, _STENCIL_WIDTH, _WEIGHTS, _VALUES, _STENCILS = range(6)
 
 
 @kernel
 def _combine(table: Table, u: Array, log_scales: Array) -> tuple[Array, Array]:
     scales, f = live_scales(log_scales), np.zeros(table.start.shape[1])
-    weights = np.empty(len(u))
+    weights = np.zeros(len(u) + LANES)
     for j in range(len(u)):
         weights[j] = scales[j] * u[j]
     for index, part in enumerate(table.parts):
-        first, width, sites = part[_WEIGHTS], part[_WIDTH], part[_SITES]
+        first, sites, vectors = part[_WEIGHTS], part[_SITES], part[_STENCIL_WIDTH] // LANES
         values, start = table.values[part[_VALUES] :], table.start[index]
-        stencil, groups = table.stencils[part[_STENCILS] :], table.groups[part[_GROUPS] :]
-        if part[_COUNT] and width == 1:  # a loop of one would cost twice as much
-            for i in range(len(f)):
-                value = values[np.uint64(start[i])]
-                f[i] += stencil[i] * value * weights[np.uint64(first + groups[i])]
-            continue
-        if part[_COUNT]:
-            live = _live_width(scales, first, width)
-            for i in range(len(f)):
-                site, own, total = (
-                    np.uint64(start[i] * width),
-                    np.uint64(first + groups[i] * width),
-                    0.0,
-                )
-                for k in range(np.uint64(live)):
-                    total += values[site + k] * weights[own + k]
-                f[i] += stencil[i] * total
-            continue
-        at_sites = np.zeros(sites)
-        for j in range(width):
+        stencil = table.stencils[part[_STENCILS] :]
+        line = np.zeros(sites) if sites else weights[first:]
+        for j in range(part[_WIDTH] if sites else 0):
             if scales[first + j] != 0:
-                add_multiple(at_sites, weights[first + j], values[j * sites :], 0, sites)
-        if part[_STENCIL_WIDTH] == 1:
+                add_multiple(line, weights[first + j], values[j * sites :], 0, sites)
+        if not vectors:
             for i in range(len(f)):
-                f[i] += stencil[i] * at_sites[np.uint64(start[i])]
-        else:
+                f[i] += stencil[i] * line[np.uint64(start[i])]
+        for k in range(vectors):
+            own = stencil[k * LANES * len(f) :]
             for i in range(len(f)):
-                f[i] += gather(stencil, i, at_sites, start[i])
+                f[i] += gather(own, i, line, start[i] + k * LANES)
     return f, scales
 
 
@@ -89,39 +65,26 @@ def _combine(table: Table, u: Array, log_scales: Array) -> tuple[Array, Array]:
 def _combine_reverse(
     table: Table, u: Array, log_scales: Array, f: Array, scales: Array, d_f: Array
 ) -> tuple[Array, Array]:
-    d_u, d_log_scales = np.zeros(len(u)), np.empty(len(u))
+    d_weights = np.zeros(len(u) + LANES)
     # Backwards, because the last values that the forward pass read are still in the cache.
     for index in range(len(table.parts) - 1, -1, -1):
         part, start = table.parts[index], table.start[index]
-        first, width, sites = part[_WEIGHTS], part[_WIDTH], part[_SITES]
-        values = table.values[part[_VALUES] :]
-        stencil, groups = table.stencils[part[_STENCILS] :], table.groups[part[_GROUPS] :]
-        if part[_COUNT] and width == 1:
+        first, sites, vectors = part[_WEIGHTS], part[_SITES], part[_STENCIL_WIDTH] // LANES
+        values, stencil = table.values[part[_VALUES] :], table.stencils[part[_STENCILS] :]
+        line = np.zeros(sites) if sites else d_weights[first:]
+        if not vectors:
             for i in range(len(d_f)):
-                d_u[np.uint64(first + groups[i])] += (
-                    stencil[i] * values[np.uint64(start[i])] * d_f[i]
-                )
-            continue
-        if part[_COUNT]:
-            live = _live_width(scales, first, width)
+                line[np.uint64(start[i])] += stencil[i] * d_f[i]
+        for k in range(vectors):
+            own = stencil[k * LANES * len(d_f) :]
             for i in range(len(d_f)):
-                site, own = np.uint64(start[i] * width), np.uint64(first + groups[i] * width)
-                slope = stencil[i] * d_f[i]
-                for k in range(np.uint64(live)):
-                    d_u[own + k] += slope * values[site + k]
-            continue
-        at_sites = np.zeros(sites)
-        if part[_STENCIL_WIDTH] == 1:
-            for i in range(len(d_f)):
-                at_sites[np.uint64(start[i])] += stencil[i] * d_f[i]
-        else:
-            for i in range(len(d_f)):
-                scatter(stencil, i, at_sites, start[i], d_f[i])
-        for j in range(width - 1, -1, -1):
+                scatter(own, i, line, start[i] + k * LANES, d_f[i])
+        for j in range(part[_WIDTH] - 1 if sites else -1, -1, -1):
             if scales[first + j] != 0:
-                d_u[first + j] = dot(values[j * sites :], at_sites, 0, sites)
+                d_weights[first + j] = dot(values[j * sites :], line, 0, sites)
+    d_u, d_log_scales = np.empty(len(u)), np.empty(len(u))
     for j in range(len(u)):
-        d_u[j] *= scales[j]
+        d_u[j] = d_weights[j] * scales[j]
         d_log_scales[j] = d_u[j] * u[j]
     return d_u, d_log_scales
 
@@ -137,13 +100,9 @@ class Combine(Readout):
         u, log_scales = inputs
         weights, f = pt.exp(log_scales) * u, []
         for part, columns in zip(self.design.parts, self.design.columns, strict=True):
-            values, (_, start, stencil) = part.values.astype(np.float32), part.layout
-            if part.groups is None:
-                nodes = start[:, None] + np.arange(stencil.shape[1])
-                f.append(((weights[columns] @ values)[nodes] * stencil).sum(axis=1))
-            else:
-                by_row = weights[columns].reshape((part.count, part.width))[part.groups]
-                f.append((by_row * (values.T[start] * stencil)).sum(axis=1))
+            values, start, stencil = part.tabulated()
+            line = weights[columns] @ values if values.size else weights[columns]
+            f.append((line[start[:, None] + np.arange(stencil.shape[1])] * stencil).sum(axis=1))
         return [sum(f[1:], f[0])]
 
 

@@ -98,6 +98,11 @@ class Part:
             )
         return values
 
+    def tabulated(self) -> tuple[Array, Array, Array]:
+        """Return `values` for a kernel, and each row's first site and stencil."""
+        # A gradient streams the table twice, so its size sets the speed. Sums stay in double.
+        return self.values.astype(np.float32), *self.layout[1:]
+
     def at_rows(self) -> Array:
         """Return the features with a row for each row of x."""
         return self.spread @ self.values.T
@@ -143,6 +148,11 @@ class GroupedPart(Part):
     def matrix(self) -> sparse.csr_array:
         """The features of every group, at the rows."""
         return _banded(self.at_rows(), self.groups * self.width, self.size)
+
+    def tabulated(self) -> tuple[Array, Array, Array]:
+        """There are no sites: a row's stencil is its features, on its own group's weights."""
+        features = self.matrix.data.reshape(self.rows, self.width)
+        return np.zeros((self.width, 0), np.float32), self.groups * self.width, features
 
     def apply(self, weights: Array) -> Array:
         return self.matrix @ weights
