@@ -26,6 +26,7 @@ class Piece:
     x, new_x, observed = X, np.array([9.03, 2.52, 5.01]), MEASURED
     has_inputs = True
     most_steps = 20  # leapfrogs for each draw, on average
+    deserved = ("diverged",)  # phrases of the findings that are judged otherwise, or are true
 
     def __init__(self, kind, solver="auto", rho=1.0):
         self.kind, self.solver, self.rho = kind, solver, rho
@@ -104,6 +105,7 @@ class Deep(Regression):
 
 class Counts(Piece):
     name, hyperparameter, observed = "f", "f_scale", COUNTS
+    deserved = ("diverged", "overdispersion")  # the counts also follow a covariate that it lacks
 
     def add(self, x, fixed):
         f = bnp.Latent("f", self.process(fixed), x, solver=self.solver)
@@ -134,19 +136,22 @@ class TrendAndSeason(Counts):
 class Formula(Counts):
     """It has enough groups for each to be a block of the transport."""
 
+    deserved = Piece.deserved
     hyperparameter, columns = "f_s_t_scale", ("t", "z", "subject", "exposure")
     x = np.c_[X, COVARIATE, np.arange(40) % 13, 1 + np.arange(40) % 2]
     new_x = np.array([[9.03, 0.2, 3, 1], [2.52, -1, 0, 2], [5.01, 0.5, 12, 3]])
 
     def build(self, fixed=False):
         with pm.Model(coords={"column": self.columns}) as model:
-            self.add(pm.Data("x", self.x, dims=(None, "column")), fixed)
+            self.add(pm.Data("x", self.x, dims=("row", "column")), fixed)
         return model
 
     def add(self, x, fixed):
-        formula = "z + s(t) + s(t, by=subject, ls=2, scale=0.2) + offset(log(exposure))"
-        formula = formula.replace("s(t)", "s(t, ls=2, scale=1)") if fixed else formula
-        f = bnp.Latent("f", formula, x)
+        curves = "s(t, by=subject, ls=2, scale=0.1)"
+        # The default priors of an intercept and a slope have a hyperparameter.
+        others = "0 + re(subject, scale=2) + s(t, ls=2, scale=1)"
+        others = others if fixed else "z + s(t) + offset(log(exposure))"
+        f = bnp.Latent("f", f"{others} + {curves}", x)
         pm.Poisson("y", pm.math.exp(f), observed=self.observed, shape=f.shape)
 
     def function(self, idata):

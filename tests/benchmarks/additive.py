@@ -64,13 +64,15 @@ def peer(options):
 
 
 def accuracy(options):
-    """Compare the errors in f at the rows, in pairs."""
+    """Compare the RMSE of f at the rows, in pairs."""
     for family in ("gaussian", "poisson", "binomial"):
         for truth in TRUTHS:
-            rows = []
+            rows, diverged = [], 0
             for seed in range(options.sets):
                 problem = four_smooths(400, family, truth, 100 + seed)
-                f = bnp.predict(sample(problem.model(), options.draws, 1), "f")[0].to_numpy()
+                idata = sample(problem.model(), options.draws, 1)
+                f = bnp.predict(idata, "f")[0].to_numpy()
+                diverged += int(idata.sample_stats["diverging"].sum())
                 peers, true = in_r(problem, new=problem.frame), problem.frame["truth"]
                 low, high = np.quantile(f, [0.025, 0.975], axis=0)
                 errors = [np.sqrt(np.mean((one - true) ** 2)) for one in (f.mean(0), peers["mean"])]
@@ -81,8 +83,8 @@ def accuracy(options):
                 rows.append([*errors, errors[0] - errors[1], *map(np.mean, covered)])
             (ours, theirs, gap, *coverage), error = np.mean(rows, axis=0), stats.sem(rows)[2]
             print(
-                f"{family} {truth}: RMSE {ours:.3f} against {theirs:.3f} ({gap:+.3f} ± {error:.3f}),"
-                f" coverage {coverage[0]:.3f} against {coverage[1]:.3f}",
+                f"{family} {truth}: {ours:.3f} against {theirs:.3f} ({gap:+.3f} ± {error:.3f}),"
+                f" coverage {coverage[0]:.3f} against {coverage[1]:.3f}, {diverged} divergences",
                 flush=True,
             )
 

@@ -201,7 +201,7 @@ def test_an_indefinite_matrix_gives_nan_not_an_error():
 
 def test_interpolated_design_matches_the_features():
     interpolated = design(20_000, size=200)
-    assert interpolated.held.arrays.values.shape[1] < 1000
+    assert interpolated.held.arrays.values.size < 200 * 1000
     weights = rng.normal(size=200) / np.arange(1, 201)
     expected = weights @ interpolated.features(interpolated.points)
     np.testing.assert_allclose(interpolated.apply(weights), expected, atol=2e-5)

@@ -95,7 +95,8 @@ def test_nutpie_samples_cleanly_in_few_steps(piece, model, idata):
     assert idata.posterior.attrs["inference_library"] == "nutpie"
     assert idata.sample_stats["n_steps"].mean() < piece.most_steps
     assert idata.sample_stats["diverging"].mean() < 0.005
-    assert not [finding for finding in settled(model, idata)[1] if "diverged" not in finding]
+    findings = settled(model, idata)[1]
+    assert not [one for one in findings if not any(phrase in one for phrase in piece.deserved)]
 
 
 def test_pymc_nuts_finds_the_same_posterior(piece, model, idata):
