@@ -113,11 +113,10 @@ class _Choice:
         if not self.is_smooth and obstacle(self.process) is None:
             return Markov().expand(*self.given)
         lean = [i for i, term in enumerate(self.process.terms) if has_lean_basis(term)]
+        has_matrix = any(map(_is_model_matrix, self.process.terms))
         if len(lean) == len(self.process.terms):
-            if is_sized_by_pilot(self.process):
-                return Basis().expand(*self.given)
-            return self._basis() or self._at_sites()
-        if any(map(_is_model_matrix, self.process.terms)):
+            return Basis().expand(*self.given) if has_matrix else self._basis() or self._at_sites()
+        if has_matrix:
             return _mixed(self.process, lean, Auto(), self.points)
         rest = [i for i in range(len(self.process.terms)) if i not in lean]
         if self.neighbors is None:
@@ -189,7 +188,7 @@ def _least_features(fit: RoughFit, sites: int) -> float:
 
 def _smooth_basis(process: Process, fit: RoughFit, sites: int) -> Expansion | None:
     """Return a basis whose sizing may stop early, since the fit found nothing much rougher."""
-    if not (has_lean_basis(process) and fit.response.has_statistics):
+    if is_sized_by_pilot(process) or not (has_lean_basis(process) and fit.response.has_statistics):
         return None
     if (least := _least_features(fit, sites)) > MAX_FEATURES:
         return None

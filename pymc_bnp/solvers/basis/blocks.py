@@ -24,7 +24,7 @@ from pymc_bnp.common.memo import Memo
 from pymc_bnp.numerics.conjugate import GaussianPosterior
 from pymc_bnp.processes.grouped import copies_of
 from pymc_bnp.solvers.basis.block_transform import BlockDiagonal, BlockTransform
-from pymc_bnp.solvers.basis.conditional import INFORMED, BasisConditional
+from pymc_bnp.solvers.basis.conditional import INFORMED, BasisConditional, most_coupled
 from pymc_bnp.solvers.basis.design import as_dense, has_many_groups
 from pymc_bnp.solvers.conditional import Centre, Conditional, State
 from pymc_bnp.solvers.quadratic import Quadratic
@@ -190,7 +190,11 @@ class BlockConditional(BasisConditional):
         reached, border, final = [*states()], self.at_border, copy(self)
         information = self.reach([mode, *reached])
         alone = self.labels.max() + 1 + np.arange(len(self.labels))
-        labels = np.where((information < INFORMED) & (self.labels != BORDER), alone, self.labels)
+        scales = sparse.diags_array(1 / self.quadratic.diagonal.clip(1e-150))
+        squares = scales @ self._system.inside.power(2) @ scales
+        is_kept = most_coupled(information, squares, self.labels, _SMALL_BLOCK)
+        is_kept = is_kept & (information >= INFORMED) | (self.labels == BORDER)
+        labels = np.where(is_kept, self.labels, alone)
         final.followed = np.flatnonzero(information[border] >= INFORMED / 10)
         final.blocks = BlockTransform(
             Held(final._packer(BlockDiagonal.of(self._system.inside, labels)))

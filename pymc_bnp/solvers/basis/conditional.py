@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import pytensor.tensor as pt
 from scipy import sparse
 
@@ -18,6 +20,18 @@ from pymc_bnp.solvers.quadratic import Quadratic, Split
 # takes it. Past `_LARGE_HEAD` features it takes the most coupled, and any that the data dominate.
 INFORMED, _DOMINATED, _COUPLED, _LARGE_HEAD = 0.3, 10.0, 0.02, 200
 _ROUNDING = 1e-10  # in a correlation between features
+
+
+def most_coupled(information: Array, squares: Any, labels: Array, count: int) -> Array:
+    """Choose `count` features with each label, and any others that a diagonal map cannot serve.
+
+    `squares` are those of the features' correlations in the Hessian.
+    """
+    # What a diagonal map would leave in each feature's row of the precision.
+    shares = information / (1 + information)
+    left = shares * (squares @ shares - shares)
+    ranks = pd.Series(left).groupby(labels).rank(ascending=False, method="min").to_numpy()
+    return (ranks <= count) | ((information >= _DOMINATED) & (left > _COUPLED))
 
 
 class BasisConditional(Conditional):
@@ -47,11 +61,8 @@ class BasisConditional(Conditional):
         information = self.reach([mode, *states()])
         head = np.flatnonzero(information >= min(INFORMED, information.max()))
         if len(head) > _LARGE_HEAD:
-            # What a diagonal map would leave in each feature's row of the precision.
-            shares = information / (1 + information)
-            left = shares * (self.quadratic.correlations**2 @ shares - shares)
-            is_needed = (information >= _DOMINATED) & (left > _COUPLED)
-            head = np.flatnonzero(is_needed | (left >= np.sort(left)[-_LARGE_HEAD]))
+            squares, labels = self.quadratic.correlations**2, np.zeros(len(information), int)
+            head = np.flatnonzero(most_coupled(information, squares, labels, _LARGE_HEAD))
         head = self.quadratic.coupled(head)
         return BasisConditional(self.quadratic, self.quadratic.restricted(head, *mode))
 

@@ -19,6 +19,7 @@ from pymc_bnp.numerics.conjugate import ScaleScan
 from pymc_bnp.processes.base import Process
 from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.forms import BasisRequest
+from pymc_bnp.processes.grouped import Grouped
 from pymc_bnp.processes.protocols import HasBasis, HasSizing, is_sized_by_response
 from pymc_bnp.processes.sum import without_intercept
 from pymc_bnp.solvers.base import Response, TooLargeError
@@ -33,6 +34,7 @@ _SHALLOW = 30.0  # nats
 _SLACK = 1.5  # on a roughness that comes from a rough fit
 _SCORED_ROWS = 20_000
 _NEIGHBOURS = 4
+_CHEAP_BLOCK = 150  # features of one group, which cost little however many the groups are
 _WHOLE_SIZES, _ALL_SITES = (128, 256, 512, 1024, 2048), 10**12
 
 
@@ -123,6 +125,10 @@ def size_from_response(
 
 def features_needed(term: Process, fitted: Process, request: BasisRequest) -> float:
     """Return the size of the first trial about as rough as `fitted`, or infinity if too large."""
+    if isinstance(term, Grouped):
+        own = replace(request, sites=-(-request.sites // term.count))
+        each = features_needed(term.inner, fitted, own)
+        return each if each <= _CHEAP_BLOCK else each * term.count
     for version, basis in term.require(HasSizing).trials(request):
         if basis.size > MAX_FEATURES:
             break
