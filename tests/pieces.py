@@ -292,10 +292,17 @@ PIECES = {
     "density-groups": GroupedDensity("sqexp"),
     "conditional-density": ConditionalDensity("series"),
 }
-# These share most of their code with a piece that stays in the quick suite.
+# These share most of their code with a piece that CI takes, and run in the long suite.
+LONG = {
+    key
+    for key in PIECES
+    if key.endswith(("sum", "horseshoe", "sphere", "circle", "kept", "exact-refined"))
+    or key == "density-groups"
+}
+# And these with one that stays in the quick suite.
 SLOW = {
     key
     for key in PIECES
-    if key.endswith(("vecchia", "inducing", "sum", "horseshoe", "sphere", "circle", "deep", "kept"))
-    or key.endswith(("refined", "mixed", "groups"))
+    if key.endswith(("vecchia", "inducing", "deep", "refined", "mixed", "groups", "series-basis"))
+    or key in ("conditional-density", "regression-matern-markov")
 }

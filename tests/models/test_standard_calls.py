@@ -7,7 +7,7 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 import pytest
-from pieces import PIECES, SLOW
+from pieces import LONG, PIECES, SLOW
 from pymc.model.transform.conditioning import remove_value_transforms
 from pymc.model.transform.optimization import freeze_dims_and_data, freeze_model
 from pymc.model.transform_values import _build_transform_graph
@@ -44,7 +44,9 @@ def pytest_generate_tests(metafunc):
 
     def marks(key):
         yield pytest.mark.xdist_group(key)
-        if name.startswith(OTHER_SAMPLERS):
+        if key in LONG:
+            yield pytest.mark.long
+        elif name.startswith(OTHER_SAMPLERS):
             yield pytest.mark.slow if key in MAIN_SOLVERS else pytest.mark.long
         elif key in SLOW or (is_sampled and key != "regression-sqexp-basis"):
             yield pytest.mark.slow

@@ -114,6 +114,7 @@ def test_slopes_and_factors_are_least_squares_in_any_units(exponent, origin):
     np.testing.assert_allclose(found, matrix @ np.linalg.lstsq(matrix, Y)[0], atol=2e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("smooth", [SMOOTH, "s(x, process=Matern(1.5, ls=2, scale=1))"])
 @pytest.mark.parametrize("others", ["", " + kind + z + offset(log(`dose in mg`))"])
 def test_smooths_are_centred_over_the_fitted_rows_and_the_terms_add_up(smooth, others):
@@ -169,6 +170,7 @@ def test_new_levels_are_drawn_from_the_prior_within_the_box_and_beyond(fit):
     np.testing.assert_allclose(draws.T @ draws / len(draws), expected, atol=4.5 * 0.25 * 0.0142)
 
 
+@pytest.mark.slow
 def test_one_smooth_is_forecast_and_saved_draws_predict_the_same(fit, tmp_path):
     fit.to_netcdf(tmp_path / "fit.nc")
     opened, far = xr.open_datatree(tmp_path / "fit.nc"), FRAME[:2].assign(x=[3.0, 40.0])
@@ -196,6 +198,7 @@ def test_a_formula_sees_the_objects_of_its_caller():
     assert solvers(model) == ["basis", "basis", "markov"]
 
 
+@pytest.mark.slow
 def test_the_markov_solver_takes_a_season():
     season = bnp.SqExp(ls=1, scale=1, domain=bnp.Circle(2 * np.pi))
     process, x = bnp.Matern(1.5, ls=3, scale=1) + season, FRAME["x"][:80]
