@@ -268,7 +268,7 @@ def test_a_cycle_beyond_the_built_basis_is_found_in_counts():
     assert at_centre(model).posterior["f_ls"].item() < 2
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_latent_turns_to_vecchia_past_the_limit_of_a_basis():
     rng = np.random.default_rng(0)
     x = rng.uniform(size=(2_100, 2))
