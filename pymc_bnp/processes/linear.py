@@ -10,13 +10,12 @@ from pymc_bnp.domains.bases import Legendre, ProductBasis
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.processes.base import Orders
 from pymc_bnp.processes.forms import BasisRequest, StateBlock
-from pymc_bnp.processes.hyperparameters import check_single
-from pymc_bnp.processes.parametric import INTERCEPT, VALUE, Parametric
-from pymc_bnp.processes.protocols import HasBasis, HasStateSpace
+from pymc_bnp.processes.parametric import INTERCEPT, VALUE, FewFeatures, Parametric
+from pymc_bnp.processes.protocols import HasStateSpace
 
 
 @dataclass(frozen=True, eq=False)
-class Linear(HasBasis, HasStateSpace):
+class Linear(FewFeatures, HasStateSpace):
     """f = scale · Σ Z[j] · (t[j] − ½), with t on the unit cube. It is zero at the box's centre.
 
     A column of text is a factor. f is then centred over the rows, and `scale` is about the standard
@@ -31,19 +30,6 @@ class Linear(HasBasis, HasStateSpace):
     active_dims : positions or column names, optional
     """
 
-    scale: Any = None
-
-    is_series = False
-    is_finite = True
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_single("scale", self.scale)
-
-    @property
-    def hyperparameters(self) -> dict[str, Any]:
-        return {"scale": self.scale}
-
     def place(self, schema: Schema, points: Array) -> Any:
         read = {axis: schema.columns[axis] for axis in schema.locate(self.active_dims)}
         if not any(column.kind == "text" and column.levels for column in read.values()):
@@ -54,14 +40,8 @@ class Linear(HasBasis, HasStateSpace):
             columns += [(column.label, {axis: reading}) for reading in readings]
         return Parametric.of(columns, points, self.scale)
 
-    def _slopes(self, points: Array, derivative: Orders) -> Array:
-        return self.features(self.generous_basis(BasisRequest(0)), points, derivative) / np.sqrt(12)
-
-    def kernel(self, a: Array, b: Array, da: Orders = None, db: Orders = None) -> Numeric:
-        return self.scale**2 * (self._slopes(a, da).T @ self._slopes(b, db))
-
-    def variance(self, points: Array, derivative: Orders = None) -> Array:
-        return self.scale**2 * (self._slopes(points, derivative) ** 2).sum(axis=0)
+    def _at(self, points: Array, derivative: Orders) -> Array:
+        return super()._at(points, derivative) / np.sqrt(12)
 
     @property
     def state_block(self) -> StateBlock | None:

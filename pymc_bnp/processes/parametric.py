@@ -23,7 +23,7 @@ _MAX_COLUMNS = 500
 
 
 @dataclass(frozen=True, eq=False)
-class _FewFeatures(HasBasis):
+class FewFeatures(HasBasis):
     """Independent coefficients of one `scale`, on features that are the whole process."""
 
     scale: Any = None
@@ -60,7 +60,7 @@ class _FewFeatures(HasBasis):
 
 
 @dataclass(frozen=True, eq=False)
-class Constant(_FewFeatures):
+class Constant(FewFeatures):
     """One normal number, the same at every input."""
 
     @property
@@ -72,7 +72,7 @@ class Constant(_FewFeatures):
 
 
 @dataclass(frozen=True, eq=False)
-class Parametric(_FewFeatures):
+class Parametric(FewFeatures):
     """Column j of a model matrix is a product over the domain's axes, as `readings[j]` says.
 
     The prior is on those columns once each has been made orthogonal to the earlier ones, and
