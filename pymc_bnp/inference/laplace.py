@@ -154,7 +154,8 @@ class Laplace:
                 gradient, block.design, self._weights[i], point[where], sizes[where]
             )
             factor_at = partial(self._factor_at, block, point)
-            block.centre = Centre(self._weights[i], point[where], sizes[where], factor_at)
+            root = partial(self._covariance_root, where, point)
+            block.centre = Centre(self._weights[i], point[where], sizes[where], factor_at, root)
             self._adopt(
                 block, block.quadratic.log_precision[1:] if block.quadratic else 0.0 * where
             )
@@ -173,6 +174,12 @@ class Laplace:
         at = point.copy()
         at[block.conditioning_positions] = conditioning
         return self.factors(at)[self.blocks.index(block)]
+
+    def _covariance_root(self, where: Array, point: Array) -> Array:
+        is_free = (self.hyperparameters | self.snapshot.is_logarithmic)[where]
+        root = np.zeros((len(where), is_free.sum()))
+        root[is_free] = self.objective.covariance_root(point, where[is_free])
+        return root
 
     def _gradient(self, index: int, point: Array) -> Callable[[Array, Array], Array]:
         """Return one block's gradient in f, as a function of f and its conditioning parameters."""

@@ -85,12 +85,19 @@ def _resolved(mode: Mode) -> Mode:
         if (finer := _at(pilot, resolutions)) is pilot:
             # Weak data leave the lengthscales open, and then neighbours should favour no input.
             finer = _at(pilot, stretched_resolutions(pilot, point))
-            if finer is pilot or finer.log_evidence(point) < log_density + _WORTH_NEIGHBORS:
+            if finer is pilot or not (
+                _size(finer) > _size(pilot)
+                or finer.log_evidence(point) > log_density + _WORTH_NEIGHBORS
+            ):
                 break
         pilot, (point, log_density) = finer, finer.find_mode(point)
         pilot.note_mode(point, log_density)
     structures = {name: structures_left(pilot, name, point) for name in pilot.fields}
     return Mode(pilot, point, log_density, structures)
+
+
+def _size(pilot: Pilot) -> int:
+    return sum(one.expansion.size for one in pilot.fields.values())
 
 
 def _sized_for_posterior(mode: Mode) -> Mode:

@@ -12,7 +12,7 @@ from pymc_bnp.common.arrays import Array
 type LogDensity = Callable[[Array], tuple[float, Array]]  # the value and its gradient
 type Trial = tuple[Array, float]  # a point and its log density
 
-_MAX_LOG_MOVE = 3.0
+_MAX_LOG_MOVE, _WIDEST_LOG = 3.0, 1.0
 _MAX_SEPARATE = 24
 # In the search for peaks: the steps each way, and the nats to descend going down and going up.
 _MAX_STEPS, _DEEPEST_VALLEYS = 19, {-1: 10.0, 1: 40.0}
@@ -80,6 +80,19 @@ class Objective:
             if np.isfinite(curvature) and curvature > 0:
                 sizes[group] = curvature**-0.5
         return np.where(self.is_logarithmic, np.minimum(sizes, 1), sizes)
+
+    def covariance_root(self, point: Array, where: Array) -> Array:
+        """Return a root of the inverse curvature in some coordinates, with the widest axis first.
+
+        No axis is wider than a logarithm's usual prior.
+        """
+        sizes = self.step_sizes(point, where.tolist())[where]
+        steps = np.eye(len(point))[where] * sizes[:, None] / 2
+        changes = [self.evaluate(point - one)[1] - self.evaluate(point + one)[1] for one in steps]
+        hessian = np.reshape(changes, (len(where), len(point)))[:, where] / sizes[:, None]
+        units = np.where(self.is_logarithmic[where], _WIDEST_LOG, 10 * sizes)
+        precisions, axes = np.linalg.eigh((hessian + hessian.T) / 2 * units * units[:, None])
+        return units[:, None] * axes / np.sqrt(precisions.clip(1))
 
     def maximize(
         self, start: Array, sizes: Array, free: Array, budget: int, tolerance: float = 0.1

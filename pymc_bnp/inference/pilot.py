@@ -18,7 +18,7 @@ from pymc_bnp.inference.subspaces import Frame
 from pymc_bnp.processes import Process
 from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.deep import Warped
-from pymc_bnp.processes.grouped import copies_of, groupings
+from pymc_bnp.processes.grouped import groupings
 from pymc_bnp.processes.selection import Projected, Selected
 
 _LOG_QUIETER = np.log(0.45)
@@ -191,15 +191,7 @@ class Pilot:
         block, expansion = self.block_of[name], self.fields[name].expansion
         conditioning, own = self.conditioning[id(block)](point), np.arange(block.size)
         own = own[block.columns[name]]
-        each = (
-            [
-                # The groups' finest features go last, as any other term's do.
-                own[expansion.term_columns(i)].reshape(copies_of(basis).count, -1).T.ravel()
-                for i, basis in enumerate(expansion.bases_by_term)
-            ]
-            if expansion.bases_by_term
-            else [own]
-        )
+        each = [own[columns] for columns in expansion.columns_by_term()]
         found = [
             block.conditional.information(conditioning, one) if len(one) else 0 for one in each
         ]

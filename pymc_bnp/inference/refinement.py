@@ -19,12 +19,12 @@ from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.grouped import copies_of
 from pymc_bnp.processes.hyperparameters import Stored
 from pymc_bnp.processes.protocols import HasBasis
+from pymc_bnp.solvers.base import LEVELS_PER_OCTAVE
 from pymc_bnp.solvers.basis.solver import MAX_COEFFICIENTS, distinct_features, is_sized_by_pilot
 from pymc_bnp.solvers.costs import WITH_COEFFICIENTS
 from pymc_bnp.solvers.evaluation import AtInputs
 from pymc_bnp.solvers.radial.terms import Terms, obstacle
 from pymc_bnp.solvers.resolution import (
-    LEVELS_PER_OCTAVE,
     NARROWER,
     Resolution,
     basis_at,
@@ -78,7 +78,7 @@ def _of_term(versions: list[tuple[Process, Array]], i: int) -> list[tuple[Proces
 
 
 def first_resolutions(model: BaseModel) -> dict[str, Resolution]:
-    """Return where the search starts: at small bases, for a function of many terms or groups.
+    """Return where the search starts: at few knots, and at small bases for many terms or groups.
 
     The built ones serve any draw from the prior. These grow again where the data call for it.
     """
@@ -89,6 +89,8 @@ def first_resolutions(model: BaseModel) -> dict[str, Resolution]:
         may_change = rv.owner.op.growth and model.rvs_to_transforms[rv] is not None
         if may_change and is_sized_by_pilot(field.process) and bases:
             found[rv.name] = tuple(map(_first_level, terms, bases, strict=True))
+        if may_change and (layout := field.expansion.first_layout()):
+            found[rv.name] = padded(field, found.get(rv.name, ())) + layout
     return found
 
 
@@ -118,13 +120,16 @@ def finer_resolutions(
 
 
 def stretched_resolutions(pilot: Pilot, point: Array) -> dict[str, Resolution]:
-    """Return the present resolutions, with neighbours that suit the lengthscales of a point."""
+    """Return the present resolutions, with neighbours and knots that suit a point."""
     found = dict(pilot.snapshot.resolutions)
     for name, rv in _adaptable(pilot).items():
         if rv.owner.op.growth.may_stretch or is_at_sites(found[name]):
-            factors = pilot.fields[name].expansion.stretches(pilot.process(name, point))
-            if factors is not None:
-                found[name] = with_stretches(rv.owner.op.field, found[name], factors)
+            built, expansion = rv.owner.op.field, pilot.fields[name].expansion
+            [(process, information)] = _versions(pilot, name, [point])
+            if (factors := expansion.stretches(process)) is not None:
+                found[name] = with_stretches(built, found[name], factors)
+            elif layout := expansion.layout_for(process, information):
+                found[name] = padded(built, found[name]) + layout
     return found
 
 

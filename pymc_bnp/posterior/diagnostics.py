@@ -26,6 +26,7 @@ from pymc_bnp.storage.trees import finished_part, piece_names
 
 MAX_RHAT, MIN_ESS = 1.01, 400
 _CHECKED_INPUTS = 12
+_FEW_DRAWS = 3
 _UNRESOLVED_SHARE = 0.02
 _BETTER_NATS = 5.0
 _INCLUSION_GAP = 0.25
@@ -188,3 +189,6 @@ def _unresolved(draws: Draws, report: Report) -> Iterator[str]:
             f"The basis of {draws.name} is too small in {len(found) / len(messages):.0%} of the "
             f"draws, so it smooths more than the prior asks. {found[len(found) // 2]}"
         )
+    omitted = [expansion.omission(one, information) for one in draws.thinned(_FEW_DRAWS).processes]
+    if len(found := [message for message in omitted if message]) > _FEW_DRAWS // 2:
+        yield f"{draws.name} is smoother than the prior asks. {found[0]}"

@@ -24,10 +24,12 @@ from pymc_bnp.solvers.markov.system import obstacle
 from pymc_bnp.solvers.mixed import MixedExpansion
 from pymc_bnp.solvers.radial import terms
 from pymc_bnp.solvers.radial.terms import Terms
+from pymc_bnp.solvers.sparse import Sparse
+from pymc_bnp.solvers.sparse.structure import structure_of
 from pymc_bnp.solvers.vecchia import Vecchia
 from pymc_bnp.solvers.vecchia.rough import RoughFit
 
-_FEW_SITES = 64
+_FEW_SITES, _EXACT_SITES, _NODES_PER_SITE = 64, 100, 20
 _MAX_MIXED_TABLE = 20_000_000  # features times sites
 _MAX_STORED_SITES = 20_000  # with more, a regression's draws should not hold each coefficient
 
@@ -88,7 +90,7 @@ def _mixed(process: Process, on_basis: list[int], solver: Solver, points: Array)
     if isinstance(solver, Inducing):
         raise ValueError("solver='inducing' takes no slopes, factors or effects. Use 'auto'.")
     rest = expand(solver, sum_of(own, others), points, None)
-    if basis.size * rest.size > _MAX_MIXED_TABLE:
+    if basis.size * rest.size > _MAX_MIXED_TABLE and not rest.first_layout():
         raise TooLargeError(
             f"The rough terms have {rest.size:,} sites and the others {basis.size:,} features; "
             f"their product may be at most {_MAX_MIXED_TABLE:,}. Round x so that rows repeat."
@@ -119,6 +121,8 @@ class _Choice:
         if has_matrix:
             return _mixed(self.process, lean, Auto(), self.points)
         rest = [i for i in range(len(self.process.terms)) if i not in lean]
+        if found := self._sparse(lean, rest):
+            return found
         if self.neighbors is None:
             is_markov = obstacle(sum_of(self.process.terms, rest)) is None
             return (is_markov and self._mixed(lean, rest)) or Exact().expand(*self.given)
@@ -144,9 +148,7 @@ class _Choice:
         """Give a basis to the terms that have a lean one, if one solver serves all the others."""
         rest = sum_of(self.process.terms, others)
         is_markov = obstacle(rest) is None
-        if not lean or any(
-            "mixing" in one.hyperparameters for one in leaves(self.process).values()
-        ):
+        if not lean or _has_heavy_tails(self.process):
             return None
         if not is_markov and (self.is_radial or terms.obstacle(rest, "vecchia", False)):
             return None
@@ -155,6 +157,24 @@ class _Choice:
         with suppress(TooLargeError):
             return _mixed(self.process, lean, Auto(), self.points)
         return None
+
+    def _sparse(self, lean: list[int], others: list[int]) -> Expansion | None:
+        """Give the sparse solver the terms without a lean basis, unless another is cheaper."""
+        rest = sum_of(self.process.terms, others)
+        is_served = all(map(structure_of, rest.terms)) and not _has_heavy_tails(self.process)
+        is_exact_cheap = self.neighbors is None and (self.is_integrated or not rest.is_rough)
+        if not is_served or obstacle(rest) is None or is_exact_cheap or self.sites <= _EXACT_SITES:
+            return None
+        if self.is_integrated and self.is_radial and self.sites <= _MAX_STORED_SITES:
+            return None
+        found = (
+            _mixed(self.process, lean, Sparse(), self.points)
+            if lean
+            else Sparse().expand(*self.given)
+        )
+        # A product has a node for every place at every time, however few of those were observed.
+        pairs = max(found.term_sizes(len(self.process.terms))[i] for i in others)
+        return None if self.sites <= MAX_SITES and pairs > _NODES_PER_SITE * self.sites else found
 
     def _at_sites(self) -> Expansion:
         fit, is_exact_possible = self.fit, self.sites <= MAX_SITES
@@ -173,6 +193,10 @@ class _Choice:
             if (fit.response.final or not is_exact_possible) and (few := Inducing.if_enough(fit)):
                 return _smooth_basis(self.process, fit, self.sites) or few
         return Vecchia(self.neighbors).expand(*self.given, fit)
+
+
+def _has_heavy_tails(process: Process) -> bool:
+    return any("mixing" in one.hyperparameters for one in leaves(process).values())
 
 
 def _may_overlook_detail(fit: RoughFit, sites: int) -> bool:
@@ -206,7 +230,8 @@ def _is_trend_and_smooth(process: Process) -> bool:
 
 def read_solver(solver: Solver | str) -> Solver:
     """Return the solver that `solver=` names."""
-    named = {one.__name__.lower(): one for one in (Auto, Basis, Exact, Markov, Vecchia, Inducing)}
+    kinds = Auto, Basis, Exact, Markov, Sparse, Vecchia, Inducing
+    named = {one.__name__.lower(): one for one in kinds}
     if isinstance(solver, Solver):
         return solver
     if isinstance(solver, str) and solver in named:

@@ -11,9 +11,12 @@ from pymc_bnp.common.arrays import Array, Numeric, Tensor
 from pymc_bnp.common.storable import Storable
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.processes.base import Orders, Process
+from pymc_bnp.processes.grouped import copies_of
 from pymc_bnp.processes.sum import sum_of
 from pymc_bnp.solvers.conditional import Centre, Conditional, GaussianNoise
 from pymc_bnp.solvers.quadratic import Quadratic
+
+LEVELS_PER_OCTAVE = 4  # of a resolution
 
 
 class TooLargeError(ValueError):
@@ -194,6 +197,15 @@ class Expansion(Storable):
         sizes = [basis.size if basis else 0 for basis in self.bases_by_term[: term + 1]]
         return slice(sum(sizes[:-1]), sum(sizes))
 
+    def columns_by_term(self) -> list[Array]:
+        """Return each term's coefficients, with the finest last, or just all where they share."""
+        if not self.bases_by_term:
+            return [np.arange(self.size)]
+        return [
+            np.r_[self.term_columns(i)].reshape(copies_of(basis).count, -1).T.ravel()
+            for i, basis in enumerate(self.bases_by_term)
+        ]
+
     def with_bases(self, bases: Sequence[Any]) -> Expansion:
         """Return it with others in the place of `bases_by_term`."""
         raise NotImplementedError
@@ -209,6 +221,22 @@ class Expansion(Storable):
     def stretched(self, process: Process, factors: Array) -> Expansion:
         """Return it with neighbours that are chosen after stretching each coordinate."""
         raise NotImplementedError
+
+    def with_layout(self, process: Process, layout: tuple[int, ...]) -> Expansion:
+        """Return it with the neighbours or knots that these numbers of a resolution stand for."""
+        return self.stretched(process, 2 ** np.divide(layout, LEVELS_PER_OCTAVE))
+
+    def first_layout(self) -> tuple[int, ...]:
+        """Return the few knots at which a search starts, or nothing to keep its own."""
+        return ()
+
+    def layout_for(self, process: Process, information: Numeric) -> tuple[int, ...] | None:
+        """Return knots that suit a fitted process and the data's precision, if its own do not."""
+        return None
+
+    def omission(self, process: Process, information: Numeric) -> str | None:
+        """Say what its knots leave out, if data with this precision would notice."""
+        return None
 
     def term_shortfall(self, term: Process, basis: Any, information: float) -> str | None:
         """Say what this basis would leave out of one term: see `shortfall`."""

@@ -41,6 +41,8 @@ class Centre:
     conditioning: Array
     steps: Array  # a small change in each conditioning parameter
     factor_at: Callable[[Array], Array]  # of the conditioning parameters
+    # Returns a root of their posterior covariance, in columns, with slopes and the like held.
+    root: Callable[[], Array]
 
 
 class Conditional:
@@ -76,6 +78,15 @@ class Conditional:
 
     def deviations(self, factor: Array, conditioning: Array) -> Array:
         """Draw weights less their mean, one draw in each column."""
+        raise NotImplementedError
+
+    @property
+    def hessian(self) -> sparse.sparray:
+        """The part of the quadratic's Hessian that it keeps, if that is sparse."""
+        raise NotImplementedError
+
+    def responses(self, factor: Array, multiple: float, linear: Array) -> Array:
+        """Return the weights' mean under a multiple of `hessian`, for each row of linear terms."""
         raise NotImplementedError
 
 
@@ -223,6 +234,13 @@ class SiteConditional(Conditional):
         """Return the mean of f under a diagonal Hessian, for each row of linear terms."""
         found = (self._mean(one, factor, precision)[0] for one in linear)
         return np.array([self.expansion.weights(u, factor) for u in found])
+
+    @property
+    def hessian(self) -> sparse.sparray:
+        return sparse.diags_array(diagonal_of(self.source.quadratic))
+
+    def responses(self, factor: Array, multiple: float, linear: Array) -> Array:
+        return self.means(factor, multiple * self.hessian.diagonal(), linear)
 
     def deviations(self, factor: Array, conditioning: Array) -> Array:
         normals = np.random.default_rng(0).standard_normal((_DEVIATIONS, self.expansion.size))

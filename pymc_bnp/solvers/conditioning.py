@@ -2,13 +2,16 @@
 
 import numpy as np
 from scipy.linalg import cholesky, solve_triangular
+from scipy.spatial import KDTree
 
 from pymc_bnp.common.arrays import Array
 from pymc_bnp.common.gaussian import check_joint_size, correlated_noise
 from pymc_bnp.processes.base import Process
 from pymc_bnp.solvers.base import Target
+from pymc_bnp.solvers.radial.pairs import JITTER
 
 _CHUNK = 2_000_000  # covariances held at once
+_TILE, _MAX_DENSE = 16, 3_000  # points that share one dense solve, and its largest size
 PINNED = 1e-100  # the variance where a process is held at zero
 
 
@@ -48,6 +51,36 @@ def continue_path(
         loadings = solve_triangular(site_root, cross.T, lower=True, check_finite=False)
         values.append(conditional_draw(part, loadings, whitened, chunk, rng))
     return np.concatenate(values, axis=-1)
+
+
+def continue_locally(
+    process: Process,
+    sites: Array,
+    values: Array,
+    nugget: Array,
+    neighbours: Array,
+    coordinates: Array,
+    target: Target,
+    rng: np.random.Generator,
+) -> Array:
+    """Draw at the target, given noisy values at each point's `neighbours` among the sites.
+
+    Points whose `coordinates` are close share a solve, and in a joint path all do.
+    """
+    found = np.empty(len(coordinates))
+    tiles = 1 if target.joint else -(-len(found) // _TILE)
+    for rows in np.array_split(KDTree(coordinates, leafsize=_TILE).indices, tiles):
+        if len(known := np.unique(neighbours[rows])) > _MAX_DENSE and target.joint:
+            raise ValueError(
+                "Under this solver, joint paths of a derivative or of one term can depend on "
+                f"{_MAX_DENSE:,} inputs at most. Use fewer points, or joint=False."
+            )
+        lower = cholesky(
+            jittered(process, sites[known], JITTER) + np.diag(nugget[known]), lower=True
+        )
+        given = sites[known], lower, solve_triangular(lower, values[known], lower=True)
+        found[rows] = continue_path(process, *given, target.at(rows), rng)
+    return found
 
 
 def conditional_draw(

@@ -15,18 +15,19 @@ from pymc_bnp.common.arrays import Array
 from pymc_bnp.domains.inputs import distinct_rows
 from pymc_bnp.processes import Process
 from pymc_bnp.processes.protocols import HasBasis
+from pymc_bnp.solvers.base import LEVELS_PER_OCTAVE
 from pymc_bnp.solvers.exact import Exact
 from pymc_bnp.solvers.field import Field
 from pymc_bnp.solvers.vecchia.latent import VecchiaExpansion
 
-LEVELS_PER_OCTAVE = 4
 _MAX_STRETCH = 100 * LEVELS_PER_OCTAVE
 NARROWER = 100  # is taken off a term's level for each level that its least bandwidth is raised by
 _AT_SITES = 1_000  # past every level
 _LABEL_UNIT = 10**10  # past every position, and the fingerprint that the last label holds
 
 # For each term, by how many levels its top frequency is raised, or lowered if negative. Then for
-# each coordinate, by how many it is stretched in the search for neighbours. `()` changes nothing.
+# each coordinate, by how many it is stretched in the search for neighbours, or else the sparse
+# solver's knots. `()` changes nothing.
 # A first level from `_AT_SITES` up is a checksum of the sites, and replaces the basis by Vecchia's
 # solver if stretches follow, or else by the exact one.
 type Resolution = tuple[int, ...]
@@ -76,7 +77,7 @@ def at_resolution(
         bases = [*map(basis_at, terms, expansion.bases_by_term, levels, strict=True)]
         expansion = expansion.with_bases(bases)
     if stretches:
-        expansion = expansion.stretched(field.process, 2 ** np.divide(stretches, LEVELS_PER_OCTAVE))
+        expansion = expansion.with_layout(field.process, stretches)
     return field.evolve(expansion=expansion)
 
 

@@ -1,5 +1,7 @@
 """What the solvers share that work at the distinct inputs."""
 
+from functools import cached_property
+
 import numpy as np
 from scipy import sparse
 
@@ -8,26 +10,45 @@ from pymc_bnp.common.arrays import Array, Numeric, namespace
 from pymc_bnp.processes.base import Orders
 
 
-class SiteDesign:
+class SparseDesign:
+    """A linear map to the rows that has few entries in each."""
+
+    matrix: sparse.csr_array
+    rows: int
+    held: Held
+
+    def apply(self, values: Array) -> Array:
+        """Return the rows' values."""
+        return self.matrix @ values
+
+    def adjoint(self, values: Array) -> Array:
+        """Multiply by the transpose."""
+        return self.matrix.T @ values
+
+    def gram(self, precision: Array, other: SparseDesign) -> sparse.csr_array:
+        """Return selfᵀ diag(precision) other."""
+        return self._transposed @ (sparse.diags_array(precision, format="csr") @ other.matrix)
+
+    @cached_property
+    def _transposed(self) -> sparse.csr_array:
+        return self.matrix.T.tocsr()
+
+
+class SiteDesign(SparseDesign):
     """The linear map that gives each row its site's value."""
 
     def __init__(self, index: Array, sites: int, held: Held) -> None:
         self.index, self.sites, self.rows, self.held = index, sites, len(index), held
-        self.matrix = sparse.csr_array(
-            (np.ones(self.rows), index, np.arange(self.rows + 1)), (self.rows, sites)
-        )
+        self.matrix = selection(index, sites)
 
     def apply(self, values: Array) -> Array:
-        """Return the rows' values from the sites'."""
         return values[self.index]
 
-    def adjoint(self, values: Array) -> Array:
-        """Sum the rows' values at each site."""
-        return self.matrix.T @ values
 
-    def gram(self, precision: Array, other: SiteDesign) -> sparse.csr_array:
-        """Return selfᵀ diag(precision) other."""
-        return self.matrix.T @ sparse.diags_array(precision) @ other.matrix
+def selection(index: Array, count: int) -> sparse.csr_array:
+    """Return the matrix that picks one of `count` values for each row."""
+    rows = len(index)
+    return sparse.csr_array((np.ones(rows), index, np.arange(rows + 1)), (rows, count))
 
 
 def check_at_sites(solver: str, index: Array, derivative: Orders) -> Array:

@@ -63,6 +63,10 @@ from pymc_bnp.solvers.marginalized import Marginalized
 from pymc_bnp.solvers.markov.solver import MarkovExpansion, MarkovMarginal
 from pymc_bnp.solvers.mixed import MixedExpansion
 from pymc_bnp.solvers.separable.expansion import SeparableExpansion
+from pymc_bnp.solvers.sparse.expansion import SparseExpansion
+from pymc_bnp.solvers.sparse.knots import KnotMargin
+from pymc_bnp.solvers.sparse.margins import GraphMargin, GroupMargin
+from pymc_bnp.solvers.sparse.prior import Grid
 from pymc_bnp.solvers.vecchia.graph import Rule
 from pymc_bnp.solvers.vecchia.latent import VecchiaExpansion
 from pymc_bnp.solvers.vecchia.marginal import VecchiaMarginal
@@ -179,6 +183,16 @@ SAVED_TYPES = [
     SavedType("solver.markov", 1, MarkovExpansion, "sites loading"),
     SavedType("solver.vecchia", 1, VecchiaExpansion, "rule sites members nuggets"),
     SavedType("solver.vecchia.neighbors", 1, Rule, "neighbors metric degree damps_paths"),
+    SavedType("solver.sparse", 1, SparseExpansion, "grids rows"),
+    SavedType("solver.sparse.grid", 1, Grid, "term margins weights"),
+    SavedType(
+        "solver.sparse.knots",
+        1,
+        KnotMargin,
+        "process learnt axes width is_grouped sites count neighbors",
+    ),
+    SavedType("solver.sparse.graph", 1, GraphMargin, "process root"),
+    SavedType("solver.sparse.groups", 1, GroupMargin, "axis count"),
     SavedType("solver.mixed", 1, MixedExpansion, "basis rest on_basis on_rest"),
     SavedType("solver.marginalized", 1, Marginalized, "method rho key_count"),
     SavedType("marginal.exact", 1, ExactMarginal, "jitter"),

@@ -31,24 +31,32 @@ class MixedConditional(Conditional):
 
     def __init__(self, expansion: Any, quadratic: Quadratic, centre: Centre) -> None:
         self.expansion, self._responses = expansion, Memo()
-        self.rest = expansion.rest.conditional(self._given_basis(quadratic, centre), centre)
+        self.rest = expansion.rest.conditional(*self._given_basis(quadratic, centre))
         self.basis: Conditional = BasisConditional(self._without_sites())
 
     def update(self, quadratic: Quadratic, centre: Centre) -> None:
-        self.rest.update(self._given_basis(quadratic, centre), centre)
+        self.rest.update(*self._given_basis(quadratic, centre))
         self.basis.update(self._without_sites(), centre)
 
-    def _given_basis(self, quadratic: Quadratic, centre: Centre) -> Quadratic:
+    def _given_basis(self, quadratic: Quadratic, centre: Centre) -> tuple[Quadratic, Centre]:
         """Keep the joint quadratic, and return that of the sites, given the weights too."""
         size = self.expansion.basis.size
         self._joint, self._centre = quadratic, centre
         self._hessian = hessian = BorderedHessian.of(quadratic.hessian, size)
         linear = np.vstack([quadratic.linear[:, size:], -hessian.upper])
-        return Quadratic(hessian.sites, linear, np.r_[quadratic.log_precision, np.zeros(size)])
+        own = Quadratic(hessian.sites, linear, np.r_[quadratic.log_precision, np.zeros(size)])
+        weights, at_sites = self.expansion.split(centre.weights)
+        return own, Centre(
+            at_sites,
+            np.r_[centre.conditioning, weights],
+            np.r_[centre.steps, np.ones(size)],
+            lambda at: self.expansion.split_factor(centre.factor_at(at[:-size]))[1],
+            lambda: np.pad(centre.root(), [(0, size), (0, 0)]),
+        )
 
     def _means(self, factor: Array, conditioning: Array, linear: Array) -> Array:
         multiple = self._joint.precision(conditioning)
-        return self.rest.means(factor, multiple * self._hessian.sites.diagonal(), multiple * linear)
+        return self.rest.responses(factor, multiple, multiple * linear)
 
     def _slopes(self, conditioning: Array, weights: Array) -> Array:
         """Return the likelihood's slope at each row of weights, with the sites at their mean."""
@@ -67,17 +75,17 @@ class MixedConditional(Conditional):
         conditioning, hessian = self._centre.conditioning, self._hessian
         multiple = self._joint.precision(conditioning)
         features, cross = multiple * hessian.features, multiple * hessian.upper
-        precision = multiple * hessian.sites.diagonal()
+        precision = multiple * self.rest.hessian
 
         def responses() -> tuple[Array, Array]:
             information = np.exp(2 * log_weights) * features.diagonal()
             order = np.argsort(-information)[:_MOST_SOLVED]
             informed = order[: max(np.sum(information > _INFORMED), 1)]
             moves = self._means(factor, conditioning, hessian.upper[informed])
-            return moves, (cross[informed] - moves * precision) @ moves.T
+            return moves, (cross[informed] - moves @ precision) @ moves.T
 
         moves, of_prior = self._responses.get((log_weights, factor), responses)
-        curvature = (of_prior + of_prior.T) / 2 + (moves * precision) @ moves.T
+        curvature = (of_prior + of_prior.T) / 2 + (moves @ precision) @ moves.T
         coupling = cross @ moves.T
         found = features - coupling @ pinvh(curvature, rtol=_ROUNDING) @ coupling.T
         values, vectors = np.linalg.eigh(found)
@@ -120,7 +128,9 @@ class MixedConditional(Conditional):
         return pt.concatenate([self.basis.whiten(first, own, conditioning), rest])
 
     def information(self, conditioning: list[Array], columns: Array) -> float:
-        return self.basis.information(conditioning, columns)
+        if (size := self.expansion.basis.size) > columns.min():
+            return self.basis.information(conditioning, columns)
+        return self.rest.information([np.r_[conditioning[0], np.zeros(size)]], columns - size)
 
     def _rest_state(self, factor: Array, conditioning: Array) -> State:
         weights = self.expansion.split(self._centre.weights)[0]

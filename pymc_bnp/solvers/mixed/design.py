@@ -14,7 +14,7 @@ from pymc_bnp.bridge.linking import Held
 from pymc_bnp.common.arrays import Array, Tensor
 from pymc_bnp.solvers.base import Readout
 from pymc_bnp.solvers.basis.design import Design, as_dense
-from pymc_bnp.solvers.sites import SiteDesign
+from pymc_bnp.solvers.sites import SparseDesign
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class BorderedHessian:
 class MixedDesign:
     """The linear map from the features' weights, and then the values at the sites, to the rows."""
 
-    def __init__(self, basis: Design, rest: SiteDesign) -> None:
+    def __init__(self, basis: Design, rest: SparseDesign) -> None:
         self.basis, self.rest, self.rows = basis, rest, basis.rows
         self.held = Held(tuple)  # it only tells one readout from another
 

@@ -36,19 +36,27 @@ class MixedExpansion(Expansion):
     def size(self) -> int:
         return self.basis.size + self.rest.size
 
-    def _by_term(self, of_basis: Sequence[Any], of_rest: Any) -> list[Any]:
-        own = dict(zip(self.on_basis, of_basis, strict=True))
-        return [own.get(i, of_rest) for i in range(len(self.on_basis) + len(self.on_rest))]
+    def _by_term(self, of_basis: Sequence[Any], of_rest: Sequence[Any]) -> list[Any]:
+        own = dict(zip([*self.on_basis, *self.on_rest], [*of_basis, *of_rest], strict=True))
+        return [own[i] for i in range(len(own))]
 
     def term_solvers(self, count: int) -> list[str]:
-        return self._by_term(self.basis.term_solvers(len(self.on_basis)), self.rest.solver_name)
+        return self._by_term(
+            self.basis.term_solvers(len(self.on_basis)), self.rest.term_solvers(len(self.on_rest))
+        )
 
     def term_sizes(self, count: int) -> list[int]:
-        return self._by_term(self.basis.term_sizes(len(self.on_basis)), self.rest.size)
+        return self._by_term(
+            self.basis.term_sizes(len(self.on_basis)), self.rest.term_sizes(len(self.on_rest))
+        )
 
     @property
     def bases_by_term(self) -> Sequence[Any]:
-        return self._by_term(self.basis.bases, None)
+        return self._by_term(self.basis.bases, [None] * len(self.on_rest))
+
+    def columns_by_term(self) -> list[Array]:
+        rest = [self.basis.size + one for one in self.rest.columns_by_term()]
+        return self._by_term(self.basis.columns_by_term(), rest * (len(self.on_rest) // len(rest)))
 
     def with_bases(self, bases: Sequence[Any]) -> Expansion:
         return self.evolve(basis=self.basis.with_bases([bases[i] for i in self.on_basis]))
@@ -59,8 +67,21 @@ class MixedExpansion(Expansion):
     def stretches(self, process: Process) -> Array | None:
         return self.rest.stretches(sum_of(process.terms, self.on_rest))
 
-    def stretched(self, process: Process, factors: Array) -> Expansion:
-        return self.evolve(rest=self.rest.stretched(sum_of(process.terms, self.on_rest), factors))
+    def with_layout(self, process: Process, layout: tuple[int, ...]) -> Expansion:
+        return self.evolve(rest=self.rest.with_layout(sum_of(process.terms, self.on_rest), layout))
+
+    def first_layout(self) -> tuple[int, ...]:
+        return self.rest.first_layout()
+
+    def _of_rest(self, process: Process, information: Numeric) -> tuple[Process, Array]:
+        each = np.broadcast_to(information, len(process.terms))[list(self.on_rest)]
+        return sum_of(process.terms, self.on_rest), each
+
+    def layout_for(self, process: Process, information: Numeric) -> tuple[int, ...] | None:
+        return self.rest.layout_for(*self._of_rest(process, information))
+
+    def omission(self, process: Process, information: Numeric) -> str | None:
+        return self.rest.omission(*self._of_rest(process, information))
 
     def term_shortfall(self, term: Process, basis: Any, information: float) -> str | None:
         return self.basis.term_shortfall(term, basis, information)

@@ -4,24 +4,21 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import cholesky, solve_triangular
 from scipy.spatial import KDTree
 
 from pymc_bnp.common.arrays import Array
 from pymc_bnp.common.memo import Memo
 from pymc_bnp.domains.inputs import distinct_rows
 from pymc_bnp.solvers.base import Target
-from pymc_bnp.solvers.conditioning import continue_path, jittered
+from pymc_bnp.solvers.conditioning import continue_locally
 from pymc_bnp.solvers.radial.limits import check_memory
-from pymc_bnp.solvers.radial.pairs import JITTER, Kernel
+from pymc_bnp.solvers.radial.pairs import Kernel
 from pymc_bnp.solvers.radial.terms import Terms
 from pymc_bnp.solvers.vecchia import triangular
 from pymc_bnp.solvers.vecchia.conditionals import conditionals
 from pymc_bnp.solvers.vecchia.graph import Rule
 from pymc_bnp.solvers.vecchia.ordering import maximin_order, nearby_order, nearest, nearest_earlier
 
-_TILE = 16  # points that share one dense solve
-_MAX_DENSE = 3_000
 _MAX_GAIN = 8.0  # the sum of a point's absolute weights on earlier new points
 _DAMPING = 1e-3  # white noise at the new points, as a share of that at the sites
 
@@ -117,16 +114,5 @@ class Continuation:
         assert whole
         chosen = target.terms and [k for k, i in enumerate(terms.radial) if i in target.terms]
         coordinates = terms.coordinates(target.points)
-        neighbours, found = self._neighbours(coordinates), np.empty(len(coordinates))
-        tiles = 1 if target.joint else -(-len(found) // _TILE)
-        for rows in np.array_split(nearby_order(coordinates), tiles):
-            if len(known := np.unique(neighbours[rows])) > _MAX_DENSE and target.joint:
-                raise ValueError(
-                    "Under solver='vecchia', joint paths of a derivative or of one term can "
-                    f"depend on {_MAX_DENSE:,} inputs at most. Use fewer points, or joint=False."
-                )
-            sites = self.sites[known]
-            root = cholesky(jittered(whole, sites, JITTER) + np.diag(nugget[known]), lower=True)
-            given = sites, root, solve_triangular(root, values[known], lower=True)
-            found[rows] = continue_path(whole, *given, replace(target.at(rows), terms=chosen), rng)
-        return found
+        given = whole, self.sites, values, nugget, self._neighbours(coordinates), coordinates
+        return continue_locally(*given, replace(target, terms=chosen), rng)

@@ -1,0 +1,197 @@
+"""A sum of terms as standard normal coefficients, one for each node."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+
+from pymc_bnp.common.arrays import Array, Numeric, Tensor, double
+from pymc_bnp.common.memo import Memo
+from pymc_bnp.processes.base import Orders, Process
+from pymc_bnp.solvers.base import Expansion, Readout, Target
+from pymc_bnp.solvers.conditional import Centre, Conditional
+from pymc_bnp.solvers.quadratic import Quadratic
+from pymc_bnp.solvers.sites import check_at_sites
+from pymc_bnp.solvers.sparse import sizing
+from pymc_bnp.solvers.sparse.conditional import SparseConditional
+from pymc_bnp.solvers.sparse.knots import KnotMargin
+from pymc_bnp.solvers.sparse.margins import GraphMargin
+from pymc_bnp.solvers.sparse.paths import derivative_paths, grid_paths
+from pymc_bnp.solvers.sparse.prior import Grid, Prior
+from pymc_bnp.solvers.sparse.readout import NodeDesign, NodeValues, SparseReadout
+from pymc_bnp.solvers.sparse.sizing import Signal
+from pymc_bnp.solvers.sparse.structure import factors_of
+
+_FIRST_NODES = 900  # of each term, in the first search
+_MAX_GROWTH = 12  # at once, since a coarse fit misjudges what it cannot see
+_TOLERATED_DISTORTION = np.log(2.5)  # new neighbours take another pilot
+_TOLERATED_EXCESS, _REPORTED_EXCESS = 1.5, 4.0
+
+
+@dataclass(frozen=True, eq=False)
+class SparseExpansion(Expansion):
+    """Its factor is `Prior`'s. `rows` is the number that it was built on."""
+
+    grids: Sequence[Grid]
+    rows: int
+
+    most_conditioning = 64
+
+    @cached_property
+    def prior(self) -> Prior:
+        """That of all the nodes."""
+        return Prior(self.grids)
+
+    @property
+    def size(self) -> int:
+        return self.prior.size
+
+    def columns_by_term(self) -> list[Array]:
+        terms = np.repeat([one.term for one in self.grids], [one.size for one in self.grids])
+        return [np.flatnonzero(terms == term) for term in np.unique(terms)]
+
+    def term_sizes(self, count: int) -> list[int]:
+        return [*map(len, self.columns_by_term())]
+
+    def _hyperparameters(self, process: Process) -> Iterator[Numeric]:
+        """Yield the numbers or tensors whose logs are the factor."""
+        terms = process.terms
+        for grid in self.grids:
+            factors: list[Any] = factors_of(terms[grid.term])
+            pairs = list(zip(grid.margins, factors, strict=False))  # groups have no factor
+            yield prod(
+                one.root_scales[margin.root]
+                if isinstance(margin, GraphMargin)
+                else one.hyperparameters["scale"]
+                for margin, one in pairs
+            )
+            for margin, one in pairs:
+                names = margin.learnt if isinstance(margin, KnotMargin) else []
+                yield from (one.hyperparameters[name] for name in names)
+
+    def factor(self, process: Process) -> Tensor:
+        found = pt.log(
+            pt.concatenate([double(one).ravel() for one in self._hyperparameters(process)])
+        )
+        return pt.specify_shape(found, self.factor_shape)
+
+    def _factor_at(self, process: Process) -> Array:
+        return np.log(np.concatenate([*map(np.ravel, self._hyperparameters(process))]))
+
+    @property
+    def factor_shape(self) -> tuple[int, ...]:
+        return (self.prior.factor_size,)
+
+    def weights(self, u: Array, factor: Array) -> Array:
+        arrays = (np.require(one, float, ["C", "W"]) for one in (u, factor))
+        return NodeValues(self.prior).forward(*arrays)[0]
+
+    def conditional(self, quadratic: Quadratic, centre: Centre) -> Conditional:
+        return SparseConditional(self.prior, quadratic, centre)
+
+    def readout(self, process: Process, points: Array, derivative: Orders = None) -> Readout:
+        def design() -> NodeDesign:
+            is_fitted = all(one.is_fitted(points) for grid in self.grids for one in grid.margins)
+            check_at_sites("sparse", np.array([is_fitted - 1]), derivative)
+            return NodeDesign(self.prior, points)
+
+        return SparseReadout(self._designs.get((points, derivative), design))
+
+    @cached_property
+    def _designs(self) -> Memo:
+        return Memo()
+
+    def paths(
+        self,
+        draws: Sequence[Process],
+        coefficients: Array,
+        target: Target,
+        rng: np.random.Generator,
+    ) -> Array:
+        factors, total = np.array([*map(self._factor_at, draws)]), None
+        parts = zip(self.grids, self.prior.factors, self.prior.columns, strict=True)
+        for grid, own, columns in parts if len(target.points) else ():
+            if target.terms is None or grid.term in target.terms:
+                given = factors[:, own], coefficients[:, columns], target, rng
+                if target.derivative:
+                    found = derivative_paths(grid, [one.terms[grid.term] for one in draws], *given)
+                else:
+                    found = grid_paths(grid, *given)
+                total = found if total is None else np.add(total, found, out=total)
+        return np.zeros((len(draws), len(target.points))) if total is None else total
+
+    # The knots follow the data
+
+    def has_learnt_metric(self, process: Process) -> bool:
+        return any(isinstance(one, KnotMargin) for grid in self.grids for one in grid.margins)
+
+    @staticmethod
+    def _layout(grids: Sequence[Grid]) -> tuple[int, ...]:
+        margins = [one for grid in grids for one in grid.margins if isinstance(one, KnotMargin)]
+        # Labels cannot hold a last level of zero.
+        return *(level for one in margins for level in sizing.margin_levels(one)), 1
+
+    def with_layout(self, process: Process, layout: tuple[int, ...]) -> Expansion:
+        def at_levels(grid: Grid) -> Grid:
+            margins = [
+                sizing.at_levels(one, levels) if isinstance(one, KnotMargin) else one
+                for one in grid.margins
+            ]
+            return grid.evolve(margins=margins)
+
+        levels = iter(layout)
+        return self._layouts.get(
+            (layout,), lambda: self.evolve(grids=[*map(at_levels, self.grids)])
+        )
+
+    @cached_property
+    def _layouts(self) -> Memo:
+        return Memo(2)
+
+    def first_layout(self) -> tuple[int, ...]:
+        grids = [sizing.within(grid, _FIRST_NODES) for grid in self.grids]
+        return self._layout(grids) if sum(one.size for one in grids) < self.size else ()
+
+    def _signals(self, process: Process, information: Numeric) -> Iterator[tuple[Grid, Signal]]:
+        factor, prior = self._factor_at(process), self.prior
+        each = np.broadcast_to(information, len(process.terms)).clip(1e-100)
+        for grid, scale, arguments in zip(self.grids, prior.scales, prior.arguments, strict=True):
+            logs = [factor[own] for own in arguments]
+            yield grid, Signal(np.exp(2 * factor[scale]), logs, each[grid.term], self.rows)
+
+    def layout_for(self, process: Process, information: Numeric) -> tuple[int, ...] | None:
+        grids = [_suited(*pair) for pair in self._signals(process, information)]
+        is_same = all(new is old for new, old in zip(grids, self.grids, strict=True))
+        return None if is_same else self._layout(grids)
+
+    def omission(self, process: Process, information: Numeric) -> str | None:
+        for grid, signal in self._signals(process, information):
+            if (found := sizing.omission_of(grid, signal)).excess > _REPORTED_EXCESS:
+                return (
+                    f"Its {grid.size:,} knots leave out detail whose variance is "
+                    f"{found.of_noise:.0%} of the noise's. Pass solver=bnp.solvers.Sparse(size="
+                    f"{sizing.needed(grid, signal).size}), or solver='vecchia'."
+                )
+        return None
+
+
+def _suited(grid: Grid, signal: Signal) -> Grid:
+    """Return the grid itself if it serves. Otherwise its knots grow, or are chosen anew."""
+    counts = [one.size for one in grid.margins]
+    if sizing.omission_of(grid, signal).excess > _TOLERATED_EXCESS:
+        finer = sizing.needed(grid, signal, min(_MAX_GROWTH * grid.size, sizing.MAX_NODES))
+        counts = [one.size for one in finer.margins] if finer.size > grid.size else counts
+    margins = [
+        sizing.resized(one, count, logs) if isinstance(one, KnotMargin) else one
+        for one, count, logs in zip(grid.margins, counts, signal.logs, strict=True)
+    ]
+    is_distorted = any(
+        np.ptp(np.log(new.metric / old.metric)) > _TOLERATED_DISTORTION
+        for new, old in zip(margins, grid.margins, strict=True)
+        if isinstance(new, KnotMargin) and isinstance(old, KnotMargin)
+    )
+    return grid.evolve(margins=margins) if is_distorted or prod(counts) > grid.size else grid

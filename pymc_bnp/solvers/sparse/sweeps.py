@@ -1,0 +1,121 @@
+"""One pass over the nodes, which draws each given the earlier ones, and its adjoint.
+
+A node's conditional is its prior regression times a Gaussian message from the data. With no
+messages the pass is the prior's own map, from standard normal coefficients to values.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_bnp.bridge.threads import unlocked
+from pymc_bnp.common.arrays import Array
+
+
+class Nodes(NamedTuple):
+    """In a product, a node regresses on its inner margin's parents, and on what the same regression
+    leaves at its outer margin's. That costs the sum of the two numbers of parents.
+
+    A row of `spans` has the first and last entry, and the first node, for each of the two, and then
+    the outer's stride. The rows are in the `order` of the pass.
+    """
+
+    order: Array
+    spans: Array
+    parents: Array
+
+
+class Messages(NamedTuple):
+    """The log message at node i is (g − Σⱼ cᵢⱼ wⱼ) wᵢ − ½ hᵢ wᵢ², over earlier nodes j."""
+
+    starts: Array
+    parents: Array
+    cross: Array
+    diagonal: Array
+
+    @classmethod
+    def none(cls, count: int) -> Messages:
+        """Return those of no data."""
+        starts = np.zeros(count + 1, np.uint32)
+        return cls(starts, starts[:0], np.zeros(0, np.float32), np.zeros(count))
+
+
+@unlocked
+def sweep(
+    nodes: Nodes,
+    weights: Array,
+    sd: Array,
+    messages: Messages,
+    linear: Array,
+    gain: Array,
+    noise: Array,
+) -> Array:
+    """Return rows: the values, the inner residuals, the coefficients, and the messages' slopes.
+
+    A coefficient is `noise` plus `gain` times the message's slope at the prior's conditional mean.
+    """
+    found, parents = np.empty((4, len(sd))), nodes.parents
+    w, residual, u, slopes = found[0], found[1], found[2], found[3]
+    starts, senders, cross, diagonal = messages
+    for rank in range(len(sd)):
+        i, span = nodes.order[rank], nodes.spans[rank]
+        inner = outer = message = 0.0
+        for j in range(span[0], span[1]):
+            inner += weights[j] * w[span[2] + parents[j]]
+        first, stride = span[5], span[6]
+        for j in range(span[3], span[4]):
+            outer += weights[j] * residual[first + stride * parents[j]]
+        for j in range(starts[i], starts[i + 1]):
+            message += cross[j] * w[senders[j]]
+        slopes[i] = linear[i] - message - diagonal[i] * (inner + outer)
+        u[i] = gain[i] * slopes[i] + noise[i]
+        residual[i] = outer + sd[i] * u[i]
+        w[i] = inner + residual[i]
+    return found
+
+
+@unlocked
+def reverse_sweep(
+    nodes: Nodes,
+    weights: Array,
+    sd: Array,
+    messages: Messages,
+    gain: Array,
+    found: Array,
+    d_w: Array,
+    d_u: Array,
+) -> Array:
+    """Return the weights' cotangent. `d_w` and `d_u` become those of sd · u and of the noise."""
+    d_weights, d_residual, parents = np.zeros(len(weights)), np.zeros(len(sd)), nodes.parents
+    w, residual = found[0], found[1]
+    starts, senders, cross, diagonal = messages
+    for rank in range(len(sd) - 1, -1, -1):
+        i, span = nodes.order[rank], nodes.spans[rank]
+        total = d_w[i] + d_residual[i]
+        d_u[i] += sd[i] * total
+        d_slope = gain[i] * d_u[i]
+        d_inner, d_outer = d_w[i] - diagonal[i] * d_slope, total - diagonal[i] * d_slope
+        d_w[i] = total
+        for j in range(starts[i], starts[i + 1]):
+            d_w[senders[j]] -= cross[j] * d_slope
+        first, stride = span[5], span[6]
+        for j in range(span[3], span[4]):
+            parent = first + stride * parents[j]
+            d_residual[parent] += weights[j] * d_outer
+            d_weights[j] += residual[parent] * d_outer
+        for j in range(span[0], span[1]):
+            parent = span[2] + parents[j]
+            d_w[parent] += weights[j] * d_inner
+            d_weights[j] += w[parent] * d_inner
+    return d_weights
+
+
+@unlocked
+def regress_rows(starts: Array, parents: Array, weights: Array, values: Array, first: int) -> None:
+    """Add its regression on earlier rows to each row of `values` from `first` on."""
+    for i in range(len(starts) - 1):
+        for column in range(values.shape[1]):
+            total = 0.0
+            for j in range(starts[i], starts[i + 1]):
+                total += weights[j] * values[parents[j], column]
+            values[first + i, column] += total
