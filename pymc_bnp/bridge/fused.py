@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from typing import Any, ClassVar, NoReturn
+from weakref import WeakValueDictionary
 
 import numba
 import numpy as np
@@ -21,6 +22,8 @@ from pymc_bnp.bridge.linking import NOTHING, Held, link, specialise
 from pymc_bnp.common.arrays import Tensor, double
 
 type Shape = tuple[int | None, ...]
+
+_linked: WeakValueDictionary[int, Apply] = WeakValueDictionary()
 
 
 class Fused(Op):
@@ -151,19 +154,26 @@ def _link_interpreted(op: Interpreted, node: Apply, **_: Any) -> tuple[Any, None
     ]
     result_type = numba.types.Tuple(kinds) if len(kinds) > 1 else kinds[0]
 
-    def perform(inputs: tuple) -> Any:
-        storage: list[list] = [[None] for _ in kinds]
-        op.perform(node, list(inputs), storage)
-        results = tuple(np.asarray(value) for [value] in storage)
-        return results if len(kinds) > 1 else results[0]
+    key = id(node)
 
     @numba_njit
     def run(*inputs: Any) -> Any:
         with numba.objmode(result=result_type):
-            result = perform(inputs)
+            result = _perform(key, inputs)
         return result
 
+    # numba would copy a pickle of the node, with all its arrays, in every call.
+    run.node = _linked[key] = node
     return run, None
+
+
+def _perform(key: int, inputs: tuple) -> Any:
+    node = _linked[key]
+    storage: list[list] = [[None] for _ in node.outputs]
+    node.op.perform(node, list(inputs), storage)
+    return (
+        tuple(np.asarray(value) for [value] in storage) if storage[1:] else np.asarray(*storage[0])
+    )
 
 
 class Copy(Interpreted):

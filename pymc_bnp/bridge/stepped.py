@@ -39,7 +39,7 @@ class Stepped(Interpreted):
 
     def perform(self, node: Apply, inputs: list, storage: list) -> None:
         # A copy is writable and contiguous, so that numba compiles each kernel once.
-        arrays = [np.require(value, float, ["C", "W"]) for value in inputs]
+        arrays = [one if one.flags.carray else one.copy() for one in map(np.asarray, inputs)]
         with np.errstate(all="ignore"):
             for cell, output in zip(storage, self.forward(*arrays), strict=True):
                 cell[0] = np.asarray(output, dtype=float, order="C")

@@ -14,6 +14,7 @@ from pymc_bnp.solvers.conditional import Centre, Conditional, State
 from pymc_bnp.solvers.quadratic import Quadratic
 from pymc_bnp.solvers.sparse.posterior import Curvature, Posterior, message_pattern
 from pymc_bnp.solvers.sparse.prior import Prior
+from pymc_bnp.solvers.sparse.sweeps import centred, conditional_sds, reverse_conditional_sds
 from pymc_bnp.solvers.sparse.transport import SparseTransport
 
 _MESSAGES = 12  # for each node and each margin, and as many again
@@ -31,11 +32,11 @@ class _Mode(Stepped):
 
     def forward(self, *inputs: Array) -> list:
         posterior, w = self.conditional.mode(*inputs)
-        root, levels = posterior.root, posterior.prior.levels
-        u = posterior.innovations(w) / root.sd
+        sd, levels = posterior.sd, posterior.prior.sets.levels
+        u = posterior.innovations(w) / sd
         u[levels] = 0
         log_det = -np.log1p(posterior.diagonal / posterior.q).sum() / 2
-        return [u, log_det + np.log(root.sd[levels] / posterior.level_sd).sum(), w]
+        return [u, log_det + np.log(sd[levels] / posterior.level_sd).sum(), w]
 
     def reverse(self, *arguments: Array) -> list[Array]:
         factor, conditioning, u, _, w, d_u, d_log_det = arguments
@@ -43,9 +44,9 @@ class _Mode(Stepped):
             self.conditional.posterior(factor, conditioning),
             self.conditional.quadratic,
         )
-        prior, sd, matrix = posterior.prior, posterior.root.sd, posterior.matrix
+        prior, sd, matrix = posterior.prior, posterior.sd, posterior.matrix
         is_free = np.ones(len(u))
-        is_free[prior.levels] = 0
+        is_free[prior.sets.levels] = 0
         d_u = d_u * is_free
         # The mean solves a linear system, and `adjoint` solves it for the mean's cotangent.
         adjoint = posterior.mean(posterior.reverse_innovations(d_u / sd))
@@ -57,9 +58,9 @@ class _Mode(Stepped):
         d_entries += np.repeat((whitened - d_u) / sd, counts) * w[matrix.indices]
         d_entries += np.repeat(u / sd, counts) * adjoint[matrix.indices]
         d_log_sd = u * (2 * whitened - d_u) - 2 * posterior.q * d_q - d_log_det * is_free
-        d_factor = prior.pullback(
-            posterior.root, prior.reverse_matrix(posterior.root, d_entries), d_log_sd
-        )
+        d_weights = prior.reverse_matrix(posterior.weights, d_entries)
+        reverse_conditional_sds(prior.nodes, d_weights, d_log_sd)
+        d_factor = prior.reverse_weights(factor, d_weights)
         by_row = quadratic.linear @ adjoint
         d_multiple += by_row @ np.r_[1, conditioning] - adjoint @ (posterior.curvature.hessian @ w)
         return [
@@ -85,7 +86,8 @@ class SparseConditional(Conditional):
         for grid, arguments in zip(prior.grids, prior.arguments, strict=True):
             for margin, own in zip(grid.margins, arguments, strict=True):
                 factor[own] = margin.reference
-        log_sd, sd = prior.root(factor).log_sd, np.empty(prior.size)
+        log_sd = np.log(conditional_sds(prior.nodes, prior.weights(factor)))
+        sd = np.empty(prior.size)
         for scale, columns in zip(prior.scales, prior.columns, strict=True):
             sd[columns] = (hessian.diagonal()[columns].mean() or 1.0) ** -0.5
             factor[scale] = np.log(sd[columns.start]) - np.quantile(log_sd[columns], 0.9)
@@ -133,7 +135,7 @@ class SparseConditional(Conditional):
 
     def deviations(self, factor: Array, conditioning: Array) -> Array:
         found = self.posterior(factor, conditioning).deviations
-        return np.column_stack([*map(self.prior.centred, found.T)])
+        return np.column_stack([centred(self.prior.sets, one.copy()) for one in found.T])
 
     def final(self, states: Callable[[], Sequence[State]], mode: State) -> Conditional:
         first, hessian = self.posterior(*mode), self.curvature.hessian

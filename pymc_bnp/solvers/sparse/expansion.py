@@ -87,8 +87,7 @@ class SparseExpansion(Expansion):
         return (self.prior.factor_size,)
 
     def weights(self, u: Array, factor: Array) -> Array:
-        arrays = (np.require(one, float, ["C", "W"]) for one in (u, factor))
-        return NodeValues(self.prior).forward(*arrays)[0]
+        return NodeValues(self.prior).run(u, self.prior.weights(factor))[0]
 
     def conditional(self, quadratic: Quadratic, centre: Centre) -> Conditional:
         return SparseConditional(self.prior, quadratic, centre)

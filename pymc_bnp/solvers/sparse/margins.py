@@ -42,6 +42,12 @@ class Regressions(NamedTuple):
         """The number of nodes."""
         return len(self.starts) - 1
 
+    def at(self, logs: Array) -> tuple[Array, Array]:
+        """Return the weights, and the nodes' conditional standard deviations."""
+        values = np.zeros(len(self.parents) + self.size)
+        self.table.add_to(values, logs if self.is_tabulated else logs[:0])
+        return values[: len(self.parents)], np.exp(values[len(self.parents) :])
+
 
 def _constant(values: Array, _: Array) -> Array:
     return values

@@ -15,8 +15,9 @@ from pymc_bnp.solvers.base import Target, TooLargeError
 from pymc_bnp.solvers.conditioning import continue_locally
 from pymc_bnp.solvers.sparse.knots import KnotMargin
 from pymc_bnp.solvers.sparse.margins import Regressions
-from pymc_bnp.solvers.sparse.prior import Grid, Prior
-from pymc_bnp.solvers.sparse.sweeps import regress_rows
+from pymc_bnp.solvers.sparse.prior import Grid, Prior, pair_components
+from pymc_bnp.solvers.sparse.readout import NodeValues
+from pymc_bnp.solvers.sparse.sweeps import Sets, centred, regress_rows
 
 _MAX_JOINT_NODES = 5_000_000
 _FEW_TIMES = 16  # new ones, for which every place is continued even in a pointwise draw
@@ -25,18 +26,11 @@ _CELL = (
 )
 
 
-def _at(regressions: Regressions, logs: Array) -> tuple[Array, Array]:
-    """Return the weights, and the nodes' conditional standard deviations."""
-    has_logs = regressions.size and len(logs) and regressions.is_tabulated
-    values = regressions.table(logs if has_logs else logs[:0]).value
-    return values[: len(regressions.parents)], np.exp(values[len(regressions.parents) :])
-
-
 def _values(
     systems: list[list[Regressions]], logs: Sequence[Array], u: Array, rng: np.random.Generator
 ) -> Array:
     """Return the values on a grid whose margins each have a system, and then its extension."""
-    tables = [[_at(one, own) for one in system] for system, own in zip(systems, logs, strict=True)]
+    tables = [[one.at(own) for one in system] for system, own in zip(systems, logs, strict=True)]
     sds = [np.concatenate([sd for _, sd in own]) for own in tables]
     values = rng.standard_normal((len(sds[0]), len(sds[-1]) if sds[1:] else 1))
     known = u.reshape(systems[0][0].size, -1)
@@ -70,14 +64,18 @@ def grid_paths(
             "A joint path of a product pairs every new place with every new time, and may have "
             f"{_MAX_JOINT_NODES:,} pairs. Use fewer distinct times, or joint=False."
         )
-    means = Prior([grid.evolve(margins=grid.margins[:1])])
+    sets = Sets.of(
+        pair_components(
+            grid.margins[0].components, sum(one.size for one in systems[1]) if systems[1:] else 1
+        )
+    )
     found = np.empty((len(factors), len(points)))
     order = np.lexsort([np.zeros(len(factors)), *(factors[:, 1:] // _CELL).T])
     for i in with_progress(order):
         logs = [factors[i, own] for own in arguments]
         values = _values(systems, logs, coefficients[i], rng)
-        if len(means.levels):
-            values = values - means.members.T @ (means.averages @ values)
+        if len(sets.levels):
+            values = centred(sets, values.ravel()).reshape(values.shape)
         if is_pointwise:
             mean, sd = _between_times(values, further[1], logs[1], *places)
             found[i] = mean + sd * rng.standard_normal(len(points))
@@ -92,7 +90,7 @@ def _between_times(
     values: Array, further: Regressions, logs: Array, places: Array, times: Array
 ) -> tuple[Array, Array]:
     """Regress each point on the known times at its own place. Also return the sd of that."""
-    (weights, sd), known = _at(further, logs), values.shape[1]
+    (weights, sd), known = further.at(logs), values.shape[1]
     new = sparse.csr_array((weights, further.parents, further.starts), (further.size, known))
     rows = sparse.vstack([sparse.eye_array(known), new], format="csr")[times].tocoo()
     mean = np.bincount(rows.row, rows.data * values[places[rows.row], rows.col], len(times))
@@ -126,7 +124,7 @@ def derivative_paths(
     coordinates = np.hstack([one.placed(points[:, one.axes]) for one in margins])
     found, plain = np.empty((len(terms), len(points))), replace(target, terms=None)
     for i in with_progress(range(len(terms))):
-        values = prior.solve(prior.root(factors[i]), np.array(coefficients[i], dtype=float))[0]
+        values = NodeValues(prior).run(coefficients[i], prior.weights(factors[i]))[0]
         nugget = np.full(grid.size, sum(one.nugget for one in margins) * np.exp(2 * factors[i, 0]))
         given = sites, values, nugget
         found[i] = continue_locally(terms[i], *given, neighbours, coordinates, plain, rng)

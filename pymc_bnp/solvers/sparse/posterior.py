@@ -11,6 +11,7 @@ from pymc_bnp.common.arrays import Array
 from pymc_bnp.solvers.sparse import elimination
 from pymc_bnp.solvers.sparse.elimination import Rows
 from pymc_bnp.solvers.sparse.prior import Prior
+from pymc_bnp.solvers.sparse.sweeps import centred, conditional_sds, set_means
 
 _TOLERANCE, _MAX_ITERATIONS = 1e-3, 200  # in posterior standard deviations, over all the nodes
 _DRAWS = 12
@@ -35,9 +36,9 @@ def message_pattern(
     prior: Prior, factor: Array, hessian: sparse.csr_array, sd: Array, most: int, least: float
 ) -> Rows:
     """Return the entries that matter most at this factor: see `choose_messages`."""
-    root = prior.root(factor)
-    matrix = prior.matrix(root)
-    given = Rows.of(matrix), Rows.of(matrix.T.tocsr()), root.sd**-2, Rows.of(hessian)
+    matrix = prior.matrix(weights := prior.weights(factor))
+    q = conditional_sds(prior.nodes, weights) ** -2
+    given = Rows.of(matrix), Rows.of(matrix.T.tocsr()), q, Rows.of(hessian)
     senders = elimination.choose_messages(prior.nodes.order, *given, sd, most, least)
     senders.sort(axis=1)
     starts, columns = np.r_[0, (senders >= 0).sum(axis=1).cumsum()], senders[senders >= 0]
@@ -52,8 +53,9 @@ class Posterior:
 
     def __init__(self, prior: Prior, factor: Array, curvature: Curvature, multiple: float) -> None:
         self.prior, self.curvature, self.multiple = prior, curvature, multiple
-        self.root = prior.root(factor)
-        self.matrix, self.q = prior.matrix(self.root), self.root.sd**-2
+        self.weights = prior.weights(factor)
+        self.sd = conditional_sds(prior.nodes, self.weights)
+        self.matrix, self.q = prior.matrix(self.weights), self.sd**-2
         self.cross = curvature.cross._replace(values=multiple * curvature.cross.values)
         self.diagonal = multiple * curvature.diagonal
         self._system = prior.nodes.order, Rows.of(self.matrix), self.q, self.cross
@@ -61,7 +63,7 @@ class Posterior:
         self.precision = self.q + self.diagonal
         # The level of a set that sums to zero has a prior in the incomplete factor alone.
         self._exact_q = self.q.copy()
-        self._exact_q[prior.levels] = 0
+        self._exact_q[prior.sets.levels] = 0
 
     def deviation(self, z: Array) -> Array:
         """Turn standard normal numbers into a draw less the mean, which is yet to be centred."""
@@ -69,7 +71,7 @@ class Posterior:
 
     def _whitened(self, slope: Array) -> Array:
         return elimination.transposed_solve(
-            *self._system, self.precision, self.prior.centred(slope)
+            *self._system, self.precision, centred(self.prior.sets, slope)
         )
 
     def innovations(self, w: Array) -> Array:
@@ -92,7 +94,7 @@ class Posterior:
         """Return it under this linear term of the log-likelihood."""
 
         def values(z: Array) -> Array:
-            return self.prior.centred(self.deviation(z))
+            return centred(self.prior.sets, self.deviation(z))
 
         slope = self._whitened(linear if start is None else linear - self._times(start))
         if not np.isfinite(slope.sum()):
@@ -114,9 +116,10 @@ class Posterior:
     @cached_property
     def level_sd(self) -> Array:
         """The standard deviation that the incomplete factor gives each set's mean."""
-        if not len(self.prior.levels):
+        if not len(self.prior.sets.levels):
             return np.zeros(0)
-        return np.sqrt(np.mean((self.prior.averages @ self.deviations) ** 2, axis=1))
+        means = [set_means(self.prior.sets, one.copy()) for one in self.deviations.T]
+        return np.sqrt(np.mean(np.square(means), axis=0))
 
     def reverse_log_determinant(self) -> tuple[Array, Array, float]:
         """Return the gradient of Σ log `precision` in `matrix`'s entries, in q, and in `multiple`."""

@@ -1,7 +1,7 @@
 """The joint prior of all the terms' nodes, as one triangular system.
 
 A *factor* holds, for each grid of nodes in turn, the log of its scale and then the logs of its
-margins' learnt hyperparameters.
+margins' learnt hyperparameters. Its *weights* are every margin's table, then the factor, and 0.
 """
 
 from collections.abc import Sequence
@@ -13,12 +13,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from pymc_bnp.bridge.linking import Held
+from pymc_bnp.bridge.stepped import Stepped
 from pymc_bnp.common.arrays import Array
-from pymc_bnp.common.memo import Memo
 from pymc_bnp.common.storable import Storable
 from pymc_bnp.solvers.sparse.margins import Margin, Regressions
-from pymc_bnp.solvers.sparse.sweeps import Messages, Nodes, reverse_sweep, sweep
-from pymc_bnp.solvers.sparse.table import Interpolant
+from pymc_bnp.solvers.sparse.sweeps import Nodes, Sets
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,9 +46,12 @@ class Grid(Storable):
     @property
     def components(self) -> Array:
         """For each node, the number of the set that sums to zero with it, or -1."""
-        outer = self.margins[0].components[:, None]
-        inner = self.size // len(outer)
-        return np.where(outer < 0, -1, outer * inner + np.arange(inner)).ravel()
+        return pair_components(self.margins[0].components, self.size // self.margins[0].size)
+
+
+def pair_components(outer: Array, inner: int) -> Array:
+    """Give each of an outer margin's sets that sum to zero a copy for each inner node."""
+    return np.where(outer[:, None] < 0, -1, outer[:, None] * inner + np.arange(inner)).ravel()
 
 
 def _pairs(outer: Array, inner: Array) -> tuple[Array, Array, Array]:
@@ -68,15 +71,6 @@ def row_products(outer: sparse.csr_array, inner: sparse.csr_array) -> sparse.csr
     return sparse.csr_array((outer.data[a] * inner.data[b], columns, starts), shape)
 
 
-class Root(NamedTuple):
-    """The prior at one factor. `tables` has those of each margin, whose values are the `weights`."""
-
-    weights: Array
-    log_sd: Array
-    sd: Array
-    tables: list[Interpolant]
-
-
 class _Part(NamedTuple):
     """Where one margin stands."""
 
@@ -84,16 +78,12 @@ class _Part(NamedTuple):
     arguments: slice  # in a factor
     entries: slice  # in the weights, of which the last are its log standard deviations
 
-    @property
-    def log_sd(self) -> slice:
-        return slice(self.entries.stop - self.regressions.size, self.entries.stop)
-
 
 class Prior:
     """The grids are independent, and their nodes are numbered one grid after another."""
 
     def __init__(self, grids: Sequence[Grid]) -> None:
-        self.grids, self._roots = grids, Memo(4)
+        self.grids, self.held = grids, Held(self._arrays)
         ends = np.cumsum([grid.size for grid in grids]).tolist()
         self.size, self.columns = ends[-1], [*map(slice, [0, *ends], ends, strict=False)]
         self.scales: list[int] = []
@@ -105,7 +95,10 @@ class Prior:
             self.arguments.append(
                 [slice(end, end := end + len(one.reference)) for one in grid.margins]
             )
-        self.factor_size, self.factors = end, [*map(slice, self.scales, [*self.scales[1:], end], strict=False)]
+        self.factor_size, self.factors = (
+            end,
+            [*map(slice, self.scales, [*self.scales[1:], end], strict=False)],
+        )
 
     @cached_property
     def _parts(self) -> list[list[_Part]]:
@@ -121,8 +114,9 @@ class Prior:
     @cached_property
     def nodes(self) -> Nodes:
         """The grids are interleaved from coarse to fine, so that messages stay local."""
-        keys, spans = [], []
-        for grid, parts, columns in zip(self.grids, self._parts, self.columns, strict=True):
+        keys, spans, places = [], [], []
+        each = zip(self.grids, self._parts, self.columns, self.scales, strict=True)
+        for grid, parts, columns, scale in each:
             stride = grid.size // grid.margins[0].size
             outer, inner = np.divmod(np.arange(grid.size), stride)
             starts = [part.regressions.starts + part.entries.start for part in parts]
@@ -135,81 +129,56 @@ class Prior:
                 0 * inner + stride,
             ]
             spans.append(np.column_stack(own))
+            logs = [part.entries.stop - part.regressions.size for part in parts]
+            second_log = logs[1] + inner if logs[1:] else 0 * inner + self.weight_count - 1
+            places.append(np.c_[logs[0] + outer, second_log, 0 * inner + self._tabulated + scale])
             has_parents = len(parts[0].regressions.parents) > 0
             keys.append(outer / grid.margins[0].group_count + (0 if has_parents else self.size))
         order = np.argsort(np.concatenate(keys), kind="stable")
-        each = [part.regressions for parts in self._parts for part in parts]
-        parents = np.concatenate([np.r_[one.parents, np.zeros(one.size, int)] for one in each])
-        arrays = order, np.concatenate(spans)[order], parents
-        return Nodes(*(one.astype(np.uint32) for one in arrays))
+        systems = [part.regressions for part in self._margins]
+        parents = np.concatenate([np.r_[one.parents, np.zeros(one.size, int)] for one in systems])
+        arrays = order, np.concatenate(spans)[order], parents, np.concatenate(places)
+        return Nodes(*(one.astype(np.uint32, order="C") for one in arrays))
 
-    def root(self, factor: Array) -> Root:
-        """Return the regressions at a factor."""
-        return self._roots.get((factor.tobytes(),), lambda: self._root(factor))
+    @cached_property
+    def _margins(self) -> list[_Part]:
+        return [part for own in self._parts for part in own]
 
-    def _root(self, factor: Array) -> Root:
-        parts = [part for own in self._parts for part in own]
-        tables = [part.regressions.table(factor[part.arguments]) for part in parts]
-        weights = np.concatenate([one.value for one in tables]) if tables[1:] else tables[0].value
-        log_sd = np.empty(self.size)
-        for own, scale, columns in zip(self._parts, self.scales, self.columns, strict=True):
-            logs = (weights[part.log_sd] for part in own)
-            log_sd[columns] = reduce(np.add.outer, logs).ravel() + factor[scale]
-        return Root(weights, log_sd, np.exp(log_sd), tables)
+    @property
+    def _tabulated(self) -> int:
+        return self._margins[-1].entries.stop
 
-    def pullback(self, root: Root, d_weights: Array, d_log_sd: Array) -> Array:
-        """Return the cotangent of the factor. It spoils `d_weights`."""
-        found, tables = np.zeros(self.factor_size), iter(root.tables)
-        for own, scale, columns in zip(self._parts, self.scales, self.columns, strict=True):
-            on_grid = d_log_sd[columns].reshape(own[0].regressions.size, -1)
-            found[scale] = on_grid.sum()
-            for axis, part in enumerate(own):
-                d_weights[part.log_sd] = on_grid.sum(axis=1 - axis) if own[1:] else on_grid[:, 0]
-                found[part.arguments] = next(tables).pullback(d_weights[part.entries])
+    @cached_property
+    def weight_count(self) -> int:
+        """The length of the weights."""
+        return self._tabulated + self.factor_size + 1
+
+    def weights(self, factor: Array) -> Array:
+        """Return them at a factor."""
+        found = np.zeros(self.weight_count)
+        for regressions, arguments, entries in self._margins:
+            regressions.table.add_to(found[entries], factor[arguments])
+        found[self._tabulated : -1] = factor
         return found
 
-    # From coefficients to values
+    def reverse_weights(self, factor: Array, d_weights: Array) -> Array:
+        """Return the factor's cotangent."""
+        found = d_weights[self._tabulated : -1].copy()
+        for regressions, arguments, entries in self._margins:
+            found[arguments] += regressions.table.pullback(factor[arguments], d_weights[entries])
+        return found
 
     @cached_property
-    def _without_data(self) -> tuple[Messages, Array]:
-        return Messages.none(self.size), np.zeros(self.size)
+    def sets(self) -> Sets:
+        """Those that sum to zero, numbered across the grids."""
+        labels, count = [], 0
+        for own in (grid.components for grid in self.grids):
+            labels.append(np.where(own < 0, -1, own + count))
+            count += own.max() + 1
+        return Sets.of(np.concatenate(labels))
 
-    def solve(self, root: Root, u: Array) -> Array:
-        """Return `sweep`'s result under the prior, whose values are yet to be centred."""
-        messages, zeros = self._without_data
-        return sweep(self.nodes, root.weights, root.sd, messages, zeros, zeros, u)
-
-    def reverse_solve(self, root: Root, found: Array, d_w: Array) -> tuple[Array, Array]:
-        """Return the cotangents of u and of the factor. It spoils `d_w`."""
-        (messages, zeros), d_u = self._without_data, np.zeros(self.size)
-        given = self.nodes, root.weights, root.sd, messages, zeros, found
-        return d_u, self.pullback(root, reverse_sweep(*given, d_w, d_u), d_u * found[2])
-
-    # Sums to zero
-
-    @cached_property
-    def members(self) -> sparse.csr_array:
-        """A row for each set of nodes that sums to zero, with ones at those nodes."""
-        rows = []
-        for grid, columns in zip(self.grids, self.columns, strict=True):
-            nodes = np.flatnonzero((labels := grid.components) >= 0)
-            entries = np.ones(len(nodes)), (labels[nodes], columns.start + nodes)
-            rows.append(sparse.csr_array(entries, (labels.max() + 1, self.size)))
-        return sparse.vstack(rows, format="csr").sorted_indices()
-
-    @cached_property
-    def levels(self) -> Array:
-        """The first node of each such set, whose coefficient moves only the set's mean."""
-        return self.members.indices[self.members.indptr[:-1]]
-
-    @cached_property
-    def averages(self) -> sparse.csr_array:
-        """The matrix that gives each such set's mean."""
-        return sparse.csr_array(self.members / np.diff(self.members.indptr)[:, None])
-
-    def centred(self, values: Array) -> Array:
-        """Subtract each such set's mean. The map is symmetric."""
-        return values - (self.averages @ values) @ self.members if len(self.levels) else values
+    def _arrays(self) -> tuple[Array, ...]:
+        return *self.nodes, *self.sets
 
     # As one matrix
 
@@ -217,9 +186,9 @@ class Prior:
     def entries(self) -> tuple[sparse.csr_array, Array, Array]:
         """The pattern of all the regressions, and the two weights whose product is each entry.
 
-        Those are places in the weights, where one past the end stands for -1.
+        Those are places in the weights, whose last stands for -1.
         """
-        past, firsts, seconds, patterns = len(self.nodes.parents), [], [], []
+        past, firsts, seconds, patterns = self.weight_count - 1, [], [], []
         for own in self._parts:
             # Each margin as a matrix of places, plus one, with its diagonal.
             places = [
@@ -242,17 +211,34 @@ class Prior:
             seconds.append(second - 1)
         return _diagonal_blocks(patterns), np.concatenate(firsts), np.concatenate(seconds)
 
-    def matrix(self, root: Root) -> sparse.csr_array:
+    def matrix(self, weights: Array) -> sparse.csr_array:
         """Return B, such that w − B w is the nodes' innovations."""
-        (pattern, first, second), weights = self.entries, np.r_[root.weights, -1.0]
+        (pattern, first, second), weights = self.entries, np.r_[weights[:-1], -1.0]
         values = -weights[first] * weights[second]
         return sparse.csr_array((values, pattern.indices, pattern.indptr), pattern.shape)
 
-    def reverse_matrix(self, root: Root, d_values: Array) -> Array:
+    def reverse_matrix(self, weights: Array, d_values: Array) -> Array:
         """Return the weights' cotangent from that of B's entries."""
-        (_, first, second), weights = self.entries, np.r_[root.weights, -1.0]
+        (_, first, second), weights = self.entries, np.r_[weights[:-1], -1.0]
         pairs = (first, second), (second, first)
-        return -sum(np.bincount(a, d_values * weights[b], len(weights)) for a, b in pairs)[:-1]
+        return -sum(np.bincount(a, d_values * weights[b], len(weights)) for a, b in pairs)
+
+
+class Weights(Stepped):
+    """A prior's weights, from a factor. It is all of a gradient that runs as Python."""
+
+    __props__ = ("prior",)
+    ranks = (1,)
+
+    def __init__(self, prior: Prior) -> None:
+        self.prior = prior
+
+    def forward(self, *inputs: Array) -> list[Array]:
+        return [self.prior.weights(*inputs)]
+
+    def reverse(self, *arguments: Array) -> list[Array]:
+        factor, _, d_weights = arguments
+        return [self.prior.reverse_weights(factor, d_weights)]
 
 
 def _diagonal_blocks(blocks: list[sparse.csr_array]) -> sparse.csr_array:

@@ -6,16 +6,32 @@ from typing import Any
 import numpy as np
 from pytensor.graph.basic import Apply
 from pytensor.graph.rewriting.basic import node_rewriter
+from pytensor.raise_op import CheckAndRaise
+from pytensor.scalar.basic import Identity
+from pytensor.tensor.basic import Join
 from pytensor.tensor.rewriting.basic import register_canonicalize
+from pytensor.tensor.shape import SpecifyShape
+from pytensor.tensor.subtensor import Subtensor
 from scipy import sparse
 
 from pymc_bnp.bridge.fused import Fused, plain_pullback
 from pymc_bnp.bridge.linking import Held, kernel
-from pymc_bnp.bridge.stepped import Stepped
+from pymc_bnp.bridge.markers import Marker
 from pymc_bnp.common.arrays import Array, Tensor
 from pymc_bnp.solvers.base import Readout
 from pymc_bnp.solvers.sites import SparseDesign
-from pymc_bnp.solvers.sparse.prior import Prior
+from pymc_bnp.solvers.sparse.prior import Prior, Weights
+from pymc_bnp.solvers.sparse.sweeps import (
+    Nodes,
+    Sets,
+    centred,
+    conditional_sds,
+    no_messages,
+    reverse_conditional_sds,
+    reverse_sweep,
+    sweep,
+)
+from pymc_bnp.solvers.sparse.transform import SparseTransform
 
 
 class NodeDesign(SparseDesign):
@@ -75,33 +91,50 @@ class Interpolate(Fused):
         return [(self.rows,)]
 
 
-class NodeValues(Stepped):
-    """The nodes' values, from `(u, factor)`."""
+@kernel
+def _values(held: tuple, u: Array, weights: Array) -> tuple[Array, Array, Array]:
+    nodes, weights, zeros = Nodes(*held[:4]), np.ascontiguousarray(weights), np.zeros(len(u))
+    sd = conditional_sds(nodes, weights)
+    found = sweep(nodes, weights, sd, no_messages(len(u)), zeros, zeros, u.copy())
+    return centred(Sets(*held[4:]), found[0]), found, sd
 
-    __props__ = ("prior",)
-    ranks, default_output = (1, 2), 0
+
+@kernel
+def _reverse_values(
+    held: tuple, u: Array, weights: Array, w: Array, found: Array, sd: Array, d_w: Array
+) -> tuple[Array, Array]:
+    nodes, zeros, d_u = Nodes(*held[:4]), np.zeros(len(u)), np.zeros(len(u))
+    weights, sd = np.ascontiguousarray(weights), np.ascontiguousarray(sd)
+    given = weights, sd, no_messages(len(u)), zeros, np.ascontiguousarray(found)
+    d_weights = reverse_sweep(nodes, *given, centred(Sets(*held[4:]), d_w), d_u)
+    reverse_conditional_sds(nodes, d_weights, d_u * u)
+    return d_u, d_weights
+
+
+class NodeValues(Fused):
+    """The nodes' values, from `(u, weights)`."""
+
+    forward, reverse = staticmethod(_values), staticmethod(_reverse_values)
+    saved, default_output = (2, 1), 0
 
     def __init__(self, prior: Prior) -> None:
+        super().__init__(prior.held)
         self.prior = prior
 
-    def forward(self, *inputs: Array) -> list[Array]:
-        found = self.prior.solve(self.prior.root(inputs[1]), inputs[0])
-        return [self.prior.centred(found[0]).copy(), found]
-
-    def reverse(self, *arguments: Array) -> tuple[Array, Array]:
-        _, factor, _, found, d_w = arguments
-        prior = self.prior
-        return prior.reverse_solve(prior.root(factor), found, prior.centred(d_w).copy())
+    def result_shapes(self, *inputs: Tensor) -> list[tuple[int]]:
+        return [(self.prior.size,)]
 
 
 class SparseReadout(Readout):
     """The pilot meets it as one readout. A compiled graph has its two steps instead."""
 
     def plain(self, *inputs: Tensor) -> list[Tensor]:
-        return [Interpolate(self.design)(NodeValues(self.design.prior)(*inputs))]
+        (u, factor), prior = inputs, self.design.prior
+        return [Interpolate(self.design)(NodeValues(prior)(u, Weights(prior)(factor)))]
 
     def run(self, *inputs: Any) -> Array:
-        return self.design.apply(NodeValues(self.design.prior).forward(*inputs)[0])
+        (u, factor), prior = inputs, self.design.prior
+        return self.design.apply(NodeValues(prior).run(u, prior.weights(factor))[0])
 
     def pullback(self, inputs: list, outputs: list, cotangents: list) -> list[Tensor]:
         return plain_pullback(self, inputs, cotangents)
@@ -110,4 +143,24 @@ class SparseReadout(Readout):
 @register_canonicalize("fast_compile")
 @node_rewriter([SparseReadout])
 def _read_in_steps(fgraph: Any, node: Apply) -> list[Tensor]:
+    """The sampler's transform has found the nodes' values already, on its way to u."""
+    if (values := _values_behind(node.inputs[0], node.op.design.prior)) is not None:
+        return [Interpolate(node.op.design)(values)]
     return node.op.plain(*node.inputs)
+
+
+def _values_behind(u: Tensor, prior: Prior) -> Tensor | None:
+    """Find a transform's, behind what only copies, labels or guards its coefficients.
+
+    Beside a basis those are the last part of a longer vector, and are cut from it again.
+    """
+    if not (node := u.owner):
+        return None
+    if isinstance(op := node.op, SparseTransform):
+        return node.outputs[2] if op.prior is prior else None
+    is_copy = isinstance(getattr(op, "scalar_op", None), Identity)
+    if not (is_copy or isinstance(op, Marker | CheckAndRaise | SpecifyShape | Subtensor | Join)):
+        return None
+    values = _values_behind(node.inputs[-1 if isinstance(op, Join) else 0], prior)
+    is_guarded = values is not None and isinstance(op, CheckAndRaise)
+    return op(values, *node.inputs[1:]) if is_guarded else values

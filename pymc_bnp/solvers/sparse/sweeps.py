@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pymc_bnp.bridge import elementary
 from pymc_bnp.bridge.threads import unlocked
 from pymc_bnp.common.arrays import Array
 
@@ -17,12 +18,31 @@ class Nodes(NamedTuple):
     leaves at its outer margin's. That costs the sum of the two numbers of parents.
 
     A row of `spans` has the first and last entry, and the first node, for each of the two, and then
-    the outer's stride. The rows are in the `order` of the pass.
+    the outer's stride. The rows are in the `order` of the pass. A node's log sd is the sum of the
+    three weights at its row of `places`.
     """
 
     order: Array
     spans: Array
     parents: Array
+    places: Array
+
+
+class Sets(NamedTuple):
+    """The sets of nodes that sum to zero: each node's number or -1, their sizes, and first nodes.
+
+    The coefficient of such a first node moves only the level of its set.
+    """
+
+    component: Array
+    sizes: Array
+    levels: Array
+
+    @classmethod
+    def of(cls, component: Array) -> Sets:
+        """Count them."""
+        labels, levels, sizes = np.unique(component, return_index=True, return_counts=True)
+        return cls(component, sizes[labels >= 0], levels[labels >= 0])
 
 
 class Messages(NamedTuple):
@@ -33,11 +53,56 @@ class Messages(NamedTuple):
     cross: Array
     diagonal: Array
 
-    @classmethod
-    def none(cls, count: int) -> Messages:
-        """Return those of no data."""
-        starts = np.zeros(count + 1, np.uint32)
-        return cls(starts, starts[:0], np.zeros(0, np.float32), np.zeros(count))
+
+@unlocked
+def no_messages(count: int) -> Messages:
+    """Return those of no data."""
+    starts = np.zeros(count + 1, np.uint32)
+    return Messages(starts, starts[:0], np.zeros(0, np.float32), np.zeros(count))
+
+
+@unlocked
+def set_means(sets: Sets, values: Array) -> Array:
+    """Return each set's mean."""
+    means = np.zeros(len(sets.sizes) + 1)
+    for i in range(len(values) if len(sets.sizes) else 0):
+        means[sets.component[i]] += values[i]
+    return means[:-1] / sets.sizes
+
+
+@unlocked
+def add_by_set(sets: Sets, values: Array, amounts: Array) -> Array:
+    """Add an amount to each node of each set, in place."""
+    for i in range(len(values) if len(amounts) else 0):
+        if sets.component[i] >= 0:
+            values[i] += amounts[sets.component[i]]
+    return values
+
+
+@unlocked
+def centred(sets: Sets, values: Array) -> Array:
+    """Return a copy less each set's mean. The map is symmetric."""
+    found = values.copy()
+    return add_by_set(sets, found, -set_means(sets, found))
+
+
+@unlocked
+def conditional_sds(nodes: Nodes, weights: Array) -> Array:
+    """Return each node's, under the prior."""
+    places, sd = nodes.places, np.empty(len(nodes.places))
+    for i in range(len(sd)):
+        sd[i] = weights[places[i, 0]] + weights[places[i, 1]] + weights[places[i, 2]]
+    for i in range(len(sd)):
+        sd[i] = elementary.exp(sd[i])
+    return sd
+
+
+@unlocked
+def reverse_conditional_sds(nodes: Nodes, d_weights: Array, d_log_sd: Array) -> None:
+    """Add what the cotangent of their logs gives the weights."""
+    for column in range(3):
+        for i in range(len(d_log_sd)):
+            d_weights[nodes.places[i, column]] += d_log_sd[i]
 
 
 @unlocked

@@ -4,7 +4,7 @@ The lattice is fixed, so the result does not depend on which of its points were 
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from itertools import pairwise
 
 import numpy as np
 
@@ -16,34 +16,19 @@ _MAX_LOG = 200.0  # past any hyperparameter, so that an infinite one has a latti
 
 
 @unlocked
-def _add(total: Array, share: float, values: Array) -> None:
+def add_multiple(total: Array, multiple: float, values: Array) -> None:
+    """Add single-precision values, in double precision."""
     for i in range(len(total)):
-        total[i] += share * values[i]
+        total[i] += multiple * values[i]
 
 
 @unlocked
-def _dot(values: Array, other: Array) -> float:
+def dot(values: Array, other: Array) -> float:
+    """Multiply single-precision values, in double precision."""
     total = 0.0
     for i in range(len(values)):
         total += values[i] * other[i]
     return total
-
-
-class Interpolant(NamedTuple):
-    """The value within one simplex. Each of its `corners` is a step further along one of `axes`."""
-
-    value: Array
-    corners: list[Array]
-    axes: list[int]
-    spacing: float
-
-    def pullback(self, cotangent: Array) -> Array:
-        """Return the gradient of `cotangent · value` in the arguments."""
-        gradient = np.zeros(len(self.axes))
-        totals = [_dot(corner, cotangent) for corner in self.corners] if self.axes else []
-        for k, axis in enumerate(self.axes):
-            gradient[axis] = (totals[k + 1] - totals[k]) / self.spacing
-        return gradient
 
 
 class Table:
@@ -66,7 +51,8 @@ class Table:
         self._known[point] = found
         return found
 
-    def __call__(self, arguments: Array) -> Interpolant:
+    def _simplex(self, arguments: Array) -> tuple[list[Array], list[int], list[float]]:
+        """Return its corners, the axis of the step to each next one, and how far along that."""
         places = [
             divmod((one if abs(one) < _MAX_LOG else _MAX_LOG) / self.spacing, 1)
             for one in arguments.tolist()
@@ -74,15 +60,23 @@ class Table:
         axes = sorted(range(len(places)), key=lambda axis: -places[axis][1])
         point = [int(whole) for whole, _ in places]
         corners = [self._at(tuple(point))]
-        if not axes:
-            return Interpolant(corners[0], corners, axes, self.spacing)
         for axis in axes:
             point[axis] += 1
             corners.append(self._at(tuple(point)))
-        fractions, value = (
-            [1.0, *(places[axis][1] for axis in axes), 0.0],
-            np.zeros(len(corners[0])),
-        )
-        for k, corner in enumerate(corners):
-            _add(value, fractions[k] - fractions[k + 1], corner)
-        return Interpolant(value, corners, axes, self.spacing)
+        return corners, axes, [places[axis][1] for axis in axes]
+
+    def add_to(self, total: Array, arguments: Array) -> Array:
+        """Add the function's value to `total`, and return that."""
+        corners, _, fractions = self._simplex(arguments)
+        for corner, before, after in zip(
+            corners, [1.0, *fractions], [*fractions, 0.0], strict=True
+        ):
+            add_multiple(total, before - after, corner)
+        return total
+
+    def pullback(self, arguments: Array, cotangent: Array) -> list[float]:
+        """Return the gradient of `cotangent` times the value."""
+        corners, axes, _ = self._simplex(arguments)
+        totals = [dot(corner, cotangent) for corner in corners] if axes else []
+        steps = dict(zip(axes, pairwise(totals), strict=True))
+        return [(steps[axis][1] - steps[axis][0]) / self.spacing for axis in range(len(axes))]
