@@ -40,6 +40,8 @@ from pymc_bnp.posterior import (
     top_patterns,
 )
 from pymc_bnp.processes import (
+    BYM2,
+    Besag,
     Brownian,
     Deep,
     Effects,
@@ -59,6 +61,8 @@ from pymc_bnp.processes import (
 )
 
 __all__ = [
+    "BYM2",
+    "Besag",
     "Brownian",
     "Circle",
     "Deep",

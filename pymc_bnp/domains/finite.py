@@ -171,7 +171,7 @@ def largest_component(values: Array, vectors: Array, components: Array | None) -
     return main, values[homes == main]
 
 
-def solved_once(solve: Callable[..., tuple[Array, Array]], *arguments: Any) -> tuple:
+def solved_once[T](solve: Callable[..., T], *arguments: Any) -> T:
     """Every call of `predict` reads the space afresh from the draws."""
     return _solved.get((solve, *arguments), lambda: solve(*arguments))
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ from scipy.sparse.linalg import eigsh
 
 from pymc_bnp.common.arrays import Array
 from pymc_bnp.common.numbers import read_count
+from pymc_bnp.domains.adjacency import read_edges, read_graph
 from pymc_bnp.domains.columns import Column
 from pymc_bnp.domains.finite import (
     Finite,
@@ -22,11 +23,11 @@ from pymc_bnp.domains.finite import (
     tied,
     wavelengths,
 )
-from pymc_bnp.domains.frames import as_pandas, column_names, positions_of, row_index
+from pymc_bnp.domains.frames import column_names, positions_of
 from pymc_bnp.domains.inputs import Schema
-from pymc_bnp.domains.labels import match_labels
 from pymc_bnp.domains.layout import planar_layout
-from pymc_bnp.domains.manifold import Keys, Manifold, Orders
+from pymc_bnp.domains.manifold import Keys, Manifold, Orders, Space
+from pymc_bnp.numerics.autoregression import Autoregression, row_order
 
 _DENSE = 3_000  # nodes
 _SPARSE_PAIRS = 500
@@ -42,16 +43,17 @@ class Graph(Manifold):
 
     Parameters
     ----------
-    adjacency : symmetric matrix W, as an array, a SciPy sparse matrix or a DataFrame
-        Weights, none negative. A length of 1 is an edge of weight 1. It need not be connected:
-        components are independent, and each has the same mean variance.
+    adjacency : symmetric matrix W, networkx graph, or libpysal weights
+        A matrix is an array, a SciPy sparse matrix or a DataFrame; for a list of edges, see
+        `from_edges`. No weight is negative, and a length of 1 is an edge of weight 1. It need not
+        be connected: components are independent, and each has the same mean variance.
     nodes : sequence of numbers or strings, optional
-        By default a DataFrame's index, or else 0, 1, ….
+        By default the graph's own labels or a DataFrame's index, or else 0, 1, ….
     dimension : int, optional
         The d in the priors' exponents. By default it is estimated from the eigenvalues.
     eigenpairs : int, optional
         How many define the process. By default all, up to 3,000 nodes, and beyond that 500,
-        with one more for each further component.
+        with one more for each further component. `Besag` and `BYM2` use none.
 
     Examples
     --------
@@ -69,19 +71,30 @@ class Graph(Manifold):
         for name, least in (("dimension", 1), ("eigenpairs", 2)):
             if (value := getattr(self, name)) is not None:
                 object.__setattr__(self, name, read_count(name, value, least))
-        matrix, nodes = as_pandas(self.adjacency), as_pandas(self.nodes)
-        if isinstance(matrix, pd.DataFrame):
-            # A table from polars or Arrow names only its columns.
-            own = matrix.columns if row_index(self.adjacency) is None else matrix.index
-            nodes = own if nodes is None else nodes
-            matrix = matrix.iloc[_order(own, nodes), _order(matrix.columns, nodes, own)]
-        matrix = _read_adjacency(matrix)
-        labels = pd.Index(np.arange(matrix.shape[0]) if nodes is None else list(nodes))
-        labels = labels if labels.dtype.kind in "iuf" else pd.Index([*map(str, labels)])
-        if len(labels) != matrix.shape[0] or labels.has_duplicates:
-            raise ValueError(f"nodes must be {matrix.shape[0]} different labels, one for each row.")
+        matrix, nodes = read_graph(self.adjacency, self.nodes)
         object.__setattr__(self, "adjacency", matrix)
-        object.__setattr__(self, "nodes", labels.tolist())
+        object.__setattr__(self, "nodes", nodes)
+
+    @classmethod
+    def from_edges(cls, edges: Any, nodes: Any = None, weights: Any = None, **options: Any) -> Self:
+        """Return the graph that joins these pairs of nodes.
+
+        Parameters
+        ----------
+        edges : a list of pairs, or a table with two columns
+            The labels of two neighbours in each row. A pair may be listed in both directions.
+        nodes : sequence of numbers or strings, optional
+            Every node, which is needed if some are islands. By default those in `edges`, sorted.
+        weights : one number for each edge, optional
+        **options
+            `dimension` and `eigenpairs`.
+
+        Examples
+        --------
+        >>> bnp.Graph.from_edges([("b", "a"), ("b", "c")]).nodes
+        ['a', 'b', 'c']
+        """
+        return cls(*read_edges(edges, nodes, weights), **options)
 
     def selection(self, keys: Keys) -> Any:
         return partial(self._read, keys)
@@ -99,16 +112,32 @@ class Graph(Manifold):
         [i] = positions
         return [NodeColumn(i, names[i] if names else None, "text", levels=self.nodes)]
 
-    def fit(self, schema: Schema, points: Array, keys: Keys) -> Network:
+    def _axes(self, schema: Schema, keys: Keys) -> list[int]:
         axes = [axis for axis in schema.locate(keys) if schema.columns[axis].levels == self.nodes]
         axes = [axis for axis in axes if isinstance(schema.columns[axis], NodeColumn)]
         if len(axes) > 1:
             axes = [axis for axis in axes if schema.columns[axis].name == "node"]
         if not axes:
             raise ValueError("Two Graphs on one column of x must have the same nodes, in order.")
-        upper, count = sparse.triu(self.adjacency, 1).tocoo(), len(self.nodes)
-        edges = np.array([upper.row, upper.col], dtype=np.int64), upper.data
-        components, degrees = components_of(upper), self.adjacency.sum(axis=1)
+        return axes
+
+    @property
+    def _edges(self) -> tuple[Array, Array]:
+        upper = sparse.triu(self.adjacency, 1).tocoo()
+        return np.array([upper.row, upper.col], dtype=np.int64), upper.data
+
+    def fit_areas(self, schema: Schema, keys: Keys) -> Areas:
+        """Return it as `fit` does, but for a sparse precision, which needs no eigenpairs."""
+        axes, count = self._axes(schema, keys), len(self.nodes)
+        return Areas(axes, np.zeros(1), np.full(1, count - 1.0), *self._edges, count, self._order)
+
+    @cached_property
+    def _order(self) -> Array:
+        return row_order(self.adjacency)
+
+    def fit(self, schema: Schema, points: Array, keys: Keys) -> Network:
+        axes, edges, count = self._axes(schema, keys), self._edges, len(self.nodes)
+        components, degrees = components_of(self.adjacency), self.adjacency.sum(axis=1)
         labels = np.zeros(count, dtype=int) if components is None else components
         usual = count if count <= _DENSE else min(_SPARSE_PAIRS + int(labels.max()), _DENSE)
         wanted = min(self.eigenpairs or usual, count)
@@ -129,39 +158,6 @@ class Graph(Manifold):
         return {"node": self.nodes}
 
 
-def _order(labels: pd.Index, *candidates: Any) -> Array:
-    """Return the places in `labels` of the first candidate that has the same ones, or keep them."""
-    for wanted in candidates:
-        places, _ = match_labels(labels.tolist(), pd.Series(wanted), "nodes")
-        if np.array_equal(np.sort(places), np.arange(len(labels))):
-            return places
-    return np.arange(len(labels))
-
-
-def _read_adjacency(adjacency: Any) -> sparse.csr_array:
-    try:
-        given = adjacency if sparse.issparse(adjacency) else np.asarray(adjacency, dtype=float)
-        matrix = sparse.csr_array(given, dtype=float, copy=True)
-    except TypeError, ValueError:
-        raise ValueError("adjacency must be a square matrix of numbers.") from None
-    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
-        raise ValueError(f"adjacency must be a square matrix; its shape is {matrix.shape}.")
-    if not (np.isfinite(matrix.data) & (matrix.data >= 0)).all():
-        raise ValueError("adjacency must be finite and not negative, with 0 where no edge is.")
-    gaps = abs(matrix - matrix.T)
-    if gaps.max() > 1e-9 * matrix.max():
-        i, j = np.unravel_index(gaps.argmax(), gaps.shape)
-        raise ValueError(
-            f"adjacency must be symmetric, but [{i}, {j}] is {matrix[i, j]:g} and [{j}, {i}] is "
-            f"{matrix[j, i]:g}. To ignore directions, pass adjacency + adjacency.T."
-        )
-    upper = sparse.triu(matrix, 1, format="csr")
-    upper.eliminate_zeros()
-    if not upper.nnz:
-        raise ValueError("adjacency has no edge. For independent nodes, use pm.Normal.")
-    return upper + upper.T
-
-
 @dataclass(frozen=True)
 class NodeColumn(Column):
     """Nodes become their rows in the adjacency."""
@@ -176,18 +172,14 @@ class NodeColumn(Column):
 
 
 @dataclass(frozen=True, eq=False)
-class Network(Finite):
+class Nodes(Space):
     """A fitted `Graph` of `count` nodes. Each column of `ends` holds the two nodes of an edge."""
 
     ends: Array
     weights: Array
     count: int
-    wanted: int
 
     label = "Graph"
-
-    def solve(self) -> tuple[Array, Array]:
-        return solved_once(_eigenpairs, self.ends, self.weights, self.count, self.wanted)
 
     def check(self, points: Array, derivative: Orders = None) -> None:
         super().check(points, derivative)
@@ -195,16 +187,8 @@ class Network(Finite):
             raise ValueError(f"Row {np.argmin(is_node)} is not a node of the graph.")
 
     def locate(self, points: Array) -> Array:
+        """Return each point's node."""
         return points[:, self.axes[0]].astype(int)
-
-    def to_unit(self, points: Array) -> Array:
-        """Neighbours have no coordinates of their own, so the slowest functions stand in."""
-        smooth = self.vectors[np.flatnonzero(self.values)[:5]]
-        apart = np.zeros(self.count) if self.components is None else 10.0 * self.components
-        return np.column_stack([apart, smooth.T, 1e-8 * np.arange(self.count)])[self.locate(points)]
-
-    def functions(self, size: int, points: Array, derivative: Orders = None) -> Array:
-        return self.vectors[:size, self.locate(points)] * (derivative is None)
 
     def quadrature(self, size: int) -> tuple[Array, Array]:
         return np.arange(float(self.count))[:, None], np.ones(self.count)
@@ -220,6 +204,46 @@ class Network(Finite):
     def plot_edges(self) -> Array:
         return self._layout[self.ends.T]
 
+
+@dataclass(frozen=True, eq=False)
+class Areas(Nodes):
+    """A graph for a sparse precision. `order` has the node of each row of its factor."""
+
+    order: Array
+
+    @cached_property
+    def autoregression(self) -> Autoregression:
+        """The factor, which outlives this object: each `predict` reads the domain afresh."""
+        return solved_once(_autoregression, self.ends, self.weights, self.order)
+
+
+def _autoregression(ends: Array, weights: Array, order: Array) -> Autoregression:
+    return Autoregression(_adjacency(ends, weights, len(order)), order)
+
+
+def _adjacency(ends: Array, weights: Array, count: int) -> sparse.csr_array:
+    upper = sparse.csr_array((weights, tuple(ends)), (count, count))
+    return upper + upper.T
+
+
+@dataclass(frozen=True, eq=False)
+class Network(Nodes, Finite):
+    """A graph with its lowest eigenpairs, of which `wanted` were computed."""
+
+    wanted: int
+
+    def solve(self) -> tuple[Array, Array]:
+        return solved_once(_eigenpairs, self.ends, self.weights, self.count, self.wanted)
+
+    def to_unit(self, points: Array) -> Array:
+        """Neighbours have no coordinates of their own, so the slowest functions stand in."""
+        smooth = self.vectors[np.flatnonzero(self.values)[:5]]
+        apart = np.zeros(self.count) if self.components is None else 10.0 * self.components
+        return np.column_stack([apart, smooth.T, 1e-8 * np.arange(self.count)])[self.locate(points)]
+
+    def functions(self, size: int, points: Array, derivative: Orders = None) -> Array:
+        return self.vectors[:size, self.locate(points)] * (derivative is None)
+
     def remedy(self, size: float) -> str:
         size = min(size, self.count)
         if size <= self.capacity:
@@ -233,8 +257,8 @@ class Network(Finite):
 
 def _eigenpairs(ends: Array, weights: Array, count: int, wanted: int) -> tuple[Array, Array]:
     """Solve each component alone, since Lanczos iteration can miss copies of an eigenvalue."""
-    upper = sparse.csr_array((weights, tuple(ends)), (count, count))
-    matrix = sparse.csr_array(laplacian(upper + upper.T))
+    adjacency = _adjacency(ends, weights, count)
+    matrix = sparse.csr_array(laplacian(adjacency))
 
     def solve(rows: Array) -> tuple[Array, Array]:
         block = matrix[rows][:, rows]
@@ -243,7 +267,7 @@ def _eigenpairs(ends: Array, weights: Array, count: int, wanted: int) -> tuple[A
         start, shift = np.sin(np.arange(len(rows)) ** 2), -1e-6 * block.diagonal().mean()
         return eigsh(block.tocsc(), wanted, sigma=shift, v0=start)
 
-    values, vectors = by_component(solve, components_of(upper), count, wanted)
+    values, vectors = by_component(solve, components_of(adjacency), count, wanted)
     return values, np.sqrt(count) * vectors
 
 

@@ -1,5 +1,6 @@
 """What the prior is: covariances, spectra and default hyperpriors."""
 
+from pymc_bnp.processes.areal import BYM2, Besag
 from pymc_bnp.processes.base import Process
 from pymc_bnp.processes.brownian import Brownian, RiemannLiouville
 from pymc_bnp.processes.deep import Deep
@@ -16,6 +17,8 @@ from pymc_bnp.processes.sum import Sum
 from pymc_bnp.processes.varying import Varying
 
 __all__ = [
+    "BYM2",
+    "Besag",
     "Brownian",
     "Deep",
     "Effects",

@@ -15,7 +15,7 @@ from pymc_bnp.domains.circle import Ring
 from pymc_bnp.domains.columns import Column
 from pymc_bnp.domains.conformal import ConformalMap
 from pymc_bnp.domains.frequencies import SpectralBasis
-from pymc_bnp.domains.graph import Network, NodeColumn
+from pymc_bnp.domains.graph import Areas, Network, NodeColumn
 from pymc_bnp.domains.groups import GroupedSchema
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.domains.manifold import Eigenbasis
@@ -29,6 +29,7 @@ from pymc_bnp.domains.sphere import Globe
 from pymc_bnp.domains.wavelets import Wavelets
 from pymc_bnp.numerics.piecewise import Piecewise
 from pymc_bnp.processes.additive import Additive
+from pymc_bnp.processes.areal import BYM2, Besag
 from pymc_bnp.processes.brownian import Brownian, RiemannLiouville
 from pymc_bnp.processes.centred import Average, Centred
 from pymc_bnp.processes.covariance import Covariance, Formula
@@ -118,6 +119,7 @@ SAVED_TYPES = [
     SavedType("domain.torus", 1, Ring, f"{_BOX} clocks is_truncated"),
     SavedType("domain.sphere", 1, Globe, f"{_BOX} is_truncated"),
     SavedType("domain.graph", 1, Network, f"{_BOX} values ends weights count wanted components"),
+    SavedType("domain.areas", 1, Areas, f"{_BOX} ends weights count order"),
     SavedType("domain.point_cloud", 1, Cloud, f"{_BOX} values sites epsilon time reach components"),
     SavedType("basis.waves", 1, Waves, "frequency turns amplitude centre"),
     SavedType("basis.legendre", 1, Legendre, "size"),
@@ -136,6 +138,8 @@ SAVED_TYPES = [
     SavedType("process.matern", 1, Matern, f"{_RESCALED} nu"),
     SavedType("process.stationary", 1, Stationary, f"{_RESCALED} spectral_density"),
     SavedType("process.heat", 1, Heat, f"{_PROCESS} time scale"),
+    SavedType("process.besag", 1, Besag, f"{_PROCESS} scale"),
+    SavedType("process.bym2", 1, BYM2, f"{_PROCESS} scale share"),
     SavedType("process.series", 1, Series, f"{_PROCESS} alpha scale basis tails mixing"),
     SavedType("process.eigenseries", 1, Eigenseries, f"{_PROCESS} alpha scale basis tails mixing"),
     SavedType("process.brownian", 1, Brownian, f"{_PROCESS} integrated released scale"),

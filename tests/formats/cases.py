@@ -193,6 +193,8 @@ def _narrowed():
     bnp.Regression("f", "s(t, by=g)", frame, observed=y)
 
 
+_AREAS = bnp.Graph.from_edges([[*"ab"], [*"bc"], [*"de"]], [*"abcdef"])
+
 LATER_CASES = {
     "narrowed": (_narrowed, {"t": [0.3, 0.8], "g": [0, 7]}),
     "refined": (counts(_ROUGH + bnp.Linear(), solver="basis"), NEW_X),
@@ -205,6 +207,8 @@ LATER_CASES = {
     "stretched": (counts(_ALONG_A, _GRID, solver=solvers.Vecchia(4)), NEW_PLANE),
     "formula": (_formula, _SUBJECTS[:3].assign(a=[0.5, 0.5, 1.4], subject=["s1", "new", "s2"])),
     "mixed": (counts(bnp.Matern(0.5) + bnp.SqExp(), solver=MIXED), NEW_X),
+    "besag": (regression(bnp.Besag(domain=_AREAS), NODES, solver="exact"), ["f", "a"]),
+    "bym2": (counts(bnp.BYM2(domain=_AREAS), NODES, solver="exact"), ["f", "a"]),
 }
 
 

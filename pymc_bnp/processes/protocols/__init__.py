@@ -12,6 +12,7 @@ from pymc_bnp.processes.protocols.basis import (
     is_finite,
     is_series,
 )
+from pymc_bnp.processes.protocols.precision import HasSparseRoots, SparseRoot
 from pymc_bnp.processes.protocols.radial import HasRadialForm, radial_form
 from pymc_bnp.processes.protocols.sizing import HasSizing, is_sized_by_response
 from pymc_bnp.processes.protocols.spectrum import HasSpectrum
@@ -22,8 +23,10 @@ __all__ = [
     "HasBasis",
     "HasRadialForm",
     "HasSizing",
+    "HasSparseRoots",
     "HasSpectrum",
     "HasStateSpace",
+    "SparseRoot",
     "covers",
     "has_lean_basis",
     "is_finite",
