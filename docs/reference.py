@@ -17,7 +17,7 @@ TITLES = {
     "inference": "Step methods",
 }
 # The classes' other methods serve the solvers.
-METHODS = ("covariance", "draw", "projection")
+METHODS = ("covariance", "draw", "from_edges", "projection")
 
 
 def public_objects():
