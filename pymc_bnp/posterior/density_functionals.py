@@ -9,6 +9,7 @@ import xarray as xr
 
 from pymc_bnp.common.arrays import Array
 from pymc_bnp.domains.box import read_bounds
+from pymc_bnp.domains.polygons import geo_interface
 from pymc_bnp.posterior.draws import Draws
 from pymc_bnp.posterior.manifolds import check_whole, curved_manifold
 from pymc_bnp.posterior.normalisation import node_masses
@@ -18,8 +19,10 @@ from pymc_bnp.solvers.density.space import DensitySpace
 
 def expectations(draws: Draws, weights: list, domain: Any, given: Any) -> xr.DataArray:
     """Return the mean of each weight under the density, along the dimension `entry`."""
+    if geo_interface(domain):
+        raise ValueError("A density takes no polygon. Use a weight that is 0 outside it.")
     if manifold := curved_manifold(draws):
-        check_whole(manifold, domain, given)
+        check_whole(manifold, domain)
         space = draws.record.space.refined()
         columns, nodes = draws.field.schema.columns, space.nodes
         rules = np.array([weight_at(one, columns, nodes) for one in weights])

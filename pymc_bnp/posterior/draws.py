@@ -1,7 +1,7 @@
 """The draws of one model piece, read from a tree."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from copy import copy
 from pathlib import Path
 from typing import Any
@@ -112,6 +112,13 @@ class Draws:
         fewer = copy(self)
         fewer.samples = self.samples.thin(draw=max(self.count // limit, 1))
         return fewer
+
+    def split(self, count: int) -> Iterator[Draws]:
+        """Yield at most `count` parts, each with consecutive draws from every chain."""
+        for rows in np.array_split(np.arange(self.shape[1]), min(count, self.shape[1])):
+            part = copy(self)
+            part.samples = self.samples.isel(draw=slice(rows[0], rows[-1] + 1))
+            yield part
 
     @property
     def shape(self) -> tuple[int, int]:

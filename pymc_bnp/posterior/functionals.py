@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pymc_bnp.common.arrays import Seed
+from pymc_bnp.common.arrays import Array, Seed
 from pymc_bnp.common.progress import progress_bars
 from pymc_bnp.models.tempering import read_rho
 from pymc_bnp.posterior.density_functionals import quantiles
@@ -23,6 +23,7 @@ def integral(
     *,
     domain: Any = None,
     given: Any = None,
+    transform: Callable[[Array], Array] | None = None,
     progressbar: bool = True,
     model: Any = None,
     **options: Any,
@@ -40,11 +41,16 @@ def integral(
         It gets an array for each input, in the user's types and zone, and may jump. They come in
         the fitted order, unless its parameters have the inputs' names. A mapping gives a Dataset,
         whose integrals are of the same paths.
-    domain : (low, high), or one pair for each input, optional
+    domain : (low, high), one such pair for each input, or a polygon, optional
         By default, and for an end that is `None`, the range of the fitted inputs or the density's
-        support.
-    given : optional
-        The covariates of a conditional density. The result has a `point` for each row.
+        support. A polygon, for a function of two inputs, is a shapely geometry, anything with
+        `__geo_interface__`, or an array of vertices. Inputs with names such as x and y, or lon and
+        lat, are read in that order, and others in the fitted one.
+    given : dictionary or table, optional
+        Inputs to hold fixed, such as `{"year": [2019, 2020]}`, or the covariates of a conditional
+        density. The result has a `point` for each row, and all are of the same paths.
+    transform : function, optional
+        It is applied to each path before it is integrated: `np.exp` gives a total under a log link.
     **options
         For `predict`, such as `derivative`, `center`, `by` or `random_seed`.
 
@@ -59,6 +65,7 @@ def integral(
     weights = weight if isinstance(weight, Mapping) else {f"{name}_integral": weight}
     if not weights or not all(one is None or callable(one) for one in weights.values()):
         raise TypeError("weight must be a function of the inputs, or a mapping of names to such.")
+    options |= {} if transform is None else {"transform": transform}
     with progress_bars(progressbar):
         results = posterior_of(draws).integrals(list(weights.values()), domain, given, options)
     named = xr.Dataset({label: results.isel(entry=i) for i, label in enumerate(weights)})

@@ -11,10 +11,11 @@ import xarray as xr
 from pymc_bnp.common.arrays import Array, Numeric, Seed
 from pymc_bnp.domains.frames import as_pandas
 from pymc_bnp.domains.groups import GroupedSchema
+from pymc_bnp.domains.polygons import geo_interface
 from pymc_bnp.posterior.draws import Draws
-from pymc_bnp.posterior.integrals import box_rules, manifold_rules
-from pymc_bnp.posterior.manifolds import check_whole, curved_manifold
-from pymc_bnp.posterior.sections import Group, Section
+from pymc_bnp.posterior.integrals import choose_rules
+from pymc_bnp.posterior.manifolds import curved_manifold
+from pymc_bnp.posterior.sections import Group, HeldInputs, Section
 from pymc_bnp.posterior.terms import FormulaTerms, Labels, Terms, terms_of
 from pymc_bnp.processes.additive import formula_of
 from pymc_bnp.processes.base import Orders
@@ -22,6 +23,8 @@ from pymc_bnp.solvers.base import Target
 
 _CENTRING_INPUTS = 2_000
 _PROBED_DRAWS = 16
+_HELD_VALUES = 20_000_000  # of paths at once, for an integral
+_GIVEN = "row of given"
 
 
 @dataclass(frozen=True)
@@ -151,28 +154,38 @@ class FunctionPosterior:
         options["term"] = self.terms.read(options.get("term"), options.pop("exclude", None))
         axes, space = list(range(len(draws.field.schema.columns))), curved_manifold(draws)
         predict: Callable[..., xr.DataArray] = type(self).predict
-        if formula_of(draws.field.process) or set(Section.of(self.terms, None).factors) - {-1}:
+        geometry, held, copies = geo_interface(domain), None, 1
+        has_factors = set(Section.of(self.terms, None).factors) - {-1}
+        if formula_of(draws.field.process) or has_factors or geometry or given is not None:
             section = Section.of(self.terms, options["term"], with_offsets=is_named)
+            if given is not None:
+                section, held = section.holding(given)
             if not section.inputs:
                 raise ValueError(f"{section.title!r} has no numeric input to integrate over.")
             axes, space = sorted(section.inputs), section.manifold
             section = replace(section, inputs=axes)
             options["derivative"] = section.orders(options.get("derivative", 0))
-            predict = partial(_for_each_group, section, section.groups(options.pop("by", None)))
+            groups = section.groups(options.pop("by", None))
+            predict = partial(_for_each_group, section, groups, held)
+            copies = len(groups) * (1 if held is None else len(held.rows))
+        elif isinstance(schema := draws.field.schema, GroupedSchema) and options.get("by") is None:
+            copies = len(schema.labels)
+        if options.get("random_seed") is not None:  # so that no two parts share a stream
+            options["random_seed"] = np.random.default_rng(options["random_seed"])
 
-        def at(posterior: FunctionPosterior, nodes: Array, **changes: Any) -> xr.DataArray:
-            return transformed(predict(posterior, nodes, **options | changes), transform)
+        def at(own: Draws, nodes: Array, **changes: Any) -> xr.DataArray:
+            return transformed(predict(type(self)(own), nodes, **options | changes), transform)
 
-        if space and not space.is_flat:
-            check_whole(space, domain, given)
-            nodes, rules = manifold_rules(draws, axes, space, weights)
-        elif given is not None:
-            raise ValueError(f"given= needs a conditional density, and {draws.name!r} is not one.")
-        else:
-            few = type(self)(draws.thinned(_PROBED_DRAWS))
-            probed: Any = {} if options.get("mean") is None else {"mean": 0.0}
-            nodes, rules = box_rules(draws, axes, domain, weights, partial(at, few, **probed))
-        return at(self, nodes).dot(xr.DataArray(rules, dims=("entry", "point")))
+        probed: Any = {} if options.get("mean") is None else {"mean": 0.0}
+        probe = partial(at, draws.thinned(_PROBED_DRAWS), **probed)
+        nodes, rules = choose_rules(draws, axes, space, domain, weights, probe, copies)
+        shares = xr.DataArray(rules, dims=("entry", "point"))
+        parts = draws.split(1 + draws.count * len(nodes) * copies // _HELD_VALUES)
+        found = xr.concat([at(part, nodes).dot(shares) for part in parts], "draw")
+        if held is None:
+            return found
+        coords = draws.field.schema.only(held.axes).coordinates(held.rows)
+        return found.rename({_GIVEN: "point"}).assign_coords(coords)
 
     def information(self) -> Numeric:
         """Return the data's total precision on f, as a number or a column of draws, or else 0."""
@@ -224,18 +237,23 @@ class SequencePosterior(FunctionPosterior):
 def _for_each_group(
     section: Section,
     groups: list[Group],
+    held: HeldInputs | None,
     posterior: FunctionPosterior,
     nodes: Array,
     **options: Any,
 ) -> xr.DataArray:
-    """Predict a section at values of its inputs, with a dimension for its groups if it has any."""
-    points = np.concatenate([section.points(nodes, group) for group in groups])
-    found = posterior.predict_rows(points, **options).reset_coords(drop=True)
-    if not section.factors:
-        return found
-    values, dim = found.to_numpy().reshape(*found.shape[:2], len(groups), -1), section.grouping
+    """Predict a section at values of its inputs, with dimensions for any groups and held rows."""
+    points = np.array([section.points(nodes, group) for group in groups])[:, None]
+    if held:
+        points = points.repeat(len(held.rows), axis=1)
+        points[..., held.axes] = held.rows[:, None]
+    found = posterior.predict_rows(points.reshape(-1, points.shape[-1]), **options).to_numpy()
+    dim = section.grouping or "group"
     coords = posterior.draws.coords | {dim: [group.label for group in groups]}
-    return xr.DataArray(values, coords, ("chain", "draw", dim, "point"))
+    values = found.reshape(*found.shape[:2], *points.shape[:3])
+    unused = [dim] * (not section.factors) + [_GIVEN] * (not held)
+    whole = xr.DataArray(values, coords, ("chain", "draw", dim, _GIVEN, "point"))
+    return whole.squeeze(unused, drop=True)
 
 
 def transformed(values: xr.DataArray, transform: Callable[[Array], Array] | None) -> xr.DataArray:

@@ -1,7 +1,7 @@
 """Some terms as a function of their own inputs, with a copy for each group."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from pymc_bnp.common.arrays import Array
-from pymc_bnp.domains.frames import as_pandas
+from pymc_bnp.domains.columns import Column
+from pymc_bnp.domains.frames import as_frame, as_pandas, column_names
 from pymc_bnp.domains.groups import GroupedSchema
 from pymc_bnp.domains.inputs import distinct_rows
 from pymc_bnp.domains.manifold import Space
@@ -38,6 +39,13 @@ class Group(NamedTuple):
     def name(self) -> str | None:
         """The label as text, unless the function has no groups."""
         return None if self.label is None else str(self.label)
+
+
+class HeldInputs(NamedTuple):
+    """Encoded columns that are held fixed, and their values, with a row for each case."""
+
+    axes: list[int]
+    rows: Array
 
 
 @dataclass(frozen=True)
@@ -110,7 +118,7 @@ class Section:
     @property
     def manifold(self) -> Space | None:
         """The manifold that all its inputs lie on, if there is one."""
-        space = manifold_of(self.draws, self.positions)
+        space = manifold_of(self.draws, self.positions, self.inputs)
         matrix = self.terms.matrix if isinstance(self.terms, FormulaTerms) else None
         slopes = matrix.axes_of(self.labels or matrix.labels) if matrix else []
         if space is None or set(space.axes) != set(self.inputs) or set(slopes) & set(self.inputs):
@@ -133,6 +141,25 @@ class Section:
         if group:
             points[:, self.factors] = group.codes
         return points
+
+    def holding(self, given: Any) -> tuple[Section, HeldInputs]:
+        """Return it without the columns that `given` names, and their values there."""
+        frame, schema = as_frame(given, "given"), self.draws.field.schema
+        keys = [column.name or f"x{column.position}" for column in schema.columns]
+        names = column_names(frame) or []
+        if not names or set(names) - set(keys):
+            raise ValueError(
+                "given= needs a conditional density, or else the names and values of inputs to "
+                f"hold fixed, as in {{{keys[-1]!r}: ...}}. Those of {self.draws.name!r} are "
+                f"{[*dict.fromkeys(keys)]}. by= chooses among groups."
+            )
+        axes = [axis for axis, key in enumerate(keys) if key in names]
+        values = {axis: frame.iloc[:, names.index(keys[axis])] for axis in axes}
+        rows = np.transpose([self._learn(i, own).encode(own, "given") for i, own in values.items()])
+        inputs, factors = ([i for i in own if i not in axes] for own in (self.inputs, self.factors))
+        derived = {axis: source for axis, source in self.derived.items() if axis not in axes}
+        section = replace(self, inputs=inputs, factors=factors, derived=derived)
+        return section, HeldInputs(axes, rows)
 
     def orders(self, derivative: Any) -> Any:
         """Return `predict`'s argument: a lone order is along the one input that is not held."""
@@ -220,11 +247,17 @@ class Section:
         if axis == -1 and isinstance(field.schema, GroupedSchema):
             codes, found = field.schema.number(labels, len(labels))
             return dict(zip(codes, found, strict=True))
-        columns = list(field.schema.columns)
-        columns[axis] = columns[axis].seeing(pd.Series(labels))
-        self.draws.field = field.evolve(schema=field.schema.evolve(columns=columns))
+        codes = self._learn(axis, pd.Series(labels)).encode(labels, "by")
         levels = self._levels(axis)
-        return {code: levels[int(code)] for code in columns[axis].encode(labels, "by")}
+        return {code: levels[int(code)] for code in codes}
+
+    def _learn(self, axis: int, labels: pd.Series) -> Column:
+        """Teach the draws any new groups in a column, and return it."""
+        field = self.draws.field
+        columns = list(field.schema.columns)
+        columns[axis] = columns[axis].seeing(labels)
+        self.draws.field = field.evolve(schema=field.schema.evolve(columns=columns))
+        return columns[axis]
 
 
 def roles_in(term: Process) -> Roles:
