@@ -1,6 +1,6 @@
 """The Gaussian of the nodes at one factor, under a likelihood with a sparse Hessian."""
 
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from pymc_bnp.solvers.sparse.sweeps import centred, conditional_sds, set_means
 
 _TOLERANCE, _MAX_ITERATIONS = 1e-3, 200  # in posterior standard deviations, over all the nodes
 _DRAWS = 12
+_INFLATIONS, _MOST_EXCESS = (1.0, 1.05, 1.3, 2.0, 5.0, 30.0), 1.25
 
 
 class Curvature(NamedTuple):
@@ -45,6 +46,11 @@ def message_pattern(
     return Rows(starts.astype(np.uint32), columns.astype(np.uint32), np.zeros(len(columns)))
 
 
+@lru_cache(4)
+def _normals(count: int, size: int) -> Array:
+    return np.random.default_rng(0).standard_normal((count, size))
+
+
 class Posterior:
     """Its precision is the prior's plus `multiple` times the Hessian.
 
@@ -56,14 +62,20 @@ class Posterior:
         self.weights = prior.weights(factor)
         self.sd = conditional_sds(prior.nodes, self.weights)
         self.matrix, self.q = prior.matrix(self.weights), self.sd**-2
-        self.cross = curvature.cross._replace(values=multiple * curvature.cross.values)
-        self.diagonal = multiple * curvature.diagonal
-        self._system = prior.nodes.order, Rows.of(self.matrix), self.q, self.cross
-        elimination.eliminate(*self._system, self.diagonal)
-        self.precision = self.q + self.diagonal
         # The level of a set that sums to zero has a prior in the incomplete factor alone.
         self._exact_q = self.q.copy()
         self._exact_q[prior.sets.levels] = 0
+        rows = Rows.of(self.matrix)
+        # Dropped entries can make the factor unstable, and a heavier diagonal mends that.
+        for self.inflation in _INFLATIONS:
+            self.cross = curvature.cross._replace(values=multiple * curvature.cross.values)
+            self.diagonal = multiple * self.inflation * curvature.diagonal
+            self._system = prior.nodes.order, rows, self.q, self.cross
+            elimination.eliminate(*self._system, self.diagonal)
+            self.precision = self.q + self.diagonal
+            draw = self.deviation(probe := _normals(1, prior.size)[0])
+            if draw @ self._times(draw) < _MOST_EXCESS * (probe @ probe) + 10:
+                break
 
     def deviation(self, z: Array) -> Array:
         """Turn standard normal numbers into a draw less the mean, which is yet to be centred."""
@@ -110,8 +122,7 @@ class Posterior:
     @cached_property
     def deviations(self) -> Array:
         """A few draws less the mean, in columns, which are yet to be centred."""
-        normals = np.random.default_rng(0).standard_normal((_DRAWS, len(self.q)))
-        return np.array([*map(self.deviation, normals)]).T
+        return np.array([*map(self.deviation, _normals(_DRAWS, len(self.q)))]).T
 
     @cached_property
     def level_sd(self) -> Array:
@@ -127,4 +138,4 @@ class Posterior:
             *self._system, self.diagonal
         )
         own = self.curvature
-        return d_entries, d_q, d_cross @ own.cross.values + d_diagonal @ own.diagonal
+        return d_entries, d_q, d_cross @ own.cross.values + self.inflation * d_diagonal @ own.diagonal

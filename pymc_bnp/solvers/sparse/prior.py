@@ -113,7 +113,7 @@ class Prior:
 
     @cached_property
     def nodes(self) -> Nodes:
-        """The grids are interleaved from coarse to fine, so that messages stay local."""
+        """Grids are interleaved from coarse to fine, time by time, so that messages stay local."""
         keys, spans, places = [], [], []
         each = zip(self.grids, self._parts, self.columns, self.scales, strict=True)
         for grid, parts, columns, scale in each:
@@ -133,8 +133,9 @@ class Prior:
             second_log = logs[1] + inner if logs[1:] else 0 * inner + self.weight_count - 1
             places.append(np.c_[logs[0] + outer, second_log, 0 * inner + self._tabulated + scale])
             has_parents = len(parts[0].regressions.parents) > 0
-            keys.append(outer / grid.margins[0].group_count + (0 if has_parents else self.size))
-        order = np.argsort(np.concatenate(keys), kind="stable")
+            coarseness = outer / grid.margins[0].group_count + (0 if has_parents else self.size)
+            keys.append(np.array([coarseness, inner + 1 if parts[1:] else inner]))
+        order = np.lexsort(np.hstack(keys))
         systems = [part.regressions for part in self._margins]
         parents = np.concatenate([np.r_[one.parents, np.zeros(one.size, int)] for one in systems])
         arrays = order, np.concatenate(spans)[order], parents, np.concatenate(places)
