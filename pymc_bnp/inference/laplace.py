@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -147,15 +148,16 @@ class Laplace:
         pairs = zip(self.fitted, u, strict=True)
         return f + [one[columns] for block, one in pairs for columns in block.columns.values()]
 
-    def _expand(self, point: Array, sizes: Array) -> None:
+    def _expand(self, point: Array, sizes: Array, is_passing: bool = False) -> None:
         for i, block in enumerate(self.fitted):
             where, gradient = block.conditioning_positions, self._gradient(i, point)
             block.taylor = Taylor.expand(
                 gradient, block.design, self._weights[i], point[where], sizes[where]
             )
             factor_at = partial(self._factor_at, block, point)
-            root = partial(self._covariance_root, where, point)
-            block.centre = Centre(self._weights[i], point[where], sizes[where], factor_at, root)
+            root = partial(self._covariance_root, where, point, sizes)
+            at = self._weights[i], point[where], sizes[where]
+            block.centre = Centre(*at, factor_at, root, is_passing)
             self._adopt(
                 block, block.quadratic.log_precision[1:] if block.quadratic else 0.0 * where
             )
@@ -175,10 +177,10 @@ class Laplace:
         at[block.conditioning_positions] = conditioning
         return self.factors(at)[self.blocks.index(block)]
 
-    def _covariance_root(self, where: Array, point: Array) -> Array:
+    def _covariance_root(self, where: Array, point: Array, sizes: Array) -> Array:
         is_free = (self.hyperparameters | self.snapshot.is_logarithmic)[where]
         root = np.zeros((len(where), is_free.sum()))
-        root[is_free] = self.objective.covariance_root(point, where[is_free])
+        root[is_free] = self.objective.covariance_root(point, where[is_free], sizes)
         return root
 
     def _gradient(self, index: int, point: Array) -> Callable[[Array, Array], Array]:
@@ -235,7 +237,7 @@ class Laplace:
 
         def step_at(u: Array) -> NewtonStep:
             self._weights, self._u = state(u)
-            self._expand(point, sizes)
+            self._expand(point, sizes, is_passing=True)
             return NewtonStep(log_density, mode())
 
         # The last coefficients mean another f under new hyperparameters, so start from the best
@@ -310,6 +312,7 @@ class Laplace:
         for i, position in enumerate(where[:_PRECISION_PARAMETERS]):
             step = 0.2 * sizes[position] * (np.arange(len(point)) == position)
             slopes[i] = np.log(mean_curvature(point + step) / base) / step.sum()
+        block.centre = replace(block.centre, is_passing=False)
         limit = np.maximum(1 / sizes[where], 3 * self.snapshot.is_logarithmic[where])
         self._adopt(block, np.nan_to_num(slopes, posinf=0, neginf=0).clip(-limit, limit))
 

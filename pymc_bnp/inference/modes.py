@@ -104,6 +104,9 @@ def _sized_for_posterior(mode: Mode) -> Mode:
     """Refine a basis that likely bandwidths outrun, or else coarsen any that is much too fine."""
     pilot, best = mode.pilot, (mode.point, mode.log_density)
     terms = [term for term in pilot.terms if term.coefficients in resizable(pilot)]
+    terms = [term for term in terms if term.roughness and pilot.solver_of(term) != "sparse"]
+    if not terms:
+        return mode
     pilot.laplace.unfollow_hyperparameters()
     profiles = [one for term in terms for one in rougher_profiles(pilot, term, best, _PLAUSIBLE)]
     likely = [at for profile in profiles for at in _within(profile, _LIKELY)]

@@ -81,12 +81,12 @@ class Objective:
                 sizes[group] = curvature**-0.5
         return np.where(self.is_logarithmic, np.minimum(sizes, 1), sizes)
 
-    def covariance_root(self, point: Array, where: Array) -> Array:
+    def covariance_root(self, point: Array, where: Array, sizes: Array) -> Array:
         """Return a root of the inverse curvature in some coordinates, with the widest axis first.
 
         No axis is wider than a logarithm's usual prior.
         """
-        sizes = self.step_sizes(point, where.tolist())[where]
+        sizes = sizes[where]
         steps = np.eye(len(point))[where] * sizes[:, None] / 2
         changes = [self.evaluate(point - one)[1] - self.evaluate(point + one)[1] for one in steps]
         hessian = np.reshape(changes, (len(where), len(point)))[:, where] / sizes[:, None]

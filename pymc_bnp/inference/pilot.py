@@ -186,6 +186,15 @@ class Pilot:
         """Return a term with the names of its variables in place of their values."""
         return leaves(self.fields[term.coefficients].process)[term.label]
 
+    def solver_of(self, term: Term) -> str:
+        """Return the name of the solver that computes a term."""
+        field, leaf = self.fields[term.coefficients], self.template(term)
+        terms = field.process.terms
+        names = zip(terms, field.expansion.term_solvers(len(terms)), strict=True)
+        return next(
+            (name for one, name in names if any(own is leaf for own in leaves(one).values())), ""
+        )
+
     def information(self, name: str, point: Array) -> Array:
         """Return the data's total precision on each term of a function, or on one group's curve."""
         block, expansion = self.block_of[name], self.fields[name].expansion

@@ -12,6 +12,7 @@ from pymc_bnp.inference.pilot import Pilot
 from pymc_bnp.inference.placement import Affine, Placement, Sheared, Warp
 from pymc_bnp.inference.profiles import Profile
 from pymc_bnp.inference.variables import HyperparameterRV
+from pymc_bnp.inference.whitening import jointly_whitened
 from pymc_bnp.solvers.conditional import Conditional, State
 from pymc_bnp.solvers.field import Field
 from pymc_bnp.solvers.resolution import Resolution
@@ -86,7 +87,9 @@ def _place(pilot: Pilot, own: list[str], point: Array) -> tuple[dict[str, Placem
             centres[name], frame.widths(pilot.objective, point), frame.rotation(point)
         )
     place = {n: int(where[0]) for n, where in snapshot.positions.items() if not centres[n].ndim}
-    leaders = _leaders(pilot, [name for name in own if name in place], place, point, sizes)
+    placements |= (whitened := jointly_whitened(pilot, own, point, sizes))
+    scalars = [name for name in own if name in place and name not in whitened]
+    leaders = _leaders(pilot, scalars, place, point, sizes)
     profiles = {}
     for name in dict.fromkeys(n for follower in leaders for n in (follower, *leaders[follower])):
         followers = [place[other] for other in leaders if name in leaders[other]]

@@ -43,6 +43,7 @@ class Centre:
     factor_at: Callable[[Array], Array]  # of the conditioning parameters
     # Returns a root of their posterior covariance, in columns, with slopes and the like held.
     root: Callable[[], Array]
+    is_passing: bool = False  # whether it serves one Newton step, at this conditioning alone
 
 
 class Conditional:

@@ -31,6 +31,7 @@ class MixedConditional(Conditional):
 
     def __init__(self, expansion: Any, quadratic: Quadratic, centre: Centre) -> None:
         self.expansion, self._responses = expansion, Memo()
+        self._trends: tuple[Array, Array] | None = None  # of the slope and the log precision
         self.rest = expansion.rest.conditional(*self._given_basis(quadratic, centre))
         self.basis: Conditional = BasisConditional(self._without_sites())
 
@@ -97,19 +98,23 @@ class MixedConditional(Conditional):
         log_weights, factor = self.expansion.split_factor(centre.factor_at(at))
         hessian = self._schur_complement(log_weights, factor)
         alone = Quadratic(hessian, np.zeros((1, len(weights))), np.zeros(1))
-        probes = alone.deviations(log_weights, at[:0])[:, :_PROBES].T
+        probes = alone.deviations(log_weights, at[:0])[:, : min(_PROBES, len(weights))].T
 
         def slope_and_curvature(conditioning: Array) -> tuple[Array, float]:
             slope, *beside = self._slopes(conditioning, np.vstack([weights, weights + probes]))
             return slope, np.sum((slope - beside) * probes)
 
         (slope, curvature), steps = slope_and_curvature(at), _STEP * centre.steps
-        cross, log_precision = np.zeros((count, len(weights))), np.zeros(count)
-        for i, step in enumerate(steps):
-            there, other = slope_and_curvature(at + step * (np.arange(count) == i))
-            cross[i], log_precision[i] = (there - slope) / step, np.log(other / curvature) / step
-        log_precision = np.nan_to_num(log_precision, posinf=0, neginf=0)
-        return quadratic_about(weights, at, slope, cross, hessian, log_precision)
+        if self._trends is None or not centre.is_passing:
+            cross, log_precision = np.zeros((count, len(weights))), np.zeros(count)
+            for i, step in enumerate(steps):
+                there, other = slope_and_curvature(at + step * (np.arange(count) == i))
+                cross[i], log_precision[i] = (
+                    (there - slope) / step,
+                    np.log(other / curvature) / step,
+                )
+            self._trends = cross, np.nan_to_num(log_precision, posinf=0, neginf=0)
+        return quadratic_about(weights, at, slope, self._trends[0], hessian, self._trends[1])
 
     def _with_weights(self, u: Tensor, factor: Tensor, conditioning: list[Tensor]) -> list[Tensor]:
         return [pt.concatenate([conditioning[0], pt.exp(factor) * u])]

@@ -138,4 +138,8 @@ class Posterior:
             *self._system, self.diagonal
         )
         own = self.curvature
-        return d_entries, d_q, d_cross @ own.cross.values + self.inflation * d_diagonal @ own.diagonal
+        return (
+            d_entries,
+            d_q,
+            d_cross @ own.cross.values + self.inflation * d_diagonal @ own.diagonal,
+        )
