@@ -33,6 +33,7 @@ SMOOTH, ROUGH = ("basis", "exact", "inducing"), {"ls": 0.1, "scale": 0.3}
 # All but the last choose their own resolution.
 APPROXIMATE = {"basis": "basis", "inducing": "inducing", "mixed": MIXED}
 APPROXIMATE["vecchia"] = bnp.solvers.Vecchia(neighbors=10)
+APPROXIMATE["sparse"] = "sparse"
 # Each prior is log-normal, with this median and this standard deviation of its logarithm.
 PRIORS = {"alpha": (0.8, 0.5), "ls": (0.25, 0.5), "scale": (1.0, 0.5), "sigma": (0.3, 0.5)}
 
@@ -180,7 +181,7 @@ SOLVERS = "basis", "exact", "markov", "vecchia"  # the last has every earlier ro
 CASES = {
     **{f"latent-{solver}": Counts(solver) for solver in SOLVERS},
     **{f"regression-{solver}": Regression(solver) for solver in SOLVERS},
-    **{f"latent-{one}-200": Counts(one, True) for one in ("basis", "vecchia", "mixed")},
+    **{f"latent-{one}-200": Counts(one, True) for one in ("basis", "vecchia", "mixed", "sparse")},
     **{f"regression-{one}-200": Regression(one, True) for one in ("basis", "vecchia", "inducing")},
     "density-basis": Density(),
     "sequence-diagonal": Sequence(np.arange(1.0, TERMS + 1) ** -0.5),

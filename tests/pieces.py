@@ -274,6 +274,7 @@ PIECES = {
     "regression-matern-vecchia": Integrated("matern", bnp.solvers.Vecchia(neighbors=40)),
     "regression-matern-inducing": Integrated("matern", bnp.solvers.Inducing(points=X)),
     "latent-matern-vecchia": Counts("matern", bnp.solvers.Vecchia(neighbors=8)),
+    "latent-matern-sparse": Counts("matern", "sparse"),
     "latent-brownian-markov": Counts("brownian", "markov"),
     "latent-sqexp-basis": Counts("sqexp", "basis"),
     "latent-sqexp-exact": Counts("sqexp", "exact"),
@@ -304,5 +305,6 @@ SLOW = {
     key
     for key in PIECES
     if key.endswith(("vecchia", "inducing", "deep", "refined", "mixed", "groups", "series-basis"))
+    or key.endswith("sparse")
     or key in ("conditional-density", "regression-matern-markov")
 }

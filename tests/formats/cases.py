@@ -194,6 +194,16 @@ def _narrowed():
 
 
 _AREAS = bnp.Graph.from_edges([[*"ab"], [*"bc"], [*"de"]], [*"abcdef"])
+_IN_AREAS = bnp.Besag(domain=_AREAS, active_dims="node")
+_PANEL = pd.DataFrame({"node": NODES, "a": TABLE["a"].round(1), "kind": KINDS})
+
+
+def _many_sites():
+    """So many for a weak signal that the fit keeps only some as knots."""
+    x = pd.DataFrame(np.random.RandomState(1).uniform(size=(1_000, 2)), columns=["a", "b"])
+    f = bnp.Latent("f", bnp.Matern(1.5, isotropic=True), x)
+    pm.Bernoulli("y", logit_p=f, observed=np.random.RandomState(2).uniform(size=1_000) < x["a"])
+
 
 LATER_CASES = {
     "narrowed": (_narrowed, {"t": [0.3, 0.8], "g": [0, 7]}),
@@ -207,6 +217,16 @@ LATER_CASES = {
     "stretched": (counts(_ALONG_A, _GRID, solver=solvers.Vecchia(4)), NEW_PLANE),
     "formula": (_formula, _SUBJECTS[:3].assign(a=[0.5, 0.5, 1.4], subject=["s1", "new", "s2"])),
     "mixed": (counts(bnp.Matern(0.5) + bnp.SqExp(), solver=MIXED), NEW_X),
+    "sparse": (counts(bnp.Matern(), PLANE, solver=solvers.Sparse(12, 5)), NEW_PLANE),
+    "sparse_knots": (_many_sites, NEW_PLANE),
+    "sparse_product": (
+        counts(
+            _IN_AREAS * bnp.Matern(0.5, active_dims="a") + bnp.Grouped(_IN_AREAS, "kind"),
+            _PANEL,
+            solver="sparse",
+        ),
+        _PANEL[:3].assign(a=[0.5, 1.2, 0.0]),
+    ),
     "besag": (regression(bnp.Besag(domain=_AREAS), NODES, solver="exact"), ["f", "a"]),
     "bym2": (counts(bnp.BYM2(domain=_AREAS), NODES, solver="exact"), ["f", "a"]),
 }

@@ -32,32 +32,24 @@ class _Mode(Stepped):
 
     def forward(self, *inputs: Array) -> list:
         posterior, w = self.conditional.mode(*inputs)
-        sd, levels = posterior.sd, posterior.prior.sets.levels
-        u = posterior.innovations(w) / sd
-        u[levels] = 0
-        log_det = -np.log1p(posterior.diagonal / posterior.q).sum() / 2
-        return [u, log_det + np.log(sd[levels] / posterior.level_sd).sum(), w]
+        u = posterior.innovations(w) / posterior.sd
+        u[posterior.prior.sets.levels] = 0
+        return [u, posterior.log_jacobian, w]
 
     def reverse(self, *arguments: Array) -> list[Array]:
         factor, conditioning, u, _, w, d_u, d_log_det = arguments
-        posterior, quadratic = (
-            self.conditional.posterior(factor, conditioning),
-            self.conditional.quadratic,
-        )
-        prior, sd, matrix = posterior.prior, posterior.sd, posterior.matrix
-        is_free = np.ones(len(u))
-        is_free[prior.sets.levels] = 0
+        posterior = self.conditional.posterior(factor, conditioning)
+        prior, sd, quadratic = posterior.prior, posterior.sd, self.conditional.quadratic
+        is_free = np.isin(np.arange(len(u)), prior.sets.levels, invert=True)
         d_u = d_u * is_free
         # The mean solves a linear system, and `adjoint` solves it for the mean's cotangent.
         adjoint = posterior.mean(posterior.reverse_innovations(d_u / sd))
         whitened = is_free * posterior.innovations(adjoint) / sd
-        d_entries, d_q, d_multiple = (
-            -d_log_det / 2 * one for one in posterior.reverse_log_determinant()
+        d_entries, d_log_sd, d_multiple = (
+            d_log_det * one for one in posterior.reverse_log_jacobian()
         )
-        counts = np.diff(matrix.indptr)
-        d_entries += np.repeat((whitened - d_u) / sd, counts) * w[matrix.indices]
-        d_entries += np.repeat(u / sd, counts) * adjoint[matrix.indices]
-        d_log_sd = u * (2 * whitened - d_u) - 2 * posterior.q * d_q - d_log_det * is_free
+        d_entries += posterior.outer((whitened - d_u) / sd, w) + posterior.outer(u / sd, adjoint)
+        d_log_sd += u * (2 * whitened - d_u)
         d_weights = prior.reverse_matrix(posterior.weights, d_entries)
         reverse_conditional_sds(prior.nodes, d_weights, d_log_sd)
         d_factor = prior.reverse_weights(factor, d_weights)

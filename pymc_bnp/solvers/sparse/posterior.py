@@ -14,7 +14,7 @@ from pymc_bnp.solvers.sparse.prior import Prior
 from pymc_bnp.solvers.sparse.sweeps import centred, conditional_sds, set_means
 
 _TOLERANCE, _MAX_ITERATIONS = 1e-3, 200  # in posterior standard deviations, over all the nodes
-_DRAWS = 12
+_DRAWS, _MOST_LEVELS = 12, 64
 _INFLATIONS, _MOST_EXCESS = (1.0, 1.05, 1.3, 2.0, 5.0, 30.0), 1.25
 
 
@@ -125,21 +125,54 @@ class Posterior:
         return np.array([*map(self.deviation, _normals(_DRAWS, len(self.q)))]).T
 
     @cached_property
+    def _levels(self) -> tuple[Array, Array, Array]:
+        """The largest sets that sum to zero, V⁻ᵀ times each one's average, and their covariance."""
+        sets = self.prior.sets
+        largest = np.argsort(-sets.sizes, kind="stable")[:_MOST_LEVELS]
+        averages = ((sets.component == k) / sets.sizes[k] for k in largest)
+        rows = [
+            elimination.transposed_solve(*self._system, self.precision, one) for one in averages
+        ]
+        loadings = np.reshape(rows, (len(largest), self.prior.size))
+        return largest, loadings, loadings @ loadings.T
+
+    @cached_property
     def level_sd(self) -> Array:
         """The standard deviation that the incomplete factor gives each set's mean."""
-        if not len(self.prior.sets.levels):
-            return np.zeros(0)
-        means = [set_means(self.prior.sets, one.copy()) for one in self.deviations.T]
-        return np.sqrt(np.mean(np.square(means), axis=0))
+        sets, (largest, _, covariance) = self.prior.sets, self._levels
+        variances = np.zeros(len(sets.sizes))
+        if len(largest) < len(variances):
+            variances = np.mean([set_means(sets, one.copy()) ** 2 for one in self.deviations.T], 0)
+        variances[largest] = covariance.diagonal()
+        return np.sqrt(variances)
 
-    def reverse_log_determinant(self) -> tuple[Array, Array, float]:
-        """Return the gradient of Σ log `precision` in `matrix`'s entries, in q, and in `multiple`."""
-        d_entries, d_q, d_cross, d_diagonal = elimination.reverse_eliminate(
-            *self._system, self.diagonal
+    @property
+    def log_jacobian(self) -> float:
+        """Half the log determinant of the coefficients' covariance. Levels have their prior's."""
+        largest, _, covariance = self._levels
+        of_levels = (
+            np.linalg.slogdet(covariance)[1] / 2 + np.log(np.delete(self.level_sd, largest)).sum()
         )
-        own = self.curvature
-        return (
-            d_entries,
-            d_q,
-            d_cross @ own.cross.values + self.inflation * d_diagonal @ own.diagonal,
-        )
+        whole = -np.log1p(self.diagonal / self.q).sum() / 2
+        return whole + np.log(self.sd[self.prior.sets.levels]).sum() - of_levels
+
+    def outer(self, rows: Array, columns: Array) -> Array:
+        """Return the entries of an outer product that `matrix` has."""
+        return np.repeat(rows, np.diff(self.matrix.indptr)) * columns[self.matrix.indices]
+
+    def reverse_log_jacobian(self) -> tuple[Array, Array, float]:
+        """Return its gradient in `matrix`'s entries, in the log of each `sd`, and in `multiple`."""
+        own, (largest, loadings, covariance) = self.curvature, self._levels
+        found = elimination.reverse_eliminate(*self._system, self.diagonal)
+        d_entries, d_q, d_cross, d_diagonal = (one / -2 for one in found)
+        d_multiple = d_cross @ own.cross.values + self.inflation * d_diagonal @ own.diagonal
+        d_log_sd = -2 * self.q * d_q - 1
+        d_log_sd[self.prior.sets.levels] += 1
+        for response in map(
+            self.deviation, np.linalg.solve(np.linalg.cholesky(covariance), loadings)
+        ):
+            whitened = self.innovations(response) / self.sd
+            d_entries -= self.outer(whitened / self.sd, response)
+            d_log_sd -= whitened**2
+            d_multiple += response @ (own.hessian @ response) / 2
+        return d_entries, d_log_sd, d_multiple
