@@ -8,7 +8,7 @@ import xarray as xr
 
 from pymc_bnp.common.arrays import Array
 from pymc_bnp.posterior.density_groups import chosen_groups
-from pymc_bnp.posterior.drawing import draw_legend, draw_line, draw_maps
+from pymc_bnp.posterior.drawing import MapValues, draw_legend, draw_line, draw_maps
 from pymc_bnp.posterior.draws import Draws
 from pymc_bnp.posterior.kinds import posterior_of
 from pymc_bnp.posterior.manifold_plots import manifold_view
@@ -70,7 +70,8 @@ def plot_density(
         title = f"{name} given {view.labels[0]}" if space.is_conditional else name
         title = f"density of {title}" + ("" if label is None else f" in {label}")
         fitted = own.inputs[sample_rows(len(own.inputs))]
-        return draw_maps(view, posterior_of(own).predict(points), points, fitted, title)
+        values = posterior_of(own).predict(points)
+        return draw_maps(view, [MapValues.of(None, values, points, fitted)], title, ax)
     for label, own in groups:
         values = posterior_of(own).predict(points)
         # Matplotlib leaves out of a legend what begins with an underscore.

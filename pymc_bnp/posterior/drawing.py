@@ -1,19 +1,30 @@
 """Draws of a function, shown as a line with intervals, as maps, or as points with intervals."""
 
 from collections.abc import Sequence
-from typing import Any
+from itertools import batched
+from textwrap import fill
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
 from pymc_bnp.common.arrays import Array
-from pymc_bnp.posterior.figures import PLAIN, collection_on, new_collection, read_axes
+from pymc_bnp.posterior.figures import (
+    PLAIN,
+    collection_on,
+    label_outer,
+    new_collection,
+    new_maps,
+    read_axes,
+)
 from pymc_bnp.posterior.sets import credible_band, pointwise_interval, read_interval
 from pymc_bnp.posterior.views import View
 
 NAMED_LEVELS = 40  # at most, along an axis
 # Matplotlib leaves a label that begins with an underscore out of a legend.
 _GUARD = "\N{ZERO WIDTH SPACE}"
+_COLOURS = {"mean": "viridis", "sd": "magma"}
+_WIDE = 50  # the ratio of the ends of a colour scale
 
 
 def draw_line(
@@ -50,22 +61,91 @@ def draw_line(
     return collection, ax
 
 
+class MapValues(NamedTuple):
+    """One map's group, its summaries at encoded `points`, and the `fitted` rows to mark."""
+
+    name: str | None
+    summaries: dict[str, Array]
+    points: Array
+    fitted: Array
+
+    @classmethod
+    def of(cls, name: str | None, values: xr.DataArray, points: Array, fitted: Array) -> MapValues:
+        """Keep only the mean and the sd of the draws."""
+        summaries = {"mean": values.mean(("chain", "draw")), "sd": values.std(("chain", "draw"))}
+        return cls(name, {key: one.to_numpy() for key, one in summaries.items()}, points, fitted)
+
+
 def draw_maps(
-    view: View, values: xr.DataArray, points: Array, fitted: Array, title: str, ax: Any = None
+    view: View, maps: list[MapValues], title: str, ax: Any = None, may_be_log: bool = False
 ) -> Any:
-    """Show the posterior mean and sd side by side, or the mean alone on a single `ax`."""
-    summaries = {"mean": values.mean(("chain", "draw")), "sd": values.std(("chain", "draw"))}
+    """Show each map's posterior mean and sd, or the means alone if `ax` has no more room.
+
+    The means share a colour scale, as do the sds. If `may_be_log`, a wide one is logarithmic.
+    """
+    from matplotlib.cm import ScalarMappable
+
+    count = len(maps)
     if ax is None:
-        collection, axes = new_collection(list(summaries), view.figure_size)
-    else:
+        axes = new_maps(count, view.shape, view.figure_size)
+    elif count == 1:
         axes = read_axes(ax, {1, 2}, "one Axes for the mean, or two for the mean and the sd")
-        collection = collection_on(list(summaries)[: len(axes)], axes)
-    for own, (statistic, summary) in zip(axes, summaries.items(), strict=False):
-        style = {"cmap": "viridis" if statistic == "mean" else "magma"}
-        shown = view.paint(own, summary.to_numpy(), points, fitted, style)
-        own.figure.colorbar(shown, ax=own, shrink=view.colorbar_height)
-        own.set_title(f"{title}: posterior {statistic}", **PLAIN)
-    return collection
+    else:
+        wanted = f"{count} Axes for the means, or {2 * count} for the means and then the sds"
+        axes = read_axes(ax, {count, 2 * count}, wanted)
+    names = []
+    for (statistic, colours), block in zip(
+        _COLOURS.items(), batched(axes, count, strict=True), strict=False
+    ):
+        norm = _norm(np.concatenate([one.summaries[statistic] for one in maps]), may_be_log)
+        heading = f"{title}: posterior {statistic}"
+        for own, one in zip(block, maps, strict=True):
+            style = {"cmap": colours, "norm": norm}
+            shown = view.paint(own, one.summaries[statistic], one.points, one.fitted, style)
+            own.set_title(_wrapped(heading, own) if count == 1 else one.name, **PLAIN)
+            names.append(statistic if count == 1 else f"{statistic} {one.name}")
+        beside = list(block) if ax is None or _is_rectangle(block) else [own]
+        scale = shown if count == 1 else ScalarMappable(norm, colours)
+        bar = _draw_colour_bar(scale, beside, 1.0 if view.shape else view.colorbar_height)
+        if count > 1:
+            bar.set_label(fill(heading, 30), **PLAIN)
+    if ax is None and count > 1:
+        label_outer(axes)
+    return collection_on(names, axes)
+
+
+def _wrapped(title: str, ax: Any) -> str:
+    """Break a title that is wider than its axes and their colour bar."""
+    return fill(title, max(int(11 * ax.bbox.width / ax.figure.dpi), 24), break_long_words=False)
+
+
+def _draw_colour_bar(scale: Any, axes: list, shrink: float) -> Any:
+    from matplotlib.colors import LogNorm
+    from matplotlib.ticker import LogLocator, NullFormatter
+
+    bar = axes[0].figure.colorbar(scale, ax=axes, shrink=shrink, aspect=30 if axes[1:] else 20)
+    low, high = scale.get_clim()
+    if isinstance(scale.norm, LogNorm) and high < 1e4 * low:
+        bar.ax.yaxis.set(major_locator=LogLocator(subs=(1, 3)), minor_formatter=NullFormatter())
+        bar.ax.yaxis.set_major_formatter("{x:g}")
+    return bar
+
+
+def _norm(values: Array, may_be_log: bool) -> Any:
+    from matplotlib.colors import LogNorm, Normalize
+
+    finite = values[np.isfinite(values)]
+    low, high = (finite.min(), finite.max()) if len(finite) else (0.0, 1.0)
+    return (LogNorm if may_be_log and 0 < _WIDE * low < high else Normalize)(low, high)
+
+
+def _is_rectangle(axes: Sequence[Any]) -> bool:
+    """Return whether they fill a block of one grid, so that a colour bar can stand beside it."""
+    cells = [one.get_subplotspec() for one in axes]
+    if None in cells or len({id(one.get_gridspec()) for one in cells}) > 1:
+        return False
+    rows, columns = zip(*((one.rowspan[0], one.colspan[0]) for one in cells), strict=True)
+    return bool((np.ptp(rows) + 1) * (np.ptp(columns) + 1) == len(axes))
 
 
 def draw_levels(ax: Any, names: Sequence[str], means: Array, bounds: Array) -> None:

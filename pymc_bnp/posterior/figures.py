@@ -55,6 +55,41 @@ def new_grid(count: int, columns: int, size: tuple[float, float], is_shared: boo
     return axes[:count]
 
 
+def new_maps(count: int, shape: float | None, size_of_pair: tuple[float, float]) -> list:
+    """Return new axes for `count` means and then as many sds. `shape` is height over width."""
+    import matplotlib.pyplot as plt
+
+    ratio = shape or 2.4 * size_of_pair[1] / size_of_pair[0]
+    if count == 1:
+        width = min(4.4, 5.5 / ratio)
+        rows, columns, size = 1, 2, (2 * width + 3.2, width * ratio + 1) if shape else size_of_pair
+        if ratio < 0.4:
+            rows, columns, size = 2, 1, (9.5, 16 * ratio + 2)
+    else:
+        rows = -(-count // int(np.clip(4.5 * np.sqrt(ratio) + (count > 12), 2, 8)))
+        columns = -(-count // rows)
+        width = min(3.4, 3.6 / ratio, 11 / columns)
+        rows *= 2
+        size = columns * (width + 0.1) + 2, rows * (width * ratio + 0.35) + 0.6
+    layout = "compressed" if shape else "constrained"
+    cells = plt.subplots(rows, columns, figsize=size, layout=layout)[1].reshape(2, -1)
+    for spare in cells[:, count:].flat:
+        spare.remove()
+    return list(cells[:, :count].flat)
+
+
+def label_outer(axes: list) -> None:
+    """Keep the axis labels of a grid's first column, and of the lowest panel in each column."""
+    lowest = {one.get_subplotspec().colspan[0]: one for one in axes}
+    for one in axes:
+        if one not in lowest.values():
+            one.tick_params(labelbottom=False)
+            one.set_xlabel("")
+        if not one.get_subplotspec().is_first_col():
+            one.tick_params(labelleft=False)
+            one.set_ylabel("")
+
+
 def read_axes(ax: Any, counts: set[int], wanted: str) -> list:
     """Return the user's axes as a list, whose length must be among `counts`."""
     axes = np.ravel(np.array(ax, dtype=object)).tolist()

@@ -10,6 +10,7 @@ import pandas as pd
 from pymc_bnp.common.arrays import Array
 from pymc_bnp.domains.circle import Ring
 from pymc_bnp.domains.columns import Column
+from pymc_bnp.domains.inputs import find_rows
 from pymc_bnp.domains.manifold import Space
 from pymc_bnp.domains.sphere import Globe, hammer_projection
 from pymc_bnp.posterior.draws import Draws
@@ -118,12 +119,14 @@ class SphereView(ScatterView):
         if self.is_density:
             top = values.max()
             style = style | {"norm": LogNorm(max(values.min(), top / 10**_DECADES), top, clip=True)}
-        if np.array_equal(points, self.grid):
-            rows = round(np.sqrt(len(points) / 2))
+        if ((cells := find_rows(self.grid[:, self.axes], points[:, self.axes])) >= 0).all():
+            rows, filled = round(np.sqrt(len(self.grid) / 2)), np.full(len(self.grid), np.nan)
+            filled[cells] = values
             corners = np.meshgrid(
                 np.linspace(-180, 180, 2 * rows + 1), np.linspace(-90, 90, rows + 1)
             )
-            shown = ax.pcolormesh(*hammer_projection(*corners), values.reshape(rows, -1), **style)
+            shown = ax.pcolormesh(*hammer_projection(*corners), filled.reshape(rows, -1), **style)
+            shown.set_rasterized(True)
         else:
             places = self.space.plot_coordinates(points)
             shown = ax.scatter(*places.T, c=values, s=10, linewidths=0, **style)
@@ -140,10 +143,17 @@ _VIEWS: dict[type[Space], type[ManifoldView]] = {Ring: PeriodView, Globe: Sphere
 
 
 def manifold_view(
-    draws: Draws, terms: Sequence[int] | None, ax: Any, is_density: bool = False
+    draws: Draws,
+    terms: Sequence[int] | None,
+    ax: Any,
+    is_density: bool = False,
+    space: Space | None = None,
 ) -> View | None:
-    """Return a view of the manifold that the terms are functions of, if one suits them."""
-    if (space := manifold_of(draws, terms)) is None:
+    """Return a view of the manifold that the terms are functions of, if one suits them.
+
+    Give `space` if they have other inputs too.
+    """
+    if (space := space or manifold_of(draws, terms)) is None:
         return None
     view = _VIEWS.get(type(space), ScatterView)
     return view.choose(draws, space, is_density, terms is not None, ax)

@@ -1,7 +1,7 @@
 """Some terms of a function on a plot's axes, in the form that suits their inputs and groups."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from pymc_bnp.domains.circle import Ring
 from pymc_bnp.domains.frames import as_pandas
 from pymc_bnp.posterior.drawing import (
     NAMED_LEVELS,
+    MapValues,
     draw_legend,
     draw_levels,
     draw_line,
@@ -22,6 +23,7 @@ from pymc_bnp.posterior.figures import PLAIN, collection_on, new_grid, read_axes
 from pymc_bnp.posterior.functions import transformed
 from pymc_bnp.posterior.kinds import posterior_of
 from pymc_bnp.posterior.manifold_plots import manifold_view
+from pymc_bnp.posterior.maps import Maps
 from pymc_bnp.posterior.sections import Group, Section
 from pymc_bnp.posterior.sets import pointwise_interval, read_interval
 from pymc_bnp.posterior.views import SeasonView, View, box_view, grid_over, sample_rows
@@ -41,7 +43,7 @@ def view_of(section: Section, ax: Any = None, may_be_polar: bool = False) -> Vie
         return box_view(section.draws, section.inputs)
     found = None
     if may_be_polar or not (isinstance(space, Ring) and space.ndim == 1):
-        found = manifold_view(section.draws, section.positions, np.ravel(ax)[0])
+        found = manifold_view(section.draws, section.positions, np.ravel(ax)[0], space=space)
     return found or SeasonView.over(section.draws, space)
 
 
@@ -65,6 +67,7 @@ class Panel:
     dots: Array | None = None
     has_rug: bool = False
     is_anchored: bool = False  # at zero where its inputs have their means, as suits a slope
+    maps: Maps | None = None  # whose view and groups are the panel's
 
     def values(self, points: Array, draws: int = _PLOTTED_DRAWS) -> xr.DataArray:
         """Return about this many draws at whole encoded rows, before the transform."""
@@ -80,8 +83,8 @@ class Panel:
 
     def draw(self, ax: Any = None) -> Any:
         """Draw it on the user's axes or on new ones, and return the `PlotCollection`."""
-        if self.view and self.view.is_map:
-            return self._draw_map(self.view, ax)
+        if self.maps:
+            return self._draw_maps(self.maps, ax)
         if ax is not None:
             [ax] = read_axes(ax, {1}, "one Axes")
         if self.view is None:
@@ -203,14 +206,14 @@ class Panel:
         draw_legend(ax)
         return collection_on(["function"], [ax])
 
-    def _draw_map(self, view: View, ax: Any) -> Any:
-        group, *others = self.groups
-        if others:
-            names = [one.name for one in self.groups[:20]]
-            raise ValueError(f"A map shows one group. Give by= one of {names}.")
-        points, fitted = self._points(view, group), self.section.draws.inputs[self._rows(group)]
-        title = self.title + (f" for {group.name}" if group.name else "")
-        return draw_maps(view, self._shown(points), points, fitted, title, ax)
+    def _draw_maps(self, maps: Maps, ax: Any) -> Any:
+        draws = _PLOTTED_DRAWS if len(maps.groups) == 1 else _FEWER_DRAWS
+        each = [
+            MapValues.of(group.name, self._shown(points, draws), points, observed)
+            for group, points, observed in zip(maps.groups, maps.points, maps.observed, strict=True)
+        ]
+        title = self.title + (f" for {each[0].name}" if len(each) == 1 and each[0].name else "")
+        return draw_maps(maps.view, each, title, ax, may_be_log=self.transform is not None)
 
     def _draw_levels(self, ax: Any) -> Any:
         """Group effects are sorted, and a factor's levels keep their order."""
@@ -235,10 +238,6 @@ class Panel:
         ax.set_xlabel(ranked + self.section.grouping, **PLAIN)
         ax.set_ylabel(self.title, **PLAIN)
         return collection_on(["function"], [ax])
-
-    def for_each_group(self) -> list[Panel]:
-        """Return a panel for each group."""
-        return [replace(self, groups=[group]) for group in self.groups]
 
 
 def transformed_title(title: str, transform: Callable | None) -> str:

@@ -11,6 +11,7 @@ from pymc_bnp.common.arrays import Array
 from pymc_bnp.common.progress import progress_bars
 from pymc_bnp.posterior.draws import Draws
 from pymc_bnp.posterior.kinds import posterior_of
+from pymc_bnp.posterior.maps import Maps, map_axes
 from pymc_bnp.posterior.panels import Panel, transformed_title, view_of
 from pymc_bnp.posterior.prediction import read_some_columns
 from pymc_bnp.posterior.sections import Section
@@ -38,14 +39,17 @@ def plot_function(
     transform: Callable[[Array], Array] | None = None,
     by: Any = None,
     mean: Any = None,
+    polygons: Any = None,
+    too_far: float | None = None,
     ax: Any = None,
     progressbar: bool = True,
     model: Any = None,
 ) -> PlotCollection:
     """Plot the posterior mean and pointwise interval; with two inputs, maps of the mean and sd.
 
-    A few groups, or levels of a factor, share one axis, and many get small panels. A formula's
-    offsets are held at zero.
+    A few groups, or levels of a factor, share one axis, and many get small panels. A function of
+    place has a map for each time or group, on one colour scale. A formula's offsets are held at
+    zero.
 
     Parameters
     ----------
@@ -55,9 +59,11 @@ def plot_function(
         Plot only these terms of a sum, along their own inputs; a season, over one period; a
         varying coefficient, with its weight at 1.
     by : label, list of them, or a dictionary of those by column, optional
-        The groups to show; by default all. A label that was not fitted draws from the prior.
+        The groups to show; by default all. A label that was not fitted draws from the prior. For
+        maps, also the times: by default all that were fitted or, of more than twelve, six.
     x : optional
-        The inputs to plot at. By default, a grid over those that were fitted.
+        The inputs to plot at. By default, a grid over those that were fitted. For a map with
+        covariates it is a table of places with their values, which a graph's fitted rows give.
     ci_prob, ci_kind : optional
         The interval's probability, and "eti" or "hdi". ArviZ's `rcParams` give the defaults.
     band, blowup
@@ -65,8 +71,14 @@ def plot_function(
     center : bool, optional
         By default a `Latent` is centred, since beside an intercept its average is unidentified.
         One with a formula is not.
+    polygons : GeoDataFrame, or anything with `__geo_interface__`, optional
+        On a graph, the areas to fill. Their labels are in the column that held the nodes, or else
+        in the index; a dictionary of polygons serves too. For coordinates, the region to show.
+    too_far : float, optional
+        Leave a map blank beyond this distance from the data, as a share of its longer side. The
+        default follows the data's spacing, and `np.inf` shows all.
     ax : matplotlib Axes, optional
-        Where to draw. For two inputs, one Axes takes the mean, and a pair the mean and the sd.
+        Where to draw. Maps take one Axes for each mean, and may take as many more for the sds.
 
     Examples
     --------
@@ -78,11 +90,15 @@ def plot_function(
     section = Section.of(terms, terms.read(term, exclude), with_offsets=term is not None)
     if not section.inputs and section.factors in ([], [-1]):  # a constant
         section = replace(section, inputs=Section.of(terms, None).inputs)
-    view = view_of(section, ax, may_be_polar=True)
+    maps = nodes = None
+    if axes := map_axes(section):
+        maps = Maps.of(section, axes, x, by, polygons, too_far, mean=mean, noise=noise)
+    elif polygons is not None or too_far is not None:
+        raise ValueError(f"polygons= and too_far= are for maps, and {section.title!r} is not one.")
+    view = maps.view if maps else view_of(section, ax, may_be_polar=True)
     if view is None and (band or x is not None):
         raise ValueError(f"x and band= need a numeric input, and {section.title!r} has none.")
-    nodes = None
-    if x is not None:
+    if x is not None and not maps:
         points = read_some_columns(draws, x, section.inputs, mean=mean, noise=noise)[0]
         nodes = points[:, section.inputs]
     if center is None:
@@ -97,7 +113,7 @@ def plot_function(
     panel = Panel(
         section,
         view,
-        section.groups(by),
+        maps.groups if maps else section.groups(by),
         transformed_title(title, transform),
         transform,
         ci_prob,
@@ -106,6 +122,7 @@ def plot_function(
         options | {"center": center},
         nodes,
         posterior.response if is_level and terms.has_mean(section.labels) else None,
+        maps=maps,
     )
     with progress_bars(progressbar):
         return panel.draw(ax)

@@ -136,10 +136,10 @@ class Section:
         columns = self.draws.field.schema.columns
         points = np.tile(self.draws.inputs[0], (len(nodes), 1))
         points[:, self.inputs], points[:, self.weights], points[:, self.offsets] = nodes, 1, 0
-        for axis, source in self.derived.items():
-            points[:, axis] = columns[axis].apply(points[:, source])  # type: ignore[attr-defined]
         if group:
             points[:, self.factors] = group.codes
+        for axis, source in self.derived.items():
+            points[:, axis] = columns[axis].apply(points[:, source])  # type: ignore[attr-defined]
         return points
 
     def holding(self, given: Any) -> tuple[Section, HeldInputs]:
@@ -180,9 +180,12 @@ class Section:
         """The names of those."""
         return ", ".join(map(self.name_of, self.naming_factors))
 
-    def groups(self, by: Any = None) -> list[Group]:
-        """Return the fitted groups, or those that `by` names. The draws learn any new labels."""
-        inputs = self.draws.inputs
+    def groups(self, by: Any = None, among: Array | None = None) -> list[Group]:
+        """Return the groups in the fitted rows or `among` others, or those that `by` names.
+
+        The draws learn any new labels.
+        """
+        inputs = self.draws.inputs if among is None else among
         if not self.factors:
             if by is not None:
                 raise ValueError(f"by= needs a model with by=, and {self.title!r} has none.")
@@ -206,7 +209,7 @@ class Section:
         naming = self.naming_factors
         if len({tuple(one[self.factors.index(i)] for i in naming) for one in chosen}) < len(chosen):
             naming = self.factors
-        names = {axis: wanted.get(axis) or dict(enumerate(self._levels(axis))) for axis in naming}
+        names = {axis: wanted.get(axis) or self._labels(axis, inputs[:, axis]) for axis in naming}
 
         def label(codes: tuple) -> Any:
             pairs = zip(self.factors, codes, strict=True)
@@ -220,6 +223,21 @@ class Section:
         """The piece's name, and the chosen labels."""
         name = self.draws.name
         return name if self.labels is None else f"{name}: {' + '.join(self.labels)}"
+
+    def _is_numeric(self, axis: int) -> bool:
+        """A map's time is a factor whose codes are its own values."""
+        return axis >= 0 and self.draws.field.schema.columns[axis].kind not in ("text", "labels")
+
+    def _labels(self, axis: int, codes: Array) -> dict[float, Any]:
+        codes = np.unique(codes)
+        if not self._is_numeric(axis):
+            levels = self._levels(axis)
+            return {code: levels[int(code)] for code in codes}
+        values = pd.Index(self.draws.field.schema.columns[axis].decode(codes))
+        texts = (
+            [f"{one:.10g}" for one in values] if values.dtype.kind == "f" else values.astype(str)
+        )
+        return dict(zip(codes, texts, strict=True))
 
     def _levels(self, axis: int) -> Sequence[Any]:
         schema = self.draws.field.schema
@@ -237,19 +255,20 @@ class Section:
             by = {self.name_of(naming[0]): by}
         if not isinstance(by, Mapping) or not set(by) <= set(axes):
             raise ValueError(f"by must be a dictionary of labels, with keys among {[*axes]}.")
-        return {axes[name]: self._encode(axes[name], labels) for name, labels in by.items()}
+        return {axes[name]: self.codes(axes[name], labels) for name, labels in by.items()}
 
-    def _encode(self, axis: int, labels: Any) -> dict[float, Any]:
+    def codes(self, axis: int, labels: Any) -> dict[float, Any]:
+        """Return one or more of a factor's labels, by their codes."""
         labels = [labels] if np.ndim(labels := as_pandas(labels)) == 0 else list(labels)
         field, name = self.draws.field, self.name_of(axis)
-        if name in labels and name not in self._levels(axis):
+        if name in labels and (self._is_numeric(axis) or name not in self._levels(axis)):
             raise ValueError(f"by={name!r} names the column of groups. Give a label.")
         if axis == -1 and isinstance(field.schema, GroupedSchema):
             codes, found = field.schema.number(labels, len(labels))
             return dict(zip(codes, found, strict=True))
         codes = self._learn(axis, pd.Series(labels)).encode(labels, "by")
-        levels = self._levels(axis)
-        return {code: levels[int(code)] for code in codes}
+        names = self._labels(axis, codes)
+        return {code: names[code] for code in codes}
 
     def _learn(self, axis: int, labels: pd.Series) -> Column:
         """Teach the draws any new groups in a column, and return it."""

@@ -12,6 +12,7 @@ from pymc_bnp.models.description import term_names
 from pymc_bnp.posterior.draws import Draws
 from pymc_bnp.posterior.sets import read_interval
 from pymc_bnp.posterior.terms import MEAN, FormulaTerms, terms_of
+from pymc_bnp.processes.areal import BYM2
 from pymc_bnp.processes.base import Process
 from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.hyperparameters import Stored
@@ -68,7 +69,8 @@ def summary(
         are in the user's units and, as in R, a factor's are differences from its first level. Other
         terms fill `edf`, the effective degrees of freedom; the posterior medians `ls` and `scale`;
         and `size`, as in `describe`. `ls` is in the input's units, or days, and is a dictionary if
-        there is one for each input. The `scale` of `re(...)` is the effects' sd.
+        there is one for each input. The `scale` of `re(...)` is the effects' sd. A
+        `BYM2`'s share has a row like sigma's.
 
     Examples
     --------
@@ -80,6 +82,9 @@ def summary(
     for label, row, times in _terms(draws):
         terms[label], in_days[label] = row, times
     labels = [*estimates, *terms]
+    for label, values in _shares(draws):
+        labels.append(label)
+        estimates[label] = values
     if isinstance(draws.record, RegressionRecord) and isinstance(draws.record.sigma, Stored):
         labels.append("sigma" if "sigma" not in labels else draws.record.sigma.name)
         estimates[labels[-1]] = draws[draws.record.sigma]
@@ -117,6 +122,19 @@ def _coefficients(draws: Draws) -> Iterator[tuple[str, Array]]:
         yield MEAN, draws[mean]
     if isinstance(terms, FormulaTerms):
         yield from terms.named_coefficients().items()
+
+
+def _shares(draws: Draws) -> Iterator[tuple[str, Array]]:
+    """Yield each learnt share of a `BYM2`'s variance, named by its term if there are several."""
+    process = draws.field.process
+    found = [
+        (label, leaf.share)
+        for term, label in zip(process.terms, term_names(process), strict=True)
+        for leaf in leaves(term).values()
+        if isinstance(leaf, BYM2) and isinstance(leaf.share, Stored)
+    ]
+    for label, share in found:
+        yield f"share in {label or share.name}" if found[1:] else "structured share", draws[share]
 
 
 def _terms(draws: Draws) -> Iterator[tuple[str, list[Any], list[str]]]:

@@ -11,9 +11,12 @@ import xarray as xr
 
 from pymc_bnp.common.arrays import Array
 from pymc_bnp.common.progress import progress_bars
+from pymc_bnp.domains.coordinates import east_and_north
+from pymc_bnp.domains.graph import NodeColumn
 from pymc_bnp.posterior.draws import Draws
 from pymc_bnp.posterior.figures import PLAIN, collection_on, new_grid, read_axes
 from pymc_bnp.posterior.kinds import posterior_of
+from pymc_bnp.posterior.maps import FEW_TIMES, Maps, map_axes
 from pymc_bnp.posterior.panels import (
     LABELLED_GROUPS,
     MEAN_DRAWS,
@@ -31,7 +34,6 @@ if TYPE_CHECKING:
     from arviz_plots import PlotCollection
 
 _PANEL_SIZE = 3.9, 3.2
-_MAPPED_GROUPS = 6
 _TITLE_WIDTH = 44  # characters
 
 
@@ -44,6 +46,7 @@ def plot_terms(
     ci_prob: float | None = None,
     ci_kind: str | None = None,
     residuals: bool = True,
+    polygons: Any = None,
     ax: Any = None,
     progressbar: bool = True,
     model: Any = None,
@@ -52,7 +55,8 @@ def plot_terms(
 
     A smooth or a slope is a curve with its pointwise interval, and two inputs give a map of the
     mean. `z:s(x)` is the coefficient of z, together with a slope `z` if there is one. Factors and
-    group effects are points with intervals. A term of three inputs is skipped, with a warning.
+    group effects are points with intervals. A field that changes in time has a map for each time.
+    Any other term of three inputs is skipped, with a warning.
 
     Parameters
     ----------
@@ -65,6 +69,8 @@ def plot_terms(
     residuals : bool
         Show a `Regression`'s partial residuals, which are the term plus each row's residual.
         Otherwise a rug shows the fitted inputs.
+    polygons : optional
+        As for `plot_function`, for the terms on a graph or in coordinates such as x and y.
     ax : matplotlib Axes, or an array of them, optional
         One for each panel.
 
@@ -74,31 +80,33 @@ def plot_terms(
     """
     draws, (ci_prob, ci_kind) = function_draws(idata, name, model), read_interval(ci_prob, ci_kind)
     style: dict[str, Any] = {"transform": transform, "ci_prob": ci_prob, "ci_kind": ci_kind}
-    panels: dict[str, Panel] = {}
+    panels: list[tuple[Panel, list[str]]] = []
     for section in _sections(posterior_of(draws).terms, terms):
         heading = " + ".join(section.labels or [name])
         if reason := _obstacle(section):
             warnings.warn(f"{heading} is not drawn, since {reason}.", stacklevel=2)
             continue
-        panel = _panel(section, style)
-        if panel.view and panel.view.is_map and section.factors:
-            panels |= {f"{heading}: {one.groups[0].name}": one for one in panel.for_each_group()}
-        else:
-            panels[heading] = panel
+        panel = _panel(section, polygons, style)
+        is_split = panel.maps and panel.maps.grouping
+        panels.append(
+            (panel, [f"{heading}: {g.name}" for g in panel.groups] if is_split else [heading])
+        )
+    headings = [heading for _, own in panels for heading in own]
     if not panels:
         raise ValueError(f"{name!r} has no term that can be drawn. Use bnp.predict.")
     if ax is not None:
-        axes = read_axes(ax, {len(panels)}, f"one Axes for each of the panels {[*panels]}")
+        axes = read_axes(ax, {len(headings)}, f"one Axes for each of the panels {headings}")
     else:
-        inches = _PANEL_SIZE if len(panels) > 1 else (6.5, 4)
-        axes = new_grid(len(panels), _columns(len(panels)), inches)
+        inches = _PANEL_SIZE if len(headings) > 1 else (6.5, 4)
+        axes = new_grid(len(headings), _columns(len(headings)), inches)
     with progress_bars(progressbar):
-        errors = _residuals(draws) if residuals else None
-        for (heading, panel), own in zip(panels.items(), axes, strict=True):
-            _with_partial_residuals(panel, errors).draw(own)
-            size = "large" if len(heading) < 36 else "small"
-            own.set_title(fill(heading, _TITLE_WIDTH, break_long_words=False), size=size, **PLAIN)
-    return collection_on([*panels], axes)
+        errors, supply = _residuals(draws) if residuals else None, iter(axes)
+        for panel, own in panels:
+            _with_partial_residuals(panel, errors).draw([next(supply) for _ in own])
+    for heading, own_ax in zip(headings, axes, strict=True):
+        size = "large" if len(heading) < 36 else "small"
+        own_ax.set_title(fill(heading, _TITLE_WIDTH, break_long_words=False), size=size, **PLAIN)
+    return collection_on(headings, axes)
 
 
 def _sections(terms: Terms, given: Any) -> Iterator[Section]:
@@ -124,29 +132,39 @@ def _obstacle(section: Section) -> str | None:
     """Say why a section cannot be drawn."""
     if not (section.inputs or section.factors):
         return "it is a constant. bnp.summary reports it"
-    if not (section.manifold or is_drawable(section.draws, section.inputs)):
+    axes = map_axes(section)
+    if (
+        axes.covariates
+        if axes
+        else not (section.manifold or is_drawable(section.draws, section.inputs))
+    ):
         inputs = [section.name_of(axis) for axis in section.inputs]
         return f"a panel shows one or two numeric inputs, and it has {inputs}. Use bnp.predict"
-    view = view_of(section)
-    if view and view.is_map and (count := len(section.groups())) > _MAPPED_GROUPS:
+    if axes and (count := len(section.groups())) > FEW_TIMES:
         return f"it has a map for each of {count} groups. Use bnp.plot_function with by="
     return None
 
 
-def _panel(section: Section, style: dict[str, Any]) -> Panel:
+def _panel(section: Section, polygons: Any, style: dict[str, Any]) -> Panel:
     draws, posterior = section.draws, posterior_of(section.draws)
     title = draws.name if section.labels is None else f"effect on {draws.name}"
     if section.weights:
         title = f"coefficient of {':'.join(map(section.name_of, section.weights))}"
     is_slope = section.is_parametric and bool(section.inputs)
+    maps = None
+    if axes := map_axes(section):
+        columns = draws.field.schema.only(axes.place).columns
+        is_place = isinstance(columns[0], NodeColumn) or east_and_north(columns)
+        maps = Maps.of(section, axes, polygons=polygons if is_place else None)
     return Panel(
         section,
-        view_of(section),
-        section.groups(),
+        maps.view if maps else view_of(section),
+        maps.groups if maps else section.groups(),
         transformed_title(title, style["transform"]),
         options={"center": not is_slope and posterior.is_plotted_centred(section, None)},
         has_rug=True,
         is_anchored=is_slope,
+        maps=maps,
         **style,
     )
 

@@ -62,18 +62,29 @@ class View:
         """Label the axis of a line's input. Dates get about this many ticks."""
         _label_axis(ax.xaxis, self.columns[0], self.labels[0], ticks)
 
-    def paint(self, ax: Any, values: Array, points: Array, fitted: Array, style: dict) -> Any:
-        """Show values at points as a map, and return what a colour bar takes."""
+    @property
+    def shape(self) -> float | None:
+        """A map's height over its width, if that is fixed."""
+        return None
+
+    def on_axes(self, nodes: Array) -> list[Array]:
+        """Return where values of a map's two inputs stand along each axis."""
         from matplotlib.dates import date2num
 
-        def on_axes(rows: Array) -> list[Array]:
-            pairs = zip(self.columns, rows.T[self.axes], strict=True)
-            return [date2num(c.decode(v)) if c.kind == "dates" else v for c, v in pairs]
+        pairs = zip(self.columns, nodes.T, strict=True)
+        return [date2num(c.decode(v)) if c.kind == "dates" else v for c, v in pairs]
 
-        shown = ax.tricontourf(*on_axes(points), values, levels=20, **style)
-        ax.scatter(*on_axes(self.wrapped(fitted)), s=3, color="white", alpha=0.5, linewidths=0)
+    def label_map(self, ax: Any) -> None:
+        """Label the axes of a map's inputs."""
         for each in zip((ax.xaxis, ax.yaxis), self.columns, self.labels, strict=True):
             _label_axis(*each)
+
+    def paint(self, ax: Any, values: Array, points: Array, fitted: Array, style: dict) -> Any:
+        """Show values at points as a map, and return what a colour bar takes."""
+        shown = ax.tricontourf(*self.on_axes(points[:, self.axes]), values, levels=20, **style)
+        places = self.on_axes(self.wrapped(fitted)[:, self.axes])
+        ax.scatter(*places, s=3, color="white", alpha=0.5, linewidths=0)
+        self.label_map(ax)
         return shown
 
 
@@ -142,6 +153,14 @@ def grid_over(inputs: Array) -> Array:
 def sample_rows(count: int) -> Array:
     """Return as many of the rows as a plot can show, the same ones each time."""
     return np.random.default_rng(0).permutation(count)[:_PLOTTED_ROWS]
+
+
+def draw_sites(ax: Any, places: Array) -> None:
+    """Mark the fitted inputs, so that they show on any colour and hide little of it."""
+    inches = ax.bbox.width * ax.bbox.height / ax.figure.dpi**2
+    size = np.clip(80 * inches / max(len(places), 1), 0.3, 6)
+    outline = {"edgecolors": "0.1", "linewidths": 0.3} if size > 2 else {"linewidths": 0}
+    ax.scatter(*places.T, s=size, color="white", alpha=0.8, **outline, rasterized=size < 2)
 
 
 def _label_axis(axis: Any, column: Column, label: str, ticks: int = 5) -> None:

@@ -9,7 +9,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
-from support import PYTHON, assert_same_mean, at_centre, condition, read_data, sample
+from support import (
+    PYTHON,
+    assert_same_mean,
+    at_centre,
+    condition,
+    read_data,
+    sample,
+    transported_draws,
+)
 
 import pymc_bnp as bnp
 from pymc_bnp.domains import graph as graphs
@@ -170,6 +178,16 @@ def test_a_product_with_time_predicts_areas_and_times_that_were_not_observed():
     idata, mean = at_centre(model), condition(kernel, frame, y, 0.09, new)[0]
     found = bnp.predict(idata.isel(draw=[0] * 400), "f", new, random_seed=0)[0]
     np.testing.assert_array_less(abs(found.mean("draw") - mean), 4.5 * found.std("draw") / 20)
+
+
+def test_a_formula_reads_labels_and_its_summary_has_the_share():
+    frame = pd.DataFrame({"area": NAMES * 2, "z": np.cos(np.arange(16))})
+    with pm.Model() as model:
+        f = bnp.Latent("f", "z + s(area, process=BYM2(domain=MAP))", frame)
+        pm.Poisson("y", pm.math.exp(f), observed=np.arange(16) % 8)
+    idata = transported_draws(model, 8)
+    [share] = (one for name, one in idata.posterior.items() if name.endswith("_share"))
+    assert bnp.summary(idata, "f").loc["structured share", "mean"] == pytest.approx(share.mean())
 
 
 @pytest.mark.long
