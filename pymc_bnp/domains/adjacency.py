@@ -1,5 +1,6 @@
 """Read a graph's adjacency matrix and labels, from a matrix, an edge list or another library."""
 
+from collections.abc import Iterator, Set
 from typing import Any
 
 import numpy as np
@@ -45,7 +46,7 @@ def read_graph(given: Any, nodes: Any) -> tuple[sparse.csr_array, list[Any]]:
 
 def read_edges(edges: Any, nodes: Any, weights: Any) -> tuple[sparse.coo_array, list[Any]]:
     """Return the symmetric matrix of a list of pairs, and a label for each row."""
-    frame = as_frame(edges, "edges")
+    frame = as_frame(list(edges) if isinstance(edges, Set | Iterator) else edges, "edges")
     if frame.shape[1] != 2:
         raise ValueError(
             f"edges must have two columns, with a row for each pair of nodes; it has "

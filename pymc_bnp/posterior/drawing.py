@@ -93,30 +93,36 @@ def draw_maps(
     else:
         wanted = f"{count} Axes for the means, or {2 * count} for the means and then the sds"
         axes = read_axes(ax, {count, 2 * count}, wanted)
-    names = []
+    names, inches = [], axes[0].bbox.width / axes[0].figure.dpi if count == 1 else 3.0
     for (statistic, colours), block in zip(
         _COLOURS.items(), batched(axes, count, strict=True), strict=False
     ):
         norm = _norm(np.concatenate([one.summaries[statistic] for one in maps]), may_be_log)
-        heading = f"{title}: posterior {statistic}"
+        heading = _heading(title, statistic, inches)
         for own, one in zip(block, maps, strict=True):
             style = {"cmap": colours, "norm": norm}
             shown = view.paint(own, one.summaries[statistic], one.points, one.fitted, style)
-            own.set_title(_wrapped(heading, own) if count == 1 else one.name, **PLAIN)
+            own.set_title(heading if count == 1 else one.name, **PLAIN)
             names.append(statistic if count == 1 else f"{statistic} {one.name}")
         beside = list(block) if ax is None or _is_rectangle(block) else [own]
         scale = shown if count == 1 else ScalarMappable(norm, colours)
         bar = _draw_colour_bar(scale, beside, 1.0 if view.shape else view.colorbar_height)
         if count > 1:
-            bar.set_label(fill(heading, 30), **PLAIN)
+            bar.set_label(heading, **PLAIN)
     if ax is None and count > 1:
         label_outer(axes)
     return collection_on(names, axes)
 
 
-def _wrapped(title: str, ax: Any) -> str:
-    """Break a title that is wider than its axes and their colour bar."""
-    return fill(title, max(int(11 * ax.bbox.width / ax.figure.dpi), 24), break_long_words=False)
+def _heading(title: str, statistic: str, inches: float) -> str:
+    """Put the statistic on a line of its own, for the mean and the sd alike, if room is short."""
+    width = max(int(11 * inches), 24)
+    is_long = len(f"{title}: posterior mean") > width
+    return (
+        fill(title, width, break_long_words=False)
+        + (":\n" if is_long else ": ")
+        + f"posterior {statistic}"
+    )
 
 
 def _draw_colour_bar(scale: Any, axes: list, shrink: float) -> Any:

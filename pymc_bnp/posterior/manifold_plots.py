@@ -113,6 +113,10 @@ class ScatterView(ManifoldView):
 class SphereView(ScatterView):
     """An equal-area map with meridians and parallels. A density is on a log scale."""
 
+    @property
+    def shape(self) -> float | None:
+        return 0.5
+
     def paint(self, ax: Any, values: Array, points: Array, fitted: Array, style: dict) -> Any:
         from matplotlib.colors import LogNorm
 

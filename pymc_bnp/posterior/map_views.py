@@ -91,7 +91,7 @@ class PlaneView(View):
 
     def _sides(self, count: int) -> list[Array]:
         counts = np.sqrt(count * (self.shape or 1.0) ** np.array([-1.0, 1.0])).astype(int)
-        return [*map(np.linspace, *self.ends, counts)]
+        return [*map(np.linspace, *self.ends, counts, strict=True)]
 
     def _places(self, count: int) -> tuple[Array, float]:
         """Return a grid of square cells, and their side in scaled coordinates."""

@@ -74,7 +74,7 @@ def test_an_edge_counts_once_in_either_direction(edges):
 
 
 def test_nodes_are_by_default_those_of_the_edges():
-    graph = bnp.Graph.from_edges([(10, 2), (2, 7)], dimension=1)
+    graph = bnp.Graph.from_edges(zip([10, 2], [2, 7], strict=True), dimension=1)
     assert (graph.nodes, graph.dimension) == ([2, 7, 10], 1)
     np.testing.assert_array_equal(graph.adjacency.toarray(), [[0, 1, 1], [1, 0, 0], [1, 0, 0]])
 
