@@ -17,6 +17,8 @@ _columns = pd.DataFrame(rng.uniform(size=(50, 3)), columns=["a", "b", "c"])
 _ages, _t, _nodes = rng.uniform(1, 9, 40), np.linspace(0, 1, 30), np.linspace(-0.2, 1.2, 40)
 _blur = stats.norm(_t[:, None], 0.05).pdf(_nodes) * 1.4 / 39
 _places, _ranks = rng.uniform(-60, 60, (30, 2)), np.arange(1.0, 41)
+_square, _sea = np.array([[0, 0], [1, 0], [1, 1], [0, 1]]), np.random.default_rng(2).random((40, 3))
+_hauls = pd.DataFrame(_sea * [1, 1, 100], columns=["X", "Y", "depth"])
 
 # Each page starts from the names of the reference's own example, and adds these.
 PAGES = {
@@ -70,6 +72,17 @@ PAGES = {
         "direction": rng.normal(90, 40, 50) % 360,
         "adjacency": np.eye(8, k=1) + np.eye(8, k=-1),
         "county": np.arange(8),
+    },
+    "maps": {
+        "borders": [("a", "b"), ("b", "c"), ("c", "d")],
+        "districts": pd.DataFrame(
+            {"district": [*"abcde"], "poverty": _sea[:5, 0], "expected": 5, "cases": range(3, 8)}
+        ),
+        "outlines": {name: _square + np.array([i, 0]) for i, name in enumerate("abcde")},
+        "hauls": _hauls.assign(year=2020 + np.arange(40) % 3, catch=np.arange(40) % 4),
+        "bay": _square[:3] / 2 + 0.25,
+        "cells": _hauls,
+        "cell_area": 1 / 40,
     },
     "models": {"frame": _columns[["a", "b"]]},
     "priors": {},
