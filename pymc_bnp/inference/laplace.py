@@ -67,22 +67,27 @@ class Laplace:
         self.start = self._first_fit() if self.fitted else snapshot.start
 
         coefficients, log_det = self._at_mode(self.fitted)
+        # Laplace's method gives each coefficient a factor √(2π).
+        log_det += np.float64(sum(block.size for block in self.blocks) * np.log(2 * np.pi) / 2)
+        log_density = self.density_at(coefficients) + log_det
+        # Unless its copies of the factor and the transport merge, each gets a gradient of its own.
+        # A transport of constants alone would be folded, and miss the next refit.
+        if all(snapshot.read_by(block.factor, *block.conditioning) for block in self.fitted):
+            log_density = rewrite_pregrad(clone_replace(log_density))
+        self.log_density = log_density
+        self._evaluate = snapshot.function([log_density, snapshot.gradient(log_density)])
+        self._last = Memo(_REMEMBERED)
+        self.objective = snapshot.objective(self._objective)
+        self.modes = snapshot.function([self._mode(block)[0] for block in self.blocks])
+
+    def density_at(self, coefficients: dict[Tensor, Tensor]) -> Tensor:
+        """Return the log density at the fitted blocks' coefficients, the others integrated out."""
         readouts = {
             stand_in: clone_replace(copies[0], coefficients)
             for block in self.fitted
             for copies, stand_in in zip(block.readouts, block.inputs, strict=True)
         }
-        # Laplace's method gives each coefficient a factor √(2π).
-        log_det += np.float64(sum(block.size for block in self.blocks) * np.log(2 * np.pi) / 2)
-        log_density = clone_replace(self._given_f, coefficients | readouts) + log_det
-        # Unless its copies of the factor and the transport merge, each gets a gradient of its own.
-        # A transport of constants alone would be folded, and miss the next refit.
-        if all(snapshot.read_by(block.factor, *block.conditioning) for block in self.fitted):
-            log_density = rewrite_pregrad(clone_replace(log_density))
-        self._evaluate = snapshot.function([log_density, snapshot.gradient(log_density)])
-        self._last = Memo(_REMEMBERED)
-        self.objective = snapshot.objective(self._objective)
-        self.modes = snapshot.function([self._mode(block)[0] for block in self.blocks])
+        return clone_replace(self._given_f, coefficients | readouts)
 
     def _objective(self, point: Array) -> tuple[float, Array]:
         def timed() -> tuple[float, Array]:
