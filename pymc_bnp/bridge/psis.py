@@ -1,7 +1,9 @@
 """Pareto-smoothed importance sampling, under ArviZ's undocumented sign convention."""
 
-import arviz_stats  # noqa: F401  (it registers the `azstats` accessor)
 import xarray as xr
+from arviz_stats.base import array_stats  # the package also registers the `azstats` accessor
+
+from pymc_bnp.common.arrays import Array
 
 
 def leave_out_weights(
@@ -12,3 +14,9 @@ def leave_out_weights(
     The raw log weights are −`log_likelihood`, but `psislw` changes the sign itself.
     """
     return log_likelihood.azstats.psislw(r_eff=efficiency, dim=["chain", "draw"])
+
+
+def smoothed(log_weights: Array) -> tuple[Array, float]:
+    """Return finite log weights with their tail smoothed and their total 1, and the Pareto k."""
+    found, pareto_k = array_stats.psislw(-log_weights)
+    return found, float(pareto_k)

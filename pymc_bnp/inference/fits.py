@@ -23,7 +23,7 @@ from pymc_bnp.common.progress import log, reporting
 from pymc_bnp.inference.cost import in_words, seconds_per_draw
 from pymc_bnp.inference.gaussian import RegressionRV
 from pymc_bnp.inference.laplace import NotFiniteError
-from pymc_bnp.inference.modes import best_mode
+from pymc_bnp.inference.modes import Mode, best_mode
 from pymc_bnp.inference.snapshot import building, coefficients_of, is_held
 from pymc_bnp.inference.tempering import POTENTIAL, RHO
 from pymc_bnp.inference.transport import Fit, conclude
@@ -132,14 +132,32 @@ def fit_of(model: BaseModel) -> Fit:
             entry.state = state
     if isinstance(entry.fit, ValueError):
         raise entry.fit
-    for rv in coefficients_of(model):
-        field = entry.fit.fields.get(rv.name, rv.owner.op.field)
-        use_resolution(model, rv, field, entry.fit.resolutions.get(rv.name, ()))
+    _use_resolutions(model, entry.fit)
     is_slow = entry.fit.seconds > _SLOW_DENSITY
     if is_slow and entry.timed is not entry.fit and (iterations := iterations_requested()):
         entry.timed = entry.fit
         _announce_wait(iterations * seconds_per_draw(model))
     return entry.fit
+
+
+def fit_with_mode(model: BaseModel) -> tuple[Mode, Fit]:
+    """Run the pilot now, for a caller that needs its graphs. A later sampler reuses the fit."""
+    _check_tempering(model)
+    _check_data(model)
+    entry = _entries.setdefault(model, _Entry())
+    with entry.lock, np.errstate(all="ignore"), reporting(_SEARCHING):
+        fit = conclude(mode := best_mode(model))
+        if not _is_same(entry.state, state := _state(model)):
+            entry.fit, entry.state = fit, state
+    _store_reports(model, fit)
+    _use_resolutions(model, fit)
+    return mode, fit
+
+
+def _use_resolutions(model: BaseModel, fit: Fit) -> None:
+    for rv in coefficients_of(model):
+        field = fit.fields.get(rv.name, rv.owner.op.field)
+        use_resolution(model, rv, field, fit.resolutions.get(rv.name, ()))
 
 
 def _announce_wait(seconds: float) -> None:
@@ -148,7 +166,7 @@ def _announce_wait(seconds: float) -> None:
         log.warning(
             "Sampling will take about %s. bnp.describe(model) shows each term's solver and size. "
             "Faster choices are a season (bnp.Circle) for a cycle, bnp.Matern(1.5) for fine detail "
-            "in one input, solver='vecchia' in place of 'exact', and bnp.empirical_bayes.",
+            "in one input, solver='vecchia' in place of 'exact', and bnp.laplace.",
             in_words(seconds),
         )
 
@@ -171,11 +189,15 @@ def _fit(model: BaseModel) -> Fit:
     _check_data(model)
     with np.errstate(all="ignore"), reporting(_SEARCHING):
         fit = _run_pilot(model)
+    _store_reports(model, fit)
+    return fit
+
+
+def _store_reports(model: BaseModel, fit: Fit) -> None:
     for name, report in fit.reports.items():
         holder = model.named_vars.get(model[name].owner.op.piece + PILOT)
         if isinstance(holder, SharedVariable):
             holder.set_value(encode(report, holder.name)[holder.name])
-    return fit
 
 
 def _run_pilot(model: BaseModel) -> Fit:

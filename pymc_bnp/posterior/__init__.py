@@ -6,6 +6,7 @@ from pymc_bnp.posterior.diagnostics import diagnose
 from pymc_bnp.posterior.empirical import empirical_bayes
 from pymc_bnp.posterior.functionals import integral, quantile, shift_and_rescale
 from pymc_bnp.posterior.inclusion_plot import plot_inclusion
+from pymc_bnp.posterior.nested_laplace import laplace
 from pymc_bnp.posterior.plots import plot_function
 from pymc_bnp.posterior.prediction import predict
 from pymc_bnp.posterior.selection import inclusion, top_patterns
@@ -21,6 +22,7 @@ __all__ = [
     "empirical_bayes",
     "inclusion",
     "integral",
+    "laplace",
     "loo",
     "plot_connections",
     "plot_density",
