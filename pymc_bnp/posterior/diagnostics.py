@@ -14,6 +14,7 @@ from pymc_bnp.posterior.concurvity import concurvity_findings
 from pymc_bnp.posterior.deep import hidden_names, knot_findings
 from pymc_bnp.posterior.draws import Draws, describe_finished, select_draws
 from pymc_bnp.posterior.kinds import posterior_of
+from pymc_bnp.posterior.nested_laplace import laplace_findings
 from pymc_bnp.posterior.residuals import describe_dispersion, describe_structure
 from pymc_bnp.posterior.selection import indicators, selecting_terms, selector_names
 from pymc_bnp.posterior.terms import FormulaTerms, terms_of
@@ -53,7 +54,7 @@ def diagnose(idata: xr.DataTree, *, show: bool = True, model: Any = None) -> lis
         findings.append(f"{describe_finished(part)} Only those were checked. Sample again.")
     pieces = [Draws(idata, name, model) for name in names]
     with progress_bars(show):
-        findings += [*_divergences(idata), *_mixing(idata, pieces)]
+        findings += [*laplace_findings(idata), *_divergences(idata), *_mixing(idata, pieces)]
     for draws in pieces:
         findings += [*posterior_of(draws).findings(), *_disputed_inputs(draws)]
         findings += [*knot_findings(draws), *concurvity_findings(draws)]
