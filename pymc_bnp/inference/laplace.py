@@ -72,7 +72,7 @@ class Laplace:
         log_density = self.density_at(coefficients) + log_det
         # Unless its copies of the factor and the transport merge, each gets a gradient of its own.
         # A transport of constants alone would be folded, and miss the next refit.
-        if all(snapshot.read_by(block.factor, *block.conditioning) for block in self.fitted):
+        if self.fitted and all(snapshot.read_by(b.factor, *b.conditioning) for b in self.fitted):
             log_density = rewrite_pregrad(clone_replace(log_density))
         self.log_density = log_density
         self._evaluate = snapshot.function([log_density, snapshot.gradient(log_density)])
