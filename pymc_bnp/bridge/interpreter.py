@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from copy import deepcopy
 from functools import cache, cached_property, partial, reduce
 from itertools import batched
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +26,8 @@ from pytensor.graph.rewriting.basic import in2out, node_rewriter
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.link.c.op import COp
 from pytensor.link.vm import VMLinker
-from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.math import Sum
 from pytensor.tensor.type import discrete_dtypes
 from pytensor.tensor.utils import import_func_from_string
 
@@ -101,6 +103,7 @@ class _Calls:
             step.frees.extend(set(step.reads) - needed)
             needed.update(step.reads)
         self.start = [value if slot in needed else None for slot, value in enumerate(self.start)]
+        self._calls = [(step.function, _reader(step.reads), *step[2:]) for step in self.steps]
         del self._slots, self._by_definition, self._new_arrays
 
     def __call__(self, *arguments: Any) -> list[np.ndarray]:
@@ -108,8 +111,8 @@ class _Calls:
         for slot, (kind, argument) in enumerate(zip(self.types, arguments, strict=True)):
             values[slot] = kind.filter(argument, allow_downcast=True)
         with np.errstate(all="ignore"):
-            for function, reads, writes, frees in self.steps:
-                values[writes] = function(*[values[slot] for slot in reads])
+            for function, read, writes, frees in self._calls:
+                values[writes] = function(*read(values))
                 for slot in frees:
                     values[slot] = None
         return [deepcopy(values[slot]) if copies else values[slot] for slot, copies in self.results]
@@ -151,7 +154,7 @@ class _Calls:
         if not _can_perform_alone(node.op):
             raise _NeedsPyTensorError
         self.start += [None] * len(node.outputs)
-        if function := _elementwise(node):
+        if function := _elementwise(node) or _direct(node):
             step = _Step(function, reads, first, [])
         else:
             step = _Step(_performer(node), reads, slice(first, len(self.start)), [])
@@ -172,6 +175,13 @@ class _Calls:
         except Exception:
             return False  # each call will raise it
         return True
+
+
+def _reader(slots: list[int]) -> Callable:
+    """Return a function from all the values to a sequence of those in these slots."""
+    if len(slots) > 1:
+        return itemgetter(*slots)
+    return itemgetter(slice(slots[0], slots[0] + 1) if slots else slice(0))
 
 
 def _signature(constant: Constant) -> object:
@@ -212,6 +222,16 @@ def _performer(node: Apply) -> Callable:
     return perform
 
 
+def _direct(node: Apply) -> Callable | None:
+    """Return one NumPy call for the commonest Ops that are not elementwise."""
+    op = node.op
+    if type(op) is Sum and node.inputs[0].dtype == node.outputs[0].dtype == "float64":
+        return partial(np.add.reduce, axis=op.axis, out=...)
+    if type(op) is DimShuffle and not node.inputs[0].ndim:
+        return partial(np.array, ndmin=len(op.new_order))
+    return None
+
+
 def _elementwise(node: Apply) -> Callable | None:
     """Return what `Elemwise.perform` would compute, where one NumPy function gives it."""
     if type(node.op) is not Elemwise or len(node.outputs) > 1:
@@ -222,6 +242,8 @@ def _elementwise(node: Apply) -> Callable | None:
     dtype, asarray = np.dtype(dtypes[-1]), np.asarray
     unsure = [i for i, one in enumerate(node.inputs) if None in one.type.shape]
     if not unsure or len(node.inputs) == 1:
+        if isinstance(function, np.ufunc) and set(dtypes) == {"float64"}:
+            return partial(function, out=...)  # which returns an array, with no Python frame
         return lambda *inputs: asarray(function(*inputs), dtype)
 
     def checked(*inputs: np.ndarray) -> np.ndarray:
