@@ -86,6 +86,8 @@ def add_coefficients(
     else:
         factor = expansion.factor(process)
         rv = CoefficientsRV.build(model.name_for(name), field, factor, parameters, growth)
+    # Unpickling a model then imports this package, which registers its checks and step methods.
+    rv.owner.op.added_by = add_coefficients
     model.add_coord(dim := model.name_for(f"{name}_feature"), np.arange(expansion.size))
     rv = model.register_rv(rv, f"{name}_coef", dims=(dim,), default_transform=Transport())
     model.register_data_var(pytensor.shared(np.zeros(0, np.int16), model.name_for(name + PILOT)))

@@ -12,7 +12,7 @@ def compile_once(side):
     import pymc as pm
 
     if side == "with":
-        importlib.import_module("pymc_bnp")
+        importlib.import_module("pymc_bnp.models")  # which registers our rewrites
     with pm.Model() as model:
         x = pm.Normal("start")
         for _ in range(18):

@@ -42,7 +42,7 @@ FOREIGN_MODEL = """
 import ctypes, sys
 import numpy as np, pymc as pm, pytensor
 if sys.argv[1] == "with":
-    import pymc_bnp
+    from pymc_bnp import *
 
 with pm.Model() as model:
     x = pm.Normal("start", shape=())
@@ -57,7 +57,7 @@ pytensor.dprint(pytensor.function(model.value_vars, graphs, mode="NUMBA"), print
 ALLOCATOR = """
 import numpy, pymc, pymc.gp, numba, pytensor.link.numba.dispatch.basic, tracemalloc
 tracemalloc.start()
-import pymc_bnp
+from pymc_bnp import *
 held, peak = tracemalloc.get_traced_memory()
 print(peak - held)
 """
