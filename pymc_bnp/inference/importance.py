@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import solve_triangular
+from scipy.linalg import block_diag, solve_triangular
 from scipy.special import softmax
 
 from pymc_bnp.bridge.psis import smoothed
@@ -61,14 +61,19 @@ class Weighted:
         """The effective size for each draw."""
         return self.effective_size / len(self.rows)
 
-    def is_reliable(self, max_pareto_k: float = MAX_PARETO_K) -> bool:
-        """Return whether weighted averages can be trusted."""
+    def is_reliable(self, max_k: float = MAX_PARETO_K, least: float = MIN_EFFICIENCY) -> bool:
+        """Return whether weighted averages can be trusted, by Pareto k and efficiency."""
         is_even = _EVEN * len(self.rows) * np.sum(softmax(self._finite) ** 2) < 1
-        return self.efficiency >= MIN_EFFICIENCY and (self.pareto_k <= max_pareto_k or is_even)
+        return self.efficiency >= least and (self.pareto_k <= max_k or is_even)
 
     def joined(self, rows: Array, log_weights: Array) -> Weighted:
         """Add draws whose weights are on the same scale."""
         return Weighted(np.r_[self.rows, rows], np.r_[self.log_weights, log_weights])
+
+    def superseded(self, later: Weighted) -> Weighted:
+        """Add the draws of a refitted proposal, or keep only those if they are worth more alone."""
+        both = self.joined(later.rows, later.log_weights)
+        return max(both, later, key=lambda one: one.effective_size)
 
     def resample(self, count: int, rng: np.random.Generator) -> Array:
         """Choose rows systematically. Repeats are adjacent, where ArviZ's ESS can see them."""
@@ -76,9 +81,9 @@ class Weighted:
         return np.searchsorted(self.probabilities.cumsum(), levels).clip(max=len(self.rows) - 1)
 
 
-def gather(batch: Callable[[int], Batch], wanted: float, fewest: int) -> Weighted:
-    """Draw weighted batches until their effective size is that `wanted`, or they prove poor."""
-    sample = Weighted(*batch(max(int(wanted), fewest)))
+def gather(batch: Callable[[int], Batch], wanted: float, first: Weighted) -> Weighted:
+    """Add weighted batches until their effective size is that `wanted`, or they prove poor."""
+    sample = first
     while sample.effective_size < wanted and sample.efficiency >= MIN_EFFICIENCY:
         sample = sample.joined(
             *batch(int((wanted - sample.effective_size) / sample.efficiency) + 50)
@@ -102,6 +107,12 @@ class Proposal:
     def standard(cls, size: int, earlier: int) -> Proposal:
         """Return the one for variables that are close to standard normal."""
         return cls(np.zeros(size), np.eye(size), np.zeros((size - earlier, 1 + earlier)))
+
+    def extended(self, count: int) -> Proposal:
+        """Add later entries that are close to standard normal."""
+        more = Proposal.standard(count, 0)
+        slopes = np.pad(self.slopes, [(0, count), (0, 0)])
+        return Proposal(np.r_[self.centre, more.centre], block_diag(self.root, more.root), slopes)
 
     def draw(self, count: int, rng: np.random.Generator) -> Batch:
         """Return draws, and their log density up to a constant that only the size sets."""
@@ -153,6 +164,5 @@ def adapt(
         if last.efficiency > 0.35 and sample.effective_size > 20 * size:
             break
         last = Weighted(*proposal.weighted(log_density, 300 + 20 * size, rng))
-        joined = sample.joined(last.rows, last.log_weights)
-        sample = max(joined, last, key=lambda one: one.effective_size)
+        sample = sample.superseded(last)
     return proposal, sample

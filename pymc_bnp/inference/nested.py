@@ -4,8 +4,8 @@ Each draw is weighed by the model's own joint density, over that of the proposal
 variables and of the Gaussian for the coefficients. So one Pareto k answers for both.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from arviz_stats.base import array_stats
@@ -19,7 +19,9 @@ _EFFECTIVE_SHARE, _LEAST_EFFECTIVE = 0.4, 200  # of the draws
 _FEWEST_WEIGHTS = 1000  # from which to judge a correction
 # When the joint weights fail, the proposal is to blame unless its own are as good as this.
 _BLAMELESS_K = 0.5
-_PAIRS, _SLIGHT_SHIFT = 24, 0.05
+_GOOD = 0.6, 0.45  # a Pareto k and an efficiency that leave little to gain
+_HOPELESS = 0.08  # an efficiency
+_PAIRS, _MOST_AXES, _SLIGHT = 24, 6, 0.15
 _CHAINS, _TUNING, _TARGET_ACCEPT = 2, 200, 0.9
 _MOST_DIVERGENT, _LEAST_CHAIN_ESS = 0.01, 100
 
@@ -34,7 +36,7 @@ class NestedDraws:
     efficiency: float
     is_corrected: bool
     diverging: Array
-    has_mixed: bool = True  # unless a Markov chain was run, and failed
+    has_mixed: bool | None = None  # of the Markov chain, if one was run
 
 
 def draw_nested(density: NestedDensity, count: int, rng: np.random.Generator) -> NestedDraws:
@@ -51,18 +53,34 @@ def _from_proposal(
     wanted = max(_EFFECTIVE_SHARE * count, _LEAST_EFFECTIVE)
 
     def marginal() -> Weighted:
-        return gather(lambda size: proposal.weighted(density.log_marginal, size, rng), wanted, 0)
+        batch = partial(proposal.weighted, density.log_marginal, rng=rng)
+        return gather(batch, wanted, Weighted(*batch(int(wanted))))
 
     if not density.fitted:
         return _resampled(density, one, count, rng) if (one := marginal()).is_reliable() else None
-    shift = _mean_shift(density, trial.rows[trial.resample(_PAIRS, rng)], rng)
-    weigh = _weigher(density, shift, rng)
-    joint = gather(lambda size: weigh(*proposal.draw(size, rng)), wanted, _FEWEST_WEIGHTS)
-    if joint.is_reliable():
+    skew = _Skew.fit(density, trial.rows[trial.resample(_PAIRS, rng)], rng)
+    if (joint := _joint_sample(skew, proposal, wanted, rng)).is_reliable():
         return _resampled(density, joint, count, rng)
     if not (alone := marginal()).is_reliable(_BLAMELESS_K):
         return None
-    return _uncorrected(density, alone.rows[alone.resample(count, rng)], shift, joint, rng)
+    return _uncorrected(skew, alone.rows[alone.resample(count, rng)], joint, rng)
+
+
+def _joint_sample(
+    skew: _Skew, proposal: Proposal, wanted: float, rng: np.random.Generator
+) -> Weighted:
+    """The proposal also draws z along its worst axes, whose long tails a Gaussian would miss."""
+    proposal = proposal.extended(skew.axes.shape[1])
+
+    def batch(count: int) -> Batch:
+        return skew.weigh(*proposal.draw(count, rng), rng)
+
+    sample = Weighted(*batch(_FEWEST_WEIGHTS))
+    if sample.efficiency > _HOPELESS and not sample.is_reliable(*_GOOD):
+        leading = Weighted(sample.rows[:, : len(proposal.centre)], sample.log_weights)
+        proposal = proposal.refitted(leading)
+        sample = sample.superseded(Weighted(*batch(_FEWEST_WEIGHTS)))
+    return gather(batch, wanted, sample)
 
 
 def _from_chain(density: NestedDensity, count: int, rng: np.random.Generator) -> NestedDraws:
@@ -73,61 +91,68 @@ def _from_chain(density: NestedDensity, count: int, rng: np.random.Generator) ->
 
     sample = even = Weighted(v.reshape(-1, density.size), np.zeros(diverging.size))
     if density.fitted:
-        shift = _mean_shift(density, even.rows[even.resample(_PAIRS, rng)], rng)
-        sample = Weighted(*_weigher(density, shift, rng)(even.rows, log_marginal.ravel()))
+        skew = _Skew.fit(density, even.rows[even.resample(_PAIRS, rng)], rng)
+        along, own = Proposal.standard(skew.axes.shape[1], 0).draw(diverging.size, rng)
+        sample = Weighted(*skew.weigh(np.c_[even.rows, along], log_marginal.ravel() + own, rng))
     if sample.is_reliable():
         found = _resampled(density, sample, count, rng)
     else:
-        found = _uncorrected(density, even.rows[even.resample(count, rng)], shift, sample, rng)
+        found = _uncorrected(skew, even.rows[even.resample(count, rng)], sample, rng)
     return replace(found, diverging=np.resize(diverging, count), has_mixed=has_mixed)
 
 
 def _resampled(
     density: NestedDensity, sample: Weighted, count: int, rng: np.random.Generator
 ) -> NestedDraws:
-    v, u = np.hsplit(sample.rows[sample.resample(count, rng)], [density.size])
+    rows = sample.rows[sample.resample(count, rng)]
+    v, u = rows[:, : density.size], rows[:, rows.shape[1] - density.fitted :]
     return NestedDraws(v, u, sample.pareto_k, sample.efficiency, True, np.zeros(count, bool))
 
 
-def _uncorrected(
-    density: NestedDensity, v: Array, shift: Array, failed: Weighted, rng: np.random.Generator
-) -> NestedDraws:
-    u = density.coefficients(v, shift + rng.standard_normal((len(v), density.fitted)))
+def _uncorrected(skew: _Skew, v: Array, failed: Weighted, rng: np.random.Generator) -> NestedDraws:
+    u = skew.density.coefficients(v, skew.shift + rng.standard_normal((len(v), len(skew.shift))))
     return NestedDraws(v, u, failed.pareto_k, failed.efficiency, False, np.zeros(len(v), bool))
 
 
-def _weigher(
-    density: NestedDensity, shift: Array, rng: np.random.Generator
-) -> Callable[[Array, Array], Batch]:
-    """Return a function that adds u to rows of v, and weighs both, from v's log proposal density."""
+@dataclass(frozen=True)
+class _Skew:
+    """How z departs from a standard normal: its mean, and its least normal directions."""
 
-    def weigh(rows: Array, log_proposal: Array) -> Batch:
-        joined, logs = np.empty((len(rows), density.size + density.fitted)), -log_proposal
-        for i, v in enumerate(rows):
-            z = rng.standard_normal(density.fitted)
-            log_density, u = density.joint(v, shift + z)
-            joined[i, : density.size], joined[i, density.size :] = v, u
-            logs[i] += log_density + z @ z / 2
-        return joined, logs
+    density: NestedDensity
+    shift: Array
+    axes: Array  # orthonormal columns
 
-    return weigh
+    @classmethod
+    def fit(cls, density: NestedDensity, rows: Array, rng: np.random.Generator) -> _Skew:
+        """Take a damped Newton step on the mean log density, at opposite draws for each v."""
+        normals = rng.standard_normal((len(rows), density.fitted))
+        points = [(v, sign * z) for v, z in zip(rows, normals, strict=True) for sign in (1, -1)]
+        logs, slopes = zip(*(density.joint_with_gradient(*one) for one in points), strict=True)
+        gaps = np.add(slopes, [z for _, z in points]) * np.isfinite(logs)[:, None]
+        # A few draws that stray would set a mean, and all the axes.
+        shift = np.median(gaps[::2] + gaps[1::2], axis=0) / 2
+        lengths = np.linalg.norm(gaps, axis=1, keepdims=True)
+        gaps /= np.fmax(lengths / np.quantile(lengths, 0.75), 1)
+        _, sizes, axes = np.linalg.svd(gaps / np.sqrt(len(gaps)), full_matrices=False)
+        axes = axes[sizes > _SLIGHT][:_MOST_AXES].T
+        for step in 0.5 ** np.arange(5)[:, None] * shift:
+            is_slight = np.linalg.norm(shift) < _SLIGHT
+            if is_slight or sum(density.joint(v, z + step)[0] for v, z in points) > sum(logs):
+                return cls(density, step, axes)
+        return cls(density, 0 * shift, axes)
 
-
-def _mean_shift(density: NestedDensity, rows: Array, rng: np.random.Generator) -> Array:
-    """Return how far the mean of z is from its mode, by a Newton step on the mean log density.
-
-    Under a skewed likelihood that gap is most of the weights' variance.
-    """
-    normals = rng.standard_normal((len(rows), density.fitted))
-    points = [(v, sign * z) for v, z in zip(rows, normals, strict=True) for sign in (1, -1)]
-    logs, slopes = zip(*(density.joint_with_gradient(*point) for point in points), strict=True)
-    shift = np.mean(slopes, axis=0)
-    for step in 0.5 ** np.arange(5)[:, None] * shift:
-        if shift @ shift < _SLIGHT_SHIFT:
-            return shift
-        if sum(density.joint(v, z + step)[0] for v, z in points) > sum(logs):
-            return step
-    return 0 * shift
+    def weigh(self, rows: Array, log_proposal: Array, rng: np.random.Generator) -> Batch:
+        """Given rows of v and of z along the axes, draw the rest of z, add u, and weigh them."""
+        size, logs, found = self.density.size, -log_proposal, []
+        for i, row in enumerate(rows):
+            rest = rng.standard_normal(len(self.axes))
+            rest -= self.axes @ (rest @ self.axes)
+            log_density, u = self.density.joint(
+                row[:size], self.shift + rest + self.axes @ row[size:]
+            )
+            logs[i] += log_density + rest @ rest / 2
+            found.append(np.concatenate([row, u]))
+        return np.array(found), logs
 
 
 def _run_nuts(

@@ -95,25 +95,35 @@ def nested_tree(model: Any, chains: int, draws: int, random_seed: Seed) -> xr.Da
         pareto_k=found.pareto_k,
         efficiency=found.efficiency,
         corrected=int(found.is_corrected),  # netCDF has no booleans
-        mixed=int(found.has_mixed),
     )
+    if found.has_mixed is not None:
+        tree["sample_stats"].attrs["chain_mixed"] = int(found.has_mixed)
     for finding in laplace_findings(tree):
         warnings.warn(finding, stacklevel=3)
     return tree
 
 
+def _record(idata: xr.DataTree) -> dict:
+    return idata["sample_stats"].attrs if "sample_stats" in idata.children else {}
+
+
+def is_from_chains(idata: xr.DataTree) -> bool:
+    """Return whether Markov chains made the draws, so that R-hat can judge them."""
+    return "corrected" not in _record(idata) or "chain_mixed" in _record(idata)
+
+
 def laplace_findings(idata: xr.DataTree) -> Iterator[str]:
     """Yield the reasons to doubt draws from a Laplace approximation, if they are such."""
-    record = idata["sample_stats"].attrs if "sample_stats" in idata.children else {}
+    record = _record(idata)
     if not record.get("corrected", True):
         yield (
             "The Laplace approximation could not be corrected: its importance weights have a "
-            f"Pareto k of {record['pareto_k']:.2f} and an efficiency of {record['efficiency']:.1%}, "
-            f"where at most {MAX_PARETO_K} and at least {MIN_EFFICIENCY:.0%} are needed. Either it "
+            f"Pareto k of {record['pareto_k']:.2f} (at most {MAX_PARETO_K} is needed) and an "
+            f"efficiency of {record['efficiency']:.1%} (at least {MIN_EFFICIENCY:.0%}). Either it "
             "is poor, or the data inform too many coefficients for it to be checked. These draws "
             "are uncorrected and may be biased. Use pm.sample."
         )
-    if not record.get("mixed", True):
+    if not record.get("chain_mixed", True):
         yield (
             "The Markov chain on the Laplace approximation's marginal diverged or mixed poorly, so "
             "these draws may miss part of the posterior. Use pm.sample."
