@@ -14,7 +14,7 @@ from pymc_bnp.posterior.concurvity import concurvity_findings
 from pymc_bnp.posterior.deep import hidden_names, knot_findings
 from pymc_bnp.posterior.draws import Draws, describe_finished, select_draws
 from pymc_bnp.posterior.kinds import posterior_of
-from pymc_bnp.posterior.nested_laplace import laplace_findings
+from pymc_bnp.posterior.nested_laplace import is_from_chains, laplace_findings
 from pymc_bnp.posterior.residuals import describe_dispersion, describe_structure
 from pymc_bnp.posterior.selection import indicators, selecting_terms, selector_names
 from pymc_bnp.posterior.terms import FormulaTerms, terms_of
@@ -95,7 +95,7 @@ def _mixing(idata: xr.DataTree, pieces: list[Draws]) -> Iterator[str]:
         for label, own in _formula_parts(draws, points).items():
             parts = own.reshape(*draws.shape, -1)
             checked[f"{label} in {draws.name}"] = xr.DataArray(parts, dims=("chain", "draw", "row"))
-    rhats, sizes = {}, {}
+    rhats, sizes, are_chains = {}, {}, is_from_chains(idata)
     for name, values in checked.items():
         values = values.transpose("chain", "draw", ...).astype(float)
         flat = values.to_numpy().reshape(*values.shape[:2], -1)
@@ -103,7 +103,7 @@ def _mixing(idata: xr.DataTree, pieces: list[Draws]) -> Iterator[str]:
         if moving.size:
             array = xr.DataArray(moving, dims=("chain", "draw", "entry"))
             sizes[name] = float(ess(array).min())
-            rhats[name] = float(rhat(array).max()) if len(moving) > 1 else 1.0
+            rhats[name] = float(rhat(array).max()) if are_chains and len(moving) > 1 else 1.0
     if high := {name: value for name, value in rhats.items() if not value < MAX_RHAT}:
         yield (
             f"The chains disagree: R-hat is {_listed(high, '.3f')}, and should be under "
@@ -114,7 +114,7 @@ def _mixing(idata: xr.DataTree, pieces: list[Draws]) -> Iterator[str]:
             f"The effective sample size is {_listed(low, '.0f', is_low=True)}, and should be "
             f"over {MIN_ESS}. Raise draws= or chains=."
         )
-    if posterior.sizes["chain"] < 2:
+    if are_chains and posterior.sizes["chain"] < 2:
         yield "R-hat needs two or more chains. Sample again with chains=4."
 
 
