@@ -19,6 +19,7 @@ from pymc_bnp.inference.refinement import (
     coarser_resolutions,
     finer_resolutions,
     first_resolutions,
+    knot_resolutions,
     resizable,
     stretched_resolutions,
 )
@@ -82,22 +83,17 @@ def _resolved(mode: Mode) -> Mode:
         reach = np.minimum(3 * pilot.sizes, _MAX_SPREAD)
         reach *= pilot.snapshot.mask([name for term in pilot.terms for name in term.roughness])
         resolutions = finer_resolutions(pilot, [point, point + reach, point - reach])
+        if resolutions == pilot.snapshot.resolutions:
+            resolutions = knot_resolutions(pilot, point)
         if (finer := _at(pilot, resolutions)) is pilot:
             # Weak data leave the lengthscales open, and then neighbours should favour no input.
             finer = _at(pilot, stretched_resolutions(pilot, point))
-            if finer is pilot or not (
-                _size(finer) > _size(pilot)
-                or finer.log_evidence(point) > log_density + _WORTH_NEIGHBORS
-            ):
+            if finer is pilot or finer.log_evidence(point) < log_density + _WORTH_NEIGHBORS:
                 break
         pilot, (point, log_density) = finer, finer.find_mode(point)
         pilot.note_mode(point, log_density)
     structures = {name: structures_left(pilot, name, point) for name in pilot.fields}
     return Mode(pilot, point, log_density, structures)
-
-
-def _size(pilot: Pilot) -> int:
-    return sum(one.expansion.size for one in pilot.fields.values())
 
 
 def _sized_for_posterior(mode: Mode) -> Mode:
@@ -157,6 +153,7 @@ def _rivals(mode: Mode) -> Iterator[Mode]:
         try:
             pilot = _at(mode.pilot, finer_resolutions(mode.pilot, [start]))
             pilot = _at(pilot, stretched_resolutions(pilot, start))
+            pilot = _at(pilot, knot_resolutions(pilot, start))
             if pilot is mode.pilot and pilot.shortfall(term.coefficients, start):
                 continue  # no basis can follow it, so `diagnose` will report it
             point, log_density = mode_from_roughness(pilot, term, start)

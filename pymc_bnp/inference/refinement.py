@@ -120,16 +120,24 @@ def finer_resolutions(
 
 
 def stretched_resolutions(pilot: Pilot, point: Array) -> dict[str, Resolution]:
-    """Return the present resolutions, with neighbours and knots that suit a point."""
+    """Return the present resolutions, with neighbours that suit the lengthscales of a point."""
     found = dict(pilot.snapshot.resolutions)
     for name, rv in _adaptable(pilot).items():
         if rv.owner.op.growth.may_stretch or is_at_sites(found[name]):
-            built, expansion = rv.owner.op.field, pilot.fields[name].expansion
+            factors = pilot.fields[name].expansion.stretches(pilot.process(name, point))
+            if factors is not None:
+                found[name] = with_stretches(rv.owner.op.field, found[name], factors)
+    return found
+
+
+def knot_resolutions(pilot: Pilot, point: Array) -> dict[str, Resolution]:
+    """Return the present resolutions, with knots that serve the function at a point."""
+    found = dict(pilot.snapshot.resolutions)
+    for name, rv in _adaptable(pilot).items():
+        if rv.owner.op.growth.may_stretch:
             [(process, information)] = _versions(pilot, name, [point])
-            if (factors := expansion.stretches(process)) is not None:
-                found[name] = with_stretches(built, found[name], factors)
-            elif layout := expansion.layout_for(process, information):
-                found[name] = padded(built, found[name]) + layout
+            if layout := pilot.fields[name].expansion.layout_for(process, information):
+                found[name] = padded(rv.owner.op.field, found[name]) + layout
     return found
 
 

@@ -119,7 +119,7 @@ def read_some_columns(
     names = column_names(frame)
     lacks = any(one.name not in names for one in schema.columns) if names else frame.shape[1] == 1
     if axes is not None and (lacks or formula_of(draws.field.process)):
-        read = list(axes)
+        read = sorted(axes)
     own = schema.only(read)
     if not names and frame.shape[1] == 1 and len({one.position for one in own.columns}) == 1:
         own = Schema([one.evolve(position=0) for one in own.columns], 1)  # a plain vector

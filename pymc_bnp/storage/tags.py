@@ -193,7 +193,7 @@ SAVED_TYPES = [
         "solver.sparse.knots",
         1,
         KnotMargin,
-        "process learnt axes width is_grouped sites count neighbors",
+        "process learnt axes width is_grouped sites count is_alone neighbors=given_neighbors halvings",
     ),
     SavedType("solver.sparse.graph", 1, GraphMargin, "process root"),
     SavedType("solver.sparse.groups", 1, GroupMargin, "axis count"),

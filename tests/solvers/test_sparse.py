@@ -24,6 +24,7 @@ from pymc_bnp.inference.snapshot import Snapshot
 from pymc_bnp.solvers import Sparse
 from pymc_bnp.solvers.base import Target
 from pymc_bnp.solvers.sparse.table import Table
+from pymc_bnp.solvers.sparse.vague import EliminatingTransport
 
 AREAS = bnp.Graph.from_edges([(0, 1), (1, 2), (0, 2), (2, 3), (4, 5)], range(7))
 ALL = Sparse(neighbors=60)
@@ -144,8 +145,10 @@ def test_a_table_is_close_to_its_function_and_has_its_own_gradient(arguments):
 
 def learnt(key):
     def prior(median, **options):
-        return pm.LogNormal.dist(np.log(median), 0.3, **options)
+        return pm.LogNormal.dist(np.log(median), 1.0 if key == "vague" else 0.3, **options)
 
+    if key == "vague":
+        return plane().evolve(scale=prior(1)) * time(0.5).evolve(ls=prior(2))
     if key == "plane":
         return bnp.Matern(
             prior(1.2), ls=prior(0.3, shape=2), scale=prior(1), active_dims=["a", "b"]
@@ -161,9 +164,12 @@ def counts(process, x, solver):
     return model
 
 
-@pytest.mark.parametrize("key", ["plane", "graph"])
+@pytest.mark.parametrize("key", ["plane", "vague", "graph"])
 def test_the_transport_has_its_gradient_jacobian_and_inverse(key):
-    model = counts(learnt(key), frame(24), Sparse(size=12 if key == "plane" else None, neighbors=4))
+    model = counts(learnt(key), frame(24, places=8), Sparse(neighbors=4))
+    assert isinstance(fit_of(model).blocks["f_coef"].conditional, EliminatingTransport) == (
+        key == "vague"
+    )
     evaluate, start = logp_and_gradient(model)
     point = start + 0.5 * np.random.default_rng(1).normal(size=len(start))
     expected = central_differences(lambda one: evaluate(one)[0], point, 1e-6)

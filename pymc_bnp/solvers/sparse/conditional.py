@@ -1,6 +1,7 @@
 """The pilot's conditional, which eliminates the nodes and solves for their mean at each point."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,14 +13,22 @@ from pymc_bnp.common.arrays import Array, Tensor
 from pymc_bnp.common.memo import Memo
 from pymc_bnp.solvers.conditional import Centre, Conditional, State
 from pymc_bnp.solvers.quadratic import Quadratic
-from pymc_bnp.solvers.sparse.posterior import Curvature, Posterior, message_pattern
+from pymc_bnp.solvers.sparse.elimination import Rows
+from pymc_bnp.solvers.sparse.posterior import UNSTABLE, Curvature, Posterior, message_pattern
 from pymc_bnp.solvers.sparse.prior import Prior
 from pymc_bnp.solvers.sparse.sweeps import centred, conditional_sds, reverse_conditional_sds
 from pymc_bnp.solvers.sparse.transport import SparseTransport
+from pymc_bnp.solvers.sparse.vague import EliminatingTransport
 
-_MESSAGES = 12  # for each node and each margin, and as many again
-_MOST_MESSAGES = 48
+_MESSAGES, _MOST_MESSAGES = (
+    8,
+    32,
+)  # for each node: at first for each margin and one more, and in all
+_MAX_WORK = 3e8  # of one elimination, in pairs of messages
 _LEAST_SHIFT = 0.01  # of a node's mean, in its standard deviations, by an entry that is kept
+_VAGUE = 0.45  # the posterior sd of a log hyperparameter
+_MAX_ELIMINATED = 1_000_000  # pairs of a parent and a message, in each gradient
+_TOLERATED = 0.01  # a `Posterior.error`
 
 
 class _Mode(Stepped):
@@ -67,12 +76,14 @@ class SparseConditional(Conditional):
     def __init__(self, prior: Prior, quadratic: Quadratic, centre: Centre) -> None:
         self.prior, self._op, self._last = prior, _Mode(self), None
         margins = sum(len(grid.margins) for grid in prior.grids)
-        self._most = min(_MESSAGES * (1 + margins), _MOST_MESSAGES)
-        self._pattern = self._usual_pattern(sparse.csr_array(quadratic.hessian))
-        self._hessian: Any = None
+        first = min(_MESSAGES * (1 + margins), _MOST_MESSAGES)
+        limit = min(np.sqrt(_MAX_WORK / prior.size), 2 * prior.size)
+        self._widths = [first, *(first * 2**k for k in range(1, 7) if first * 2**k <= limit)]
+        self._patterns = {first: self._usual_pattern(sparse.csr_array(quadratic.hessian))}
+        self._given: Any = None
         self.update(quadratic, centre)
 
-    def _usual_pattern(self, hessian: sparse.csr_array) -> Any:
+    def _usual_pattern(self, hessian: sparse.csr_array) -> Rows:
         """Choose it where the data and the prior say as much, so that it depends on no search."""
         prior, factor = self.prior, np.zeros(self.prior.factor_size)
         for grid, arguments in zip(prior.grids, prior.arguments, strict=True):
@@ -83,12 +94,12 @@ class SparseConditional(Conditional):
         for scale, columns in zip(prior.scales, prior.columns, strict=True):
             sd[columns] = (hessian.diagonal()[columns].mean() or 1.0) ** -0.5
             factor[scale] = np.log(sd[columns.start]) - np.quantile(log_sd[columns], 0.9)
-        return message_pattern(prior, factor, hessian, sd, self._most, 0.0)
+        return message_pattern(prior, factor, hessian, sd, self._widths[0], 0.0)
 
     def update(self, quadratic: Quadratic, centre: Centre) -> None:
-        if quadratic.hessian is not self._hessian:
-            self._hessian, self._posteriors = quadratic.hessian, Memo(2)
-            self.curvature = Curvature.on(self._pattern, sparse.csr_array(quadratic.hessian))
+        if quadratic.hessian is not self._given:
+            self._given, self._hessian = quadratic.hessian, sparse.csr_array(quadratic.hessian)
+            self._posteriors, self._curvatures = Memo(2), Memo(len(self._widths))
         self.quadratic, self.centre = quadratic, centre
 
     def posterior(self, factor: Array, conditioning: Array) -> Posterior:
@@ -97,8 +108,25 @@ class SparseConditional(Conditional):
 
     def _at(self, factor: Array, multiple: float) -> Posterior:
         return self._posteriors.get(
-            (factor, multiple), lambda: Posterior(self.prior, factor, self.curvature, multiple)
+            (factor, multiple), lambda: _first_good(self._finer(factor, multiple))
         )
+
+    def _finer(self, factor: Array, multiple: float) -> Iterator[Posterior]:
+        """Yield it under ever wider patterns. A smooth or strong prior needs more messages."""
+        for width in self._widths:
+            if width not in self._patterns:
+                self._patterns[width] = self._pattern_at(factor, multiple, width, 0.0)
+            read = partial(Curvature.on, self._patterns[width], self._hessian)
+            yield Posterior(self.prior, factor, self._curvatures.get((width,), read), multiple)
+
+    def _pattern_at(
+        self, factor: Array, multiple: float, width: int, least: float, sd: Any = None
+    ) -> Rows:
+        if sd is None:
+            sd = np.repeat(
+                np.exp(factor[self.prior.scales]), [one.size for one in self.prior.grids]
+            )
+        return message_pattern(self.prior, factor, multiple * self._hessian, sd, width, least)
 
     def mode(self, factor: Array, conditioning: Array) -> tuple[Posterior, Array]:
         """Return it with its mean."""
@@ -119,19 +147,43 @@ class SparseConditional(Conditional):
 
     @property
     def hessian(self) -> sparse.sparray:
-        return self.curvature.hessian
+        return self._hessian
 
     def information(self, conditioning: list[Array], columns: Array) -> float:
         ones = np.isin(np.arange(self.prior.size), columns) * 1.0
-        return self.quadratic.precision(conditioning[0]) * ones @ (self.curvature.hessian @ ones)
+        return self.quadratic.precision(conditioning[0]) * ones @ (self._hessian @ ones)
 
     def deviations(self, factor: Array, conditioning: Array) -> Array:
         found = self.posterior(factor, conditioning).deviations
         return np.column_stack([centred(self.prior.sets, one.copy()) for one in found.T])
 
     def final(self, states: Callable[[], Sequence[State]], mode: State) -> Conditional:
-        first, hessian = self.posterior(*mode), self.curvature.hessian
+        first = self.posterior(*mode)
         sd = np.sqrt(np.mean(first.deviations**2, axis=1))
-        given = mode[0], first.multiple * hessian, sd, self._most, _LEAST_SHIFT
-        curvature = Curvature.on(message_pattern(self.prior, *given), hessian)
-        return SparseTransport.fit(self.prior, curvature, self.quadratic, self.centre, mode)
+
+        def leaner() -> Iterator[Posterior]:
+            """A gradient reads every message, so the sampler keeps only those that matter here."""
+            for k, width in enumerate([self._widths[0], *self._widths]):
+                pattern = self._pattern_at(mode[0], first.multiple, width, _LEAST_SHIFT / 4**k, sd)
+                yield Posterior(
+                    self.prior, mode[0], Curvature.on(pattern, self._hessian), first.multiple
+                )
+            yield first
+
+        root, lean = self.centre.root(), _first_good(leaner())
+        if not lean.error < UNSTABLE:
+            raise NotImplementedError("an incomplete factor for so smooth a process")
+        steps = [self.centre.factor_at(mode[1] + one) - mode[0] for one in root.T]
+        is_vague = np.linalg.norm([0 * mode[0], *steps], axis=0).max() > _VAGUE
+        entries = lean.matrix.nnz * (1 + len(lean.cross.values) / self.prior.size)
+        if is_vague and entries < _MAX_ELIMINATED and not len(self.prior.sets.levels):
+            return EliminatingTransport.fit(lean, self.quadratic, mode)
+        return SparseTransport.fit(lean, self.quadratic, self.centre.factor_at, root, mode)
+
+
+def _first_good(candidates: Iterator[Posterior]) -> Posterior:
+    """Return the first whose error is tolerated, or else the best."""
+    best = next(candidates)
+    while best.error > _TOLERATED and (other := next(candidates, None)):
+        best = min(best, other, key=lambda one: one.error)
+    return best

@@ -71,13 +71,22 @@ def eliminate(order: Array, prior: Rows, q: Array, cross: Rows, diagonal: Array)
 
 @unlocked
 def reverse_eliminate(
-    order: Array, prior: Rows, q: Array, cross: Rows, diagonal: Array
-) -> tuple[Array, Array, Array, Array]:
-    """Return the gradient of Σ log(q + h) in the weights, in q, and in the Hessian's two parts."""
+    order: Array,
+    prior: Rows,
+    q: Array,
+    cross: Rows,
+    diagonal: Array,
+    d_precision: Array,
+    d_cross: Array,
+) -> tuple[Array, Array, Array]:
+    """Given the cotangents of q + h and of c, return those of b, q and the Hessian's diagonal.
+
+    `d_cross` becomes that of the Hessian's other entries.
+    """
     size, (starts, columns, _) = len(q), cross
     dense, marks, listed = np.zeros((size, 2)), np.full(size, -1), np.zeros(size + 1, np.uint32)
     sums = np.zeros((size, 2))  # the cotangent of the update, made symmetric, times b and times c
-    d_prior, d_cross = np.zeros(len(prior.values)), np.zeros(len(columns))
+    d_prior = np.zeros(len(prior.values))
     d_q, d_diagonal = np.zeros(size), np.zeros(size)
     for i in order:
         h, count = diagonal[i], _scatter(i, prior, cross, dense, marks, listed)
@@ -104,15 +113,15 @@ def reverse_eliminate(
         for j in range(prior.starts[i], prior.starts[i + 1]):
             d_prior[j] = share * (h * sums[prior.columns[j], 0] + sums[prior.columns[j], 1])
         for j in range(starts[i], starts[i + 1]):
-            d_cross[j] = share * sums[columns[j], 0] - variance * sums[columns[j], 1]
-        d_q[i] = variance + (h * h * bb + h * bc + cc) * variance**2
+            d_cross[j] += share * sums[columns[j], 0] - variance * sums[columns[j], 1]
+        d_q[i] = d_precision[i] + (h * h * bb + h * bc + cc) * variance**2
         if h > 0:
-            d_diagonal[i] = variance + share**2 * bb - (share * bc - variance * cc) * variance
+            d_diagonal[i] = d_precision[i] + share**2 * bb - (share * bc - variance * cc) * variance
         for a in listed[:count]:
             dense[a, 0] = dense[a, 1] = sums[a, 0] = sums[a, 1] = 0.0
             for j in range(starts[a], starts[a + 1]):
                 sums[columns[j], 0] = sums[columns[j], 1] = 0.0
-    return d_prior, d_q, d_cross, d_diagonal
+    return d_prior, d_q, d_diagonal
 
 
 @unlocked

@@ -27,9 +27,7 @@ from pymc_bnp.solvers.sparse.sizing import Signal
 from pymc_bnp.solvers.sparse.structure import factors_of
 
 _FIRST_NODES = 900  # of each term, in the first search
-_MAX_GROWTH = 12  # at once, since a coarse fit misjudges what it cannot see
-_TOLERATED_DISTORTION = np.log(2.5)  # new neighbours take another pilot
-_TOLERATED_EXCESS, _REPORTED_EXCESS = 1.5, 4.0
+_REPORTED_EXCESS = 4.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -163,7 +161,7 @@ class SparseExpansion(Expansion):
             yield grid, Signal(np.exp(2 * factor[scale]), logs, each[grid.term], self.rows)
 
     def layout_for(self, process: Process, information: Numeric) -> tuple[int, ...] | None:
-        grids = [_suited(*pair) for pair in self._signals(process, information)]
+        grids = [sizing.suited(*pair) for pair in self._signals(process, information)]
         is_same = all(new is old for new, old in zip(grids, self.grids, strict=True))
         return None if is_same else self._layout(grids)
 
@@ -176,21 +174,3 @@ class SparseExpansion(Expansion):
                     f"{sizing.needed(grid, signal).size}), or solver='vecchia'."
                 )
         return None
-
-
-def _suited(grid: Grid, signal: Signal) -> Grid:
-    """Return the grid itself if it serves. Otherwise its knots grow, or are chosen anew."""
-    counts = [one.size for one in grid.margins]
-    if sizing.omission_of(grid, signal).excess > _TOLERATED_EXCESS:
-        finer = sizing.needed(grid, signal, min(_MAX_GROWTH * grid.size, sizing.MAX_NODES))
-        counts = [one.size for one in finer.margins] if finer.size > grid.size else counts
-    margins = [
-        sizing.resized(one, count, logs) if isinstance(one, KnotMargin) else one
-        for one, count, logs in zip(grid.margins, counts, signal.logs, strict=True)
-    ]
-    is_distorted = any(
-        np.ptp(np.log(new.metric / old.metric)) > _TOLERATED_DISTORTION
-        for new, old in zip(margins, grid.margins, strict=True)
-        if isinstance(new, KnotMargin) and isinstance(old, KnotMargin)
-    )
-    return grid.evolve(margins=margins) if is_distorted or prod(counts) > grid.size else grid

@@ -26,12 +26,18 @@ from pymc_bnp.solvers.vecchia.ordering import maximin_order, nearby_order, neare
 
 # Saved draws rely on these, and on the numbers of neighbours below.
 _SPACING = 0.2  # of the table, in the log of a hyperparameter
-_NUGGET = 3e-5  # as a share of the variance, without which a smooth kernel's weights are huge
+_NUGGET = 1e-8  # as a share of the variance, without which a smooth kernel's weights are huge
+# Near neighbours hide less of a process with more inputs, or a smoother one. These go by the
+# number of inputs, and then by the smoothness up to each of `_SMOOTHNESS`.
+_SMOOTHNESS = 1.1, 1.7, 3.0, np.inf
+_NEIGHBORS = {1: (10, 10, 12, 20), 2: (16, 16, 32, 64), 3: (24, 40, 64, 128)}
+_IN_PRODUCT, _AFFORDED, _MAX_ENTRIES = 0.6, 40, 130_000
 _CANDIDATES = 4  # sites for each knot, among which a new metric chooses
 _APART, _TIE_BREAK = 1e3, 1e-8  # groups, and points on a grid, in units of the box
 
 _FIRST_BANDWIDTH, _FIRST_NU = 5.0, 1.5
 _PROBES = 400
+_COARSE_ENOUGH, _MAX_HALVINGS = 0.08, 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +55,9 @@ class KnotMargin(Margin):
     is_grouped: bool
     sites: Array
     count: int
-    neighbors: int
+    is_alone: bool  # in its term
+    given_neighbors: int | None
+    halvings: int = 0  # of its table's spacing
 
     @classmethod
     def over(
@@ -68,20 +76,32 @@ class KnotMargin(Margin):
         axes = [*factor.input_axes, *by]
         sites = distinct_rows(points[:, axes])[0]
         fields = factor.map(first), list(shapes), axes, points.shape[1], bool(by), sites
-        margin = cls(*fields, len(sites), 0)
-        return margin.evolve(
-            sites=sites[maximin_order(margin.placed(sites))],
-            neighbors=neighbors or margin._usual_neighbors(is_alone),
-        )
+        margin = cls(*fields, len(sites), is_alone, neighbors)
+        return margin.evolve(sites=sites[maximin_order(margin.placed(sites))])
 
-    def _usual_neighbors(self, is_alone: bool) -> int:
-        """Near neighbours hide less of a process with more inputs, or a smoother one."""
-        if self._is_markov:
-            return 1
-        inputs, is_smooth = self.process.domain.ndim, not self.process.is_rough
-        if inputs == 1:
-            return 10 if is_alone or is_smooth else 6
-        return 40 if is_smooth else 16 if inputs == 2 else 24
+    @cached_property
+    def neighbors(self) -> int:
+        """The number of a knot's parents."""
+        if self.given_neighbors or self._is_markov:
+            return self.given_neighbors or 1
+        inputs, nu = self.process.domain.ndim, self.process.hyperparameters.get("nu", np.inf)
+        usual = _NEIGHBORS[inputs][int(np.searchsorted(_SMOOTHNESS, nu))]
+        if inputs == 1 and not self.is_alone:
+            return int(_IN_PRODUCT * usual)
+        return min(usual, max(_MAX_ENTRIES // self.count, _AFFORDED))
+
+    @property
+    def _spacing(self) -> float:
+        return _SPACING / 2**self.halvings
+
+    def halvings_for(self, share: float) -> int:
+        """Return how many keep the table's error well below this share of the prior's variance.
+
+        Only a smooth process needs any, since its weights change fast with the lengthscale.
+        """
+        if not self.learnt or self.process.hyperparameters.get("nu", np.inf) <= _SMOOTHNESS[1]:
+            return 0
+        return int(np.clip(np.ceil(np.log2(_COARSE_ENOUGH / share) / 4), 0, _MAX_HALVINGS))
 
     @property
     def _is_markov(self) -> bool:
@@ -112,12 +132,12 @@ class KnotMargin(Margin):
 
         return self.process.map(taken)
 
-    def resized(self, count: int, reference: Array) -> KnotMargin:
+    def resized(self, count: int, reference: Array, halvings: int) -> KnotMargin:
         """Return it with at most `count` knots, chosen for these logs of the hyperparameters."""
         count = min(count, len(self.sites))
         return self._resized.get(
-            (count, reference),
-            lambda: self.evolve(count=count, process=self.process_at(reference)),
+            (count, reference, halvings),
+            lambda: self.evolve(count=count, process=self.process_at(reference), halvings=halvings),
         )
 
     @cached_property
@@ -211,7 +231,7 @@ class KnotMargin(Margin):
     @cached_property
     def regressions(self) -> Regressions:
         members = nearest_earlier(self._tree.data, self.neighbors)
-        return self._regressions(self.sites[:0], members, _SPACING)
+        return self._regressions(self.sites[:0], members, self._spacing)
 
     def _on_knots(self, new: Array, count: int, spacing: float) -> Regressions:
         members = np.c_[self.nearest_knots(new, count), self.count + np.arange(len(new))]
@@ -220,7 +240,7 @@ class KnotMargin(Margin):
     @property
     def _interpolating(self) -> int:
         """The number of knots that a site reads."""
-        return {1: 4, 2: 8, 3: 16}[self.process.domain.ndim] * (1 if self.process.is_rough else 2)
+        return min(max(self.neighbors // 2, 4 * self.process.domain.ndim), _AFFORDED)
 
     def _new_sites(self, points: Array) -> tuple[Array, Array]:
         """Return the distinct sites that are no knots, and each point's place among all."""
@@ -237,7 +257,7 @@ class KnotMargin(Margin):
         new, index = self._new_sites(points)
         matrix = sparse.eye_array(self.count, format="csr")
         if len(new):
-            starts, parents, table, _ = self._on_knots(new, self._interpolating, _SPACING)
+            starts, parents, table, _ = self._on_knots(new, self._interpolating, self._spacing)
             weights = table.function(self.reference)[: len(parents)]
             others = sparse.csr_array((weights, parents, starts), (len(new), self.count))
             matrix = sparse.vstack([matrix, others], format="csr")
@@ -251,7 +271,7 @@ class KnotMargin(Margin):
         new, index = self._new_sites(self.as_points(probes))
         if not len(new):
             return 0.0
-        log_sd = self._on_knots(new, self._interpolating, _SPACING).table.function(logs)[
+        log_sd = self._on_knots(new, self._interpolating, self._spacing).table.function(logs)[
             -len(new) :
         ]
         return float(np.r_[np.zeros(self.count), np.exp(2 * log_sd)][index].mean())
@@ -266,7 +286,7 @@ class KnotMargin(Margin):
     def _extension(self, points: Array, joint: bool) -> tuple[Regressions, Array]:
         new, index = self._new_sites(points)
         # An error in a new node is not handed on to the knots, so a coarser table serves.
-        count, spacing = self.for_prediction, 2 * _SPACING
+        count, spacing = self.for_prediction, 2 * self._spacing
         if not len(new):
             return Regressions.independent(0), index
         if not joint:

@@ -15,7 +15,7 @@ from pymc_bnp.solvers.sparse.sweeps import centred, conditional_sds, set_means
 
 _TOLERANCE, _MAX_ITERATIONS = 1e-3, 200  # in posterior standard deviations, over all the nodes
 _DRAWS, _MOST_LEVELS = 12, 64
-_INFLATIONS, _MOST_EXCESS = (1.0, 1.05, 1.3, 2.0, 5.0, 30.0), 1.25
+UNSTABLE = 10.0  # an `error` at which the determinant cannot be trusted
 
 
 class Curvature(NamedTuple):
@@ -62,20 +62,22 @@ class Posterior:
         self.weights = prior.weights(factor)
         self.sd = conditional_sds(prior.nodes, self.weights)
         self.matrix, self.q = prior.matrix(self.weights), self.sd**-2
+        self.cross = curvature.cross._replace(values=multiple * curvature.cross.values)
+        self.diagonal = multiple * curvature.diagonal
+        self._system = prior.nodes.order, Rows.of(self.matrix), self.q, self.cross
+        elimination.eliminate(*self._system, self.diagonal)
+        self.precision = self.q + self.diagonal
         # The level of a set that sums to zero has a prior in the incomplete factor alone.
         self._exact_q = self.q.copy()
         self._exact_q[prior.sets.levels] = 0
-        rows = Rows.of(self.matrix)
-        # Dropped entries can make the factor unstable, and a heavier diagonal mends that.
-        for self.inflation in _INFLATIONS:
-            self.cross = curvature.cross._replace(values=multiple * curvature.cross.values)
-            self.diagonal = multiple * self.inflation * curvature.diagonal
-            self._system = prior.nodes.order, rows, self.q, self.cross
-            elimination.eliminate(*self._system, self.diagonal)
-            self.precision = self.q + self.diagonal
-            draw = self.deviation(probe := _normals(1, prior.size)[0])
-            if draw @ self._times(draw) < _MOST_EXCESS * (probe @ probe) + 10:
-                break
+
+    @cached_property
+    def error(self) -> float:
+        """The mean square by which the whitened precision's eigenvalues miss 1, from one probe."""
+        [probe] = _normals(1, self.prior.size)
+        product = self._times(self.deviation(probe), self.q)
+        back = elimination.transposed_solve(*self._system, self.precision, product)
+        return float(np.nan_to_num(np.mean((back - probe) ** 2), nan=np.inf, posinf=np.inf))
 
     def deviation(self, z: Array) -> Array:
         """Turn standard normal numbers into a draw less the mean, which is yet to be centred."""
@@ -98,8 +100,8 @@ class Posterior:
     def _transposed(self) -> sparse.csc_array:
         return self.matrix.T
 
-    def _times(self, w: Array) -> Array:
-        of_prior = self.reverse_innovations(self._exact_q * self.innovations(w))
+    def _times(self, w: Array, q: Array) -> Array:
+        of_prior = self.reverse_innovations(q * self.innovations(w))
         return of_prior + self.multiple * (self.curvature.hessian @ w)
 
     def mean(self, linear: Array, start: Array | None = None) -> Array:
@@ -108,11 +110,15 @@ class Posterior:
         def values(z: Array) -> Array:
             return centred(self.prior.sets, self.deviation(z))
 
-        slope = self._whitened(linear if start is None else linear - self._times(start))
-        if not np.isfinite(slope.sum()):
+        slope = self._whitened(
+            linear if start is None else linear - self._times(start, self._exact_q)
+        )
+        if not (np.isfinite(slope.sum()) and self.error < UNSTABLE):
             return slope * np.nan
         product = LinearOperator(
-            (len(slope),) * 2, lambda z: self._whitened(self._times(values(z))), dtype=float
+            (len(slope),) * 2,
+            lambda z: self._whitened(self._times(values(z), self._exact_q)),
+            dtype=float,
         )
         # A short step is a derivative, and needs the same relative accuracy as a long one.
         tolerance = _TOLERANCE * min(1.0, 1e-1 * np.linalg.norm(slope) + 1e-3)
@@ -163,9 +169,9 @@ class Posterior:
     def reverse_log_jacobian(self) -> tuple[Array, Array, float]:
         """Return its gradient in `matrix`'s entries, in the log of each `sd`, and in `multiple`."""
         own, (largest, loadings, covariance) = self.curvature, self._levels
-        found = elimination.reverse_eliminate(*self._system, self.diagonal)
-        d_entries, d_q, d_cross, d_diagonal = (one / -2 for one in found)
-        d_multiple = d_cross @ own.cross.values + self.inflation * d_diagonal @ own.diagonal
+        given = self.diagonal, -0.5 / self.precision, (d_cross := np.zeros(len(self.cross.values)))
+        d_entries, d_q, d_diagonal = elimination.reverse_eliminate(*self._system, *given)
+        d_multiple = d_cross @ own.cross.values + d_diagonal @ own.diagonal
         d_log_sd = -2 * self.q * d_q - 1
         d_log_sd[self.prior.sets.levels] += 1
         for response in map(

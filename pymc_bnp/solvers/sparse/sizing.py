@@ -1,6 +1,7 @@
 """How many knots a term needs, so that what their interpolation leaves out changes nothing."""
 
 from collections.abc import Iterator, Sequence
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,9 @@ _NEARLY_ALL = 0.7  # of the sites, past which interpolation saves nothing
 # What is left out may be this share of the noise's variance. Leaving it out may move the posterior
 # mean by about a twentieth of a standard deviation, which is this value of `Omission.shift`.
 _OF_NOISE, _SHIFT = 0.01, 0.01
+# Other knots take another pilot, so these are let pass.
+_TOLERATED_EXCESS, _TOLERATED_DISTORTION = 1.3, np.log(2.5)
+_MAX_GROWTH = 12  # at once, since a coarse fit misjudges what it cannot see
 
 
 class Omission(NamedTuple):
@@ -50,23 +54,23 @@ def level_of(count: float) -> int:
 
 
 def margin_levels(margin: KnotMargin) -> list[int]:
-    """Return the whole numbers that stand for a margin's knots."""
-    return [
-        level_of(margin.count),
-        *np.round(margin.reference / _REFERENCE_STEP).astype(int).tolist(),
-    ]
+    """Return the whole numbers that stand for a margin's knots and table."""
+    reference = np.round(margin.reference / _REFERENCE_STEP).astype(int).tolist()
+    return [level_of(margin.count), margin.halvings, *reference]
 
 
 def at_levels(margin: KnotMargin, levels: Iterator[int]) -> KnotMargin:
     """Invert `margin_levels`, taking as many as it needs."""
-    count, reference = count_at(next(levels)), [next(levels) for _ in margin.reference]
-    return margin.resized(count, _REFERENCE_STEP * np.array(reference, dtype=float))
+    count, halvings = count_at(next(levels)), next(levels)
+    reference = np.array([next(levels) for _ in margin.reference], dtype=float)
+    return margin.resized(count, _REFERENCE_STEP * reference, halvings)
 
 
 def resized(margin: KnotMargin, count: float, logs: Array) -> KnotMargin:
     """Return the margin nearest to these that has levels."""
     count = len(margin.sites) if count > _NEARLY_ALL * len(margin.sites) else count
-    return at_levels(margin, iter([level_of(count), *np.round(logs / _REFERENCE_STEP)]))
+    levels = level_of(count), margin.halvings, *np.round(logs / _REFERENCE_STEP)
+    return at_levels(margin, iter(levels))
 
 
 def _fewest(margin: KnotMargin) -> int:
@@ -136,13 +140,34 @@ def needed(grid: Grid, signal: Signal, most: int = MAX_NODES) -> Grid:
     return found or grid
 
 
-def omission_of(grid: Grid, signal: Signal) -> Omission:
-    """Return what a grid omits, as it is."""
-    if not (omitted := _omitted(grid, signal).sum()):
-        return Omission(0.0, 0.0)
-    posterior = next(
+def posterior_variance(grid: Grid, signal: Signal) -> float:
+    """Return about that of f."""
+    return next(
         variance
         for finer, omission, variance in refinements(grid, signal)
         if finer.size >= grid.size / 2 or omission.excess <= 1
     )
-    return _omission(grid, signal, omitted, posterior)
+
+
+def omission_of(grid: Grid, signal: Signal) -> Omission:
+    """Return what a grid omits, as it is."""
+    if not (omitted := _omitted(grid, signal).sum()):
+        return Omission(0.0, 0.0)
+    return _omission(grid, signal, omitted, posterior_variance(grid, signal))
+
+
+def suited(grid: Grid, signal: Signal) -> Grid:
+    """Return the grid itself if it serves. Otherwise its knots grow, or are chosen anew."""
+    counts = [one.size for one in grid.margins]
+    if omission_of(grid, signal).excess > _TOLERATED_EXCESS:
+        finer = needed(grid, signal, min(_MAX_GROWTH * grid.size, MAX_NODES))
+        counts = [one.size for one in finer.margins] if finer.size > grid.size else counts
+    share = posterior_variance(grid, signal) / signal.variance
+    margins, is_suited = list(grid.margins), prod(counts) == grid.size
+    for i, old in enumerate(grid.margins):
+        if isinstance(old, KnotMargin):
+            new = resized(old, counts[i], signal.logs[i])
+            margins[i] = new = new.evolve(halvings=max(new.halvings_for(share), old.halvings))
+            is_suited &= np.ptp(np.log(new.metric / old.metric)) <= _TOLERATED_DISTORTION
+            is_suited &= new.neighbors <= old.neighbors and new.halvings == old.halvings
+    return grid if is_suited else grid.evolve(margins=margins)

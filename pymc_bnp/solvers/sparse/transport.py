@@ -1,5 +1,6 @@
 """The sampler's conditional, whose messages are fitted over the hyperparameters' posterior."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,10 +12,10 @@ from scipy.stats import norm, qmc
 from pymc_bnp.bridge.linking import Held
 from pymc_bnp.bridge.stepped import Stepped
 from pymc_bnp.common.arrays import Array, Tensor
-from pymc_bnp.solvers.conditional import Centre, Conditional, State
+from pymc_bnp.solvers.conditional import Conditional, State
 from pymc_bnp.solvers.quadratic import Quadratic
 from pymc_bnp.solvers.sparse.elimination import Rows
-from pymc_bnp.solvers.sparse.posterior import Curvature, Posterior
+from pymc_bnp.solvers.sparse.posterior import Posterior
 from pymc_bnp.solvers.sparse.prior import Prior, Weights
 from pymc_bnp.solvers.sparse.readout import NodeValues
 from pymc_bnp.solvers.sparse.sweeps import Messages, add_by_set, conditional_sds
@@ -42,10 +43,18 @@ class SparseTransport(Conditional):
 
     @classmethod
     def fit(
-        cls, prior: Prior, curvature: Curvature, quadratic: Quadratic, centre: Centre, mode: State
+        cls,
+        first: Posterior,
+        quadratic: Quadratic,
+        factor_at: Callable[[Array], Array],
+        root: Array,
+        mode: State,
     ) -> SparseTransport:
-        """Match the exact means, and the eliminated precisions, at points about the mode."""
-        first = Posterior(prior, mode[0], curvature, quadratic.precision(mode[1]))
+        """Match the exact means, and the eliminated precisions, at points about the mode.
+
+        `root` is one of the conditioning parameters' posterior covariance.
+        """
+        prior, curvature = first.prior, first.curvature
         cross = first.cross.values.astype(np.float32)
         messages = Messages(first.cross.starts, first.cross.columns, cross, first.diagonal)
         matrix = first.cross._replace(values=cross.astype(float)).matrix
@@ -54,7 +63,7 @@ class SparseTransport(Conditional):
             """The parts of a linear term that hold a mean against the prior and the message."""
             return np.array([own.q * own.innovations(mean), first.diagonal * mean + matrix @ mean])
 
-        others = [(centre.factor_at(one), one) for one in _about(mode[1], centre.root())]
+        others = [(factor_at(one), one) for one in _about(mode[1], root)]
         start = first.mean(first.multiple * (np.r_[1, mode[1]] @ quadratic.linear))
         points, strengths, linear, floor = [], [], [], _WEAK * first.q
         for factor, conditioning in [mode, *others]:
