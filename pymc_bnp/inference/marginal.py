@@ -6,9 +6,11 @@ from functools import cache, cached_property
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.replace import clone_replace
+from pytensor.graph.traversal import truncated_graph_inputs
 
 from pymc_bnp.bridge.graphs import interpret
 from pymc_bnp.common.arrays import Array, Tensor
+from pymc_bnp.common.memo import Memo
 from pymc_bnp.inference.blocks import Block
 from pymc_bnp.inference.laplace import TRIAL_ERRORS
 from pymc_bnp.inference.modes import Mode
@@ -140,7 +142,7 @@ class NestedDensity:
         """Return u for each row of v and of z."""
         if not self.fitted:
             return z
-        evaluate = interpret([self._v, self._z], self._log_joint[1:])
+        evaluate = _staged(self._v, [self._z], self._log_joint[1:])
         return np.array([evaluate(*pair)[0] for pair in zip(rows, z, strict=True)])
 
     def variables(self, rows: Array, u: Array, rng: np.random.Generator) -> dict[str, Array]:
@@ -171,12 +173,22 @@ class NestedDensity:
         }
         graphs = [free[rv] for rv in model.free_RVs]
         graphs += clone_replace(list(model.deterministics), free | data)
-        evaluate = interpret([self._v, given, z], clone_replace(graphs, self._variables | empty))
-        draws = (
-            evaluate(*pair, rng.standard_normal(normals)) for pair in zip(rows, u, strict=True)
-        )
+        evaluate = _staged(self._v, [given, z], clone_replace(graphs, self._variables | empty))
+        pairs = zip(rows, u, strict=True)
+        draws = (evaluate(*pair, rng.standard_normal(normals)) for pair in pairs)
         names = [one.name for one in (*model.free_RVs, *model.deterministics)]
         return dict(zip(names, map(np.array, zip(*draws, strict=True)), strict=True))
+
+
+def _staged(v: Tensor, others: list[Tensor], outputs: list[Tensor]) -> Callable:
+    """Return a function that keeps what depends on v alone, since resampled draws repeat it."""
+    kept = truncated_graph_inputs(outputs, others)
+    kept = [one for one in kept if isinstance(one.type, pt.TensorType) and one.owner]
+    stand_ins, last = [one.type() for one in kept], Memo()
+    first = interpret([v], kept)
+    rest = clone_replace(outputs, dict(zip(kept, stand_ins, strict=True)))
+    second = interpret([v, *others, *stand_ins], rest)
+    return lambda row, *more: second(row, *more, *last.get((row,), lambda: first(row)))
 
 
 def _finite_or_impossible(

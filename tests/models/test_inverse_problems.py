@@ -168,7 +168,8 @@ def test_empirical_bayes_finds_the_better_of_two_modes(solver):
 
 
 @pytest.mark.slow
-def test_empirical_bayes_for_counts_maximises_the_laplace_evidence():
+def test_empirical_bayes_for_counts_maximises_the_laplace_evidence(monkeypatch):
+    monkeypatch.delattr(pm, "sample")
     x = np.linspace(0, 10, 100)
     counts = np.random.default_rng(0).poisson(np.exp(3 + np.sin(2 * x)))
 
