@@ -60,6 +60,7 @@ PAGES = {
         "slopes": noisy(5 * np.cos(5 * _t), 0.1),
         "area": 1.4 * np.sin(5 * _nodes).mean(),
     },
+    "laplace": {},
     "large-data": {
         "places": _places,
         "measured": noisy(np.sin(_places / 40).sum(axis=1)),
