@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -79,11 +80,11 @@ class SparseConditional(Conditional):
         first = min(_MESSAGES * (1 + margins), _MOST_MESSAGES)
         limit = min(np.sqrt(_MAX_WORK / prior.size), 2 * prior.size)
         self._widths = [first, *(first * 2**k for k in range(1, 7) if first * 2**k <= limit)]
-        self._patterns = {first: self._usual_pattern(sparse.csr_array(quadratic.hessian))}
+        self._patterns = {first: self._usual_pattern(sparse.csr_array(quadratic.hessian), first)}
         self._given: Any = None
         self.update(quadratic, centre)
 
-    def _usual_pattern(self, hessian: sparse.csr_array) -> Rows:
+    def _usual_pattern(self, hessian: sparse.csr_array, width: int) -> Rows:
         """Choose it where the data and the prior say as much, so that it depends on no search."""
         prior, factor = self.prior, np.zeros(self.prior.factor_size)
         for grid, arguments in zip(prior.grids, prior.arguments, strict=True):
@@ -94,7 +95,7 @@ class SparseConditional(Conditional):
         for scale, columns in zip(prior.scales, prior.columns, strict=True):
             sd[columns] = (hessian.diagonal()[columns].mean() or 1.0) ** -0.5
             factor[scale] = np.log(sd[columns.start]) - np.quantile(log_sd[columns], 0.9)
-        return message_pattern(prior, factor, hessian, sd, self._widths[0], 0.0)
+        return message_pattern(prior, factor, hessian, sd, width, 0.0)
 
     def update(self, quadratic: Quadratic, centre: Centre) -> None:
         if quadratic.hessian is not self._given:
@@ -158,27 +159,33 @@ class SparseConditional(Conditional):
         return np.column_stack([centred(self.prior.sets, one.copy()) for one in found.T])
 
     def final(self, states: Callable[[], Sequence[State]], mode: State) -> Conditional:
-        first = self.posterior(*mode)
-        sd = np.sqrt(np.mean(first.deviations**2, axis=1))
-
-        def leaner() -> Iterator[Posterior]:
-            """A gradient reads every message, so the sampler keeps only those that matter here."""
-            for k, width in enumerate([self._widths[0], *self._widths]):
-                pattern = self._pattern_at(mode[0], first.multiple, width, _LEAST_SHIFT / 4**k, sd)
-                yield Posterior(
-                    self.prior, mode[0], Curvature.on(pattern, self._hessian), first.multiple
-                )
-            yield first
-
-        root, lean = self.centre.root(), _first_good(leaner())
-        if not lean.error < UNSTABLE:
-            raise NotImplementedError("an incomplete factor for so smooth a process")
+        first, root = self.posterior(*mode), self.centre.root()
         steps = [self.centre.factor_at(mode[1] + one) - mode[0] for one in root.T]
         is_vague = np.linalg.norm([0 * mode[0], *steps], axis=0).max() > _VAGUE
-        entries = lean.matrix.nnz * (1 + len(lean.cross.values) / self.prior.size)
-        if is_vague and entries < _MAX_ELIMINATED and not len(self.prior.sets.levels):
+        lean = _first_good(
+            chain(
+                (
+                    Posterior(self.prior, mode[0], Curvature.on(one, self._hessian), first.multiple)
+                    for one in self._leaner(first, mode[0], is_vague)
+                ),
+                [first],
+            )
+        )
+        if not lean.error < UNSTABLE:
+            raise NotImplementedError("an incomplete factor for so smooth a process")
+        pairs = lean.matrix.nnz * (1 + len(lean.cross.values) / self.prior.size)
+        if is_vague and pairs < _MAX_ELIMINATED and not len(self.prior.sets.levels):
             return EliminatingTransport.fit(lean, self.quadratic, mode)
         return SparseTransport.fit(lean, self.quadratic, self.centre.factor_at, root, mode)
+
+    def _leaner(self, first: Posterior, factor: Array, is_vague: bool) -> Iterator[Rows]:
+        """Yield patterns for the sampler, whose gradient reads every message, the leanest first."""
+        if is_vague:  # what is negligible at the mode may then matter elsewhere
+            yield self._usual_pattern(self._hessian, self._widths[0] // 2)
+            return
+        sd = np.sqrt(np.mean(first.deviations**2, axis=1))
+        for k, width in enumerate([self._widths[0], *self._widths]):
+            yield self._pattern_at(factor, first.multiple, width, _LEAST_SHIFT / 4**k, sd)
 
 
 def _first_good(candidates: Iterator[Posterior]) -> Posterior:
