@@ -5,4 +5,5 @@
 import pymc_bnp.bridge.assembly
 import pymc_bnp.bridge.batching
 import pymc_bnp.bridge.constants
+import pymc_bnp.bridge.merging
 import pymc_bnp.bridge.vectorising  # noqa: F401
