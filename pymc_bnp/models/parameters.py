@@ -118,7 +118,7 @@ def register_mixing(model: Model, name: str, process: Process, expansion: Expans
         if "mixing" in leaf.hyperparameters
     ]
     pairs = zip(process.terms, expansion.bases_by_term, strict=False)
-    terms = [(term, basis) for term, basis in pairs if hasattr(term, "tails") and term.tails]
+    terms = [(term, basis) for term, basis in pairs if basis and getattr(term, "tails", None)]
     if len(terms) != len(heavy):
         raise ValueError(
             "Series(tails=) is not Gaussian, so it needs solver='basis'. It can be a term of a "
