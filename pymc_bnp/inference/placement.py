@@ -22,17 +22,17 @@ from pymc_bnp.bridge.linking import Held, kernel
 from pymc_bnp.common.arrays import Array, Numeric, Tensor, double, namespace
 
 Z_SCORES = np.arange(-3.0, 4.0)  # the values of z at which curves are pinned
-_ROUNDING = 0.6
+ROUNDING = 0.6  # the width of a corner, over the spacing of the knots
 
 
-def curve(x: Array, y: Array, level_ends: bool = False) -> Array:
+def curve(x: Array, y: Array, level_ends: bool = False, rounding: float = ROUNDING) -> Array:
     """Return columns (weight, knot, width) of Σ weight · √((t − knot)² + width²), and a line.
 
     The first column holds the line's intercept and slope. The curve meets the middle point.
     """
     slopes = np.diff(y) / np.diff(x)
     slopes = np.r_[0, slopes, 0] if level_ends else np.r_[slopes[0], slopes, slopes[-1]]
-    corners = np.array([np.diff(slopes) / 2, x, _ROUNDING * np.gradient(x)])
+    corners = np.array([np.diff(slopes) / 2, x, rounding * np.gradient(x)])
     table = np.column_stack([[0, (slopes[0] + slopes[-1]) / 2, 0], corners])
     table[0, 0] = y[len(y) // 2] - along(table, x[len(x) // 2])[0]
     return table
@@ -144,13 +144,22 @@ class _InversePlacement(Interpreted):
         storage[0][0] = np.asarray(own)
 
 
+def _padded(table: Array, size: int) -> Array:
+    """Add corners of no weight to a curve."""
+    return np.c_[table, np.tile([[0.0], [0.0], [1.0]], size - table.shape[1])]
+
+
 class Warp:
     """A scalar's placement. `follows` gives a shift and a spread curve for each leader's name."""
 
     def __init__(self, own: Array, follows: dict[str, tuple[Array, Array]]) -> None:
         self.leaders = list(follows)
         flat = curve(Z_SCORES, 0 * Z_SCORES)
-        shifts, spreads = np.swapaxes([*follows.values(), (flat, flat), (flat, flat)][:2], 0, 1)
+        pairs = [*follows.values(), (flat, flat), (flat, flat)][:2]
+        size = max(shift.shape[1] for shift, _ in pairs)
+        shifts, spreads = (
+            [_padded(one, size) for one in each] for each in zip(*pairs, strict=True)
+        )
         self.op = Place(Held(partial(Curves, *map(np.ascontiguousarray, (own, shifts, spreads)))))
 
     def apply(self, z: Tensor, leaders: Sequence[Tensor]) -> tuple[Tensor, Tensor]:

@@ -33,6 +33,7 @@ BORDER = -1  # the label of a feature that is in no block
 _SMALL_BLOCK, _SMALL_BORDER = 64, 300  # features
 _FEW_GROUPS = 12
 _SMALL_HEAD = 120  # features that are informed at the mode: one dense factor serves them fastest
+_USUAL_HEAD = 250  # features, where terms may stand in for each other
 _COUPLED = 0.3  # a canonical correlation between two terms' coefficients
 _DEVIATIONS = 12
 
@@ -93,6 +94,13 @@ class SumConditional(BasisConditional):
                 labels[labels == largest] = BORDER
                 return BlockConditional(self.quadratic, labels, mode).final(lambda: reached, mode)
         return super().final(lambda: reached, mode)
+
+    def _large_head(self, information: Array, mode: State) -> Array:
+        """One term's features in its rare states must not displace another's usual ones."""
+        found, usual = super()._large_head(information, mode), self.reach([mode])
+        if self.terms.max() > 1:
+            found |= self._most_coupled(usual, _USUAL_HEAD) & (usual >= INFORMED)
+        return found
 
     def _clusters(self, head: Array, mode: State) -> Array:
         """Give terms one label if they are coupled, directly or through others."""

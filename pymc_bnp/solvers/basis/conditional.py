@@ -61,10 +61,16 @@ class BasisConditional(Conditional):
         information = self.reach([mode, *states()])
         head = np.flatnonzero(information >= min(INFORMED, information.max()))
         if len(head) > _LARGE_HEAD:
-            squares, labels = self.quadratic.correlations**2, np.zeros(len(information), int)
-            head = np.flatnonzero(most_coupled(information, squares, labels, _LARGE_HEAD))
+            head = np.flatnonzero(self._large_head(information, mode))
         head = self.quadratic.coupled(head)
         return BasisConditional(self.quadratic, self.quadratic.restricted(head, *mode))
+
+    def _most_coupled(self, information: Array, count: int) -> Array:
+        squares, labels = self.quadratic.correlations**2, np.zeros(len(information), int)
+        return most_coupled(information, squares, labels, count)
+
+    def _large_head(self, information: Array, mode: State) -> Array:
+        return self._most_coupled(information, _LARGE_HEAD)
 
     def information(self, conditioning: list[Array], columns: Array) -> float:
         # The finest features count: a blur or a derivative changes how much the data see of them.
