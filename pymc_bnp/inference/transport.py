@@ -18,6 +18,7 @@ from pymc_bnp.solvers.resolution import Resolution
 from pymc_bnp.storage.records import Report
 
 _LONG_TAIL = 2.5  # a range of log sigma
+_MOVED = 0.5  # standard deviations between two modes
 
 
 @dataclass(frozen=True)
@@ -87,12 +88,23 @@ def _place(pilot: Pilot, own: list[str], point: Array) -> tuple[dict[str, Placem
         )
     place = {n: int(where[0]) for n, where in snapshot.positions.items() if not centres[n].ndim}
     leaders = _leaders(pilot, [name for name in own if name in place], place, point, sizes)
-    profiles = {}
-    for name in dict.fromkeys(n for follower in leaders for n in (follower, *leaders[follower])):
+
+    def trace(name: str, fineness: int = 1) -> Profile:
         followers = [place[other] for other in leaders if name in leaders[other]]
         free = ~snapshot.mask([name, *own]) & ~pilot.laplace.hyperparameters
         free[followers] = True
-        profile = Profile.trace(pilot.objective, point, sizes, place[name], free, followers)
+        return Profile.trace(pilot.objective, point, sizes, place[name], free, followers, fineness)
+
+    profiles = {}
+    for name in dict.fromkeys(n for follower in leaders for n in (follower, *leaders[follower])):
+        profile = trace(name)
+        if len(modes := profile.other_modes()):
+            # Terms that stand in for each other must pass from one mode to the next together.
+            shifts = np.abs([sizes * pilot.objective.evaluate(at)[1] for at in modes]).max(axis=0)
+            for other in leaders:
+                if shifts[place[other]] > _MOVED and _may_follow(leaders, other, name):
+                    leaders[other] = [*leaders[other], name]
+            profile = trace(name, fineness=2)
         if 0 < profile.mode < len(profile.log_densities) - 1:
             profiles[name] = profile
     for name in (name for name in leaders if name in profiles):
@@ -157,6 +169,16 @@ def _leaders(
             if name in own and name not in rough and name not in noise:
                 leaders[name] = first + noise
     return leaders
+
+
+def _may_follow(leaders: dict[str, list[str]], follower: str, leader: str) -> bool:
+    """Whether the map stays triangular, and the follower has at most two leaders."""
+
+    def chain(name: str) -> set[str]:
+        return {name}.union(*map(chain, leaders.get(name, [])))
+
+    own = leaders[follower]
+    return len(own) < 2 and leader not in own and follower not in chain(leader)
 
 
 def _final(pilot: Pilot, index: int, point: Array, reached: list[Array]) -> Conditional:
