@@ -22,6 +22,7 @@ _MOST = 20_000  # past every solver's limit
 # known, when lengthscales are compared, and before it is called too small.
 _UNSEEN, _SLIGHT, _TOLERATED = 1e-7, 1e-5, 0.02
 _REACH = 6.0  # in bandwidths, as for a box
+_ABSENT = 30.0  # nats by which a variance is lowered to leave its function out
 _ON_ARC = 1024  # functions
 # Eigenfunctions span the whole manifold, so a patch needs 1 / occupied**d times as many. These are
 # the least shares that they serve, by dimension.
@@ -47,6 +48,7 @@ class Intrinsic(Wrapper, HasSizing, HasRadialForm):
     """Scaled so that the variance, averaged over each component of the manifold, is scale²."""
 
     places: int = 0  # that the data visit
+    has_constant: bool = True  # or else the other eigenfunctions share all the variance
 
     @classmethod
     def wrap(cls, placed: HasSpectrum, points: Array) -> Intrinsic:
@@ -59,7 +61,11 @@ class Intrinsic(Wrapper, HasSizing, HasRadialForm):
 
     @property
     def _spectrum(self) -> Spectrum:
-        return self.inner.evolve(scale=1.0).log_spectrum
+        spectrum = self.inner.evolve(scale=1.0).log_spectrum
+        if self.has_constant:
+            return spectrum
+        lowest = self.domain.eigenvalues(2)[1]
+        return lambda values: spectrum(values.clip(lowest)) - _ABSENT * (values < lowest / 2)
 
     @property
     def _learnt_shapes(self) -> list[Tensor]:
