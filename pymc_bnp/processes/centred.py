@@ -11,11 +11,13 @@ from pymc_bnp.common.arrays import Array, Numeric
 from pymc_bnp.common.memo import Memo
 from pymc_bnp.common.storable import Storable
 from pymc_bnp.domains.box import Box
+from pymc_bnp.domains.extent import long_gaps
 from pymc_bnp.domains.inputs import Schema, distinct_rows
 from pymc_bnp.numerics.interpolation import STENCIL, interpolation
 from pymc_bnp.processes.base import Orders, Process
 from pymc_bnp.processes.forms import BasisRequest
-from pymc_bnp.processes.protocols import Factorised
+from pymc_bnp.processes.intrinsic import Intrinsic
+from pymc_bnp.processes.protocols import Factorised, has_lean_basis
 from pymc_bnp.processes.wrapped_basis import BasisWrapper
 
 _MOST_NODES = 1_024  # along one input
@@ -35,7 +37,8 @@ class Average(Storable):
         """Take the distinct rows or, for many values of one input, a grid that interpolates."""
         nodes, index = distinct_rows(points[:, term.input_axes])
         shares = np.bincount(index) / len(points)
-        if len(nodes) > _MOST_NODES and type(term.domain) is Box and len(term.input_axes) == 1:
+        is_line = type(term.domain) is Box and len(term.input_axes) == 1
+        if len(nodes) > _MOST_NODES and is_line and not long_gaps(nodes).size:
             grid, start, stencil = interpolation(nodes[:, 0], _MOST_NODES - STENCIL)
             places = (start[:, None] + np.arange(STENCIL)).ravel()
             nodes, shares = grid[:, None], np.bincount(places, (shares[:, None] * stencil).ravel())
@@ -61,7 +64,8 @@ class Centred(BasisWrapper):
     average: Any = None
 
     def place(self, schema: Schema, points: Array) -> Self:
-        return super().place(schema, points).standardised(points)
+        placed = super().place(schema, points)
+        return placed.around(_without_constant(placed.inner)).standardised(points)
 
     def standardised(self, points: Array) -> Self:
         return self.evolve(average=Average.over(self.inner, points), domain=self.inner.domain)
@@ -90,3 +94,13 @@ class Centred(BasisWrapper):
             (basis,), lambda: self.average.of(lambda x: self.copied.features(basis, x))
         )
         return Factorised(self.copied, basis, means=means)
+
+
+def _without_constant(process: Process) -> Process:
+    """Make a season's scale that of what centring leaves.
+
+    At a low bandwidth A the constant holds all but exp(-π²/A²) of the variance. A plain sine wave
+    would need a scale that grows as fast, along a ridge that no placement follows.
+    """
+    is_closed = isinstance(process, Intrinsic) and np.isinf(process.domain.capacity)
+    return process.evolve(has_constant=False) if is_closed and has_lean_basis(process) else process

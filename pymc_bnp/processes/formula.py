@@ -19,6 +19,7 @@ from pymc_bnp.processes.base import Process
 from pymc_bnp.processes.centred import Centred
 from pymc_bnp.processes.composite import with_domain, with_inputs
 from pymc_bnp.processes.covariance import as_process
+from pymc_bnp.processes.gaps import ShortenedGaps
 from pymc_bnp.processes.grouped import Effects, Grouped
 from pymc_bnp.processes.parametric import INTERCEPT
 from pymc_bnp.processes.product import Product
@@ -231,6 +232,7 @@ class _Reader:
         period, process = options.pop("period", None), options.pop("process", None)
         if process is not None and options:
             self.refuse(f"Give {min(options)}= to the process itself.", min(options))
+        is_default = process is None and set(options) <= {"scale"}
         process = SqExp(**options) if process is None else as_process(process)
         periods = list(period) if isinstance(period, list | tuple) else [period] * len(keys)
         if len(periods) != len(keys):
@@ -240,7 +242,7 @@ class _Reader:
         def on(own: list[Any], lengths: list[Any]) -> Process:
             placed = with_inputs(process, own)
             if lengths[0] is None:
-                return placed
+                return ShortenedGaps({"": placed}) if is_default and len(own) == 1 else placed
             return with_domain(placed, Circle(lengths[0]) if len(own) == 1 else Torus(lengths))
 
         if not is_tensor and len({one is None for one in periods}) == 1:

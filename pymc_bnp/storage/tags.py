@@ -35,6 +35,7 @@ from pymc_bnp.processes.covariance import Covariance, Formula
 from pymc_bnp.processes.deep.network import Wiring
 from pymc_bnp.processes.deep.warped import Warped
 from pymc_bnp.processes.fractional import FractionalBrownian
+from pymc_bnp.processes.gaps import ShortenedGaps
 from pymc_bnp.processes.grouped import Copies, Grouped
 from pymc_bnp.processes.heat import Heat
 from pymc_bnp.processes.hyperparameters import Stored
@@ -149,6 +150,7 @@ SAVED_TYPES = [
     SavedType("process.constant", 1, Intercept, f"{_PROCESS} sd"),
     SavedType("process.sum", 1, Sum, f"{_PROCESS} parts"),
     SavedType("process.product", 1, Product, f"{_PROCESS} parts"),
+    SavedType("process.shortened_gaps", 1, ShortenedGaps, f"{_PROCESS} parts knots"),
     SavedType("process.grouped", 2, Grouped, f"{_PROCESS} parts count axis=by", {"axis": -1}),
     SavedType("process.varying", 1, Varying, f"{_PROCESS} parts axis=weight unit"),
     SavedType("process.centred", 1, Centred, f"{_PROCESS} parts average"),
@@ -158,7 +160,13 @@ SAVED_TYPES = [
     SavedType(
         "process.formula", 1, Additive, f"{_PROCESS} parts order labels offsets centred_later"
     ),
-    SavedType("process.intrinsic", 1, Intrinsic, f"{_PROCESS} parts places"),
+    SavedType(
+        "process.intrinsic",
+        2,
+        Intrinsic,
+        f"{_PROCESS} parts places has_constant",
+        {"has_constant": True},
+    ),
     SavedType("process.relevance", 1, Selected, _SELECTED),
     SavedType("process.pattern", 1, Sparse, f"{_SELECTED} pattern"),
     SavedType("process.subspace", 1, Projected, f"{_SELECTED} frame dimension"),

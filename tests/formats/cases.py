@@ -193,7 +193,13 @@ def _narrowed():
     bnp.Regression("f", "s(t, by=g)", frame, observed=y)
 
 
+def _far_value_and_season():
+    frame = TABLE.assign(a=np.r_[500, TABLE["a"][1:]])
+    bnp.Regression("f", "s(a) + s(b, period=0.5)", frame, observed=COUNTS)
+
+
 LATER_CASES = {
+    "far_value": (_far_value_and_season, {"a": [0.5, 200.0], "b": [0.1, 0.3]}),
     "narrowed": (_narrowed, {"t": [0.3, 0.8], "g": [0, 7]}),
     "refined": (counts(_ROUGH + bnp.Linear(), solver="basis"), NEW_X),
     "refined_to_exact": (counts(_ROUGH), NEW_X),

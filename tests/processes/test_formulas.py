@@ -7,6 +7,7 @@ import pytest
 import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import special
 from support import at_centre, logp_and_gradient, sqexp, transported_draws
 
 import pymc_bnp as bnp
@@ -80,6 +81,51 @@ def test_each_term_has_the_posterior_mean_of_a_dense_fit(terms):
     for term in terms:
         found = bnp.predict(idata, "y", term=term)[0, 0]
         np.testing.assert_allclose(found, COVARIANCES[term] @ solved, atol=0.01)
+
+
+@pytest.mark.parametrize("ls", [0.3, 3.0, 100.0])
+def test_a_seasons_scale_is_its_standard_deviation_however_smooth_it_is(ls):
+    model = regression(f"0 + s(x, period=6, ls={ls}, scale=0.7)")
+    frequencies = 2 * np.pi / 6 * np.arange(1, 40)
+    shares = special.softmax(-((ls * frequencies) ** 2) / 2)
+    lags = np.subtract.outer(*[FRAME["x"].to_numpy()] * 2)
+    covariance = centred(0.49 * np.cos(lags[..., None] * frequencies) @ shares)
+    expected = covariance @ np.linalg.solve(covariance + 0.09 * np.eye(len(Y)), Y)
+    np.testing.assert_allclose(centre(model), expected, atol=1e-3)
+
+
+def with_far_values(rows, *far):
+    rng = np.random.default_rng(1)
+    frame = pd.DataFrame({"x": np.r_[far, rng.uniform(0, 10, rows)]})
+    return frame, np.sin(frame["x"]) + rng.normal(0, 0.3, len(frame))
+
+
+def test_far_values_leave_a_smooth_on_a_small_basis_and_change_no_covariance():
+    frame, y = with_far_values(1100, -1e7, 5e3, 5e3 + 1)
+    with pm.Model() as model:
+        bnp.Regression("y", "s(x)", frame, observed=y)
+    field = model["y_coef"].owner.op.field
+    assert solvers(model) == ["basis", "basis"] and field.expansion.size < 500
+
+    term, x = field.process.terms[1], frame["x"].to_numpy()
+    bandwidth = term.domain.span[0] / np.sqrt(2) / 1.5
+    term = term.map(lambda name, _: bandwidth if name == "bandwidth" else 1.0)
+    basis, expected = field.expansion.bases[1], centred(sqexp(x, x, 1.5))
+    root = np.exp(term.log_weights(basis))[:, None] * term.features(basis, x[:, None])
+    np.testing.assert_allclose(root.T @ root, expected, atol=2e-3)
+    np.testing.assert_allclose(term.kernel(*[x[:9, None]] * 2), expected[:9, :9], atol=1e-9)
+
+
+@pytest.mark.slow
+def test_beside_a_far_value_a_smooth_has_its_slopes_and_is_forecast():
+    idata = transported_draws(regression("s(x)", *with_far_values(200, 5e3)), 40)
+    x = np.array([2.0, 7.0, 2000.0, 5e3])
+    up, down = (bnp.predict(idata, "y", x + h).to_numpy() for h in (1e-4, -1e-4))
+    slopes = bnp.predict(idata, "y", x, derivative=1)
+    np.testing.assert_allclose(slopes, (up - down) / 2e-4, atol=1e-5)
+    found = bnp.predict(idata, "y", [2.0, 5e3, 5e3 + 30, -30.0], random_seed=0)[0]
+    assert abs(found[:, 0].mean() - np.sin(2)) < 4 * found[:, 0].std()
+    assert found[:, 1].std() < 0.45 < found[:, 2:].std("draw").min()
 
 
 def test_many_groups_are_transported_to_a_standard_normal():

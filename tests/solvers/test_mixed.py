@@ -1,13 +1,18 @@
 """Each term of a sum has its own solver, and together they give the process that was named."""
 
+from collections import Counter
+
 import numpy as np
 import pymc as pm
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pymc.pytensorf import rewrite_pregrad
+from pytensor.graph.traversal import applys_between
 from support import MIXED, assert_mean, at_centre, condition, sqexp, transported_draws
 
 import pymc_bnp as bnp
+from pymc_bnp.bridge.fused import Fused
 from pymc_bnp.solvers.costs import MARGINALIZED, WITH_COEFFICIENTS
 
 _rng = np.random.default_rng(0)
@@ -50,6 +55,18 @@ def test_each_term_has_its_share(model, term):
 def test_its_centre_is_the_conditional_mean(model):
     mean, _ = condition(kernel, X, Y, 0.04, X)
     np.testing.assert_allclose(bnp.predict(at_centre(model), "y").values.ravel(), mean, atol=2e-3)
+
+
+@pytest.mark.slow
+def test_a_refined_basis_beside_a_markov_term_is_differentiated_once():
+    t = np.arange(200.0)
+    y = 1e-3 * t**2 + np.sin(np.pi * t / 6) + np.random.default_rng(0).normal(0, 0.3, 200)
+    formula = "s(t, process=Brownian(1)) + s(t, period=12) + s(t, process=Matern(0.5))"
+    with pm.Model() as model:
+        bnp.Regression("y", formula, {"t": t}, observed=y)
+    ops = [node.op for node in applys_between([], [rewrite_pregrad(model.logp())])]
+    assert model["y_coef"].owner.op.finer
+    assert max(Counter(op for op in ops if isinstance(op, Fused)).values()) == 1
 
 
 def solvers_of(process, rows, inputs=1, piece=bnp.Latent):
