@@ -4,7 +4,7 @@ import arviz as az
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from cells import DOMAINS, GROUPS, RESPONSE, ROWS, VALUES
+from cells import DOMAINS, GROUPS, RESPONSE, ROWS, VALUES, as_frame
 from pymc.backends.arviz import find_constants, find_observations
 from pymc.model.transform.conditioning import remove_value_transforms
 from pytensor.graph.replace import graph_replace
@@ -13,11 +13,15 @@ from support import PYTHON, at_centre, logp_and_gradient
 
 import pymc_bnp as bnp
 from pymc_bnp.bridge.graphs import interpret
+from pymc_bnp.domains.frequencies import SpectralBasis
+from pymc_bnp.processes.additive import formula_of
 from pymc_bnp.processes.covariance import as_process
 from pymc_bnp.solvers.basis.solver import BasisExpansion
 from pymc_bnp.solvers.deep.bound import GAP
 from pymc_bnp.solvers.marginalized import Marginalized
 from pymc_bnp.solvers.separable.expansion import SeparableExpansion
+
+_SMOOTH = ("SqExp()", "Heat()")
 
 
 def _hyperparameter(rv):
@@ -36,7 +40,7 @@ class Point:
         self.is_integrated = isinstance(self.expansion, Marginalized)
         others = [rv for rv in model.free_RVs if rv is not self.coefficients]
         self.values = {rv.name: _hyperparameter(rv) for rv in others}
-        if (dimension := f"{cell.name}_dimension") in self.values:
+        for dimension in (name for name in self.values if name.endswith("_dimension")):
             self.values[dimension] += DOMAINS[cell.domain].ndim - 1
         self.normals = np.random.default_rng(0).normal(size=self.expansion.size)
         self.u = self.normals + (
@@ -73,6 +77,7 @@ class Point:
 
     def predict(self, x, idata=None, **options):
         options = ({"by": 0} if "by=" in self.cell.piece else {}) | options
+        x = as_frame(x) if "formula" in self.cell.piece else x
         return bnp.predict(idata or self.tree(), self.cell.name, x, model=self.model, **options)
 
     def logp(self, names=None, **options):
@@ -91,11 +96,33 @@ class Point:
         return interpret(inputs, logp if isinstance(logp, list) else [logp])(*values)[0]
 
 
-def prior_covariance(cell, x):
+def _share_of_constant(cell):
+    """Return a smooth process's mean correlation on a closed manifold, which centring removes."""
+    if cell.process not in _SMOOTH or cell.domain not in ("Circle", "Torus", "Sphere"):
+        return 0.0
+    nodes, weights = DOMAINS[cell.domain].nodes, None
+    if cell.domain == "Sphere":
+        heights, weights = np.polynomial.legendre.leggauss(60)
+        nodes = np.c_[0 * heights, np.degrees(np.arcsin(heights))]
+    origin = [[0.0, 90.0]] if cell.domain == "Sphere" else nodes[:1]
+    [row] = cell.make_process(fixed=True).covariance(origin, nodes)
+    return np.average(row, weights=weights) / VALUES["scale"] ** 2
+
+
+def prior_covariance(cell, x, is_centred=False):
     """From a process that no solver has seen, with a `Regression`'s level."""
-    covariance = as_process(cell.make_process(fixed=True)).covariance(x)
-    if "by=" in cell.piece:
-        covariance = covariance * np.equal.outer(*[np.arange(len(x)) % 2] * 2)
+    own = x if "given" in cell.piece else x[:, : cell.width]
+    covariance = as_process(cell.make_process(fixed=True)).covariance(own)
+    same = np.equal.outer(*[np.arange(len(x)) % 2] * 2)
+    if "by=" in cell.piece or "Grouped" in cell.piece:
+        covariance = covariance * same
+    if "Varying" in cell.piece:
+        covariance = covariance * np.outer(x[:, -1], x[:, -1])
+    if "Effects" in cell.piece:
+        covariance = covariance + VALUES["scale"] ** 2 * same
+    if is_centred:
+        projection = np.eye(len(x)) - 1 / len(x)
+        covariance = projection @ covariance @ projection / (1 - _share_of_constant(cell))
     return covariance + 4 * RESPONSE.var() * cell.piece.startswith("Regression")
 
 
@@ -119,7 +146,9 @@ def law_error(point):
     out, it is the error in the log marginal likelihood, for each row.
     """
     cell, (seen, x, linear) = point.cell, _seen(point)
-    prior, cotangent = prior_covariance(cell, x), pt.dvector()
+    formula = formula_of(point.coefficients.owner.op.field.process)
+    is_centred = formula is not None and not formula.centred_later
+    prior, cotangent = prior_covariance(cell, x, is_centred), pt.dvector()
     if point.is_integrated:
         law = multivariate_normal(cov=prior + VALUES["sigma"] ** 2 * np.eye(ROWS))
         expected = law.logpdf(RESPONSE - RESPONSE.mean()) + norm.logpdf(point.normals[0])
@@ -143,6 +172,7 @@ def check_law(cell):
     """A basis leaves out the finest detail of a rough process, and more of it with more inputs."""
     point, inputs = Point(cell, cell.build()), DOMAINS[cell.domain].ndim + ("given" in cell.piece)
     is_truncated = isinstance(point.expansion, BasisExpansion | SeparableExpansion)
+    is_truncated |= any(isinstance(one, SpectralBasis) for one in point.expansion.bases_by_term)
     allowed = (0.01, 0.03)[inputs > 2] if is_truncated else point.evidence_tolerance
     assert (error := law_error(point)) < allowed, error
 

@@ -6,7 +6,7 @@ from itertools import combinations, takewhile
 from pathlib import Path
 
 import numpy as np
-from cells import DOMAINS, PIECES, PROCESSES, SOLVERS, Cell
+from cells import ALL_PIECES, DOMAINS, PIECES, PROCESSES, SOLVERS, Cell
 
 from pymc_bnp.solvers.base import TooLargeError
 
@@ -29,6 +29,7 @@ def _builds(cell):
 
 def _letter(cell, model):
     expansion = model[f"{cell.name}_coef"].owner.op.field.expansion
+    expansion = getattr(expansion, "rest", expansion)  # the solver that a basis stands beside
     kind = type(getattr(expansion, "method", expansion)).__name__
     return next((letter for start, letter in _LETTERS.items() if kind.startswith(start)), kind[0])
 
@@ -58,13 +59,13 @@ def table(piece):
 
 def write_page():
     introduction, _ = PAGE.read_text(encoding="utf-8").split(_FIRST)
-    PAGE.write_text(introduction + "\n".join(map(table, PIECES)), encoding="utf-8")
+    PAGE.write_text(introduction + "\n".join(map(table, ALL_PIECES)), encoding="utf-8")
 
 
-def working_cells():
+def working_cells(pieces=PIECES):
     """Return what the page says works."""
     found, lines = [], PAGE.read_text(encoding="utf-8").splitlines()
-    for piece in PIECES:
+    for piece in pieces:
         for line in takewhile(bool, lines[lines.index(f"## {piece}") + 4 :]):
             process, *entries = line.strip("|` ").replace("`", "").split(" | ")
             for domain, entry in zip(DOMAINS, entries, strict=True):

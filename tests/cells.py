@@ -4,9 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 
 import pymc_bnp as bnp
+from pymc_bnp.processes.composite import with_inputs
+from pymc_bnp.processes.covariance import as_process
 
 ROWS = 12
 _rng = np.random.default_rng(10)
@@ -172,6 +175,37 @@ PIECES = {
 }
 
 
+def _made_of(piece, make):
+    """`make` takes the process, on all the columns but the last, and that column's position."""
+
+    def build(process, x, y, domain, **options):
+        last = x.shape[1] - 1
+        if isinstance(process, pm.gp.cov.Covariance):  # whose own active_dims stay as they are
+            process.input_dim += 1
+        piece(make(with_inputs(as_process(process), range(last)), last), x, y, domain, **options)
+
+    return build
+
+
+def as_frame(x):
+    return pd.DataFrame(x).add_prefix("x")
+
+
+def _formula(process, x, y, domain, **options):
+    frame = as_frame(x)
+    bnp.Regression("y", f"s({', '.join(frame)}, process=process)", frame, observed=y, **options)
+
+
+# These read one more column, after the domain's.
+_WITH_COLUMN = {
+    "Regression(Grouped)": _made_of(_regression, bnp.Grouped),
+    "Latent(Varying)": _made_of(_latent, bnp.Varying),
+    "Latent(+ Effects)": _made_of(_latent, lambda process, by: process + bnp.Effects(by)),
+}
+ADDITIVE_PIECES = _WITH_COLUMN | {"Regression(formula)": _formula, "LogisticGP(by=)": _density}
+ALL_PIECES = PIECES | ADDITIVE_PIECES
+
+
 @dataclass(frozen=True)
 class Cell:
     piece: str
@@ -205,6 +239,8 @@ class Cell:
     def x(self):
         """A conditional density has two values at each row of covariates."""
         x = DOMAINS[self.domain].x
+        if self.piece in _WITH_COLUMN:
+            return self.rows(x)
         return np.tile(x[: ROWS // 2], (2, 1)) if "given" in self.piece else x
 
     @property
@@ -213,8 +249,15 @@ class Cell:
             return np.r_[0, 1, _UNIT[:1:-1, 2]]
         return RESPONSE[:6] / np.arange(1, 7) if self.piece == "SequenceModel" else RESPONSE
 
+    @property
+    def width(self):
+        """The number of columns that the domain has."""
+        return DOMAINS[self.domain].x.shape[1]
+
     def rows(self, x, y=0.3):
-        """Return what `predict` takes."""
+        """Return what `predict` takes. A last column serves as labels and as weights."""
+        if self.piece in _WITH_COLUMN:
+            return np.c_[x[:, : self.width], 1 + np.arange(len(x)) % 2]
         return np.c_[x, y + np.zeros(len(x))] if "given" in self.piece else x
 
     def build(self, x=None, y=None, as_data=False, **options):
@@ -225,5 +268,5 @@ class Cell:
         options = ({"by": np.arange(len(x)) % 2} if "by=" in self.piece else {}) | options
         with pm.Model() as model:
             process, x = self.make_process(), pm.Data("x", x) if as_data else x
-            PIECES[self.piece](process, x, y, DOMAINS[self.domain], solver=solver, **options)
+            ALL_PIECES[self.piece](process, x, y, DOMAINS[self.domain], solver=solver, **options)
         return model

@@ -5,14 +5,14 @@ import pymc as pm
 import pytest
 from cell_checks import Point, check_law, law_error
 from cell_table import PAGE, covering, table, working_cells
-from cells import PIECES, Cell
+from cells import ADDITIVE_PIECES, ALL_PIECES, Cell
 from support import assert_mean, condition, transported_draws
 
 import pymc_bnp as bnp
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("piece", PIECES)
+@pytest.mark.parametrize("piece", ALL_PIECES)
 def test_the_page_lists_what_builds_and_the_rest_names_a_remedy(piece):
     is_current = table(piece) in PAGE.read_text(encoding="utf-8")
     assert is_current, "Run python tests/benchmarks/combinations.py table"
@@ -21,6 +21,12 @@ def test_the_page_lists_what_builds_and_the_rest_names_a_remedy(piece):
 @pytest.mark.slow
 @pytest.mark.parametrize("cell", covering(working_cells()), ids=str)
 def test_the_model_has_the_prior_that_was_named(cell):
+    check_law(cell)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("cell", covering(working_cells(ADDITIVE_PIECES)), ids=str)
+def test_groups_weights_and_formulas_keep_the_prior_that_was_named(cell):
     check_law(cell)
 
 
