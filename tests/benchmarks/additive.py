@@ -8,13 +8,14 @@ import resource
 import subprocess
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pymc as pm
 from additive_problems import PROBLEMS, TRUTHS, four_smooths, read
-from scipy import stats
+from scipy import special, stats
 from timing import least_ess
 
 import pymc_bnp as bnp
@@ -92,6 +93,7 @@ def accuracy(options):
 def validate(options):
     """Compare log scores on the first few of five random folds."""
     problem, rng, gaps = PROBLEMS[options.problem](), np.random.default_rng(0), []
+    problem = replace(problem, ours=options.formula or problem.ours)
     folds = rng.permutation(len(problem.frame)) % 5
     for fold in range(options.folds):
         fitted, new = problem.rows(folds != fold), problem.rows(folds == fold)
@@ -117,18 +119,25 @@ def forecast(options):
     past, future = monthly[:"1996"], monthly["1997":"2001"]
     frame = past.dropna().reset_index()
     with pm.Model() as model:
-        bnp.Regression("f", options.formula, frame, observed=frame["y"])
+        bnp.Regression("f", options.formula or FORECAST, frame, observed=frame["y"])
     idata = sample(model, options.draws)
-    ours = bnp.predict(idata, "f", future.reset_index(), noise=True, random_seed=0).to_numpy()
+    paths = (
+        bnp.predict(idata, "f", future.reset_index(), noise=True, random_seed=seed).to_numpy()
+        for seed in range(10)
+    )
+    first = next(paths)
     report_wait("co2", idata, frame)
 
     from statsmodels.tsa.statespace.structural import UnobservedComponents
 
     fit = UnobservedComponents(past, "local linear trend", seasonal=12).fit(disp=False)
     law = fit.get_forecast(len(future))
-    theirs = np.random.default_rng(0).normal(law.predicted_mean, law.se_mean, (4_000, len(future)))
     y = future.to_numpy()
-    print(f"CRPS {crps(ours.reshape(-1, len(y)), y):.3f} against {crps(theirs, y):.3f}")
+    z = (y - law.predicted_mean) / law.se_mean
+    theirs = law.se_mean * (z * special.erf(z / 2**0.5) + 2 * stats.norm.pdf(z) - np.pi**-0.5)
+    # One path for each draw leaves a Monte Carlo error as large as the difference.
+    ours = [crps(one.reshape(-1, len(y)), y) for one in (first, *paths)]
+    print(f"CRPS {np.mean(ours):.3f} ± {stats.sem(ours):.3f} against {theirs.mean():.3f}")
 
 
 if __name__ == "__main__":
@@ -141,6 +150,6 @@ if __name__ == "__main__":
     parser.add_argument("--patience", type=int, help="CPU seconds after which to stop the peer")
     parser.add_argument("--sets", type=int, default=10)
     parser.add_argument("--folds", type=int, default=5)
-    parser.add_argument("--formula", default=FORECAST)
+    parser.add_argument("--formula", help="in place of ours, for validate and forecast")
     arguments = parser.parse_args()
     jobs[arguments.job](arguments)
