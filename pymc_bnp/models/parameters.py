@@ -118,7 +118,7 @@ def register_mixing(model: Model, name: str, process: Process, expansion: Expans
         if "mixing" in leaf.hyperparameters
     ]
     pairs = zip(process.terms, expansion.bases_by_term, strict=False)
-    terms = [(term, basis) for term, basis in pairs if basis and getattr(term, "tails", None)]
+    terms = [(one, basis) for one, basis in pairs if basis and hasattr(one, "tails") and one.tails]
     if len(terms) != len(heavy):
         raise ValueError(
             "Series(tails=) is not Gaussian, so it needs solver='basis'. It can be a term of a "
