@@ -74,7 +74,7 @@ class Profile:
         """Return the likely peaks that a valley of this depth parts from the start."""
         logs, start = self.log_densities, self.mode
         peaks = np.flatnonzero(is_peak(logs) & (logs > logs.max() - _DEPTH / 2))
-        valleys = [logs[min(i, start) : max(i, start) + 1].min() for i in peaks]
+        valleys = [logs[min(i, start) : max(i, start) + 1].min() for i in map(int, peaks)]
         return self.points[peaks[np.minimum(logs[peaks], logs[start]) > np.add(valleys, depth)]]
 
     def _knots(self) -> tuple[Array, Array]:
