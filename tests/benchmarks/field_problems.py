@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 import pymc as pm
-from additive_problems import read
+from additive_problems import DATA
 from scipy import sparse, special
 from scipy.spatial import Delaunay
 
@@ -21,6 +21,10 @@ class Problem:
     new: pd.DataFrame  # where the first of `names` is predicted
     truth: object = None
     names: tuple = ("f",)
+
+
+def read(name):
+    return pd.read_csv(DATA / f"{name}.csv")
 
 
 def places(count, rng):

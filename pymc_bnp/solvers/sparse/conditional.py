@@ -28,6 +28,7 @@ _MESSAGES, _MOST_MESSAGES = (
 _MAX_WORK = 3e8  # of one elimination, in pairs of messages
 _LEAST_SHIFT = 0.01  # of a node's mean, in its standard deviations, by an entry that is kept
 _VAGUE = 0.45  # the posterior sd of a log hyperparameter
+_FEW_INFORMED = 80  # nodes, with which the posterior has tails that its curvature does not show
 _MAX_ELIMINATED = 1_000_000  # pairs of a parent and a message, in each gradient
 _TOLERATED = 0.01  # a `Posterior.error`
 
@@ -162,6 +163,7 @@ class SparseConditional(Conditional):
         first, root = self.posterior(*mode), self.centre.root()
         steps = [self.centre.factor_at(mode[1] + one) - mode[0] for one in root.T]
         is_vague = np.linalg.norm([0 * mode[0], *steps], axis=0).max() > _VAGUE
+        is_vague |= np.sum(first.diagonal / first.precision) < _FEW_INFORMED
         lean = _first_good(
             chain(
                 (
