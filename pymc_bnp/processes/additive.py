@@ -97,9 +97,10 @@ class Additive(Sum):
     def place(self, schema: Schema, points: Array) -> Self:
         parts, later = dict(super().place(schema, points).parts), []
         for key, part in parts.items():
-            if isinstance(part, Centred) and self.has_intercept and not _is_on_basis(part):
-                parts[key] = part.inner
-                later.append(key)
+            if isinstance(part, Centred) and not _is_on_basis(part):
+                # A rough one has no cheap centring, and without an intercept nowhere to put its mean.
+                parts[key] = part.inner if self.has_intercept or part.is_rough else part
+                later += [key] * self.has_intercept
         columns = [
             (label, dict(readings))
             for label, codings in self.effects.items()

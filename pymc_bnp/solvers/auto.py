@@ -90,7 +90,9 @@ def _mixed(process: Process, on_basis: list[int], solver: Solver, points: Array)
     if isinstance(solver, Inducing):
         raise ValueError("solver='inducing' takes no slopes, factors or effects. Use 'auto'.")
     rest = expand(solver, sum_of(own, others), points, None)
-    if basis.size * rest.size > _MAX_MIXED_TABLE and not rest.first_layout():
+    if (
+        basis.size * rest.size > _MAX_MIXED_TABLE and not rest.first_layout()
+    ):  # the fit starts smaller
         raise TooLargeError(
             f"The rough terms have {rest.size:,} sites and the others {basis.size:,} features; "
             f"their product may be at most {_MAX_MIXED_TABLE:,}. Round x so that rows repeat."

@@ -26,7 +26,6 @@ from pymc_bnp.solvers.sparse.readout import NodeDesign, NodeValues, SparseReadou
 from pymc_bnp.solvers.sparse.sizing import Signal
 from pymc_bnp.solvers.sparse.structure import factors_of
 
-_FIRST_NODES = 900  # of each term, in the first search
 _REPORTED_EXCESS = 4.0
 
 
@@ -150,8 +149,8 @@ class SparseExpansion(Expansion):
         return Memo(2)
 
     def first_layout(self) -> tuple[int, ...]:
-        grids = [sizing.within(grid, _FIRST_NODES) for grid in self.grids]
-        return self._layout(grids) if sum(one.size for one in grids) < self.size else ()
+        layout = self._layout([*map(sizing.coarsest, self.grids)])
+        return () if layout == self._layout(self.grids) else layout
 
     def _signals(self, process: Process, information: Numeric) -> Iterator[tuple[Grid, Signal]]:
         factor, prior = self._factor_at(process), self.prior

@@ -27,6 +27,7 @@ from pymc_bnp.solvers.vecchia.ordering import maximin_order, nearby_order, neare
 # Saved draws rely on these, and on the numbers of neighbours below.
 _SPACING = 0.2  # of the table, in the log of a hyperparameter
 _NUGGET = 1e-8  # as a share of the variance, without which a smooth kernel's weights are huge
+_STRETCHED_NUGGET = 1e-3
 # Near neighbours hide less of a process with more inputs, or a smoother one. These go by the
 # number of inputs, and then by the smoothness up to each of `_SMOOTHNESS`.
 _SMOOTHNESS = 1.1, 1.7, 3.0, np.inf
@@ -37,7 +38,7 @@ _APART, _TIE_BREAK = 1e3, 1e-8  # groups, and points on a grid, in units of the 
 
 _FIRST_BANDWIDTH, _FIRST_NU = 5.0, 1.5
 _PROBES = 400
-_COARSE_ENOUGH, _MAX_HALVINGS = 0.08, 4
+_COARSE_ENOUGH, _BUILT_FINENESS, _MAX_FINENESS = 0.15, 2, 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +58,7 @@ class KnotMargin(Margin):
     count: int
     is_alone: bool  # in its term
     given_neighbors: int | None
-    halvings: int = 0  # of its table's spacing
+    fineness: int = 0  # each step halves a smooth process's table, and cuts a nugget 16 times
 
     @classmethod
     def over(
@@ -77,31 +78,49 @@ class KnotMargin(Margin):
         sites = distinct_rows(points[:, axes])[0]
         fields = factor.map(first), list(shapes), axes, points.shape[1], bool(by), sites
         margin = cls(*fields, len(sites), is_alone, neighbors)
-        return margin.evolve(sites=sites[maximin_order(margin.placed(sites))])
+        fineness = _BUILT_FINENESS * (margin._is_table_fine or margin._may_stretch)
+        return margin.evolve(sites=sites[maximin_order(margin.placed(sites))], fineness=fineness)
 
     @cached_property
     def neighbors(self) -> int:
         """The number of a knot's parents."""
         if self.given_neighbors or self._is_markov:
             return self.given_neighbors or 1
-        inputs, nu = self.process.domain.ndim, self.process.hyperparameters.get("nu", np.inf)
-        usual = _NEIGHBORS[inputs][int(np.searchsorted(_SMOOTHNESS, nu))]
+        inputs = self.process.domain.ndim
+        usual = _NEIGHBORS[inputs][int(np.searchsorted(_SMOOTHNESS, self._smoothness))]
         if inputs == 1 and not self.is_alone:
             return int(_IN_PRODUCT * usual)
         return min(usual, max(_MAX_ENTRIES // self.count, _AFFORDED))
 
     @property
+    def _smoothness(self) -> float:
+        return self.process.hyperparameters.get("nu", np.inf)
+
+    @property
+    def _is_table_fine(self) -> bool:
+        """A smooth process's weights change fast with the lengthscale."""
+        return bool(self.learnt) and self._smoothness > _SMOOTHNESS[1]
+
+    @property
+    def _may_stretch(self) -> bool:
+        """Where one input's lengthscale can grow far past another's, weights can grow too."""
+        return any(np.size(self.process.hyperparameters[name]) > 1 for name in self.learnt)
+
+    @property
     def _spacing(self) -> float:
-        return _SPACING / 2**self.halvings
+        return _SPACING / 2 ** (self.fineness * self._is_table_fine)
 
-    def halvings_for(self, share: float) -> int:
-        """Return how many keep the table's error well below this share of the prior's variance.
+    @property
+    def nugget(self) -> float:
+        """The share of the variance that is added at each node, as white noise."""
+        least = _NUGGET * (self._is_stationary and ("nu" in self.learnt or self._smoothness > 2))
+        return max(least, self._may_stretch * _STRETCHED_NUGGET / 16**self.fineness)
 
-        Only a smooth process needs any, since its weights change fast with the lengthscale.
-        """
-        if not self.learnt or self.process.hyperparameters.get("nu", np.inf) <= _SMOOTHNESS[1]:
-            return 0
-        return int(np.clip(np.ceil(np.log2(_COARSE_ENOUGH / share) / 4), 0, _MAX_HALVINGS))
+    def fineness_for(self, share: float) -> int:
+        """Return the least that hides the table and the nugget, if the data leave this variance."""
+        if not (self._is_table_fine or self._may_stretch):
+            return self.fineness
+        return int(np.clip(np.ceil(np.log2(_COARSE_ENOUGH / share) / 4), 0, _MAX_FINENESS))
 
     @property
     def _is_markov(self) -> bool:
@@ -132,12 +151,12 @@ class KnotMargin(Margin):
 
         return self.process.map(taken)
 
-    def resized(self, count: int, reference: Array, halvings: int) -> KnotMargin:
+    def resized(self, count: int, reference: Array, fineness: int) -> KnotMargin:
         """Return it with at most `count` knots, chosen for these logs of the hyperparameters."""
         count = min(count, len(self.sites))
         return self._resized.get(
-            (count, reference, halvings),
-            lambda: self.evolve(count=count, process=self.process_at(reference), halvings=halvings),
+            (count, reference, fineness),
+            lambda: self.evolve(count=count, process=self.process_at(reference), fineness=fineness),
         )
 
     @cached_property
@@ -212,12 +231,6 @@ class KnotMargin(Margin):
         else:
             root = _root_from_kernel(process, self.as_points(sites), members, is_parent)
         return np.concatenate([(root / -root[:, -1:])[is_parent], -np.log(root[:, -1])])
-
-    @property
-    def nugget(self) -> float:
-        """The share of the variance that is added at each node, as white noise."""
-        is_smooth = "nu" in self.learnt or self.process.hyperparameters.get("nu", np.inf) > 2
-        return _NUGGET * (is_smooth and self._is_stationary)
 
     @property
     def for_prediction(self) -> int:

@@ -12,6 +12,7 @@ from pymc_bnp.solvers.sparse.prior import Grid
 
 MAX_NODES = 2**18
 _LEVELS_PER_OCTAVE, _REFERENCE_STEP = 4, 0.5  # saved draws rely on these
+_FIRST_NODES = 900
 _FEWEST = 24  # knots, for each group
 _NEARLY_ALL = 0.7  # of the sites, past which interpolation saves nothing
 # What is left out may be this share of the noise's variance. Leaving it out may move the posterior
@@ -56,20 +57,20 @@ def level_of(count: float) -> int:
 def margin_levels(margin: KnotMargin) -> list[int]:
     """Return the whole numbers that stand for a margin's knots and table."""
     reference = np.round(margin.reference / _REFERENCE_STEP).astype(int).tolist()
-    return [level_of(margin.count), margin.halvings, *reference]
+    return [level_of(margin.count), margin.fineness, *reference]
 
 
 def at_levels(margin: KnotMargin, levels: Iterator[int]) -> KnotMargin:
     """Invert `margin_levels`, taking as many as it needs."""
-    count, halvings = count_at(next(levels)), next(levels)
+    count, fineness = count_at(next(levels)), next(levels)
     reference = np.array([next(levels) for _ in margin.reference], dtype=float)
-    return margin.resized(count, _REFERENCE_STEP * reference, halvings)
+    return margin.resized(count, _REFERENCE_STEP * reference, fineness)
 
 
 def resized(margin: KnotMargin, count: float, logs: Array) -> KnotMargin:
     """Return the margin nearest to these that has levels."""
     count = len(margin.sites) if count > _NEARLY_ALL * len(margin.sites) else count
-    levels = level_of(count), margin.halvings, *np.round(logs / _REFERENCE_STEP)
+    levels = level_of(count), margin.fineness, *np.round(logs / _REFERENCE_STEP)
     return at_levels(margin, iter(levels))
 
 
@@ -89,6 +90,15 @@ def within(grid: Grid, nodes: int) -> Grid:
         margins[i] = own.evolve(count=count_at(level_of(own.count) - _LEVELS_PER_OCTAVE))
         grid = grid.evolve(margins=margins)
     return grid
+
+
+def coarsest(grid: Grid) -> Grid:
+    """Return the version at which a search starts."""
+    grid = within(grid, _FIRST_NODES)
+    margins = [
+        one.evolve(fineness=0) if isinstance(one, KnotMargin) else one for one in grid.margins
+    ]
+    return grid.evolve(margins=margins)
 
 
 def _omitted(grid: Grid, signal: Signal) -> Array:
@@ -167,7 +177,7 @@ def suited(grid: Grid, signal: Signal) -> Grid:
     for i, old in enumerate(grid.margins):
         if isinstance(old, KnotMargin):
             new = resized(old, counts[i], signal.logs[i])
-            margins[i] = new = new.evolve(halvings=max(new.halvings_for(share), old.halvings))
+            margins[i] = new = new.evolve(fineness=max(new.fineness_for(share), old.fineness))
             is_suited &= np.ptp(np.log(new.metric / old.metric)) <= _TOLERATED_DISTORTION
-            is_suited &= new.neighbors <= old.neighbors and new.halvings == old.halvings
+            is_suited &= new.neighbors <= old.neighbors and new.fineness == old.fineness
     return grid if is_suited else grid.evolve(margins=margins)
