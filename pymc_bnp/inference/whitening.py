@@ -7,6 +7,7 @@ from pymc_bnp.inference.pilot import Pilot
 from pymc_bnp.inference.placement import Affine, Placement, Sheared
 
 _NARROW = 0.45  # the sd of a logarithm, below which its posterior is close to normal
+_INFORMED = 0.15  # that of a scale given the rest, above which it has long tails all the same
 _SLIGHT = 0.1  # of a variable's conditional sd, by which a leader may move it unheeded
 
 
@@ -20,7 +21,8 @@ def jointly_whitened(
     snapshot, fields = pilot.snapshot, {}
     for term in (term for term in pilot.terms if pilot.solver_of(term) == "sparse"):
         values = pilot.template(term).hyperparameters.values()
-        fields[term] = [name for one in values if (name := getattr(one, "name", "")) in own]
+        if sizes[snapshot.mask(term.scale)].max(initial=0) < _INFORMED:
+            fields[term] = [name for one in values if (name := getattr(one, "name", "")) in own]
     if not any(fields.values()):
         return {}
     noises = [

@@ -165,7 +165,9 @@ def counts(process, x, solver):
 
 
 @pytest.mark.parametrize("key", ["plane", "vague", "graph"])
-def test_the_transport_has_its_gradient_jacobian_and_inverse(key):
+def test_the_transport_has_its_gradient_jacobian_and_inverse(key, monkeypatch):
+    if key == "plane":  # as if there were many data
+        monkeypatch.setattr("pymc_bnp.solvers.sparse.conditional._FEW_INFORMED", 0)
     model = counts(learnt(key), frame(24, places=8), Sparse(neighbors=4))
     assert isinstance(fit_of(model).blocks["f_coef"].conditional, EliminatingTransport) == (
         key == "vague"
