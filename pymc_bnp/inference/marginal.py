@@ -103,7 +103,8 @@ class NestedDensity:
 
     def _unwhiten(self, blocks: list, z: Tensor) -> tuple[dict[str, Tensor], Tensor]:
         """Return the coefficients of some blocks, by name, and the log Jacobian."""
-        found, total, start = {}, pt.constant(np.zeros(())), 0
+        found: dict[str, Tensor] = {}
+        total, start = pt.constant(np.zeros(())), 0
         for block in blocks:
             own = pt.specify_shape(z[start : (start := start + block.size)], block.size)
             u, log_det = self._conditional(block).unwhiten(own, block.factor, block.conditioning)

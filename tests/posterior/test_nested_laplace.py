@@ -231,6 +231,7 @@ def test_every_piece_matches_nuts_or_warns(key):
     piece, model = PIECES[key], PIECES[key].build()
     with warnings.catch_warnings(record=True, action="always") as caught:
         idata = bnp.laplace(model, random_seed=0)
-    assert np.isfinite(values := piece.function(idata)).all()
+    values = piece.function(idata)
+    assert np.isfinite(values).all()
     if not any("Use pm.sample" in str(one.message) for one in caught):
         assert_same_mean(moments(values), moments(piece.function(sample(model))))
