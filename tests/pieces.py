@@ -298,7 +298,7 @@ LONG = {
     key
     for key in PIECES
     if key.endswith(("sum", "horseshoe", "sphere", "circle", "kept", "exact-refined"))
-    or key == "density-groups"
+    or key in ("density-groups", "latent-matern-vecchia")
 }
 # And these with one that stays in the quick suite.
 SLOW = {

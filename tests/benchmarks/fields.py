@@ -32,11 +32,9 @@ def scores(mean, sd, truth):
 
 def yearly_index(idata, cells):
     """pcod's: the density, summed over cells of 4 km²."""
-    indices = []
-    for _, own in cells.groupby("year"):
-        present = bnp.predict(idata, "f", own, transform=special.expit)
-        indices.append(4 * (present * bnp.predict(idata, "g", own, transform=np.exp)).sum("point"))
-    return xr.concat(indices, "point").transpose("chain", "draw", "point")
+    density = bnp.predict(idata, "f", cells, transform=special.expit)
+    density *= bnp.predict(idata, "g", cells, transform=np.exp)
+    return 4 * density.groupby("year").sum().transpose("chain", "draw", "year")
 
 
 def wait(options):
