@@ -65,6 +65,10 @@ PAGES = {
         "measured": noisy(np.sin(_places / 40).sum(axis=1)),
         "grid": _places[:4] + 1,
     },
+    "large-fields": {
+        "hauls": _hauls.assign(year=2020 + np.arange(40) % 3, catch=np.arange(40) % 4),
+        "cells": _hauls,
+    },
     "manifolds": {
         "floats": pd.DataFrame(
             {"lon": _places[:, 0], "lat": _places[:, 1], "temp": noisy(_places[:, 1] / 30)}

@@ -25,11 +25,13 @@ from pymc_bnp.solvers.mixed import MixedExpansion
 from pymc_bnp.solvers.radial import terms
 from pymc_bnp.solvers.radial.terms import Terms
 from pymc_bnp.solvers.sparse import Sparse
+from pymc_bnp.solvers.sparse.sizing import MAX_NODES
 from pymc_bnp.solvers.sparse.structure import structure_of
 from pymc_bnp.solvers.vecchia import Vecchia
 from pymc_bnp.solvers.vecchia.rough import RoughFit
 
 _FEW_SITES, _EXACT_SITES, _NODES_PER_SITE = 64, 100, 20
+_INTEGRATED_SITES = 5_000  # up to which Vecchia's marginal likelihood is fast enough
 _MAX_MIXED_TABLE = 20_000_000  # features times sites
 _MAX_STORED_SITES = 20_000  # with more, a regression's draws should not hold each coefficient
 
@@ -38,10 +40,11 @@ _MAX_STORED_SITES = 20_000  # with more, a regression's draws should not hold ea
 class Auto(Solver):
     """The Markov solver where it serves, else a basis if one is lean, else whatever costs allow.
 
-    That is the exact solver on few inputs. On more, each term of a sum gets a solver that suits it,
-    a smooth regression gets inducing points if a few are enough, and the rest get Vecchia's, with
-    as many neighbours as keep the time level. A rough process gets no basis, which would smooth it,
-    unless it is a trend beside smooth terms and the response shows that nothing is lost.
+    That is the exact solver on few inputs. On more, each term of a sum gets a solver that suits it:
+    a field gets the sparse one, a smooth regression gets inducing points if a few are enough, and
+    the rest get Vecchia's, with as many neighbours as keep the time level. A rough process gets no
+    basis, which would smooth it, unless it is a trend beside smooth terms and the response shows
+    that nothing is lost.
     """
 
     def expand(self, process: Process, points: Array, response: Response | None) -> Expansion:
@@ -167,7 +170,12 @@ class _Choice:
         is_exact_cheap = self.neighbors is None and (self.is_integrated or not rest.is_rough)
         if not is_served or obstacle(rest) is None or is_exact_cheap or self.sites <= _EXACT_SITES:
             return None
-        if self.is_integrated and self.is_radial and self.sites <= _MAX_STORED_SITES:
+        # Integrating f out needs no knots, so it holds any detail on any number of sites.
+        if (
+            self.is_integrated
+            and self.is_radial
+            and not _INTEGRATED_SITES < self.sites <= MAX_NODES
+        ):
             return None
         found = (
             _mixed(self.process, lean, Sparse(), self.points)
