@@ -197,7 +197,8 @@ def _refuse_jax(op: Op, **_: Any) -> NoReturn:
     raise NotImplementedError(
         f"This model does not run under JAX, because of its Op {op}. JAX serves the densities of "
         "solver='basis' and solver='exact', but not 'markov', 'sparse', 'vecchia' or 'inducing', "
-        "which 'auto' may take. Pass one of the first two, or use PyMC's default backend and sampler."
+        "which 'auto' may take. Pass one of the first two, or use PyMC's default backend and "
+        "sampler."
     )
 
 

@@ -1,4 +1,4 @@
-"""Whiten a field's hyperparameters together, where many data make their posterior a narrow ridge."""
+"""Whiten a field's hyperparameters together, where their posterior is a narrow ridge."""
 
 import numpy as np
 

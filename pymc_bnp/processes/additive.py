@@ -98,7 +98,7 @@ class Additive(Sum):
         parts, later = dict(super().place(schema, points).parts), []
         for key, part in parts.items():
             if isinstance(part, Centred) and not _is_on_basis(part):
-                # A rough one has no cheap centring, and without an intercept nowhere to put its mean.
+                # A rough one has no cheap centring, so without an intercept it keeps its mean.
                 parts[key] = part.inner if self.has_intercept or part.is_rough else part
                 later += [key] * self.has_intercept
         columns = [

@@ -201,7 +201,8 @@ SAVED_TYPES = [
         "solver.sparse.knots",
         1,
         KnotMargin,
-        "process learnt axes width is_grouped sites count is_alone neighbors=given_neighbors fineness",
+        "process learnt axes width is_grouped sites count "
+        "is_alone neighbors=given_neighbors fineness",
     ),
     SavedType("solver.sparse.graph", 1, GraphMargin, "process root"),
     SavedType("solver.sparse.groups", 1, GroupMargin, "axis count"),

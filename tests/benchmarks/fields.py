@@ -10,7 +10,6 @@ import time
 import arviz as az
 import numpy as np
 import pymc as pm
-import xarray as xr
 from field_problems import INTERCEPTS, LENGTHSCALE, observe, problem, simulate, simulated
 from scipy import linalg, special
 from timing import least_ess

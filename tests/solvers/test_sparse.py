@@ -137,9 +137,9 @@ def test_a_table_is_close_to_its_function_and_has_its_own_gradient(arguments):
 
     table, at, weights = Table(function, 0.1), np.array(arguments), np.array([2.0, -1.0])
     at = at + 0.01 * np.pi ** -np.arange(len(at))  # off the faces, where it has corners
-    value = table.add_to(np.zeros(2), at)
+    value = table.write(np.zeros(2), at)
     np.testing.assert_allclose(value, function(at), atol=(0.1 * len(at)) ** 2 / 8)
-    slopes = central_differences(lambda one: table.add_to(np.zeros(2), one) @ weights, at, 1e-7)
+    slopes = central_differences(lambda one: table.write(np.zeros(2), one) @ weights, at, 1e-7)
     np.testing.assert_allclose(table.pullback(at, weights), slopes, atol=1e-6)
 
 

@@ -76,7 +76,8 @@ class SparseConditional(Conditional):
     """It serves only the pilot, which asks for the mean alone: `unwhiten` does not read z."""
 
     def __init__(self, prior: Prior, quadratic: Quadratic, centre: Centre) -> None:
-        self.prior, self._op, self._last = prior, _Mode(self), None
+        self.prior, self._op = prior, _Mode(self)
+        self._last: Array | None = None  # mean, from which the next solve starts
         margins = sum(len(grid.margins) for grid in prior.grids)
         first = min(_MESSAGES * (1 + margins), _MOST_MESSAGES)
         limit = min(np.sqrt(_MAX_WORK / prior.size), 2 * prior.size)

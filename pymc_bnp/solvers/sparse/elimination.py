@@ -27,8 +27,8 @@ class Rows(NamedTuple):
     @classmethod
     def of(cls, matrix: sparse.csr_array) -> Rows:
         """Read SciPy's."""
-        indices = (one.astype(np.uint32) for one in (matrix.indptr, matrix.indices))
-        return cls(*indices, np.asarray(matrix.data, dtype=float))
+        starts, columns = (one.astype(np.uint32) for one in (matrix.indptr, matrix.indices))
+        return cls(starts, columns, np.asarray(matrix.data, dtype=float))
 
     @property
     def matrix(self) -> sparse.csr_array:

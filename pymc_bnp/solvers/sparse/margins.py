@@ -44,8 +44,8 @@ class Regressions(NamedTuple):
 
     def at(self, logs: Array) -> tuple[Array, Array]:
         """Return the weights, and the nodes' conditional standard deviations."""
-        values = np.zeros(len(self.parents) + self.size)
-        self.table.add_to(values, logs if self.is_tabulated else logs[:0])
+        values = np.empty(len(self.parents) + self.size)
+        self.table.write(values, logs if self.is_tabulated else logs[:0])
         return values[: len(self.parents)], np.exp(values[len(self.parents) :])
 
 

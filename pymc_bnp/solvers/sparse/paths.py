@@ -71,7 +71,7 @@ def grid_paths(
     )
     found = np.empty((len(factors), len(points)))
     order = np.lexsort([np.zeros(len(factors)), *(factors[:, 1:] // _CELL).T])
-    for i in with_progress(order):
+    for i in with_progress([*map(int, order)]):
         logs = [factors[i, own] for own in arguments]
         values = _values(systems, logs, coefficients[i], rng)
         if len(sets.levels):

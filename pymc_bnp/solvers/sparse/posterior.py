@@ -168,7 +168,7 @@ class Posterior:
 
     def reverse_log_jacobian(self) -> tuple[Array, Array, float]:
         """Return its gradient in `matrix`'s entries, in the log of each `sd`, and in `multiple`."""
-        own, (largest, loadings, covariance) = self.curvature, self._levels
+        own, (_, loadings, covariance) = self.curvature, self._levels
         given = self.diagonal, -0.5 / self.precision, (d_cross := np.zeros(len(self.cross.values)))
         d_entries, d_q, d_diagonal = elimination.reverse_eliminate(*self._system, *given)
         d_multiple = d_cross @ own.cross.values + d_diagonal @ own.diagonal

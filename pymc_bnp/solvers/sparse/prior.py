@@ -156,10 +156,10 @@ class Prior:
 
     def weights(self, factor: Array) -> Array:
         """Return them at a factor."""
-        found = np.zeros(self.weight_count)
+        found = np.empty(self.weight_count)
         for regressions, arguments, entries in self._margins:
-            regressions.table.add_to(found[entries], factor[arguments])
-        found[self._tabulated : -1] = factor
+            regressions.table.write(found[entries], factor[arguments])
+        found[self._tabulated : -1], found[-1] = factor, 0.0
         return found
 
     def reverse_weights(self, factor: Array, d_weights: Array) -> Array:
@@ -221,8 +221,8 @@ class Prior:
     def reverse_matrix(self, weights: Array, d_values: Array) -> Array:
         """Return the weights' cotangent from that of B's entries."""
         (_, first, second), weights = self.entries, np.r_[weights[:-1], -1.0]
-        pairs = (first, second), (second, first)
-        return -sum(np.bincount(a, d_values * weights[b], len(weights)) for a, b in pairs)
+        of_first = np.bincount(first, d_values * weights[second], len(weights))
+        return -(of_first + np.bincount(second, d_values * weights[first], len(weights)))
 
 
 class Weights(Stepped):

@@ -35,7 +35,7 @@ from pymc_bnp.solvers.sparse.transform import SparseTransform
 
 
 class NodeDesign(SparseDesign):
-    """It is built when first used, since a fit seldom keeps the nodes that a model was built with."""
+    """It is built when first used, since a fit seldom keeps the knots of the built model."""
 
     def __init__(self, prior: Prior, points: Array) -> None:
         self.prior, self.points, self.rows = prior, points, len(points)

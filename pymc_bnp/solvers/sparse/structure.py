@@ -2,7 +2,6 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
 from pytensor.graph.basic import Variable
 
 from pymc_bnp.bridge.graphs import length
@@ -87,5 +86,5 @@ def structure_of(term: Process) -> Structure | None:
     is_served = (is_graph or is_stationary(first)) and all(
         is_stationary(one) or _is_time(one) for one in others
     )
-    axes = np.concatenate([one.input_axes for one in factors]) if is_served else []
+    axes = [axis for one in factors for axis in one.input_axes]
     return found._replace(factors=factors) if is_served and len(set(axes)) == len(axes) else None

@@ -11,7 +11,7 @@ import numpy as np
 from pymc_bnp.bridge.threads import unlocked
 from pymc_bnp.common.arrays import Array
 
-_MAX_BYTES = 400_000_000
+_MAX_BYTES, _PIECE = 400_000_000, 2_048
 _MAX_LOG = 200.0  # past any hyperparameter, so that an infinite one has a lattice point
 
 
@@ -29,6 +29,25 @@ def dot(values: Array, other: Array) -> float:
     for i in range(len(values)):
         total += values[i] * other[i]
     return total
+
+
+@unlocked
+def _combine(total: Array, corners: tuple, shares: Array) -> None:
+    """By pieces that stay in the cache, since a large table's cost is in reading it."""
+    for start in range(0, len(total), _PIECE):
+        piece = total[start : start + _PIECE]
+        piece[:] = 0.0
+        for k in range(len(corners)):
+            add_multiple(piece, shares[k], corners[k][start : start + _PIECE])
+
+
+@unlocked
+def _dots(corners: tuple, other: Array) -> Array:
+    totals = np.zeros(len(corners))
+    for start in range(0, len(other), _PIECE):
+        for k in range(len(corners)):
+            totals[k] += dot(corners[k][start : start + _PIECE], other[start : start + _PIECE])
+    return totals
 
 
 class Table:
@@ -65,18 +84,16 @@ class Table:
             corners.append(self._at(tuple(point)))
         return corners, axes, [places[axis][1] for axis in axes]
 
-    def add_to(self, total: Array, arguments: Array) -> Array:
-        """Add the function's value to `total`, and return that."""
+    def write(self, found: Array, arguments: Array) -> Array:
+        """Put the function's value in `found`, and return that."""
         corners, _, fractions = self._simplex(arguments)
-        for corner, before, after in zip(
-            corners, [1.0, *fractions], [*fractions, 0.0], strict=True
-        ):
-            add_multiple(total, before - after, corner)
-        return total
+        shares = [before - after for before, after in pairwise([1.0, *fractions, 0.0])]
+        _combine(found, tuple(corners), np.array(shares))
+        return found
 
     def pullback(self, arguments: Array, cotangent: Array) -> list[float]:
         """Return the gradient of `cotangent` times the value."""
         corners, axes, _ = self._simplex(arguments)
-        totals = [dot(corner, cotangent) for corner in corners] if axes else []
+        totals = _dots(tuple(corners), cotangent).tolist() if axes else []
         steps = dict(zip(axes, pairwise(totals), strict=True))
         return [(steps[axis][1] - steps[axis][0]) / self.spacing for axis in range(len(axes))]

@@ -76,7 +76,7 @@ def features_at(polynomial: Polynomial, point: Array) -> Array:
 def messages_at(
     polynomial: Polynomial, slopes: Slopes, point: Array, sd: Array, diagonal: Array
 ) -> tuple[Array, Array, Array, Array]:
-    """Return their linear terms and gains, the share of each sd that is left, and the levels' sd."""
+    """Return their linear terms and gains, the share of each sd left, and the levels' sd."""
     features, size = features_at(polynomial, point), len(sd)
     linear, strengths = np.zeros(size), np.zeros(slopes.strengths.shape[1])
     for k in range(len(features)):
