@@ -73,7 +73,7 @@ def test_regression_matches_quadrature(solver, rho):
 
 @cache
 def counts_oracle(rho):
-    """Return moments of the log scale and the log rates, and a bound on their error."""
+    """Return moments of the log scale, the rates and their logs, and their standard errors."""
     rng, logs, found = np.random.default_rng(0), [], []
     for a in LOG_SCALES:
         prior, eta = matern(np.exp(a)) + 4, np.zeros(12)
@@ -84,7 +84,7 @@ def counts_oracle(rho):
         draws = proposal.rvs(5_000, rng)
         own = stats.multivariate_normal(cov=prior).logpdf(draws) - proposal.logpdf(draws)
         logs.append(own + rho * (draws @ COUNTS - np.exp(draws).sum(1)) - (a / 0.7) ** 2 / 2)
-        found.append(moments(np.full((1, 5_000), a), draws[None])[0])
+        found.append(moments(np.full((1, 5_000), a), np.exp(draws[None]), draws[None])[0])
     weights, found = special.softmax(np.concatenate(logs)), np.concatenate(found)
     return weights @ found, np.sqrt(weights**2 @ (found - weights @ found) ** 2)
 
@@ -106,7 +106,14 @@ def fitted_counts(solver, rho):
 def assert_matches_counts_oracle(idata, rho):
     log_rates = bnp.predict(idata, "f", SITES) + idata.posterior["intercept"]
     np.testing.assert_allclose(np.log(idata.posterior["rate"]), log_rates, atol=1e-4)
-    assert_mean(moments(np.log(idata.posterior["f_scale"]), log_rates), *counts_oracle(rho))
+    expected, errors = (one.reshape(2, -1) for one in counts_oracle(rho))
+    drawn = moments(np.log(idata.posterior["f_scale"]), idata.posterior["rate"])
+    assert_mean(drawn, expected[:, :13].ravel(), errors[:, :13].ravel())
+    # At a zero the log rate has a long tail, which weights understate by more than their MCSE.
+    means, over = expected[0, 13:], ("chain", "draw")
+    spreads = np.sqrt(expected[1, 13:] - means**2)
+    for gaps in (log_rates.mean(over) - means, log_rates.std(over) - spreads):
+        assert np.sqrt(np.mean((gaps / spreads) ** 2)) < 0.1
 
 
 @pytest.mark.parametrize(
