@@ -171,11 +171,8 @@ class _Choice:
         if not is_served or obstacle(rest) is None or is_exact_cheap or self.sites <= _EXACT_SITES:
             return None
         # Integrating f out needs no knots, so it holds any detail on any number of sites.
-        if (
-            self.is_integrated
-            and self.is_radial
-            and not _INTEGRATED_SITES < self.sites <= MAX_NODES
-        ):
+        has_many = _INTEGRATED_SITES < self.sites <= MAX_NODES
+        if self.is_integrated and self.is_radial and not (has_many and rest.is_rough):
             return None
         found = (
             _mixed(self.process, lean, Sparse(), self.points)

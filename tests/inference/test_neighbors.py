@@ -88,6 +88,7 @@ def test_neighbours_on_a_grid_do_not_depend_on_how_a_tree_breaks_ties(monkeypatc
 @pytest.mark.parametrize("is_grouped", [False, True])
 def test_they_follow_by_group_and_beside_a_basis(is_grouped, monkeypatch):
     monkeypatch.setattr(costs, "_MOST_NEIGHBORS", 8)
+    monkeypatch.setattr("pymc_bnp.solvers.auto.structure_of", lambda term: None)  # as of 4 inputs
     rng = np.random.default_rng(2)
     x, group = rng.uniform(size=(600, 3)), rng.integers(2, size=600)
     truth = np.sin(25 * x[:, 0] + is_grouped * group)

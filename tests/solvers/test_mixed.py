@@ -88,9 +88,15 @@ SEASON, FIELD = bnp.SqExp(domain=bnp.Circle(0.1)), bnp.Matern(1.5, active_dims=[
         (bnp.Matern(1.2) + SEASON, 100, 1, ["exact", "exact"]),
         (bnp.Matern(1.5) + SEASON, 6000, 1, ["markov", "basis"]),
         (bnp.Series() + bnp.Brownian(), 6000, 1, ["basis", "markov"]),
-        (FIELD + bnp.Series(active_dims=[2]), 6000, 3, ["vecchia", "basis"]),
-        (FIELD + bnp.Linear(active_dims=[2]), 1000, 3, ["vecchia", "basis"]),
-        (FIELD, 1000, 2, ["vecchia"]),
+        (FIELD + bnp.Series(active_dims=[2]), 6000, 3, ["sparse", "basis"]),
+        (FIELD + bnp.Linear(active_dims=[2]), 1000, 3, ["sparse", "basis"]),
+        (FIELD, 1000, 2, ["sparse"]),
+        (
+            bnp.Matern(1.5, active_dims=[0, 1, 2, 3]) + bnp.Linear(active_dims=[4]),
+            1000,
+            5,
+            ["vecchia", "basis"],
+        ),
     ],
 )
 def test_auto_gives_each_term_a_solver(process, rows, inputs, expected):

@@ -266,7 +266,7 @@ def test_dates_units_and_missing_rows_change_nothing():
 
 
 def test_auto_takes_it_where_the_exact_solver_is_slow_with_fewer_neighbours_on_more_rows():
-    x = np.random.default_rng(0).uniform(size=(5001, 2))
+    x = np.random.default_rng(0).uniform(size=(5001, 4))  # more inputs than the sparse solver takes
     for rows, expected in ((200, "ExactExpansion"), (5001, "VecchiaExpansion")):
         field = latent(bnp.Matern(), "auto", x[:rows])["f_coef"].owner.op.field
         assert type(field.expansion).__name__ == expected
