@@ -199,6 +199,7 @@ class Sheared:
     leader: str
     slopes: Array
     centre: Array
+    bend: float = 0.0  # unless it is 0, the shift is this multiple of that shift's square
 
     @property
     def leaders(self) -> list[str]:
@@ -206,7 +207,8 @@ class Sheared:
         return [*self.inner.leaders, self.leader]
 
     def _shift(self, leaders: Sequence[Tensor]) -> Tensor:
-        return pt.sum(self.slopes * (leaders[-1] - self.centre))
+        shift = pt.sum(self.slopes * (leaders[-1] - self.centre))
+        return self.bend * shift**2 if self.bend else shift
 
     def apply(self, z: Tensor, leaders: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """Return the value and the log Jacobian, which a shift leaves as it is."""

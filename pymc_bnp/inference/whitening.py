@@ -8,6 +8,7 @@ from pymc_bnp.inference.placement import Affine, Placement, Sheared
 
 _NARROW = 0.45  # the sd of a logarithm, below which its posterior is close to normal
 _INFORMED = 0.15  # that of a scale given the rest, above which it has long tails all the same
+_REACH = 1.5  # standard deviations
 _SLIGHT = 0.1  # of a variable's conditional sd, by which a leader may move it unheeded
 
 
@@ -40,13 +41,25 @@ def jointly_whitened(
         if widths[snapshot.mask(names)].max(initial=0) < _NARROW
         for name in names
     ]
-    return _triangular(dict.fromkeys(narrow), snapshot.positions, snapshot.values(point), root)
+    # A Newton step from either end of the widest axis shows how the ridge curves.
+    ends = [pilot.objective.evaluate(point + k * _REACH * root[:, 0])[1] for k in (-1, 0, 1)]
+    curve = root @ (np.diff(ends, 2, axis=0)[0] @ root) / 2 / _REACH**2
+    return _triangular(
+        dict.fromkeys(narrow), snapshot.positions, snapshot.values(point), root, curve
+    )
 
 
 def _triangular(
-    names: dict[str, None], positions: dict[str, Array], centres: dict[str, Array], root: Array
+    names: dict[str, None],
+    positions: dict[str, Array],
+    centres: dict[str, Array],
+    root: Array,
+    curve: Array,
 ) -> dict[str, Placement]:
-    """Vectors come first, each on its own axes. Then each scalar follows all before it."""
+    """Vectors come first, each on its own axes. Then each scalar follows all before it.
+
+    One sd along the first column of `root`, the ridge has left that line by `curve`.
+    """
     found: dict[str, Placement] = {}
     for name in sorted(names, key=lambda name: -centres[name].ndim):
         own = root[positions[name]]
@@ -63,5 +76,18 @@ def _triangular(
             if np.linalg.norm(along @ root[positions[leader]]) > _SLIGHT * deviation:
                 centre = centres[leader]
                 placement = Sheared(placement, leader, along.reshape(centre.shape), centre)
+        bend = curve[positions[name]][0] - slopes @ np.concatenate(
+            [[], *(curve[positions[one]] for one in found)]
+        )
+        widest = max(
+            names, key=lambda one: np.linalg.norm(root[positions[one], 0]) * (one in found)
+        )
+        if (
+            widest in found
+            and np.abs(root[positions[widest], 0]).max() > _INFORMED
+            and abs(bend) > _SLIGHT * deviation
+        ):
+            axis = root[positions[widest], 0].reshape(centres[widest].shape)
+            placement = Sheared(placement, widest, axis / np.sum(axis**2), centres[widest], bend)
         found[name] = placement
     return found

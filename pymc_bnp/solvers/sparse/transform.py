@@ -37,12 +37,14 @@ class Polynomial(NamedTuple):
     """Quadratic features of a *point*, which is the factor and then the conditioning parameters.
 
     Each is the product of a `left` and a `right` one among 1 and the whitened, bounded point.
+    `grids` has a row for each grid: the place of its scale, and its first and last node.
     """
 
     centre: Array
     whitener: Array
     left: Array
     right: Array
+    grids: Array
 
 
 class Slopes(NamedTuple):
@@ -55,6 +57,21 @@ class Slopes(NamedTuple):
     linear: Array
     moving: Array
     shifts: Array
+
+
+@unlocked
+def straightened(grids: Array, point: Array, sd: Array) -> Array:
+    """Put each grid's mean log sd in the place of its log scale.
+
+    Many data fix that mean, on a curved ridge of the scale, the lengthscale and the smoothness.
+    """
+    found = point.copy()
+    for k in range(len(grids)):
+        total, own = 0.0, sd[grids[k, 1] : grids[k, 2]]
+        for i in range(len(own)):
+            total += elementary.log(own[i])
+        found[grids[k, 0]] = total / len(own)
+    return found
 
 
 @helper
@@ -77,7 +94,7 @@ def messages_at(
     polynomial: Polynomial, slopes: Slopes, point: Array, sd: Array, diagonal: Array
 ) -> tuple[Array, Array, Array, Array]:
     """Return their linear terms and gains, the share of each sd left, and the levels' sd."""
-    features, size = features_at(polynomial, point), len(sd)
+    features, size = features_at(polynomial, straightened(polynomial.grids, point, sd)), len(sd)
     linear, strengths = np.zeros(size), np.zeros(slopes.strengths.shape[1])
     for k in range(len(features)):
         add_multiple(linear, features[k], slopes.linear[k])
@@ -119,7 +136,7 @@ def _reverse_messages(
 @helper
 def _parts(held: tuple) -> tuple[Nodes, Sets, Messages, Polynomial, Slopes]:
     nodes, sets, messages = Nodes(*held[:4]), Sets(*held[4:7]), Messages(*held[7:11])
-    return nodes, sets, messages, Polynomial(*held[11:15]), Slopes(*held[15:])
+    return nodes, sets, messages, Polynomial(*held[11:16]), Slopes(*held[16:])
 
 
 @kernel
@@ -178,12 +195,14 @@ def _reverse_transform(
         d_strengths[i] = d_log_gain + d_ratio
     for node in sets.levels:
         d_log_sd[node] += d_log
+    at = straightened(polynomial.grids, point.copy(), given[1])
+    d_point = _reverse_messages(polynomial, slopes, at, d_linear, d_strengths)
+    for k in range(len(polynomial.grids)):
+        scale, start, stop = polynomial.grids[k]
+        d_log_sd[start:stop] += d_point[scale] / (stop - start)
+        d_point[scale] = 0.0
     reverse_conditional_sds(nodes, d_weights, d_log_sd)
-    return (
-        d_z,
-        d_weights,
-        _reverse_messages(polynomial, slopes, point.copy(), d_linear, d_strengths),
-    )
+    return d_z, d_weights, d_point
 
 
 class SparseTransform(Fused):

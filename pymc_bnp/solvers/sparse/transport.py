@@ -1,6 +1,6 @@
 """The sampler's conditional, whose messages are fitted over the hyperparameters' posterior."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -25,6 +25,7 @@ from pymc_bnp.solvers.sparse.transform import (
     SparseTransform,
     features_at,
     messages_at,
+    straightened,
 )
 
 _SPREAD = 1.3  # of the points that the polynomials are fitted at, in posterior standard deviations
@@ -63,7 +64,9 @@ class SparseTransport(Conditional):
             """The parts of a linear term that hold a mean against the prior and the message."""
             return np.array([own.q * own.innovations(mean), first.diagonal * mean + matrix @ mean])
 
-        others = [(factor_at(one), one) for one in _about(mode[1], root)]
+        ends = [(own.start, own.stop) for own in prior.columns]
+        grids = np.c_[prior.scales, ends].copy()
+        others = _on_ridge(prior, grids, factor_at, root, mode)
         start = first.mean(first.multiple * (np.r_[1, mode[1]] @ quadratic.linear))
         points, strengths, linear, floor = [], [], [], _WEAK * first.q
         for factor, conditioning in [mode, *others]:
@@ -71,12 +74,12 @@ class SparseTransport(Conditional):
             mean = own.mean(own.multiple * (np.r_[1, conditioning] @ quadratic.linear), start)
             if np.isfinite(mean.sum()):
                 ratios = (own.diagonal + floor) / (first.diagonal + floor)
-                points.append(np.r_[factor, conditioning])
+                points.append(straightened(grids, np.r_[factor, conditioning], own.sd))
                 strengths.append(np.log(np.r_[ratios, own.level_sd]))
                 linear.append(slopes_of(own, mean))
 
         steps = np.array(points) - points[0]
-        polynomial = _polynomial(points[0], steps, quadratic.log_precision[1:])
+        polynomial = _polynomial(points[0], steps, quadratic.log_precision[1:], grids)
         features = np.array([features_at(polynomial, one) for one in points])
         first_order = features[:, : 1 + len(polynomial.whitener)]
         by_strength = np.linalg.pinv(first_order) @ np.array(strengths)
@@ -111,7 +114,7 @@ class SparseTransport(Conditional):
         return undefined_grad(pt.specify_shape(z, self.prior.size))
 
 
-def _polynomial(centre: Array, steps: Array, log_precision: Array) -> Polynomial:
+def _polynomial(centre: Array, steps: Array, log_precision: Array, grids: Array) -> Polynomial:
     """Whiten the factor and the log precision, in the directions in which the steps move them."""
     size = len(centre) - len(log_precision)
     read = np.vstack([np.eye(size, len(centre)), np.r_[np.zeros(size), log_precision]])
@@ -120,19 +123,33 @@ def _polynomial(centre: Array, steps: Array, log_precision: Array) -> Polynomial
     left, right = np.triu_indices(1 + varies.sum())
     is_kept = (left == 0) | (left == right) | (right <= _MOST_CROSSED)
     whitener = _SPREAD * (axes[varies] / sizes[varies, None]) @ read
-    return Polynomial(centre, whitener, left[is_kept], right[is_kept])
+    return Polynomial(centre, whitener, left[is_kept], right[is_kept], grids)
 
 
-def _about(centre: Array, root: Array) -> Array:
-    """Return pairs of opposite points, evenly spread over a normal with this covariance's root."""
+def _on_ridge(
+    prior: Prior, grids: Array, factor_at: Callable[[Array], Array], root: Array, mode: State
+) -> Iterator[State]:
+    """Yield opposite points about the mode, with their scales moved back onto the curved ridge."""
+
+    def straight(factor: Array) -> Array:
+        return straightened(grids, factor, conditional_sds(prior.nodes, prior.weights(factor)))
+
+    middle = straight(mode[0])
+    for step in _steps(root):
+        pair = [(factor_at(one), one) for one in (mode[1] + step, mode[1] - step)]
+        bend = np.mean([straight(factor) for factor, _ in pair], axis=0) - middle
+        yield from ((factor - bend, one) for factor, one in pair)
+
+
+def _steps(root: Array) -> Array:
+    """Return steps that, with their opposites, spread evenly over a normal with this root."""
     if not (size := root.shape[1]):
-        return np.zeros((0, len(centre)))
+        return np.zeros((0, len(root)))
     crossed = min(size, _MOST_CROSSED)
     count = size + crossed * (crossed + 1) // 2 + 2
     normals = norm.ppf(qmc.Halton(size, rng=0).random(count).clip(0.02, 0.98))
     left, _, right = np.linalg.svd(normals, full_matrices=False)
-    steps = _SPREAD * np.sqrt(count) * left @ right @ root.T
-    return centre + np.r_[steps, -steps]
+    return _SPREAD * np.sqrt(count) * left @ right @ root.T
 
 
 class _Inverse(Stepped):
