@@ -298,7 +298,8 @@ LONG = {
     key
     for key in PIECES
     if key.endswith(("sum", "horseshoe", "sphere", "circle", "kept", "exact-refined"))
-    or key in ("density-groups", "latent-matern-vecchia")
+    or key
+    in ("density-groups", "latent-matern-vecchia", "regression-matern-inducing", "regression-deep")
 }
 # And these with one that stays in the quick suite.
 SLOW = {

@@ -41,7 +41,7 @@ def test_the_check_sees_another_prior(solver):
 def test_a_latent_of_many_inputs_and_rows_is_not_put_on_a_narrow_basis():
     with pm.Model() as model:
         bnp.RescaledSqExp("f", np.random.default_rng(0).uniform(size=(5001, 3)))
-    assert type(model["f_coef"].owner.op.field.expansion).__name__ == "VecchiaExpansion"
+    assert type(model["f_coef"].owner.op.field.expansion).__name__ == "SparseExpansion"
 
 
 def trend_and_season(x, y, trend):

@@ -56,7 +56,7 @@ def test_neighbours_that_suit_the_data_stay():
     assert fit_of(build(ALONG_BOTH)).resolutions == {"f_coef": ()}
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_draws_keep_their_own_neighbours_after_a_refit_and_a_save(tmp_path):
     model = build()
     first = sample(model, 10, tune=30, chains=1)

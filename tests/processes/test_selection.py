@@ -113,6 +113,7 @@ def test_pattern_probabilities_match_enumeration(correlation, rho):
     assert_patterns(idata, "y", log_masses)
 
 
+@pytest.mark.long
 def test_pattern_under_a_bernoulli_likelihood_matches_brute_force():
     rng = np.random.default_rng(0)
     x = rng.uniform(size=(20, 3))

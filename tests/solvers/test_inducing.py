@@ -243,7 +243,7 @@ def test_what_it_cannot_do_is_refused():
         bnp.Latent("f", MATERN, X, solver="inducing")
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_contraction_rate_survives_with_enough_variables():
     """For α = β = 3/2 the squared risk falls as n^(−3/4), if m grows as n^(1/4)."""
     ranks, grid, rng = np.arange(1, 200), np.linspace(0, 1, 500), np.random.default_rng(0)

@@ -176,7 +176,7 @@ def test_log_likelihood_terms_leave_one_out():
     np.testing.assert_allclose(idata.log_likelihood["y"][0, 7], expected, atol=1e-8)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_tempered_loo_matches_quadrature():
     x, y, sigmas = X[:12], Y[:12], np.geomspace(0.02, 5, 150)
     kernel = kernel_of(process := bnp.Matern(1.5, ls=1.5, scale=1))

@@ -23,7 +23,7 @@ from pymc_bnp.inference.pilot import Pilot
 from pymc_bnp.inference.snapshot import Snapshot
 from pymc_bnp.solvers import Sparse
 from pymc_bnp.solvers.base import Target
-from pymc_bnp.solvers.sparse.table import Table
+from pymc_bnp.solvers.sparse.table import LatticeTable
 from pymc_bnp.solvers.sparse.vague import EliminatingTransport
 
 AREAS = bnp.Graph.from_edges([(0, 1), (1, 2), (0, 2), (2, 3), (4, 5)], range(7))
@@ -115,6 +115,7 @@ def test_pointwise_draws_at_many_new_times_have_the_right_marginals():
     np.testing.assert_allclose(found.diagonal(), 1.3**2, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", ["plane", "smooth time"])
 def test_a_derivative_has_the_covariance_of_the_process(key):
     process = {"plane": plane(2.0), "smooth time": plane(2.0) * time(1.2)}[key]
@@ -135,7 +136,7 @@ def test_a_table_is_close_to_its_function_and_has_its_own_gradient(arguments):
     def function(logs):
         return np.sin(np.array([1.0, 0.5]) * logs.sum())
 
-    table, at, weights = Table(function, 0.1), np.array(arguments), np.array([2.0, -1.0])
+    table, at, weights = LatticeTable(function, 0.1), np.array(arguments), np.array([2.0, -1.0])
     at = at + 0.01 * np.pi ** -np.arange(len(at))  # off the faces, where it has corners
     value = table.write(np.zeros(2), at)
     np.testing.assert_allclose(value, function(at), atol=(0.1 * len(at)) ** 2 / 8)
@@ -164,6 +165,7 @@ def counts(process, x, solver):
     return model
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", ["plane", "vague", "graph"])
 def test_the_transport_has_its_gradient_jacobian_and_inverse(key, monkeypatch):
     if key == "plane":  # as if there were many data
@@ -193,6 +195,7 @@ def test_the_transport_has_its_gradient_jacobian_and_inverse(key, monkeypatch):
     np.testing.assert_allclose(np.hstack([*back.values()]), point, atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", ["plane", "graph"])
 def test_the_pilot_has_the_gradient_of_its_density(key):
     pilot = Pilot(Snapshot(counts(learnt(key), frame(30), Sparse(neighbors=4))))
@@ -202,6 +205,7 @@ def test_the_pilot_has_the_gradient_of_its_density(key):
     np.testing.assert_allclose(pilot.objective.evaluate(point + 0.1)[1], expected, atol=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", ["plane", "bym2 by time"])
 def test_the_evidence_is_that_of_the_dense_normal(key):
     x, process = frame(300), PROCESSES[key]
@@ -228,6 +232,7 @@ def noisy_field(process, count, sigma, solver="auto"):
     return model, x[-200:], (y @ gain)[-200:], sd[-200:]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("nu", "sigma", "is_thinned"), [(1.5, 1.0, True), (0.5, 0.3, False)])
 def test_the_knots_follow_the_data_and_the_posterior_is_the_exact_one(nu, sigma, is_thinned):
     model, x, mean, sd = noisy_field(plane(nu, (0.3, 0.15), 1.0), 1_500, sigma)
@@ -238,18 +243,21 @@ def test_the_knots_follow_the_data_and_the_posterior_is_the_exact_one(nu, sigma,
     assert np.mean((found.std(axis=0) / sd - 1) ** 2) < 0.1**2 + 0.5 / count
 
 
+@pytest.mark.slow
 def test_diagnose_reports_too_few_knots():
     model, *_ = noisy_field(plane(0.5, (0.3, 0.15), 1.0), 400, 0.3, Sparse(size=60))
     findings = bnp.diagnose(transported_draws(model, 10), show=False)
     assert any("knots leave out" in one and "size=400" in one for one in findings), findings
 
 
+@pytest.mark.slow
 def test_a_model_survives_pickling():
     model = counts(learnt("plane"), frame(24), Sparse(size=12))
     function, point = model.compile_logp(mode="FAST_COMPILE"), model.initial_point(0)
     assert cloudpickle.loads(cloudpickle.dumps(function))(point) == function(point)
 
 
+@pytest.mark.slow
 def test_a_new_group_is_drawn_from_the_prior():
     model = counts(PROCESSES["groups"], x := frame(20), "sparse")
     idata, new = transported_draws(model, 400), x[:1].assign(g="other")

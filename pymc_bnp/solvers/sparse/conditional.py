@@ -16,7 +16,7 @@ from pymc_bnp.solvers.conditional import Centre, Conditional, State
 from pymc_bnp.solvers.quadratic import Quadratic
 from pymc_bnp.solvers.sparse.elimination import Rows
 from pymc_bnp.solvers.sparse.posterior import UNSTABLE, Curvature, Posterior, message_pattern
-from pymc_bnp.solvers.sparse.prior import Prior
+from pymc_bnp.solvers.sparse.prior import SparsePrior
 from pymc_bnp.solvers.sparse.sweeps import centred, conditional_sds, reverse_conditional_sds
 from pymc_bnp.solvers.sparse.transport import SparseTransport
 from pymc_bnp.solvers.sparse.vague import EliminatingTransport
@@ -75,7 +75,7 @@ class _Mode(Stepped):
 class SparseConditional(Conditional):
     """It serves only the pilot, which asks for the mean alone: `unwhiten` does not read z."""
 
-    def __init__(self, prior: Prior, quadratic: Quadratic, centre: Centre) -> None:
+    def __init__(self, prior: SparsePrior, quadratic: Quadratic, centre: Centre) -> None:
         self.prior, self._op = prior, _Mode(self)
         self._last: Array | None = None  # mean, from which the next solve starts
         margins = sum(len(grid.margins) for grid in prior.grids)

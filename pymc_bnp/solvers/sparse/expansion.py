@@ -21,7 +21,7 @@ from pymc_bnp.solvers.sparse.conditional import SparseConditional
 from pymc_bnp.solvers.sparse.knots import KnotMargin
 from pymc_bnp.solvers.sparse.margins import GraphMargin
 from pymc_bnp.solvers.sparse.paths import derivative_paths, grid_paths
-from pymc_bnp.solvers.sparse.prior import Grid, Prior
+from pymc_bnp.solvers.sparse.prior import Grid, SparsePrior
 from pymc_bnp.solvers.sparse.readout import NodeDesign, NodeValues, SparseReadout
 from pymc_bnp.solvers.sparse.sizing import Signal
 from pymc_bnp.solvers.sparse.structure import factors_of
@@ -31,7 +31,7 @@ _REPORTED_EXCESS = 4.0
 
 @dataclass(frozen=True, eq=False)
 class SparseExpansion(Expansion):
-    """Its factor is `Prior`'s. `rows` is the number that it was built on."""
+    """Its factor is `SparsePrior`'s. `rows` is the number that it was built on."""
 
     grids: Sequence[Grid]
     rows: int
@@ -39,9 +39,9 @@ class SparseExpansion(Expansion):
     most_conditioning = 64
 
     @cached_property
-    def prior(self) -> Prior:
+    def prior(self) -> SparsePrior:
         """That of all the nodes."""
-        return Prior(self.grids)
+        return SparsePrior(self.grids)
 
     @property
     def size(self) -> int:

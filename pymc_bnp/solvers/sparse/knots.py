@@ -18,9 +18,9 @@ from pymc_bnp.processes.base import Process
 from pymc_bnp.processes.protocols import radial_form, state_block
 from pymc_bnp.solvers.radial.pairs import JITTER
 from pymc_bnp.solvers.radial.terms import Terms
-from pymc_bnp.solvers.sparse.margins import Margin, Regressions
+from pymc_bnp.solvers.sparse.margins import GridMargin, Regressions
 from pymc_bnp.solvers.sparse.structure import is_stationary, learnt_shapes
-from pymc_bnp.solvers.sparse.table import Table
+from pymc_bnp.solvers.sparse.table import LatticeTable
 from pymc_bnp.solvers.vecchia.conditionals import conditionals
 from pymc_bnp.solvers.vecchia.ordering import maximin_order, nearby_order, nearest, nearest_earlier
 
@@ -42,7 +42,7 @@ _COARSE_ENOUGH, _BUILT_FINENESS, _MAX_FINENESS = 0.15, 2, 4
 
 
 @dataclass(frozen=True, eq=False)
-class KnotMargin(Margin):
+class KnotMargin(GridMargin):
     """`process` has unit scale, and the `learnt` hyperparameters at their reference values.
 
     `sites` holds the columns `axes` of inputs that have `width`. If `is_grouped`, the last of those
@@ -218,7 +218,7 @@ class KnotMargin(Margin):
         is_parent = members != members[:, -1:]
         function = partial(self._solve, sites, self._coordinates(sites), members, is_parent)
         starts = np.r_[0, is_parent.sum(axis=1).cumsum()]
-        return Regressions(starts, members[is_parent], Table(function, spacing))
+        return Regressions(starts, members[is_parent], LatticeTable(function, spacing))
 
     def _solve(
         self, sites: Array, coordinates: Array, members: Array, is_parent: Array, logs: Array

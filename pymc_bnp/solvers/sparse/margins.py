@@ -11,7 +11,7 @@ from scipy import sparse
 from pymc_bnp.common.arrays import Array
 from pymc_bnp.common.storable import Storable
 from pymc_bnp.solvers.sites import selection
-from pymc_bnp.solvers.sparse.table import Table
+from pymc_bnp.solvers.sparse.table import LatticeTable
 
 
 class Regressions(NamedTuple):
@@ -23,14 +23,14 @@ class Regressions(NamedTuple):
 
     starts: Array
     parents: Array
-    table: Table
+    table: LatticeTable
     is_tabulated: bool = True
 
     @classmethod
     def fixed(cls, weights: sparse.csr_array, log_sd: Array) -> Regressions:
         """Return some that no hyperparameter changes."""
         function: Callable = partial(_constant, np.r_[weights.data, log_sd])
-        return cls(weights.indptr, weights.indices, Table(function, 1.0), False)
+        return cls(weights.indptr, weights.indices, LatticeTable(function, 1.0), False)
 
     @classmethod
     def independent(cls, count: int) -> Regressions:
@@ -53,7 +53,7 @@ def _constant(values: Array, _: Array) -> Array:
     return values
 
 
-class Margin(Storable):
+class GridMargin(Storable):
     """A term's nodes are all the pairs of its margins' nodes."""
 
     @property
@@ -98,7 +98,7 @@ class Margin(Storable):
 
 
 @dataclass(frozen=True, eq=False)
-class GraphMargin(Margin):
+class GraphMargin(GridMargin):
     """The part `root` of a process with a sparse precision, which it keeps exactly."""
 
     process: Any
@@ -125,7 +125,7 @@ class GraphMargin(Margin):
 
 
 @dataclass(frozen=True, eq=False)
-class GroupMargin(Margin):
+class GroupMargin(GridMargin):
     """An independent node for each of `count` levels of the column `axis`."""
 
     axis: int

@@ -15,7 +15,7 @@ from pymc_bnp.solvers.base import Target, TooLargeError
 from pymc_bnp.solvers.conditioning import continue_locally
 from pymc_bnp.solvers.sparse.knots import KnotMargin
 from pymc_bnp.solvers.sparse.margins import Regressions
-from pymc_bnp.solvers.sparse.prior import Grid, Prior, pair_components
+from pymc_bnp.solvers.sparse.prior import Grid, SparsePrior, pair_components
 from pymc_bnp.solvers.sparse.readout import NodeValues
 from pymc_bnp.solvers.sparse.sweeps import Sets, centred, regress_rows
 
@@ -48,7 +48,7 @@ def grid_paths(
     grid: Grid, factors: Array, coefficients: Array, target: Target, rng: np.random.Generator
 ) -> Array:
     """Return a grid's part of f, with a row for each row of its own factors and coefficients."""
-    points, [arguments] = target.points, Prior([grid]).arguments
+    points, [arguments] = target.points, SparsePrior([grid]).arguments
     further, places = zip(
         *(one.extension(points, target.joint) for one in grid.margins), strict=True
     )
@@ -107,7 +107,7 @@ def derivative_paths(
 ) -> Array:
     """Draw a derivative from the exact process, given the nodes nearest to each point."""
     margins: Sequence[Any] = grid.margins
-    points, prior = target.points, Prior([grid])
+    points, prior = target.points, SparsePrior([grid])
     if not any(target.derivative[axis] for axis in terms[0].input_axes):  # type: ignore[index]
         return np.zeros((len(terms), len(points)))
     if not all(isinstance(one, KnotMargin) for one in margins):

@@ -10,7 +10,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 from pymc_bnp.common.arrays import Array
 from pymc_bnp.solvers.sparse import elimination
 from pymc_bnp.solvers.sparse.elimination import Rows
-from pymc_bnp.solvers.sparse.prior import Prior
+from pymc_bnp.solvers.sparse.prior import SparsePrior
 from pymc_bnp.solvers.sparse.sweeps import centred, conditional_sds, set_means
 
 _TOLERANCE, _MAX_ITERATIONS = 1e-3, 200  # in posterior standard deviations, over all the nodes
@@ -34,7 +34,7 @@ class Curvature(NamedTuple):
 
 
 def message_pattern(
-    prior: Prior, factor: Array, hessian: sparse.csr_array, sd: Array, most: int, least: float
+    prior: SparsePrior, factor: Array, hessian: sparse.csr_array, sd: Array, most: int, least: float
 ) -> Rows:
     """Return the entries that matter most at this factor: see `choose_messages`."""
     matrix = prior.matrix(weights := prior.weights(factor))
@@ -57,7 +57,9 @@ class Posterior:
     The mean is exact, by conjugate gradients. The covariance is that of an incomplete factor.
     """
 
-    def __init__(self, prior: Prior, factor: Array, curvature: Curvature, multiple: float) -> None:
+    def __init__(
+        self, prior: SparsePrior, factor: Array, curvature: Curvature, multiple: float
+    ) -> None:
         self.prior, self.curvature, self.multiple = prior, curvature, multiple
         self.weights = prior.weights(factor)
         self.sd = conditional_sds(prior.nodes, self.weights)

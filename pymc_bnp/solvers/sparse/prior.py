@@ -17,8 +17,8 @@ from pymc_bnp.bridge.linking import Held
 from pymc_bnp.bridge.stepped import Stepped
 from pymc_bnp.common.arrays import Array
 from pymc_bnp.common.storable import Storable
-from pymc_bnp.solvers.sparse.margins import Margin, Regressions
-from pymc_bnp.solvers.sparse.sweeps import Nodes, Sets
+from pymc_bnp.solvers.sparse.margins import GridMargin, Regressions
+from pymc_bnp.solvers.sparse.sweeps import NodeOrder, Sets
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +26,7 @@ class Grid(Storable):
     """The nodes of a part of one `term`: every pair from an outer and any inner margin."""
 
     term: int
-    margins: Sequence[Margin]
+    margins: Sequence[GridMargin]
     weights: Sequence[int]  # the columns of the inputs that multiply it
 
     @property
@@ -79,7 +79,7 @@ class _Part(NamedTuple):
     entries: slice  # in the weights, of which the last are its log standard deviations
 
 
-class Prior:
+class SparsePrior:
     """The grids are independent, and their nodes are numbered one grid after another."""
 
     def __init__(self, grids: Sequence[Grid]) -> None:
@@ -112,7 +112,7 @@ class Prior:
         return found
 
     @cached_property
-    def nodes(self) -> Nodes:
+    def nodes(self) -> NodeOrder:
         """Grids are interleaved from coarse to fine, time by time, so that messages stay local."""
         keys, spans, places = [], [], []
         each = zip(self.grids, self._parts, self.columns, self.scales, strict=True)
@@ -139,7 +139,7 @@ class Prior:
         systems = [part.regressions for part in self._margins]
         parents = np.concatenate([np.r_[one.parents, np.zeros(one.size, int)] for one in systems])
         arrays = order, np.concatenate(spans)[order], parents, np.concatenate(places)
-        return Nodes(*(one.astype(np.uint32, order="C") for one in arrays))
+        return NodeOrder(*(one.astype(np.uint32, order="C") for one in arrays))
 
     @cached_property
     def _margins(self) -> list[_Part]:
@@ -225,13 +225,13 @@ class Prior:
         return -(of_first + np.bincount(second, d_values * weights[first], len(weights)))
 
 
-class Weights(Stepped):
+class PriorWeights(Stepped):
     """A prior's weights, from a factor. It is all of a gradient that runs as Python."""
 
     __props__ = ("prior",)
     ranks = (1,)
 
-    def __init__(self, prior: Prior) -> None:
+    def __init__(self, prior: SparsePrior) -> None:
         self.prior = prior
 
     def forward(self, *inputs: Array) -> list[Array]:

@@ -20,9 +20,9 @@ from pymc_bnp.bridge.markers import Marker
 from pymc_bnp.common.arrays import Array, Tensor
 from pymc_bnp.solvers.base import Readout
 from pymc_bnp.solvers.sites import SparseDesign
-from pymc_bnp.solvers.sparse.prior import Prior, Weights
+from pymc_bnp.solvers.sparse.prior import PriorWeights, SparsePrior
 from pymc_bnp.solvers.sparse.sweeps import (
-    Nodes,
+    NodeOrder,
     Sets,
     centred,
     conditional_sds,
@@ -37,7 +37,7 @@ from pymc_bnp.solvers.sparse.transform import SparseTransform
 class NodeDesign(SparseDesign):
     """It is built when first used, since a fit seldom keeps the knots of the built model."""
 
-    def __init__(self, prior: Prior, points: Array) -> None:
+    def __init__(self, prior: SparsePrior, points: Array) -> None:
         self.prior, self.points, self.rows = prior, points, len(points)
         self.held = Held(self._arrays)
 
@@ -93,7 +93,7 @@ class Interpolate(Fused):
 
 @kernel
 def _values(held: tuple, u: Array, weights: Array) -> tuple[Array, Array, Array]:
-    nodes, weights, zeros = Nodes(*held[:4]), np.ascontiguousarray(weights), np.zeros(len(u))
+    nodes, weights, zeros = NodeOrder(*held[:4]), np.ascontiguousarray(weights), np.zeros(len(u))
     sd = conditional_sds(nodes, weights)
     found = sweep(nodes, weights, sd, no_messages(len(u)), zeros, zeros, u.copy())
     return centred(Sets(*held[4:]), found[0]), found, sd
@@ -103,7 +103,7 @@ def _values(held: tuple, u: Array, weights: Array) -> tuple[Array, Array, Array]
 def _reverse_values(
     held: tuple, u: Array, weights: Array, w: Array, found: Array, sd: Array, d_w: Array
 ) -> tuple[Array, Array]:
-    nodes, zeros, d_u = Nodes(*held[:4]), np.zeros(len(u)), np.zeros(len(u))
+    nodes, zeros, d_u = NodeOrder(*held[:4]), np.zeros(len(u)), np.zeros(len(u))
     weights, sd = np.ascontiguousarray(weights), np.ascontiguousarray(sd)
     given = weights, sd, no_messages(len(u)), zeros, np.ascontiguousarray(found)
     d_weights = reverse_sweep(nodes, *given, centred(Sets(*held[4:]), d_w), d_u)
@@ -117,7 +117,7 @@ class NodeValues(Fused):
     forward, reverse = staticmethod(_values), staticmethod(_reverse_values)
     saved, default_output = (2, 1), 0
 
-    def __init__(self, prior: Prior) -> None:
+    def __init__(self, prior: SparsePrior) -> None:
         super().__init__(prior.held)
         self.prior = prior
 
@@ -130,7 +130,7 @@ class SparseReadout(Readout):
 
     def plain(self, *inputs: Tensor) -> list[Tensor]:
         (u, factor), prior = inputs, self.design.prior
-        return [Interpolate(self.design)(NodeValues(prior)(u, Weights(prior)(factor)))]
+        return [Interpolate(self.design)(NodeValues(prior)(u, PriorWeights(prior)(factor)))]
 
     def run(self, *inputs: Any) -> Array:
         (u, factor), prior = inputs, self.design.prior
@@ -149,7 +149,7 @@ def _read_in_steps(fgraph: Any, node: Apply) -> list[Tensor]:
     return node.op.plain(*node.inputs)
 
 
-def _values_behind(u: Tensor, prior: Prior) -> Tensor | None:
+def _values_behind(u: Tensor, prior: SparsePrior) -> Tensor | None:
     """Find a transform's, behind what only copies, labels or guards its coefficients.
 
     Beside a basis those are the last part of a longer vector, and are cut from it again.

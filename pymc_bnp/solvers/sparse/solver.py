@@ -12,10 +12,10 @@ from pymc_bnp.solvers.base import Expansion, Response, Solver
 from pymc_bnp.solvers.radial.limits import check_memory
 from pymc_bnp.solvers.sparse.expansion import SparseExpansion
 from pymc_bnp.solvers.sparse.knots import KnotMargin
-from pymc_bnp.solvers.sparse.margins import GraphMargin, GroupMargin, Margin
+from pymc_bnp.solvers.sparse.margins import GraphMargin, GridMargin, GroupMargin
 from pymc_bnp.solvers.sparse.prior import Grid
 from pymc_bnp.solvers.sparse.sizing import within
-from pymc_bnp.solvers.sparse.structure import Structure, structure_of
+from pymc_bnp.solvers.sparse.structure import TermStructure, structure_of
 
 _BUILT_NODES = 2**16  # of each term, which draws from the prior have
 _MAX_NEIGHBORS = 200
@@ -67,7 +67,7 @@ class Sparse(Solver):
         check_memory(_BYTES * expansion.size, job, "Use fewer areas or times.")
         return expansion
 
-    def _margins(self, structure: Structure, points: Array) -> Iterator[list[Margin]]:
+    def _margins(self, structure: TermStructure, points: Array) -> Iterator[list[GridMargin]]:
         """Yield those of each independent part of a term."""
 
         def knots(factor: Process, by: list[int]) -> KnotMargin:
@@ -75,7 +75,7 @@ class Sparse(Solver):
 
         first: Any
         first, *others = structure.factors
-        inner: list[Margin] = [knots(one, []) for one in others]
+        inner: list[GridMargin] = [knots(one, []) for one in others]
         if not isinstance(first, HasSparseRoots):
             yield [knots(first, structure.by), *inner]
             return

@@ -18,7 +18,7 @@ _MAX_INPUTS = 3
 _TABULATED = {"bandwidth", "ls", "nu", "scale"}
 
 
-class Structure(NamedTuple):
+class TermStructure(NamedTuple):
     """The product of `factors` and of the columns `weights`, with a copy for each level of `by`."""
 
     factors: list[Any]
@@ -26,7 +26,7 @@ class Structure(NamedTuple):
     by: list[int]
 
 
-def _unwrapped(term: Process) -> Structure:
+def _unwrapped(term: Process) -> TermStructure:
     if isinstance(term, Varying):
         inner = _unwrapped(term.inner)
         return inner._replace(weights=[*inner.weights, term.weight])
@@ -35,8 +35,8 @@ def _unwrapped(term: Process) -> Structure:
         return inner._replace(by=[*inner.by, term.by])
     if isinstance(term, Product):
         parts = zip(*map(_unwrapped, term.parts.values()), strict=True)
-        return Structure(*([one for own in kind for one in own] for kind in parts))
-    return Structure([term], [], [])
+        return TermStructure(*([one for own in kind for one in own] for kind in parts))
+    return TermStructure([term], [], [])
 
 
 def is_stationary(factor: Process) -> bool:
@@ -76,7 +76,7 @@ def factors_of(term: Process) -> list[Any]:
     return sorted(_unwrapped(term).factors, key=key, reverse=True)
 
 
-def structure_of(term: Process) -> Structure | None:
+def structure_of(term: Process) -> TermStructure | None:
     """Return a term's, if it is served."""
     found, factors = _unwrapped(term), factors_of(term)
     first, *others = factors

@@ -13,7 +13,7 @@ from pymc_bnp.bridge.threads import unlocked
 from pymc_bnp.common.arrays import Array
 
 
-class Nodes(NamedTuple):
+class NodeOrder(NamedTuple):
     """In a product, a node regresses on its inner margin's parents, and on what the same regression
     leaves at its outer margin's. That costs the sum of the two numbers of parents.
 
@@ -87,7 +87,7 @@ def centred(sets: Sets, values: Array) -> Array:
 
 
 @unlocked
-def conditional_sds(nodes: Nodes, weights: Array) -> Array:
+def conditional_sds(nodes: NodeOrder, weights: Array) -> Array:
     """Return each node's, under the prior."""
     places, sd = nodes.places, np.empty(len(nodes.places))
     for i in range(len(sd)):
@@ -98,7 +98,7 @@ def conditional_sds(nodes: Nodes, weights: Array) -> Array:
 
 
 @unlocked
-def reverse_conditional_sds(nodes: Nodes, d_weights: Array, d_log_sd: Array) -> None:
+def reverse_conditional_sds(nodes: NodeOrder, d_weights: Array, d_log_sd: Array) -> None:
     """Add what the cotangent of their logs gives the weights."""
     for column in range(3):
         for i in range(len(d_log_sd)):
@@ -107,7 +107,7 @@ def reverse_conditional_sds(nodes: Nodes, d_weights: Array, d_log_sd: Array) -> 
 
 @unlocked
 def sweep(
-    nodes: Nodes,
+    nodes: NodeOrder,
     weights: Array,
     sd: Array,
     messages: Messages,
@@ -141,7 +141,7 @@ def sweep(
 
 @unlocked
 def reverse_sweep(
-    nodes: Nodes,
+    nodes: NodeOrder,
     weights: Array,
     sd: Array,
     messages: Messages,

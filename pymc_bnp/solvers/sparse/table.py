@@ -50,7 +50,7 @@ def _dots(corners: tuple, other: Array) -> Array:
     return totals
 
 
-class Table:
+class LatticeTable:
     """Each cube of the lattice is cut into Kuhn's simplices, so d arguments read d + 1 points."""
 
     def __init__(self, function: Callable[[Array], Array], spacing: float) -> None:
@@ -58,7 +58,7 @@ class Table:
         self._known: dict[tuple[int, ...], Array] = {}
 
     def __reduce__(self) -> tuple:
-        return Table, (self.function, self.spacing)
+        return LatticeTable, (self.function, self.spacing)
 
     def _at(self, point: tuple[int, ...]) -> Array:
         if (found := self._known.pop(point, None)) is None:

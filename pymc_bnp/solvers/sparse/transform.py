@@ -15,10 +15,10 @@ from pymc_bnp.bridge.linalg import helper
 from pymc_bnp.bridge.linking import Held, kernel
 from pymc_bnp.bridge.threads import unlocked
 from pymc_bnp.common.arrays import Array, Tensor
-from pymc_bnp.solvers.sparse.prior import Prior
+from pymc_bnp.solvers.sparse.prior import SparsePrior
 from pymc_bnp.solvers.sparse.sweeps import (
     Messages,
-    Nodes,
+    NodeOrder,
     Sets,
     add_by_set,
     centred,
@@ -134,8 +134,8 @@ def _reverse_messages(
 
 
 @helper
-def _parts(held: tuple) -> tuple[Nodes, Sets, Messages, Polynomial, Slopes]:
-    nodes, sets, messages = Nodes(*held[:4]), Sets(*held[4:7]), Messages(*held[7:11])
+def _parts(held: tuple) -> tuple[NodeOrder, Sets, Messages, Polynomial, Slopes]:
+    nodes, sets, messages = NodeOrder(*held[:4]), Sets(*held[4:7]), Messages(*held[7:11])
     return nodes, sets, messages, Polynomial(*held[11:16]), Slopes(*held[16:])
 
 
@@ -211,7 +211,7 @@ class SparseTransform(Fused):
     forward, reverse = staticmethod(_transform), staticmethod(_reverse_transform)
     saved = (2, 1, 1, 1, 1)
 
-    def __init__(self, prior: Prior, held: Held) -> None:
+    def __init__(self, prior: SparsePrior, held: Held) -> None:
         super().__init__(held)
         self.prior = prior
 

@@ -16,7 +16,7 @@ from pymc_bnp.solvers.conditional import Conditional, State
 from pymc_bnp.solvers.quadratic import Quadratic
 from pymc_bnp.solvers.sparse.elimination import Rows
 from pymc_bnp.solvers.sparse.posterior import Posterior
-from pymc_bnp.solvers.sparse.prior import Prior, Weights
+from pymc_bnp.solvers.sparse.prior import PriorWeights, SparsePrior
 from pymc_bnp.solvers.sparse.readout import NodeValues
 from pymc_bnp.solvers.sparse.sweeps import Messages, add_by_set, conditional_sds
 from pymc_bnp.solvers.sparse.transform import (
@@ -37,7 +37,7 @@ _WEAK = 1e-3  # a message's precision, as a share of the prior's, below which it
 class SparseTransport(Conditional):
     """It holds what `SparseTransform` reads."""
 
-    prior: Prior
+    prior: SparsePrior
     messages: Messages
     polynomial: Polynomial
     slopes: Slopes
@@ -101,7 +101,7 @@ class SparseTransport(Conditional):
         return *self.prior.held.arrays, *self.messages, *self.polynomial, *self.slopes
 
     def _given(self, factor: Tensor, conditioning: list[Tensor]) -> tuple[Tensor, Tensor]:
-        return Weights(self.prior)(factor), pt.concatenate([factor, conditioning[0]])
+        return PriorWeights(self.prior)(factor), pt.concatenate([factor, conditioning[0]])
 
     def unwhiten(
         self, z: Tensor, factor: Tensor, conditioning: list[Tensor]
@@ -127,7 +127,7 @@ def _polynomial(centre: Array, steps: Array, log_precision: Array, grids: Array)
 
 
 def _on_ridge(
-    prior: Prior, grids: Array, factor_at: Callable[[Array], Array], root: Array, mode: State
+    prior: SparsePrior, grids: Array, factor_at: Callable[[Array], Array], root: Array, mode: State
 ) -> Iterator[State]:
     """Yield opposite points about the mode, with their scales moved back onto the curved ridge."""
 

@@ -28,9 +28,9 @@ from pymc_bnp.solvers.sparse.elimination import (
     transposed_solve,
 )
 from pymc_bnp.solvers.sparse.posterior import Posterior
-from pymc_bnp.solvers.sparse.prior import Prior, Weights
+from pymc_bnp.solvers.sparse.prior import PriorWeights, SparsePrior
 from pymc_bnp.solvers.sparse.readout import NodeValues
-from pymc_bnp.solvers.sparse.sweeps import Nodes, conditional_sds, reverse_conditional_sds
+from pymc_bnp.solvers.sparse.sweeps import NodeOrder, conditional_sds, reverse_conditional_sds
 from pymc_bnp.solvers.sparse.transform import SparseTransform
 
 
@@ -80,7 +80,7 @@ def _add_outer(pattern: Rows, target: Array, rows: Array, columns: Array) -> Non
 
 @kernel
 def _transform(held: tuple, z: Array, weights: Array, multiple: Array, slope: Array) -> tuple:
-    nodes, fixed, weights = Nodes(*held[:4]), _Fixed(*held[4:]), np.ascontiguousarray(weights)
+    nodes, fixed, weights = NodeOrder(*held[:4]), _Fixed(*held[4:]), np.ascontiguousarray(weights)
     sd, entries = conditional_sds(nodes, weights), np.empty(len(fixed.first))
     for j in range(len(entries)):
         entries[j] = -_weight(weights, fixed.first[j]) * _weight(weights, fixed.second[j])
@@ -117,7 +117,7 @@ def _reverse_transform(
     d_log_det: Array,
     d_w: Array,
 ) -> tuple[Array, Array, Array, Array]:
-    nodes, fixed, w, h = Nodes(*held[:4]), _Fixed(*held[4:]), w.copy(), h.copy()
+    nodes, fixed, w, h = NodeOrder(*held[:4]), _Fixed(*held[4:]), w.copy(), h.copy()
     prior = Rows(fixed.starts, fixed.columns, np.ascontiguousarray(entries))
     cross = Rows(fixed.cross_starts, fixed.cross_columns, np.ascontiguousarray(messages))
     q, change = 1 / sd**2, w - fixed.guess
@@ -157,7 +157,7 @@ class EliminatingTransform(SparseTransform):
 class EliminatingTransport(Conditional):
     """`linear` gives the likelihood's slope at the guess, as a `Quadratic`'s gives that at 0."""
 
-    prior: Prior
+    prior: SparsePrior
     fixed: _Fixed
     linear: Array
     log_precision: Array
@@ -183,7 +183,7 @@ class EliminatingTransport(Conditional):
 
     def _given(self, factor: Tensor, conditioning: list[Tensor]) -> tuple[Tensor, ...]:
         terms = scaled_linear_term(self.linear, self.log_precision, conditioning)
-        return Weights(self.prior)(factor), *terms
+        return PriorWeights(self.prior)(factor), *terms
 
     def unwhiten(
         self, z: Tensor, factor: Tensor, conditioning: list[Tensor]
@@ -192,11 +192,11 @@ class EliminatingTransport(Conditional):
         return u, log_det
 
     def whiten(self, u: Tensor, factor: Tensor, conditioning: list[Tensor]) -> Tensor:
-        z = _Inverse(self)(u, *self._given(factor, conditioning))
+        z = _InverseElimination(self)(u, *self._given(factor, conditioning))
         return undefined_grad(pt.specify_shape(z, self.prior.size))
 
 
-class _Inverse(Stepped):
+class _InverseElimination(Stepped):
     """z from `(u, weights, λ, slope at the guess)`."""
 
     ranks = (1,)
