@@ -1,11 +1,12 @@
 """The search for the best mode that one resolution shows."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 
 from pymc_bnp.common.arrays import Array
-from pymc_bnp.inference.laplace import NotFiniteError
+from pymc_bnp.inference.laplace import TRIAL_ERRORS, NotFiniteError
 from pymc_bnp.inference.mixtures import mixtures_of
 from pymc_bnp.inference.objective import Trial, is_peak, log_density_of, until_below
 from pymc_bnp.inference.pilot import Pilot, Term
@@ -27,6 +28,10 @@ def search(pilot: Pilot) -> Trial:
     """Return the best mode found, with the quadratics fitted there."""
     snapshot, starts = pilot.snapshot, [pilot.laplace.start]
     pilot.sizes = pilot.objective.step_sizes(starts[0])
+    if any(pilot.solver_of(term) == "sparse" for term in pilot.terms):
+        # A quadratic at f = 0 overshoots large counts, and then a field of no size looks best.
+        with suppress(*TRIAL_ERRORS):
+            pilot.laplace.refit(starts[0], pilot.sizes)
     # A scale far too small leaves f at zero, where the gradient does not reveal the signal.
     for term in pilot.terms:
         if term.scale and not pilot.block_of[term.coefficients].is_exact:

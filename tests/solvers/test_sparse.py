@@ -272,3 +272,16 @@ def test_a_new_group_is_drawn_from_the_prior():
 def test_other_terms_are_refused(process):
     with pm.Model(), pytest.raises(ValueError, match="solver='sparse' serves"):
         bnp.Latent("f", process, frame(10)[["a", "b", "t"]], solver="sparse")
+
+
+@pytest.mark.slow
+def test_large_counts_beside_an_intercept_lead_to_the_mode():
+    rng, edges = np.random.default_rng(0), [(i, i + 1) for i in range(299)]
+    x = pd.DataFrame({"node": range(300)})
+    areas = bnp.BYM2(domain=bnp.Graph.from_edges(edges, range(300)))  # noqa: F841
+    truth = 4 + np.sin(x["node"] / 20) / 2
+    with pm.Model() as model:
+        f = bnp.Latent("f", "s(node, process=areas)", x)
+        pm.Poisson("y", pm.math.exp(f), observed=rng.poisson(np.exp(truth)))
+    errors = bnp.predict(at_centre(model), "f").values.ravel() - truth
+    assert np.sqrt(np.mean(errors**2)) < np.exp(-4 / 2)  # that of each count's own logarithm

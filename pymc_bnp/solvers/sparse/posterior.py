@@ -112,9 +112,10 @@ class Posterior:
         def values(z: Array) -> Array:
             return centred(self.prior.sets, self.deviation(z))
 
-        slope = self._whitened(
-            linear if start is None else linear - self._times(start, self._exact_q)
-        )
+        slope, origin = self._whitened(linear), np.zeros(len(linear))
+        if start is not None:  # which can be far off, under a much tighter prior
+            nearer = self._whitened(linear - self._times(start, self._exact_q))
+            slope, origin = (nearer, start) if nearer @ nearer < slope @ slope else (slope, origin)
         if not (np.isfinite(slope.sum()) and self.error < UNSTABLE):
             return slope * np.nan
         product = LinearOperator(
@@ -125,7 +126,7 @@ class Posterior:
         # A short step is a derivative, and needs the same relative accuracy as a long one.
         tolerance = _TOLERANCE * min(1.0, 1e-1 * np.linalg.norm(slope) + 1e-3)
         z, _ = cg(product, slope, rtol=0, atol=tolerance, maxiter=_MAX_ITERATIONS)
-        return values(z) + (0 if start is None else start)
+        return values(z) + origin
 
     @cached_property
     def deviations(self) -> Array:
