@@ -93,9 +93,8 @@ def _mixed(process: Process, on_basis: list[int], solver: Solver, points: Array)
     if isinstance(solver, Inducing):
         raise ValueError("solver='inducing' takes no slopes, factors or effects. Use 'auto'.")
     rest = expand(solver, sum_of(own, others), points, None)
-    if (
-        basis.size * rest.size > _MAX_MIXED_TABLE and not rest.first_layout()
-    ):  # the fit starts smaller
+    # A fit that chooses its knots starts from far fewer than were built.
+    if basis.size * rest.size > _MAX_MIXED_TABLE and not rest.first_layout():
         raise TooLargeError(
             f"The rough terms have {rest.size:,} sites and the others {basis.size:,} features; "
             f"their product may be at most {_MAX_MIXED_TABLE:,}. Round x so that rows repeat."

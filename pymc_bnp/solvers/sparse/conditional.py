@@ -21,10 +21,8 @@ from pymc_bnp.solvers.sparse.sweeps import centred, conditional_sds, reverse_con
 from pymc_bnp.solvers.sparse.transport import SparseTransport
 from pymc_bnp.solvers.sparse.vague import EliminatingTransport
 
-_MESSAGES, _MOST_MESSAGES = (
-    8,
-    32,
-)  # for each node: at first for each margin and one more, and in all
+# A node starts with this many for each margin and as many again, up to the most.
+_MESSAGES, _MOST_MESSAGES = 8, 32
 _MAX_WORK = 3e8  # of one elimination, in pairs of messages
 _LEAST_SHIFT = 0.01  # of a node's mean, in its standard deviations, by an entry that is kept
 _VAGUE = 0.45  # the posterior sd of a log hyperparameter
@@ -165,15 +163,11 @@ class SparseConditional(Conditional):
         steps = [self.centre.factor_at(mode[1] + one) - mode[0] for one in root.T]
         is_vague = np.linalg.norm([0 * mode[0], *steps], axis=0).max() > _VAGUE
         is_vague |= np.sum(first.diagonal / first.precision) < _FEW_INFORMED
-        lean = _first_good(
-            chain(
-                (
-                    Posterior(self.prior, mode[0], Curvature.on(one, self._hessian), first.multiple)
-                    for one in self._leaner(first, mode[0], is_vague)
-                ),
-                [first],
-            )
+        curvatures = (
+            Curvature.on(one, self._hessian) for one in self._leaner(first, mode[0], is_vague)
         )
+        candidates = (Posterior(self.prior, mode[0], one, first.multiple) for one in curvatures)
+        lean = _first_good(chain(candidates, [first]))
         if not lean.error < UNSTABLE:
             raise NotImplementedError("an incomplete factor for so smooth a process")
         pairs = lean.matrix.nnz * (1 + len(lean.cross.values) / self.prior.size)

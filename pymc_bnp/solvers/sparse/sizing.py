@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pymc_bnp.common.arrays import Array
+from pymc_bnp.solvers.base import LEVELS_PER_OCTAVE
 from pymc_bnp.solvers.sparse.knots import KnotMargin
 from pymc_bnp.solvers.sparse.prior import Grid
 
 MAX_NODES = 2**18
-_LEVELS_PER_OCTAVE, _REFERENCE_STEP = 4, 0.5  # saved draws rely on these
+_REFERENCE_STEP = 0.5  # saved draws rely on it
 _FIRST_NODES = 900
 _FEWEST = 24  # knots, for each group
 _NEARLY_ALL = 0.7  # of the sites, past which interpolation saves nothing
@@ -46,12 +47,12 @@ class Signal(NamedTuple):
 
 def count_at(level: int) -> int:
     """Return the number of knots at a level."""
-    return int(np.ceil(2 ** (level / _LEVELS_PER_OCTAVE) - 1e-6))
+    return int(np.ceil(2 ** (level / LEVELS_PER_OCTAVE) - 1e-6))
 
 
 def level_of(count: float) -> int:
     """Return the lowest level with this many knots."""
-    return int(np.ceil(_LEVELS_PER_OCTAVE * np.log2(max(count - 1, 1) + 1e-3)))
+    return int(np.ceil(LEVELS_PER_OCTAVE * np.log2(max(count - 1, 1) + 1e-3)))
 
 
 def margin_levels(margin: KnotMargin) -> list[int]:
@@ -87,7 +88,7 @@ def within(grid: Grid, nodes: int) -> Grid:
         if not able:
             break
         own = margins[i := max(able, key=lambda i: margins[i].count)]
-        margins[i] = own.evolve(count=count_at(level_of(own.count) - _LEVELS_PER_OCTAVE))
+        margins[i] = own.evolve(count=count_at(level_of(own.count) - LEVELS_PER_OCTAVE))
         grid = grid.evolve(margins=margins)
     return grid
 
