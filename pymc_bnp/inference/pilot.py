@@ -49,6 +49,7 @@ class Pilot:
         self.objective = self.laplace.objective
         self.block_of = {name: block for block in self.laplace.blocks for name in block.columns}
         self.fields, self.terms, self.hyperparameters = {}, [], {}
+        self.graphs: dict[str, Process] = {}  # each process, in the stand-ins
         self.selectors: dict[str, Term] = {}  # the terms that have a search of their own
         self.frames: dict[str, Frame] = {}
         for rv in (rv for rv in snapshot.coefficients if rv.name in self.block_of):
@@ -56,7 +57,8 @@ class Pilot:
             by = groupings(rv.owner.op.field.process)
             graphs = snapshot.translate(rv.owner.inputs[2:])
             self.hyperparameters[rv.name] = snapshot.function(graphs)
-            for label, term in leaves(rv.owner.op.field.process.fill(graphs)).items():
+            self.graphs[rv.name] = rv.owner.op.field.process.fill(graphs)
+            for label, term in leaves(self.graphs[rv.name]).items():
                 values = [term.hyperparameters.get(str(name)) for name in (term.roughness, "scale")]
                 rough, scale = (
                     snapshot.read_by(v) if isinstance(v, Variable) else [] for v in values
@@ -186,14 +188,16 @@ class Pilot:
         """Return a term with the names of its variables in place of their values."""
         return leaves(self.fields[term.coefficients].process)[term.label]
 
+    def index_of(self, term: Term) -> int:
+        """Return the place of the summand that holds a term, or -1."""
+        leaf, summands = self.template(term), self.fields[term.coefficients].process.terms
+        holds = [any(own is leaf for own in leaves(one).values()) for one in summands]
+        return holds.index(True) if any(holds) else -1
+
     def solver_of(self, term: Term) -> str:
         """Return the name of the solver that computes a term."""
-        field, leaf = self.fields[term.coefficients], self.template(term)
-        terms = field.process.terms
-        names = zip(terms, field.expansion.term_solvers(len(terms)), strict=True)
-        return next(
-            (name for one, name in names if any(own is leaf for own in leaves(one).values())), ""
-        )
+        field = self.fields[term.coefficients]
+        return [*field.expansion.term_solvers(len(field.process.terms)), ""][self.index_of(term)]
 
     def information(self, name: str, point: Array) -> Array:
         """Return the data's total precision on each term of a function, or on one group's curve."""

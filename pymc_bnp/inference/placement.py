@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Apply
+from pytensor.graph.replace import clone_replace, graph_replace
 from scipy.optimize import brentq
 
 from pymc_bnp.bridge.fused import Fused, Interpreted
@@ -192,32 +193,34 @@ class Affine:
 
 
 @dataclass(frozen=True)
-class Sheared:
-    """Another placement, shifted in proportion to how far a vector `leader` is from `centre`."""
+class Shifted:
+    """Another placement, plus `shift`: a graph in the `stand_ins` of more leaders, by name."""
 
     inner: Placement
-    leader: str
-    slopes: Array
-    centre: Array
-    bend: float = 0.0  # unless it is 0, the shift is this multiple of that shift's square
+    shift: Tensor
+    stand_ins: dict[str, Tensor]
 
     @property
     def leaders(self) -> list[str]:
         """The names of the variables that it follows."""
-        return [*self.inner.leaders, self.leader]
+        return [*self.inner.leaders, *self.stand_ins]
 
-    def _shift(self, leaders: Sequence[Tensor]) -> Tensor:
-        shift = pt.sum(self.slopes * (leaders[-1] - self.centre))
-        return self.bend * shift**2 if self.bend else shift
+    def _split(self, leaders: Sequence[Tensor]) -> tuple[Sequence[Tensor], Tensor]:
+        count = len(self.inner.leaders)
+        pairs = zip(self.stand_ins.values(), leaders[count:], strict=True)
+        given = {one: pt.as_tensor(value).astype(one.dtype) for one, value in pairs}
+        return leaders[:count], graph_replace(clone_replace(self.shift), given)
 
     def apply(self, z: Tensor, leaders: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """Return the value and the log Jacobian, which a shift leaves as it is."""
-        value, log_slope = self.inner.apply(z, leaders[:-1])
-        return value + self._shift(leaders), log_slope
+        own, shift = self._split(leaders)
+        value, log_slope = self.inner.apply(z, own)
+        return value + shift, log_slope
 
     def invert(self, value: Tensor, leaders: Sequence[Tensor]) -> Tensor:
         """Return the z that `apply` takes to this value."""
-        return self.inner.invert(value - self._shift(leaders), leaders[:-1])
+        own, shift = self._split(leaders)
+        return self.inner.invert(value - shift, own)
 
 
-type Placement = Warp | Affine | Sheared
+type Placement = Warp | Affine | Shifted

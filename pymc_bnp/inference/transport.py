@@ -9,7 +9,7 @@ from pymc_bnp.inference.blocks import Block
 from pymc_bnp.inference.complexity import dispersion, effective_degrees
 from pymc_bnp.inference.modes import Mode
 from pymc_bnp.inference.pilot import Pilot
-from pymc_bnp.inference.placement import Affine, Placement, Sheared, Warp
+from pymc_bnp.inference.placement import Affine, Placement, Shifted, Warp
 from pymc_bnp.inference.profiles import Profile
 from pymc_bnp.inference.variables import HyperparameterRV
 from pymc_bnp.inference.whitening import jointly_whitened
@@ -141,10 +141,10 @@ def _along_ridge(
         return {}
     ridge = -hessian[-1, :-1] / hessian[-1, -1]
     precisions, axes = np.linalg.eigh(hessian[:-1, :-1] + np.outer(hessian[-1, :-1], ridge))
-    centre = point[where[:-1]]
+    centre, leader = point[where[:-1]], pilot.snapshot.stand_ins[vector]
     return {
         vector: Affine(centre, precisions.clip(1.0) ** -0.5, axes),
-        scale: Sheared(placement, vector, ridge, centre),
+        scale: Shifted(placement, (ridge * (leader - centre)).sum(), {vector: leader}),
     }
 
 

@@ -238,6 +238,10 @@ class Expansion(Storable):
         """Say what its knots leave out, if data with this precision would notice."""
         return None
 
+    def log_innovation(self, process: Process, term: int) -> Tensor:
+        """Return the mean log sd of a term's nodes given their parents, at unit scale."""
+        raise NotImplementedError
+
     def term_shortfall(self, term: Process, basis: Any, information: float) -> str | None:
         """Say what this basis would leave out of one term: see `shortfall`."""
         return None

@@ -83,6 +83,10 @@ class MixedExpansion(Expansion):
     def omission(self, process: Process, information: Numeric) -> str | None:
         return self.rest.omission(*self._of_rest(process, information))
 
+    def log_innovation(self, process: Process, term: int) -> Tensor:
+        rest = sum_of(process.terms, self.on_rest)
+        return self.rest.log_innovation(rest, list(self.on_rest).index(term))
+
     def term_shortfall(self, term: Process, basis: Any, information: float) -> str | None:
         return self.basis.term_shortfall(term, basis, information)
 

@@ -1,6 +1,6 @@
 """A sum of terms as standard normal coefficients, one for each node."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
@@ -19,7 +19,7 @@ from pymc_bnp.solvers.sites import check_at_sites
 from pymc_bnp.solvers.sparse import sizing
 from pymc_bnp.solvers.sparse.conditional import SparseConditional
 from pymc_bnp.solvers.sparse.knots import KnotMargin
-from pymc_bnp.solvers.sparse.margins import GraphMargin
+from pymc_bnp.solvers.sparse.margins import GraphMargin, MeanLogSd
 from pymc_bnp.solvers.sparse.paths import derivative_paths, grid_paths
 from pymc_bnp.solvers.sparse.prior import Grid, SparsePrior
 from pymc_bnp.solvers.sparse.readout import NodeDesign, NodeValues, SparseReadout
@@ -27,6 +27,10 @@ from pymc_bnp.solvers.sparse.sizing import Signal
 from pymc_bnp.solvers.sparse.structure import factors_of
 
 _REPORTED_EXCESS = 4.0
+
+
+def _logs(values: Iterable[Numeric]) -> Tensor:
+    return pt.log(pt.concatenate([double(one).ravel() for one in values]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,10 +75,7 @@ class SparseExpansion(Expansion):
                 yield from (one.hyperparameters[name] for name in names)
 
     def factor(self, process: Process) -> Tensor:
-        found = pt.log(
-            pt.concatenate([double(one).ravel() for one in self._hyperparameters(process)])
-        )
-        return pt.specify_shape(found, self.factor_shape)
+        return pt.specify_shape(_logs(self._hyperparameters(process)), self.factor_shape)
 
     def _factor_at(self, process: Process) -> Array:
         return np.log(np.concatenate([*map(np.ravel, self._hyperparameters(process))]))
@@ -82,6 +83,17 @@ class SparseExpansion(Expansion):
     @property
     def factor_shape(self) -> tuple[int, ...]:
         return (self.prior.factor_size,)
+
+    def log_innovation(self, process: Process, term: int) -> Tensor:
+        sizes = [
+            MeanLogSd(margin.regressions)(
+                _logs(one.hyperparameters[name] for name in margin.learnt)
+            )
+            for grid in self.grids
+            for margin, one in zip(grid.margins, factors_of(process.terms[term]), strict=False)
+            if grid.term == term and isinstance(margin, KnotMargin) and margin.learnt
+        ]
+        return pt.add(np.float64(0), *(size for size, _ in sizes))
 
     def weights(self, u: Array, factor: Array) -> Array:
         return NodeValues(self.prior).run(u, self.prior.weights(factor))[0]

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from pymc_bnp.bridge.stepped import ValueAndGradient
 from pymc_bnp.common.arrays import Array
 from pymc_bnp.common.storable import Storable
 from pymc_bnp.solvers.sites import selection
@@ -51,6 +52,23 @@ class Regressions(NamedTuple):
 
 def _constant(values: Array, _: Array) -> Array:
     return values
+
+
+class MeanLogSd(ValueAndGradient):
+    """The mean log conditional sd of some regressions, from the logs of their hyperparameters."""
+
+    ranks = (0, 1)
+
+    def __init__(self, regressions: Regressions) -> None:
+        self.table = LatticeTable(partial(_mean_log_sd, regressions), regressions.table.spacing)
+
+    def forward(self, *inputs: Array) -> list:
+        one = np.ones(1)
+        return [self.table.write(one.copy(), *inputs)[0], self.table.pullback(*inputs, one)]
+
+
+def _mean_log_sd(regressions: Regressions, logs: Array) -> Array:
+    return np.log(regressions.at(logs)[1]).mean(keepdims=True)
 
 
 class GridMargin(Storable):
