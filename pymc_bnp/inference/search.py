@@ -21,6 +21,7 @@ _MIXTURE_ROUNDS = 4
 _FEWEST_ROWS = 100  # assumed, since a likelihood may read f elsewhere than at its inputs
 # A cycle can lie beyond a deep valley, but only towards rougher functions.
 _HOPELESS_NATS, _HOPELESS_IF_ROUGHER = 25.0, 1e4
+_RIPPLE_NATS = 2.5
 _WHITE = 30  # degrees of freedom for each row, at which a term is noise even where rows cluster
 
 
@@ -71,6 +72,10 @@ def _scan(pilot: Pilot, term: Term, mode: Trial) -> Trial:
     log_densities = np.array([*map(log_density_of, profile)])
     is_rival = is_peak(log_densities) & (log_densities > log_density_of(mode) - _HOPELESS_NATS)
     is_rival[len(left)] = False
+    for i in {len(left) - 2, len(left) + 2} & set(range(len(profile))):
+        # A slight ripple beside the mode only leads back to it.
+        gaps = log_density_of(mode) - log_densities[[i, (i + len(left)) // 2]]
+        is_rival[i] &= gaps.min() < 0 or gaps.max() > _RIPPLE_NATS
     modes = [mode]
     for i in np.flatnonzero(is_rival):
         profile[i] = pilot.attempt(pilot.find_mode, profile[i][0])

@@ -19,6 +19,7 @@ from pymc_bnp.bridge.graphs import current, interpret, mutable_data
 from pymc_bnp.common.arrays import Array, Tensor
 from pymc_bnp.hyperpriors.mixing import MixingRV
 from pymc_bnp.inference.objective import LogDensity, Objective
+from pymc_bnp.inference.units import known_units
 from pymc_bnp.inference.variables import CoefficientsRV
 from pymc_bnp.solvers.evaluation import AtInputs
 from pymc_bnp.solvers.field import Field
@@ -127,7 +128,7 @@ class Snapshot:
 
     def _detach(self, graphs: list[Tensor]) -> list[Tensor]:
         data = {one: one.type.make_constant(one.get_value()) for one in mutable_data(graphs)}
-        graphs = clone_replace(graphs, self._replacements | data)
+        graphs = clone_replace(graphs, self._replacements | data | known_units(graphs))
         return rewrite_graph(graphs, include=(), custom_rewrite=in2out(_fix_inputs))
 
     def read_by(self, *graphs: Tensor) -> list[str]:

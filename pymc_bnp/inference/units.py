@@ -56,11 +56,15 @@ class Unit(Interpreted):
         return "Unit"
 
 
+def known_units(graphs: list[Tensor]) -> dict[Tensor, Tensor]:
+    """Return a constant for each unit in the graphs."""
+    units = [one for one in ancestors(graphs) if isinstance(one.owner_op, Unit)]
+    return {one: double(np.float64(one.owner.op.value())) for one in units}
+
+
 def with_known_units(graph: Tensor) -> Tensor:
     """Put in each unit's value, since the graph may be compiled away from its model."""
-    units = [one for one in ancestors([graph]) if isinstance(one.owner_op, Unit)]
-    values = {one: double(np.float64(one.owner.op.value())) for one in units}
-    return graph_replace(graph, values) if values else graph
+    return graph_replace(graph, values) if (values := known_units([graph])) else graph
 
 
 def _unit(model: BaseModel, coefficients: Tensor, responses: dict[Tensor, Any]) -> float:

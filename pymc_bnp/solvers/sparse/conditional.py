@@ -38,14 +38,25 @@ class _Mode(Stepped):
 
     def __init__(self, conditional: SparseConditional) -> None:
         self.conditional = conditional
+        self.forget()
+
+    def forget(self) -> None:
+        """Drop its last results. It keeps them while a search moves another function."""
+        self._forward, self._reverse = Memo(), Memo()
 
     def forward(self, *inputs: Array) -> list:
+        return [*map(np.copy, self._forward.get(inputs, lambda: self._mode(*inputs)))]
+
+    def reverse(self, *arguments: Array) -> list[Array]:
+        return [*map(np.copy, self._reverse.get(arguments, lambda: self._pullback(*arguments)))]
+
+    def _mode(self, *inputs: Array) -> list:
         posterior, w = self.conditional.mode(*inputs)
         u = posterior.innovations(w) / posterior.sd
         u[posterior.prior.sets.levels] = 0
         return [u, posterior.log_jacobian, w]
 
-    def reverse(self, *arguments: Array) -> list[Array]:
+    def _pullback(self, *arguments: Array) -> list[Array]:
         factor, conditioning, u, _, w, d_u, d_log_det = arguments
         posterior = self.conditional.posterior(factor, conditioning)
         prior, sd, quadratic = posterior.prior, posterior.sd, self.conditional.quadratic
@@ -102,6 +113,7 @@ class SparseConditional(Conditional):
             self._given, self._hessian = quadratic.hessian, sparse.csr_array(quadratic.hessian)
             self._posteriors, self._curvatures = Memo(2), Memo(len(self._widths))
         self.quadratic, self.centre = quadratic, centre
+        self._op.forget()
 
     def posterior(self, factor: Array, conditioning: Array) -> Posterior:
         """Return the Gaussian of the nodes."""
