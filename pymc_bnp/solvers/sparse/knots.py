@@ -31,7 +31,7 @@ _STRETCHED_NUGGET = 1e-3
 # Near neighbours hide less of a process with more inputs, or a smoother one. These go by the
 # number of inputs, and then by the smoothness up to each of `_SMOOTHNESS`.
 _SMOOTHNESS = 1.1, 1.7, 3.0, np.inf
-_NEIGHBORS = {1: (10, 10, 12, 20), 2: (16, 16, 32, 64), 3: (24, 40, 64, 128)}
+_NEIGHBORS = {1: (10, 10, 12, 20), 2: (16, 16, 32, 64), 3: (24, 40, 128, 128)}
 _IN_PRODUCT, _AFFORDED, _MAX_ENTRIES = 0.6, 40, 130_000
 _CANDIDATES = 4  # sites for each knot, among which a new metric chooses
 _APART, _TIE_BREAK = 1e3, 1e-8  # groups, and points on a grid, in units of the box
