@@ -19,6 +19,18 @@ _blur = stats.norm(_t[:, None], 0.05).pdf(_nodes) * 1.4 / 39
 _places, _ranks = rng.uniform(-60, 60, (30, 2)), np.arange(1.0, 41)
 _square, _sea = np.array([[0, 0], [1, 0], [1, 1], [0, 1]]), np.random.default_rng(2).random((40, 3))
 _hauls = pd.DataFrame(_sea * [1, 1, 100], columns=["X", "Y", "depth"])
+_staff = pd.DataFrame(
+    {
+        "age": 10 * _ages,
+        "year": 2000 + np.arange(40) % 7,
+        "education": ["school", "college"] * 20,
+        "firm": np.arange(40) % 5,
+        "hours worked": 100 + 10 * _ages[::-1],
+        "wage": np.sin(_ages) + np.cos(50 * _ages) / 5,
+        "injuries": np.arange(40) % 4,
+        "grade": np.arange(40) % 3,
+    }
+)
 
 # Each page starts from the names of the reference's own example, and adds these.
 PAGES = {
@@ -35,20 +47,10 @@ PAGES = {
     "deep": {},
     "densities": {"frame": pd.DataFrame({"age": _ages, "size": noisy(_ages, 2.0)})},
     "diagnostics": {},
-    "formulas": {
-        "frame": pd.DataFrame(
-            {
-                "age": 10 * _ages,
-                "year": 2000 + np.arange(40) % 7,
-                "education": ["school", "college"] * 20,
-                "firm": np.arange(40) % 5,
-                "hours worked": 100 + 10 * _ages[::-1],
-                "wage": np.sin(_ages) + np.cos(50 * _ages) / 5,
-                "injuries": np.arange(40) % 4,
-                "grade": np.arange(40) % 3,
-            }
-        )
-    },
+    "formulas": {"frame": _staff},
+    "from-brms": {"frame": _staff},
+    "from-inla": {"hauls": _hauls.assign(catch=np.arange(40) % 4), "cells": _hauls},
+    "from-mgcv": {"frame": _staff},
     "from-pm-gp": {},
     "inverse-problems": {
         "Y": noisy(np.sin(_ranks) / _ranks**3, 0.01),

@@ -9,6 +9,7 @@ import numpy as np
 import pymc as pm
 import pytensor
 import pytest
+import statsmodels.formula.api as smf
 from manual_data import PAGES
 from support import PYTHON, X, draws_at
 
@@ -62,9 +63,25 @@ def names(shared_names, monkeypatch, tmp_path):
     plt.close("all")
 
 
-def test_readme_recovers_its_rate_with_the_real_sampler():
+def test_readme_agrees_with_least_squares_under_the_real_sampler():
     found = run(ROOT / "README.md", {})
-    rate, truth = found["rate"], np.exp(2 + np.sin(found["year"] / 12))
+    cars, fit = found["cars"], bnp.predict(found["idata"], "mpg")
+    formula = "Miles_per_Gallon ~ cr(Weight, 5) + C(Year) + Origin"
+    reference = smf.ols(formula, cars).fit().get_prediction()
+    errors = (fit.mean(("chain", "draw")) - reference.predicted_mean) / reference.se_mean
+    assert np.abs(errors).max() < 4.5
+    assert np.sqrt(np.mean(errors**2)) < 1
+
+
+@pytest.mark.long
+def test_a_rate_is_recovered_with_the_samplers_defaults():
+    year = np.arange(1900, 2020)
+    truth = np.exp(2 + np.sin(year / 12))
+    with pm.Model():
+        log_rate = pm.Normal("intercept", 0, 5) + bnp.RescaledSqExp("f", year)
+        pm.Poisson("count", pm.math.exp(log_rate), observed=np.random.default_rng(0).poisson(truth))
+        idata = pm.sample()
+    rate = np.exp(bnp.predict(idata, "f", year) + idata.posterior["intercept"])
     errors = (rate.mean(("chain", "draw")) - truth) / rate.std(("chain", "draw"))
     assert np.abs(errors).max() < 4.5
     assert np.sqrt(np.mean((rate.mean(("chain", "draw")) / truth - 1) ** 2)) < 0.2
