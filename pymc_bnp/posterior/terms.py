@@ -13,7 +13,7 @@ from scipy.linalg import qr
 from pymc_bnp.common.arrays import Array
 from pymc_bnp.domains.columns import Column
 from pymc_bnp.posterior.draws import Draws
-from pymc_bnp.processes.additive import Additive, formula_of
+from pymc_bnp.processes.additive import Additive, formula_of, short_label
 from pymc_bnp.processes.composite import Wrapper
 from pymc_bnp.processes.parametric import INTERCEPT, UNUSED, VALUE, Parametric
 from pymc_bnp.processes.sum import Sum, term_labels, without_intercept
@@ -150,7 +150,10 @@ class FormulaTerms(Terms):
     def _spellings(self) -> dict[str, str]:
         intercept = dict.fromkeys([MEAN, "intercept", "1"], INTERCEPT)
         known = {_spelling(label): label for label in self.labels}
-        return (intercept if self.formula.has_intercept else {}) | known
+        shorter = [_spelling(short_label(label)) for label in self.labels]
+        pairs = zip(shorter, self.labels, strict=True)
+        unique = {short: label for short, label in pairs if shorter.count(short) == 1}
+        return (intercept if self.formula.has_intercept else {}) | unique | known
 
     @property
     def matrix(self) -> Parametric | None:

@@ -68,9 +68,9 @@ class Additive(Sum):
         parts: dict[str, Process] = {INTERCEPT: Constant()} if INTERCEPT in order else {}
         labels = {key: key for key in parts}
         for label, process in smooths.items():
-            key = re.sub(r"\W+", "_", label).strip("_")
-            while key in parts:
-                key += "_"
+            stem = re.sub(r"\W+", "_", short_label(label)).strip("_")
+            numbered = (f"{stem}_{i}" for i in range(2, len(parts) + 3))
+            key = next(one for one in (stem, *numbered) if one not in parts)
             parts[key], labels[key] = process, label
         own = {"parts": parts, "order": list(order), "labels": labels, "centred_later": []}
         return cls.restore({"domain": None, "active_dims": None} | own | fields)
@@ -145,6 +145,17 @@ class Additive(Sum):
         if derivative:
             points = np.ones_like(points) * derivative * (sum(derivative) == 1)
         return points[:, np.array(axes, int)].sum(axis=1)
+
+
+def short_label(label: str) -> str:
+    """Return a term's text without the arguments that only set its prior."""
+    kept, depth, is_dropped = "", 0, False
+    for token in re.findall(r"""`[^`]*`|'[^']*'|"[^"]*"|,\s*\w+\s*=|.""", label):
+        if depth == 1 and token[0] in ",)":
+            is_dropped = token[-1] == "=" and token.strip(", =") not in ("by", "period")
+        depth += (token in "([{") - (token in ")]}")
+        kept += "" if is_dropped else token
+    return kept
 
 
 def _is_on_basis(term: Process) -> bool:

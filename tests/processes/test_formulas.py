@@ -305,3 +305,15 @@ def test_the_pilot_measures_overdispersion(alpha):
     covariance = COVARIANCES[SMOOTH] * mean.to_numpy()
     hat = np.linalg.solve(np.eye(len(mean)) + covariance + 64 * mean.to_numpy(), covariance)
     assert report.degrees_of_freedom[1] == pytest.approx(np.trace(hat), abs=0.3)
+
+
+def test_names_and_labels_may_leave_out_what_sets_the_prior():
+    weighted = "z:s(`dose in mg`, process=SqExp(ls=[1][0]), by=kind)"
+    model = regression(f"s(x, ls=2) + s(x, ls=max(5, 1)) + {weighted}")
+    scales = [rv.name for rv in model.free_RVs if rv.name.endswith("scale")]
+    assert scales == ["y_s_x_scale", "y_s_x_2_scale", "y_z_s_dose_in_mg_by_kind_scale"]
+    draws = at_centre(model)
+    short = bnp.predict(draws, "y", term="z:s(`dose in mg`, by=kind)")
+    np.testing.assert_array_equal(short, bnp.predict(draws, "y", term=weighted))
+    with pytest.raises(ValueError, match="term must be among"):
+        bnp.predict(draws, "y", term="s(x)")

@@ -285,3 +285,22 @@ def test_large_counts_beside_an_intercept_lead_to_the_mode():
         pm.Poisson("y", pm.math.exp(f), observed=rng.poisson(np.exp(truth)))
     errors = bnp.predict(at_centre(model), "f").values.ravel() - truth
     assert np.sqrt(np.mean(errors**2)) < np.exp(-4 / 2)  # that of each count's own logarithm
+
+
+@pytest.mark.long
+def test_a_narrow_curved_ridge_is_close_to_standard_normal():
+    """A long range on the sphere trades off against the scale, and not in a straight line."""
+    rng = np.random.default_rng(0)
+    x = pd.DataFrame({"lon": 360 * rng.random(3000), "lat": rng.uniform(-60, 60, 3000)})
+    truth = bnp.Matern(0.5, ls=0.5, scale=1.0, domain=bnp.Sphere()).draw(x, 1, random_seed=0)[0]
+    process = bnp.Matern(domain=bnp.Sphere())
+    with pm.Model() as model:
+        pm.Normal("y", bnp.Latent("f", process, x), 0.05, observed=rng.normal(truth, 0.05))
+    evaluate, point = logp_and_gradient(model)
+    assert type(fit_of(model).placements["f_scale"]).__name__ == "Shifted"
+    for step in np.eye(3, len(point)):
+        # A standard normal falls by 2 nats there.
+        fall = evaluate(point)[0] - np.mean([evaluate(point + z * step)[0] for z in (-2, 2)])
+        assert 1 < fall < 4
+        slope = (evaluate(point + 1e-4 * step)[0] - evaluate(point - 1e-4 * step)[0]) / 2e-4
+        assert evaluate(point)[1] @ step == pytest.approx(slope, abs=1e-3)
