@@ -18,11 +18,12 @@ from pymc_bnp.bridge.linking import Held
 from pymc_bnp.bridge.logp_terms import LogpTerm
 from pymc_bnp.bridge.markers import Marker
 from pymc_bnp.bridge.staleness import while_unchanged
-from pymc_bnp.common.arrays import Array, Tensor
+from pymc_bnp.common.arrays import Array, Tensor, double
 from pymc_bnp.solvers.basis.design import Design
 from pymc_bnp.solvers.basis.ops import Combine, GaussianTotal, Moments
 from pymc_bnp.solvers.conditional import gaussian_terms
 from pymc_bnp.solvers.exact.ops import CholeskyProduct
+from pymc_bnp.solvers.sparse.squares import field_parts, sum_of_squares
 
 
 class RegressionRV(SymbolicRandomVariable):
@@ -67,21 +68,29 @@ def _regression_support(op: RegressionRV, rv: Tensor, _: Any, *parameters: Tenso
     return parameters[0] + parameters[1]
 
 
+def _is_fixed(y: Tensor, mean: Tensor, sigma: Tensor) -> bool:
+    return sigma.ndim == 0 and is_data(y) and (mean.ndim == 0 or is_data(mean))
+
+
 def has_statistics(y: Tensor, mean: Tensor, sigma: Tensor, design: Design) -> bool:
     """Return whether sums over the rows can be taken once, for all parameter values."""
-    is_fixed = sigma.ndim == 0 and is_data(y) and (mean.ndim == 0 or is_data(mean))
-    return is_fixed and not design.is_sparse  # with many groups, the rows themselves cost less
+    # With many groups, the rows themselves cost less.
+    return _is_fixed(y, mean, sigma) and not design.is_sparse
+
+
+def _centred(y: Tensor, mean: Tensor, rows: int) -> tuple[Array, Tensor]:
+    """Return the centred response, and how far the mean is from that centre."""
+    response = current(y) - (current(mean) if mean.ndim else 0.0)
+    if len(response) != rows:
+        raise ValueError(f"observed has {len(response)} values, and x has {rows} rows.")
+    centre = response.mean()
+    return response - centre, pt.as_tensor((0.0 if mean.ndim else mean) - centre)
 
 
 def statistics(design: Design, y: Tensor, mean: Tensor) -> tuple[Held, Tensor]:
     """Return the moments of the centred response, and how far the mean is from that centre."""
-    response = current(y) - (current(mean) if mean.ndim else 0.0)
-    if len(response) != design.rows:
-        raise ValueError(f"observed has {len(response)} values, and x has {design.rows} rows.")
-    centre = response.mean()
-    centred = response - centre
-    held = design.summaries.get((centred,), lambda: Held(partial(_moments, design, centred)))
-    return held, pt.as_tensor((0.0 if mean.ndim else mean) - centre)
+    centred, shift = _centred(y, mean, design.rows)
+    return design.summaries.get((centred,), lambda: Held(partial(_moments, design, centred))), shift
 
 
 def _moments(design: Design, y: Array) -> Moments:
@@ -100,8 +109,14 @@ def _sum_gaussian_terms(fgraph: Any, node: Apply) -> dict[Tensor, Tensor] | None
     readout = f.owner.op if f.owner else None
     if isinstance(readout, CholeskyProduct):
         return dict.fromkeys(totals, LogpTerm(node.op.piece, "likelihood")(terms.sum()))
+    data = [y, mean] if mean.ndim else [y]
+    if _is_fixed(y, mean, sigma) and (parts := field_parts(f)):
+        centred, shift = _centred(y, mean, parts[0].owner.op.design.rows)
+        squares = sum_of_squares(*parts, centred, while_unchanged(shift, data))
+        total = len(centred) * gaussian_terms(double(0), sigma) - squares / (2 * sigma**2)
+        return dict.fromkeys(totals, check_parameters(total, sigma > 0, msg="sigma > 0"))
     if not (isinstance(readout, Combine) and has_statistics(y, mean, sigma, readout.design)):
         return None
     moments, shift = statistics(readout.design, y, mean)
-    shift = while_unchanged(shift, [y, mean] if mean.ndim else [y])
+    shift = while_unchanged(shift, data)
     return dict.fromkeys(totals, GaussianTotal(moments)(*f.owner.inputs, shift, sigma))

@@ -7,6 +7,9 @@ import pymc as pm
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pymc.pytensorf import rewrite_pregrad
+from pytensor.graph.replace import clone_replace
+from pytensor.graph.traversal import applys_between
 from scipy import stats
 from support import (
     at_centre,
@@ -23,6 +26,7 @@ from pymc_bnp.inference.pilot import Pilot
 from pymc_bnp.inference.snapshot import Snapshot
 from pymc_bnp.solvers import Sparse
 from pymc_bnp.solvers.base import Target
+from pymc_bnp.solvers.sparse.readout import Interpolate
 from pymc_bnp.solvers.sparse.table import LatticeTable
 from pymc_bnp.solvers.sparse.vague import EliminatingTransport
 
@@ -304,3 +308,26 @@ def test_a_narrow_curved_ridge_is_close_to_standard_normal():
         assert 1 < fall < 4
         slope = (evaluate(point + 1e-4 * step)[0] - evaluate(point - 1e-4 * step)[0]) / 2e-4
         assert evaluate(point)[1] @ step == pytest.approx(slope, abs=1e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("terms", ["0 +", "g + z +"])
+def test_many_gaussian_rows_are_summed_once_and_give_the_same_density(terms):
+    x, field = frame(400, places=20), bnp.Matern(1.0, isotropic=True)  # noqa: F841
+    y = 50 + np.sin(5 * x["a"]) + np.random.default_rng(1).normal(0, 0.3, 400)
+    with pm.Model() as model:
+        mean = pm.Normal("mean", 50, 1) if terms == "0 +" else None
+        formula = f"{terms} s(a, b, process=field)"
+        bnp.Regression("y", formula, x, observed=y, mean=mean, solver="sparse")
+    summed = rewrite_pregrad(clone_replace(model.logp()))
+    ops = [node.op for node in applys_between([], [summed]) if isinstance(node.op, Interpolate)]
+    assert [op.design.rows for op in ops] == [20]
+    by_row, point = on_flat_values(model, model.logp(sum=False))
+    point = point + np.random.default_rng(2).normal(0, 0.5, len(point))
+
+    def expected(at):
+        return sum(map(np.sum, by_row(at)))
+
+    logp, gradient = logp_and_gradient(model)[0](point)
+    np.testing.assert_allclose(logp, expected(point), rtol=1e-8)
+    np.testing.assert_allclose(gradient, central_differences(expected, point), atol=1e-5)

@@ -83,12 +83,12 @@ class Interpolate(Fused):
 
     forward, reverse = staticmethod(_interpolate), staticmethod(_reverse_interpolate)
 
-    def __init__(self, design: NodeDesign) -> None:
+    def __init__(self, design: SparseDesign) -> None:
         super().__init__(design.held)
-        self.rows = design.rows
+        self.design = design
 
     def result_shapes(self, *inputs: Tensor) -> list[tuple[int]]:
-        return [(self.rows,)]
+        return [(self.design.rows,)]
 
 
 @kernel
