@@ -20,6 +20,13 @@ _places, _ranks = rng.uniform(-60, 60, (30, 2)), np.arange(1.0, 41)
 _square, _sea = np.array([[0, 0], [1, 0], [1, 1], [0, 1]]), np.random.default_rng(2).random((40, 3))
 _hauls = pd.DataFrame(_sea * [1, 1, 100], columns=["X", "Y", "depth"])
 
+# What a page reads from disk.
+FILES = {
+    "trips.parquet": pd.DataFrame(
+        {"distance": _ages, "hour": 24 * _sea[:, 0], "city": ["a", "b"] * 20, "fare": _ages + _sea[:, 1]}
+    )
+}
+
 # Each page starts from the names of the reference's own example, and adds these.
 PAGES = {
     "architecture": {},
@@ -65,6 +72,7 @@ PAGES = {
         "places": _places,
         "measured": noisy(np.sin(_places / 40).sum(axis=1)),
         "grid": _places[:4] + 1,
+        "folder": "trips.parquet",
     },
     "large-fields": {
         "hauls": _hauls.assign(year=2020 + np.arange(40) % 3, catch=np.arange(40) % 4),

@@ -9,7 +9,7 @@ import numpy as np
 import pymc as pm
 import pytensor
 import pytest
-from manual_data import PAGES
+from manual_data import FILES, PAGES
 from support import PYTHON, X, draws_at
 
 import pymc_bnp as bnp
@@ -78,6 +78,8 @@ def test_docstring_example(example, names):
 
 @pytest.mark.parametrize("page", PAGES)
 def test_page_runs(page, names):
+    for path in FILES.keys() & set(map(str, PAGES[page].values())):
+        FILES[path].to_parquet(path)
     run(ROOT / "docs" / f"{page}.md", names | PAGES[page])
 
 

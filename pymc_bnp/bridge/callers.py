@@ -81,6 +81,17 @@ def model_storing_log_likelihood() -> BaseModel | None:
     )
 
 
+def variables_in_log_likelihood() -> list:
+    """Return the observed variables whose pointwise terms a running call will compute."""
+    if call := locals_of(compute_log_likelihood):
+        model, names = modelcontext(call["model"]), call["var_names"] or True
+    elif (call := locals_of(sample)) and call["model"]:
+        model, names = call["model"], (call["idata_kwargs"] or {}).get("log_likelihood") or ()
+    else:
+        return []
+    return [rv for rv in model.observed_RVs if names is True or rv.name in names]
+
+
 def iterations_requested() -> int | None:
     """Return how many iterations a running `pm.sample` will make, one after another."""
     if not (call := locals_of(sample)):

@@ -1,5 +1,6 @@
 """Users' arrays, lists and tables, as pandas frames."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,11 +10,33 @@ import pandas as pd
 import xarray as xr
 from pandas.api import types
 
+_MOST_COLLECTED = 5_000_000  # rows of a Dask frame
+
+
+def is_partitioned(x: Any) -> bool:
+    """Return whether this is a Dask frame or series, without importing Dask."""
+    dask = sys.modules.get("dask.dataframe")
+    return dask is not None and isinstance(x, dask.DataFrame | dask.Series)
+
+
+def collected(x: Any, cause: str = "") -> Any:
+    """Return a Dask frame's rows in memory, unless they are too many. `cause` needs them."""
+    if (rows := len(x)) > _MOST_COLLECTED:
+        raise ValueError(
+            f"{cause + ', so this model' if cause else 'This call'} needs each row in memory, and "
+            f"the Dask frame has {rows:,}. Past {_MOST_COLLECTED:,}, only a Regression serves, "
+            "with a formula of basis terms and a Dask series as observed. Otherwise take a "
+            ".sample(), or call .compute() if the rows fit."
+        )
+    return x.compute()
+
 
 def as_pandas(x: Any) -> Any:
     """Convert a table or a column that has names, types or a mask. The rest passes through."""
     if isinstance(x, pd.Series | pd.DataFrame):
         return x
+    if is_partitioned(x):
+        return collected(x)
     if isinstance(x, xr.Dataset):
         return dict(x.data_vars)
     if isinstance(x, xr.DataArray):

@@ -14,6 +14,7 @@ from pymc_bnp.inference.curvature import StackedDesign
 from pymc_bnp.inference.gaussian import RegressionRV, has_statistics, statistics
 from pymc_bnp.inference.integrated import SeedConditional
 from pymc_bnp.inference.snapshot import Snapshot
+from pymc_bnp.inference.summed import row_sums_of
 from pymc_bnp.inference.tempering import POTENTIAL, RHO
 from pymc_bnp.solvers.base import Expansion, Readout
 from pymc_bnp.solvers.basis.blocks import basis_conditional
@@ -172,15 +173,21 @@ def _conjugate_block(snapshot: Snapshot, coefficients: Tensor, factor: Tensor) -
         return None
 
     design, rho = f.owner.op.design, tempering(model, piece)
-    if is_data(y) and len(current(y)) != design.rows:
+    sums = row_sums_of(model, piece)
+    if not sums and is_data(y) and len(current(y)) != design.rows:
         raise ValueError(f"observed has {len(current(y))} values, and x has {design.rows} rows.")
     block = Block({coefficients.name: slice(0, expansion.size)}, factor, gaussian=[y - mean, sigma])
     if exact := expansion.gaussian_conditional(GaussianNoise(piece, design, rho)):
         block.conditioning, block.conditional = [y - mean, sigma], exact
         return block
-    if not isinstance(expansion, BasisExpansion) or not has_statistics(y, mean, sigma, design):
+    if not isinstance(expansion, BasisExpansion):
         return None
-    held, shift = statistics(design, y, mean)
+    if sums:
+        held, shift = sums.moments(design.features), mean - sums.centre
+    elif has_statistics(y, mean, sigma, design):
+        held, shift = statistics(design, y, mean)
+    else:
+        return None
     gram, with_y, with_one, _ = held.arrays
     block.conditioning = [_vector([shift, pt.log(sigma)])]
     linear = np.array([with_y, -with_one, 0 * with_one])

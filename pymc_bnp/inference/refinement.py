@@ -153,7 +153,8 @@ def coarser_resolutions(pilot: Pilot, points: Sequence[Array]) -> dict[str, Reso
             if basis is not None and _may_shrink(pilot, name, built.process.terms[i]):
                 own = _of_term(versions, i)
                 levels[i] = _lowest_level(own, basis, built.expansion, levels[i])
-                levels[i] = _narrowest_level(own, basis, built.expansion, levels[i])
+                if rv.owner.op.growth.may_narrow:
+                    levels[i] = _narrowest_level(own, basis, built.expansion, levels[i])
         smaller = field_of(snapshot.model, rv, tuple(levels)).expansion.size
         # The number of coefficients must tell this basis from the one that was built.
         is_distinct = smaller != built.expansion.size or not any(levels)

@@ -1,5 +1,6 @@
 """The likelihood's score at each row of a function's inputs, and what it shows."""
 
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,11 @@ from pymc_bnp.inference.blocks import FittedBlock
 from pymc_bnp.inference.pilot import Pilot
 from pymc_bnp.inference.residuals import along_input, among_neighbors
 from pymc_bnp.inference.snapshot import present_inputs
+from pymc_bnp.inference.summed import features_of, row_sums_of
 from pymc_bnp.processes import Process
 from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.grouped import groupings
+from pymc_bnp.solvers.basis.sums import View
 from pymc_bnp.solvers.marginalized import Marginalized
 from pymc_bnp.storage.records import DensityRecord, SequenceRecord, Structure
 
@@ -28,9 +31,6 @@ def structures_left(pilot: Pilot, name: str, point: Array) -> list[Structure]:
     rv = pilot.snapshot.model[name]
     if isinstance(rv.owner.op.record, DensityRecord | SequenceRecord):
         return []
-    points, scores = _scores(pilot, name, point, present_inputs(pilot.snapshot.model, rv))
-    if len(scores) != len(points) or not np.isfinite(scores).all():
-        return []
     field = pilot.fields[name]
     domains = [leaf.domain for leaf in leaves(field.process).values()]
     is_ordered = [
@@ -39,12 +39,20 @@ def structures_left(pilot: Pilot, name: str, point: Array) -> list[Structure]:
     axes = sorted({axis for domain in domains for axis in domain.axes if is_ordered[axis]})
     boxes = {tuple(box.axes): box for box in domains if type(box) is Box and _is_joint(box, axes)}
     grouped, own = groupings(field.process), leaves(pilot.process(name, point))
+    sections = [*((axis,) for axis in axes), *boxes]
+    views = [*product(sections, dict.fromkeys([None, *grouped.values()]))]
+    if not (rows := views and _scores_by_view(pilot, name, point, views)):
+        return []
 
     def within(by: int | None) -> list[Structure]:
-        groups = None if by is None else points[:, by]
-        found = [along_input(points, scores, axis, groups) for axis in axes]
-        for box in boxes.values() if not any(found) else ():
-            found.append(among_neighbors(points, scores, list(box.axes), box.span, groups))
+        found = []
+        for axis in axes:
+            points, scores = rows[(axis,), by]
+            found.append(along_input(points, scores, axis, None if by is None else points[:, by]))
+        for joint, box in boxes.items() if not any(found) else ():
+            points, scores = rows[joint, by]
+            groups = None if by is None else points[:, by]
+            found.append(among_neighbors(points, scores, list(joint), box.span, groups))
         able = [leaf for label, leaf in own.items() if by in (None, grouped.get(label))]
         return [
             one.evolve(by=by)
@@ -83,6 +91,20 @@ def _follows(leaf: Process, structure: Structure) -> bool:
     """A smooth term shrinks what it fits, which leaves a trace of it in the residuals."""
     ratios = None if leaf.is_rough else rates_along(leaf, structure)
     return ratios is not None and bool((ratios > _NEAR).all())
+
+
+def _scores_by_view(
+    pilot: Pilot, name: str, point: Array, views: list[View]
+) -> dict[View, tuple[Array, Array]]:
+    """Return the rows and scores to search along each view. Those of a Dask frame are bins."""
+    model, field, laplace = pilot.snapshot.model, pilot.fields[name], pilot.laplace
+    if sums := row_sums_of(model, model[name].owner.op.piece):
+        index = laplace.blocks.index(pilot.block_of[name])
+        u, factor = laplace.modes(point)[index], laplace.factors(point)[index]
+        return sums.binned_residuals(features_of(field), field.expansion.weights(u, factor), views)
+    points, scores = _scores(pilot, name, point, present_inputs(model, model[name]))
+    is_usable = len(scores) == len(points) and np.isfinite(scores).all()
+    return dict.fromkeys(views, (points, scores)) if is_usable else {}
 
 
 def _scores(pilot: Pilot, name: str, point: Array, points: Array) -> tuple[Array, Array]:

@@ -11,11 +11,10 @@ from pymc.distributions.distribution import _support_point, support_point
 from pymc.distributions.transforms import _default_transform
 from pymc.logprob.transforms import Transform
 from pymc.model import BaseModel
-from pytensor.graph.basic import Apply
 
 from pymc_bnp.bridge.callers import calling_model, variable_started_at
-from pymc_bnp.bridge.fused import Interpreted
 from pymc_bnp.bridge.graphs import current
+from pymc_bnp.bridge.refusal import Refusal
 from pymc_bnp.bridge.staleness import while_unchanged
 from pymc_bnp.common.arrays import Tensor, double
 from pymc_bnp.hyperpriors import SparsityPattern, Subspace
@@ -28,34 +27,13 @@ from pymc_bnp.inference.variables import CoefficientsRV, HyperparameterRV
 from pymc_bnp.solvers.evaluation import Refined
 
 
-class _Refusal(Interpreted):
-    """Has the shape of its input, and raises `error` in place of a value."""
-
-    __props__ = ("error",)
-
-    def __init__(self, error: Exception) -> None:
-        self.error = error
-
-    def make_node(self, value: Tensor) -> Apply:
-        return Apply(self, [value], [value.type()])
-
-    def infer_shape(self, node: Apply, shapes: list) -> list:
-        return shapes
-
-    def do_constant_folding(self, fgraph: Any, node: Apply) -> bool:
-        return False
-
-    def perform(self, node: Apply, inputs: list, storage: list) -> None:
-        raise self.error
-
-
 def _refuse_prior_draw(value: Tensor) -> Tensor:
     # PyMC also passes a variable itself just to learn the shape of its value.
     message = (
         "pymc_bnp's variables cannot start from prior draws, as pm.sample_smc and "
         "initval='prior' need: their transforms are fitted to the posterior. Use pm.sample."
     )
-    return _Refusal(NotImplementedError(message))(value)
+    return Refusal(NotImplementedError(message))(value)
 
 
 def _guarded(backward: Callable) -> Callable:
@@ -79,7 +57,7 @@ def _guarded(backward: Callable) -> Callable:
         try:
             return backward(self, value, *inputs)
         except Exception as error:
-            return _Refusal(error)(value)
+            return Refusal(error)(value)
 
     return guarded
 

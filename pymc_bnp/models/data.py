@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -148,16 +149,22 @@ def data_checks(*inputs: Any) -> list[Check]:
 def rows_present(name: str, has_response: Array, has_inputs: Any = True) -> Array:
     """Warn of the rows that lack a response or an input, or refuse if all do."""
     present = has_response & has_inputs
-    lacking = ["observed"] * (not has_response.all()) + ["an input"] * (not np.all(has_inputs))
-    if not present.any():
-        raise ValueError(f"{' or '.join(lacking)} is missing in every row.")
-    if not present.all():
-        warnings.warn(
-            f"{' or '.join(lacking)} is missing in {(~present).sum()} of {len(present)} rows, "
-            f"which {name!r} leaves out.",
-            stacklevel=3,
-        )
+    report_missing(
+        name, not has_response.all(), not np.all(has_inputs), present.sum(), len(present)
+    )
     return present
+
+
+def report_missing(name: str, in_response: bool, in_inputs: bool, left: int, total: int) -> None:
+    """Warn that only some of the rows are left, or refuse if none is."""
+    lacking = " or ".join(["observed"] * in_response + ["an input"] * in_inputs)
+    if not left:
+        raise ValueError(f"{lacking} is missing in every row.")
+    if left < total:
+        warnings.warn(
+            f"{lacking} is missing in {total - left} of {total} rows, which {name!r} leaves out.",
+            skip_file_prefixes=(str(Path(__file__).parent),),
+        )
 
 
 def subset_dim(model: Model, name: str, dim: str, present: Array) -> tuple[str]:

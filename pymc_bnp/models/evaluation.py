@@ -8,8 +8,10 @@ from pytensor.graph.basic import Variable
 
 from pymc_bnp.bridge.graphs import current, mutable_data
 from pymc_bnp.common.arrays import Tensor
+from pymc_bnp.domains.partitions import rows_needed
 from pymc_bnp.inference.gaussian import RegressionRV
 from pymc_bnp.inference.integrated import ConditionalDraw
+from pymc_bnp.inference.summed import SummedRV
 from pymc_bnp.inference.variables import CoefficientsRV
 from pymc_bnp.models.data import Inputs, read_data
 from pymc_bnp.models.formulas import offset_of
@@ -38,6 +40,8 @@ def evaluate(f: Tensor, x: Any, derivative: Any = 0) -> Tensor:
     """
     model, mean = pm.modelcontext(None), None
     if isinstance(f, Variable) and f.owner and isinstance(f.owner.op, RegressionRV):
+        if isinstance(f.owner.op, SummedRV):
+            raise rows_needed(f.name, "A model with evaluate", "Use bnp.predict on the draws.")
         _, f, mean, _ = f.owner.inputs
     elif f in model.deterministics:
         [f, *_] = f.owner.inputs

@@ -11,11 +11,11 @@ from pymc.model import Model
 from pytensor import config
 from pytensor.graph.basic import Variable
 
-from pymc_bnp.bridge.graphs import current, is_data, length, mutable_data
+from pymc_bnp.bridge.graphs import current, length, mutable_data
 from pymc_bnp.common.arrays import Array, Tensor, double
-from pymc_bnp.domains.frames import check_same_rows, row_index
+from pymc_bnp.domains.frames import check_same_rows, collected, is_partitioned, row_index
 from pymc_bnp.domains.inputs import read_by_row, read_response
-from pymc_bnp.hyperpriors.amplitude import Amplitude
+from pymc_bnp.domains.partitions import RowsNeededError, first_rows
 from pymc_bnp.inference.gaussian import RegressionRV
 from pymc_bnp.models.data import (
     Inputs,
@@ -26,33 +26,23 @@ from pymc_bnp.models.data import (
     subset_dim,
 )
 from pymc_bnp.models.formulas import offset_of, read_process
-from pymc_bnp.models.function import add_coefficients, growth_of, place_process, register_placed
+from pymc_bnp.models.function import add_coefficients, growth_of, place_process
 from pymc_bnp.models.integrated import add_integrated, can_integrate
-from pymc_bnp.models.parameters import (
-    check_parameter,
-    is_dist,
-    log_prior,
-    register_parameter,
-    stored,
-)
+from pymc_bnp.models.parameters import check_parameter, log_prior
 from pymc_bnp.models.refits import SimilarResponse, has_default_scale, size_of
+from pymc_bnp.models.regression_priors import DefaultPriors, is_known_mean, without_level
 from pymc_bnp.models.saving import store_record
+from pymc_bnp.models.summed import add_summed
 from pymc_bnp.models.tempering import read_rho, temper
-from pymc_bnp.processes.additive import Additive
 from pymc_bnp.processes.base import Process
 from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.hyperparameters import read_positive
-from pymc_bnp.processes.sum import Intercept, Sum
 from pymc_bnp.solvers import Solver
 from pymc_bnp.solvers.auto import expand, read_solver
 from pymc_bnp.solvers.base import Response
 from pymc_bnp.solvers.evaluation import field_at
 from pymc_bnp.solvers.marginalized import KEY_COUNTS, Marginalized
 from pymc_bnp.storage.records import RegressionRecord
-
-# In standard deviations of the response.
-_LEVEL_SD = 2.0
-_NOISE_FLOOR = 1e-4
 
 
 def Regression(
@@ -77,7 +67,8 @@ def Regression(
     process : Process, formula, or a `pm.gp.cov` covariance
         The prior on f. Its `scale` is in the units of the response. A formula, such as
         `"s(age) + education"`, names columns of x.
-    x : array, list, pandas, polars, Arrow or xarray object, or `pm.Data`
+    x : array, list, pandas, polars, Arrow, xarray or Dask object, or `pm.Data`
+        With a formula, a Dask frame is summed over in a few passes, and need not fit in memory.
     observed : the same
         Rows that lack it, or an input, are left out, with a warning.
     sigma : number, vector, variable or `.dist()`, optional
@@ -99,6 +90,13 @@ def Regression(
     ['y_bandwidth', 'y_coef', 'y_scale', 'y_sigma']
     """
     model, solver, rho = pm.modelcontext(None), read_solver(solver), read_rho(rho)
+    if isinstance(process, str) and is_partitioned(x) and is_partitioned(observed):
+        formula = read_process(process, head := first_rows(x), by)
+        options = {"sigma": sigma, "mean": mean, "rho": rho, "solver": solver, "dims": dims}
+        try:
+            return add_summed(model, name, formula, x, head, observed, **options)
+        except RowsNeededError as cause:
+            x, observed = collected(x, str(cause)), collected(observed)
     check_same_rows(x, observed)
     process = read_process(process, x, by)
     inputs = Inputs.read(x, process, by, may_lack=True)
@@ -110,47 +108,34 @@ def Regression(
     mean = _read_by_row(model, "mean", mean, rows, len(y))
     sigma = read_positive("sigma", _read_by_row(model, "sigma", sigma, rows, len(y)))
     present = rows_present(name, ~np.isnan(y), inputs.is_complete)
-    has_intercept = mean is None
-    if isinstance(process, Additive):
-        has_intercept, process = process.has_intercept, process.without_constant()
-        mean = mean if has_intercept or mean is not None else 0.0
+    process, mean, has_intercept = without_level(process, mean)
     # The domain holds every row, so that predictions reach those whose response is missing.
     placed = place_process(process, inputs, present)
     offset = offset_of(placed, inputs)
 
-    is_known = mean is not None and (not isinstance(mean, Variable) or is_data(mean))
+    is_known = is_known_mean(mean)
     unexplained = (
         y - (current(mean) if is_known else 0) - (0 if offset is None else current(offset))
     )
     unexplained = unexplained[present]
-    residuals = unexplained - (0 if is_known and not has_intercept else unexplained.mean())
-    spread = residuals.std() or np.abs(y[present]).max() or 1.0
+    defaults = DefaultPriors(unexplained, mean, has_intercept, np.abs(y[present]).max())
+    residuals, spread = defaults.residuals, defaults.spread
     final = not mutable_data([x, observed]) and (mean is None or is_known)
     final &= all(leaf.hyperparameters.get("scale") is None for leaf in leaves(process).values())
     final &= not isinstance(sigma, Variable)
 
-    amplitude = size_of(residuals, 0.0) or spread
     is_scaled = has_default_scale(process) or sigma is None or mean is None
-    level = unexplained.mean() if mean is None else None
     is_about_mean = is_known or offset is not None
     size = size_of(unexplained, 0.0 if is_known else None) or spread
     similar = SimilarResponse(
         model.name_for(name),
         size if is_scaled else None,
-        None if is_about_mean else level,
+        None if is_about_mean else defaults.level,
         spread,
         is_about_mean,
     )
 
-    process = register_placed(model, name, placed, inputs.schema, amplitude)
-    if sigma is None:
-        sigma = Amplitude.dist(spread, floor=_NOISE_FLOOR * spread)
-    sigma = _register(model, f"{name}_sigma", sigma)
-    if has_intercept:
-        reach = spread if mean is None else size_of(unexplained, 0.0) or spread
-        process = Sum({"level": Intercept(_LEVEL_SD * reach), "f": process})
-    mean = _register(model, f"{name}_mean", level if mean is None else mean)
-    constants = [None if np.ndim(value) else stored(value) for value in (mean, sigma)]
+    process, mean, sigma, constants = defaults.register(model, name, placed, inputs.schema, sigma)
 
     used = replace(inputs, points=inputs.points[present])
     known_sigma = sigma if isinstance(sigma, float) else None
@@ -198,13 +183,6 @@ def _read_by_row(model: Model, argument: str, value: Any, x: Any, rows: int) -> 
     if np.ndim(value) and (value.ndim > 1 or length(value) != rows):
         raise ValueError(f"{argument} must be one value, or a vector with one for each row of x.")
     return value
-
-
-def _register(model: Model, name: str, value: Any) -> Any:
-    """Register all but expressions with a value for each row, which would swell the draws."""
-    if np.ndim(value) and not is_dist(model, value):
-        return value
-    return register_parameter(model, name, value)
 
 
 def _without_missing(x: Any, mean: Any, sigma: Any, present: Array) -> tuple:

@@ -14,11 +14,13 @@ from pymc_bnp.bridge.callers import (
     draws_in_use,
     model_drawing_from_prior,
     model_storing_log_likelihood,
+    variables_in_log_likelihood,
 )
 from pymc_bnp.bridge.hooks import check_before_use
 from pymc_bnp.common.arrays import Array, Tensor
 from pymc_bnp.inference.fits import use_resolution
 from pymc_bnp.inference.snapshot import coefficients_of
+from pymc_bnp.inference.summed import SummedRV, pointwise_refusal
 from pymc_bnp.inference.tempering import RHO
 from pymc_bnp.solvers.resolution import at_resolution
 from pymc_bnp.storage.specs import fingerprint
@@ -91,6 +93,9 @@ def _check_untempered(model: BaseModel) -> None:
 
 
 def _check_call() -> None:
+    for rv in variables_in_log_likelihood():
+        if isinstance(rv.owner.op, SummedRV):
+            raise pointwise_refusal(rv.name, "A pointwise log-likelihood")
     if given := draws_in_use():
         _check_draws(given.model, given.samples, given.tree)
         if given.replaces_data and coefficients_of(given.model):

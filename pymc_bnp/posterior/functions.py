@@ -213,6 +213,11 @@ class FunctionPosterior:
         return not section.weights and section.factors in ([], [-1])
 
     @property
+    def fitted_inputs(self) -> Array:
+        """Every encoded row of the fitted x."""
+        return self.draws.inputs
+
+    @property
     def observed_inputs(self) -> Array:
         """The encoded inputs at which something was observed."""
         return self.draws.inputs

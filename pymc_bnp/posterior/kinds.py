@@ -3,19 +3,25 @@
 from pymc_bnp.posterior.densities import DensityPosterior
 from pymc_bnp.posterior.draws import Draws
 from pymc_bnp.posterior.functions import FunctionPosterior, SequencePosterior
-from pymc_bnp.posterior.regressions import MarginalizedPosterior, RegressionPosterior
+from pymc_bnp.posterior.regressions import (
+    MarginalizedPosterior,
+    RegressionPosterior,
+    SummedPosterior,
+)
 from pymc_bnp.storage.records import (
     DensityRecord,
     IntegratedRecord,
     LatentRecord,
     RegressionRecord,
     SequenceRecord,
+    SummedRecord,
 )
 
 POSTERIORS: dict[type, type[FunctionPosterior]] = {
     LatentRecord: FunctionPosterior,
     RegressionRecord: RegressionPosterior,
     IntegratedRecord: MarginalizedPosterior,
+    SummedRecord: SummedPosterior,
     SequenceRecord: SequencePosterior,
     DensityRecord: DensityPosterior,
 }

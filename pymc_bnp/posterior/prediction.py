@@ -156,7 +156,7 @@ def read_points(draws: Draws, x: Any, by: Any = None, **by_row: Any) -> tuple[Ar
     schema = draws.field.schema
     _check_rows(x, by, by_row)
     if not isinstance(schema, GroupedSchema):
-        return draws.inputs if x is None else schema.encode(x), by
+        return posterior_of(draws).fitted_inputs if x is None else schema.encode(x), by
     is_name = isinstance(by, str) and by not in schema.labels
     by = None if is_name and by == schema.name and x is None else by
     if x is None:

@@ -10,6 +10,7 @@ from scipy.stats import norm
 from pymc_bnp.common.arrays import Array, Numeric
 from pymc_bnp.domains.frames import check_same_points
 from pymc_bnp.domains.inputs import read_by_row
+from pymc_bnp.domains.partitions import rows_needed
 from pymc_bnp.posterior.draws import Draws
 from pymc_bnp.posterior.functions import FunctionPosterior
 from pymc_bnp.posterior.sections import Section
@@ -45,6 +46,18 @@ class RegressionPosterior(FunctionPosterior):
     def response(self) -> Array | None:
         stored = self.draws.constants.get(self.draws.name)
         return None if stored is None else stored.ravel()
+
+
+class SummedPosterior(RegressionPosterior):
+    """It was fitted to a Dask frame, of which the draws hold a sample for the plots."""
+
+    @property
+    def fitted_inputs(self) -> Array:
+        raise rows_needed(self.draws.name, "predict without x", "Pass some rows as x.")
+
+    @property
+    def response(self) -> Array | None:
+        return self.draws.constants[self.draws.record.response]
 
 
 class MarginalizedPosterior(RegressionPosterior):

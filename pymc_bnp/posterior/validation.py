@@ -7,10 +7,12 @@ import pymc as pm
 import xarray as xr
 
 from pymc_bnp.bridge.psis import leave_out_weights
+from pymc_bnp.inference.summed import pointwise_refusal, row_sums_of
 from pymc_bnp.inference.tempering import RHO
 from pymc_bnp.posterior.draws import Draws, finished_draws
 from pymc_bnp.posterior.functions import FunctionPosterior
 from pymc_bnp.posterior.kinds import POSTERIORS
+from pymc_bnp.storage.records import SummedRecord
 from pymc_bnp.storage.trees import PILOT, RECORD, changed_data, constants_of, piece_names, record_of
 
 
@@ -46,6 +48,9 @@ def loo(
     """
     idata = finished_draws(idata)
     if "log_likelihood" not in idata.children:
+        for name in piece_names(idata) if var_name is None else [var_name]:
+            if isinstance(record_of(constants_of(idata), name), SummedRecord):
+                raise pointwise_refusal(name, "loo")
         idata = _with_log_likelihood(idata, model or pm.Model.get_context(error_if_none=False))
     names = list(idata["log_likelihood"].data_vars)
     if var_name not in names and (var_name is not None or len(names) != 1):
@@ -70,7 +75,7 @@ def loo(
 def _with_log_likelihood(idata: xr.DataTree, model: Any) -> xr.DataTree:
     if model is None:
         raise ValueError("idata has no log_likelihood. Pass model=, or call this inside the model.")
-    if not (names := [rv.name for rv in model.observed_RVs]):
+    if not (names := [rv.name for rv in model.observed_RVs if not row_sums_of(model, rv.name)]):
         raise ValueError("The model has no observed variable, so there is nothing to leave out.")
     ours = [piece + suffix for piece in piece_names(idata) for suffix in (PILOT, RECORD)]
     if changed := [one for one in changed_data(idata, model) if not one.startswith(tuple(ours))]:

@@ -118,6 +118,13 @@ class Parametric(FewFeatures):
         _, index = distinct_rows(points[:, self.domain.axes])
         first, counts = np.unique(index, return_index=True, return_counts=True)[1:]
         columns = self.matrix(points[first]) * np.sqrt(counts)
+        return self.standardised_by(columns, (columns != 0) @ counts, len(points))
+
+    def standardised_by(self, columns: Array, nonzero: Array, count: int) -> Self:
+        """Take any vectors with the inner products of the matrix's columns over `count` rows.
+
+        `nonzero` counts the rows in which each column is not zero.
+        """
         units, loadings = np.zeros_like(columns), np.eye(len(columns))
         in_columns = np.zeros_like(loadings)  # each of the orthonormal `units`
         for j, column in enumerate(columns):
@@ -133,7 +140,7 @@ class Parametric(FewFeatures):
             else:  # the data cannot tell its coefficient from the others
                 length, loadings[j] = np.linalg.norm(column), np.eye(len(columns))[j]
             # A rare level is scaled on its own rows, so that its prior is like any other's.
-            rows = counts[column != 0].sum() if (self.readings[j] >= 0).any() else len(points)
+            rows = nonzero[j] if (self.readings[j] >= 0).any() else count
             loadings[j] *= np.sqrt(rows) / length if length else 1.0
         return self.evolve(loadings=loadings[int(self.labels[0] == INTERCEPT) :].T)
 

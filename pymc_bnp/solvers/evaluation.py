@@ -110,6 +110,10 @@ class AtInputs(Interpreted):
             return self._read(marker.op.field, u, marker.inputs[1], x)
         return self._read(self.field, u, factor, x)
 
+    def field_of(self, u: Tensor) -> Field:
+        """Return the version of the function that these coefficients belong to."""
+        return marker.op.field if (marker := _refinement(u)) else self.field
+
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         is_refined = bool(_refinement(node.inputs[0]))
         return [[True], [not is_refined], [False], *[[is_refined]] * len(node.inputs[3:])]
@@ -118,7 +122,7 @@ class AtInputs(Interpreted):
         marker = _refinement(inputs[0])
         moving = [0, *range(3, len(inputs))] if marker else [0, 1]
         u, *others = stand_ins = [inputs[i].type() for i in moving]
-        field = marker.op.field if marker else self.field
+        field = self.field_of(inputs[0])
         f = self._read(field, u, field.factor(others) if marker else others[0], inputs[2])
         gradients = pullback(f, stand_ins, cotangents[0], disconnected_inputs="ignore")
         given = {one: inputs[i] for one, i in zip(stand_ins, moving, strict=True)}

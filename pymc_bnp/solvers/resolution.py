@@ -39,6 +39,7 @@ class Growth:
 
     may_leave_basis: bool  # for a solver with a value at each site
     may_stretch: bool  # the metric of its neighbours
+    may_narrow: bool = True  # a basis, which gives it other features than it had
 
 
 def resolution_at_sites(points: Array) -> Resolution:

@@ -72,6 +72,14 @@ class IntegratedRecord(RegressionRecord):
 
 
 @dataclass(frozen=True, eq=False)
+class SummedRecord(RegressionRecord):
+    """Of `rows` in a Dask frame, `inputs` hold a sample, and `response` names its observations."""
+
+    response: str
+    rows: int
+
+
+@dataclass(frozen=True, eq=False)
 class SequenceRecord(LatentRecord):
     """`inputs` only span the domain: nothing is observed at a point."""
 

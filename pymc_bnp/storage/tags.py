@@ -80,6 +80,7 @@ from pymc_bnp.storage.records import (
     Report,
     SequenceRecord,
     Structure,
+    SummedRecord,
 )
 
 
@@ -224,6 +225,7 @@ SAVED_TYPES = [
     SavedType("record.latent", 1, LatentRecord, _RECORD),
     SavedType("record.regression", 1, RegressionRecord, f"{_RECORD} mean sigma"),
     SavedType("record.marginalized", 1, IntegratedRecord, f"{_RECORD} mean sigma means sigmas"),
+    SavedType("record.summed", 1, SummedRecord, f"{_RECORD} mean sigma response rows"),
     SavedType("record.sequence", 1, SequenceRecord, _RECORD),
     SavedType("record.density", 1, DensityRecord, f"{_RECORD} space"),
     SavedType(

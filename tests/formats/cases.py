@@ -210,7 +210,15 @@ def _far_value_and_season():
     bnp.Regression("f", "s(a) + s(b, period=0.5)", frame, observed=COUNTS)
 
 
+def _summed():
+    import dask.dataframe as dd  # which opening the draws does not need
+
+    frame = dd.from_pandas(TABLE.assign(kind=KINDS, y=COUNTS), npartitions=2)
+    bnp.Regression("f", "s(a) + kind", frame, observed=frame["y"])
+
+
 LATER_CASES = {
+    "summed": (_summed, {"a": [0.2, 0.7], "kind": KINDS[:2]}),
     "far_value": (_far_value_and_season, {"a": [0.5, 200.0], "b": [0.1, 0.3]}),
     "narrowed": (_narrowed, {"t": [0.3, 0.8], "g": [0, 7]}),
     "refined": (counts(_ROUGH + bnp.Linear(), solver="basis"), NEW_X),
@@ -251,5 +259,6 @@ def build(case):
 def results(case, idata):
     """Return what the draws predict at new inputs and at the fitted ones."""
     model = build(case) if case == "covariance" else None  # which draws cannot hold
-    inputs = {"new": (CASES | LATER_CASES)[case][1], "fitted": None}
+    fitted = TABLE.assign(kind=KINDS) if case == "summed" else None  # which these draws lack
+    inputs = {"new": (CASES | LATER_CASES)[case][1], "fitted": fitted}
     return {key: bnp.predict(idata, "f", x, model=model).to_numpy() for key, x in inputs.items()}

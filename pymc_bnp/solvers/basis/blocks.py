@@ -8,6 +8,7 @@ given the border.
 
 from collections.abc import Callable, Sequence
 from copy import copy
+from dataclasses import replace
 from functools import partial
 from itertools import combinations
 from typing import Any
@@ -39,7 +40,9 @@ _DEVIATIONS = 12
 
 
 def basis_conditional(bases: Sequence[Any], quadratic: Quadratic, centre: Any) -> Conditional:
-    """Return the conditional that suits these terms. Only many groups need the `centre`."""
+    """Return the conditional that suits these terms. Only many groups use the `centre`."""
+    if has_many_groups(bases) and centre is None:
+        return _DenseGroups(quadratic, bases)
     if has_many_groups(bases):
         labels = _by_group(bases, sparse.csr_array(quadratic.hessian))
         return BlockConditional(quadratic, labels, _state_at(centre))
@@ -75,6 +78,19 @@ def _by_group(bases: Sequence[Any], hessian: sparse.csr_array) -> Array:
         elif terms[i].size > _SMALL_BORDER and terms[i].count > _FEW_GROUPS:
             labels = apart
     return labels
+
+
+class _DenseGroups(BasisConditional):
+    """An exact quadratic is never refitted, so its blocks are eliminated only at the final mode."""
+
+    def __init__(self, quadratic: Quadratic, bases: Sequence[Any]) -> None:
+        super().__init__(quadratic)
+        self.bases = bases
+
+    def final(self, states: Callable[[], Sequence[State]], mode: State) -> Conditional:
+        quadratic = replace(self.quadratic, hessian=sparse.csr_array(self.quadratic.hessian))
+        labels = _by_group(self.bases, quadratic.hessian)
+        return BlockConditional(quadratic, labels, mode).final(states, mode)
 
 
 class SumConditional(BasisConditional):
