@@ -23,7 +23,12 @@ _hauls = pd.DataFrame(_sea * [1, 1, 100], columns=["X", "Y", "depth"])
 # What a page reads from disk.
 FILES = {
     "trips.parquet": pd.DataFrame(
-        {"distance": _ages, "hour": 24 * _sea[:, 0], "city": ["a", "b"] * 20, "fare": _ages + _sea[:, 1]}
+        {
+            "distance": _ages,
+            "hour": 24 * _sea[:, 0],
+            "city": ["a", "b"] * 20,
+            "fare": _ages + _sea[:, 1],
+        }
     )
 }
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from pymc_bnp.common.arrays import Array
 from pymc_bnp.common.progress import reporting
-from pymc_bnp.domains.frames import as_frame
+from pymc_bnp.domains.frames import as_frame, check_same_rows
 from pymc_bnp.domains.inputs import Schema, read_response
 
 RESPONSE = "__response__"  # the label of a partition's last column
@@ -18,6 +18,7 @@ CHANGED = (
     "The Dask frame gave other rows than when the model was built. Build the model again, and "
     "call .persist() first if the frame is random or its source changes."
 )
+_UNPAIRED = "x and observed are not columns of one frame, and their partitions differ"
 _FIRST_ROWS = 5_000
 _MERGED_AT_ONCE = 4
 
@@ -77,8 +78,13 @@ class Partitions:
             if len(observed.columns) != 1:
                 raise ValueError(f"observed must be one column; it has {len(observed.columns)}.")
             observed = observed[observed.columns[0]]
-        table = x[x.columns[sorted(set(positions))].tolist()].assign(**{RESPONSE: observed})
-        self._tables = table.to_delayed()
+        if observed.npartitions != x.npartitions:
+            raise RowsNeededError(_UNPAIRED)
+        x = x[x.columns[sorted(set(positions))].tolist()]
+        # Dask's own alignment goes by the index, which often starts again in each partition.
+        options = {"align_dataframes": False, "enforce_metadata": False}
+        meta = pd.DataFrame(columns=[*x.columns, RESPONSE])
+        self._tables = x.map_partitions(_paired, observed, meta=meta, **options).to_delayed()
 
     def fold[T](
         self, step: str, function: Callable[[pd.DataFrame, int], T | None], merge: Callable
@@ -97,6 +103,13 @@ class Partitions:
             level = [merging(*level[start : start + _MERGED_AT_ONCE]) for start in starts]
         with reporting(step):
             return level[0].compute()
+
+
+def _paired(x: pd.DataFrame, observed: pd.Series) -> pd.DataFrame:
+    if len(x) != len(observed):
+        raise RowsNeededError(_UNPAIRED)
+    check_same_rows(x, observed)
+    return x.assign(**{RESPONSE: observed.array})
 
 
 def _on_partition(function: Callable, table: pd.DataFrame, number: int) -> Any:

@@ -1,5 +1,7 @@
 """A `Regression` on a Dask frame has the posterior of the same rows in memory."""
 
+from itertools import pairwise
+
 import cloudpickle
 import dask
 import dask.dataframe as dd
@@ -172,6 +174,24 @@ def test_a_bad_cell_is_named(column, value, message):
     with pytest.raises(ValueError, match=message) as raised:
         model_of("s(x) + log(z) + shop", frame, 3)
     assert "partition 2" in str(raised.value) and "row 17 (labelled 77)" in str(raised.value)
+
+
+@pytest.mark.parametrize("ends", [[30, 60, 90], [10, 60, 90], [90]])
+def test_a_response_from_other_files_is_paired_by_position(ends, tmp_path):
+    frame = rows(90)
+
+    def read(column, ends):
+        (tmp_path / column).mkdir()
+        for number, (start, end) in enumerate(pairwise([0, *ends])):
+            frame[[column]][start:end].to_parquet(
+                tmp_path / column / f"{number}.parquet", index=False
+            )
+        return dd.read_parquet(tmp_path / column)
+
+    with pm.Model() as model:
+        bnp.Regression("y", "x", read("x", [30, 60, 90]), observed=read("y", ends), sigma=0.01)
+    found = bnp.predict(at_centre(model), "y", frame).to_numpy().ravel()
+    np.testing.assert_allclose(found, np.polyval(np.polyfit(frame["x"], frame["y"], 1), frame["x"]))
 
 
 def test_a_frame_that_changes_is_refused(tmp_path):
