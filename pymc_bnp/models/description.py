@@ -10,6 +10,7 @@ from pymc.model import BaseModel
 
 from pymc_bnp.bridge.graphs import current, is_data
 from pymc_bnp.hyperpriors.amplitude import AmplitudeRV
+from pymc_bnp.hyperpriors.gamma_bandwidth import GammaBandwidthRV
 from pymc_bnp.inference.cost import in_words, seconds_per_draw
 from pymc_bnp.inference.fits import fit_of
 from pymc_bnp.inference.snapshot import coefficients_of
@@ -128,6 +129,8 @@ def _law(model: BaseModel, value: Any) -> str:
     name, parameters = type(dist.op).__name__.removesuffix("RV"), dist.op.dist_params(dist)
     if isinstance(dist.op, AmplitudeRV):
         name, parameters = "HalfCauchy", parameters[:1]
+    if isinstance(dist.op, GammaBandwidthRV):
+        parameters = [*parameters[:2], pm.math.exp(parameters[2])]
     shown = (_number(current(one)) if is_data(one) else one.name or "…" for one in parameters)
     return f" ~ {name}({', '.join(shown)})"
 

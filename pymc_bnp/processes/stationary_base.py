@@ -75,7 +75,7 @@ class StationaryBase(HasBasis, HasSpectrum):
         """Each rate is set for the extent that the inputs occupy, which may be part of the box."""
         box, d = self.domain, self.domain.dimension
         if box.ndim == 1 or self.isotropic:
-            return GammaBandwidth.dist(d, beta=2 * (self._occupied / 10) ** d)
+            return GammaBandwidth.dist(d, log_beta=np.log(2) + d * np.log(self._occupied / 10))
         # Exponential, so that an input can drop out, and shorter with more inputs to fill.
         return GammaBandwidth.dist(1, 1.0, d * box.occupied * np.ones(d) / 10, shape=d)
 
