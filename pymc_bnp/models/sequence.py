@@ -26,6 +26,7 @@ from pymc_bnp.processes.composite import leaves, with_domain
 from pymc_bnp.processes.covariance import as_process
 from pymc_bnp.processes.forms import BasisRequest
 from pymc_bnp.processes.protocols import HasBasis, is_series
+from pymc_bnp.processes.series import on_cosines
 from pymc_bnp.solvers import Auto, Basis, Inducing, Solver
 from pymc_bnp.solvers.auto import read_solver
 from pymc_bnp.solvers.base import Readout
@@ -53,9 +54,10 @@ def SequenceModel(
 ) -> Tensor:
     """Add `observed[k] = (operator θ)[k] + Z[k] / √n`, and return that variable.
 
-    θ are the coefficients of f in an orthonormal basis: a `Series`' own, and for any other
-    process the cosine basis of one input. The domain is the process's, or else (0, 1). On a
-    manifold or a graph the basis is the Laplacian's eigenfunctions, each with a mean square of 1.
+    θ are the coefficients of f in an orthonormal basis: the one that a `Series` names, or else
+    the cosine basis. Any other process takes one input. The domain is the process's, or else
+    (0, 1). On a manifold or a graph the basis is the Laplacian's eigenfunctions, each with a mean
+    square of 1.
 
     Parameters
     ----------
@@ -99,7 +101,8 @@ def SequenceModel(
         )
 
     domain = _interval(process)
-    process = with_domain(process, domain)
+    # The basis says what was observed, so it must not depend on the prior's other arguments.
+    process = with_domain(on_cosines(process), domain)
     inputs = _spanning_inputs(process, domain)
     if not is_own_basis and inputs.schema.width > 1:
         raise ValueError("domain must be one interval. With several inputs, use a Series.")

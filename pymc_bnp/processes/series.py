@@ -19,6 +19,7 @@ from pymc_bnp.domains.manifold import Eigenbasis, Manifold
 from pymc_bnp.domains.wavelets import CELLS, NAMES, Wavelets
 from pymc_bnp.hyperpriors.mixing import Mixing
 from pymc_bnp.processes.base import Orders, Process
+from pymc_bnp.processes.composite import Composite
 from pymc_bnp.processes.forms import BasisRequest
 from pymc_bnp.processes.hyperparameters import Stored, check_single
 from pymc_bnp.processes.protocols import HasSizing
@@ -51,7 +52,9 @@ class Series(HasSizing):
         The standard deviation of the first coefficient. Left out, it is half-Cauchy.
     basis : "cosine", "fourier", "legendre", "wavelet" or an orthogonal PyWavelets name
         With several inputs, products of these are ranked by frequency. "wavelet" is "sym8", and
-        the wavelets of one level share the rank of its first.
+        the wavelets of one level share the rank of its first. The default is "cosine". Cosines
+        are flat at the ends of a given `domain`, so there a Gaussian series whose `alpha` is left
+        out takes "legendre", except in a `SequenceModel`.
     tails : float, optional
         Make the Z Student t with these degrees of freedom, such as 3, for a function with jumps
         or spikes. `pm.sample` then adds a step method, and uses PyMC's NUTS.
@@ -68,13 +71,13 @@ class Series(HasSizing):
 
     alpha: Any = None
     scale: Any = None
-    basis: str = "cosine"
+    basis: Any = None
     tails: Any = None
     mixing: Any = field(default=None, init=False, repr=False)  # the variance of each Z
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.basis not in _FAMILIES:
+        if self.basis is not None and self.basis not in _FAMILIES:
             raise ValueError(
                 "basis must be one of ['cosine', 'fourier', 'legendre', 'wavelet'], or an "
                 f"orthogonal wavelet of PyWavelets such as 'haar' or 'db4'; got {self.basis!r}."
@@ -130,6 +133,10 @@ class Series(HasSizing):
             return self.evolve(domain=self.domain.fit(schema, points, self.active_dims))
         if isinstance(self.domain, Manifold):
             return Eigenseries.of(self, schema, points)
+        if self.basis is None:
+            # Without padding, cosines would take any slope at an end for a smoothness of 3/2.
+            must_slope = self.domain is not None and self.alpha is None and not self.tails
+            return self.evolve(basis="legendre" if must_slope else "cosine").place(schema, points)
         padding = _FAMILIES[self.basis][1]
         if is_wavelet(self.basis):  # evenly spaced inputs then lie at the centres of cells
             distinct = max(len(np.unique(points[:, i])) for i in schema.locate(self.active_dims))
@@ -232,7 +239,7 @@ class Eigenseries(Series):
     @classmethod
     def of(cls, series: Series, schema: Schema, points: Array) -> Eigenseries:
         """Place a series whose domain is a manifold or a graph."""
-        if series.basis not in ("cosine", "fourier"):
+        if series.basis not in (None, "cosine", "fourier"):
             raise ValueError(
                 f"On a {type(series.domain).__name__} a series has the Laplacian's eigenfunctions. "
                 f"Drop basis={series.basis!r}."
@@ -286,7 +293,15 @@ class Eigenseries(Series):
         return self.domain.first(size + self.domain.component_count - 1, MAX_TERMS)
 
 
-def is_wavelet(basis: str) -> bool:
+def on_cosines(process: Process) -> Process:
+    """Give the cosine basis to each series that names none."""
+    if isinstance(process, Composite):
+        return process.each(on_cosines)
+    is_open = isinstance(process, Series) and process.basis is None
+    return process.evolve(basis="cosine") if is_open else process
+
+
+def is_wavelet(basis: str | None) -> bool:
     """Return whether a value of `Series(basis=)` names wavelets."""
     return basis == "wavelet" or basis in NAMES
 

@@ -72,7 +72,7 @@ class Placed:
 
     def basis(self, size: int) -> Any:
         """Return about `size` functions of a series' own basis, or else of the cosine basis."""
-        series = self.process if self.is_series else Series().evolve(domain=self.box)
+        series = self.process if self.is_series else Series(basis="cosine").evolve(domain=self.box)
         return series.generous_basis(BasisRequest(size, size))
 
     def features(self, basis: Any, unit: Array) -> Array:

@@ -1,6 +1,7 @@
 """The figures in docs/theory.md and docs/uncertainty.md. Name the parts to run, or run them all.
 
-python tests/benchmarks/contraction.py [exponents] [large_n] [settings] [oracles] [sets] [timings]
+python tests/benchmarks/contraction.py [exponents] [slopes] [large_n] [settings] [oracles]
+    [sets] [timings]
 """
 
 import sys
@@ -53,6 +54,35 @@ def exponents():
             # The roughest truth outgrows the cells sooner.
             sizes = np.geomspace(1e3, 1e6, 6) if beta < 1 else SIZES
             row(label, process, beta, sizes, 30, cells=1024, draws=200)
+
+
+def slopes():
+    """Truths that are built in neither basis, in white noise."""
+    for beta in (0.5, 1, 2, 3, np.inf):
+        truth = np.exp if np.isinf(beta) else sloping(beta)
+        for basis in (None, "cosine"):
+            found = study(bnp.Series(basis=basis), truth, sizes_for(beta), 20, beta=beta, draws=100)
+            print(
+                f"beta {beta:g}, basis {basis}: minimax {found['minimax_exponent']:.3f}, fitted "
+                f"{found['exponent']:.3f} ± {found['exponent_se']:.3f}",
+                flush=True,
+            )
+    found = study(bnp.Series(), sloping(3), np.geomspace(1e8, 1e14, 6), 20, draws=100)
+    print(f"beta 3, to 1e14: {found['exponent']:.3f} ± {found['exponent_se']:.3f}")
+    found = study(bnp.SqExp(scale=1), np.exp, SIZES, 20, beta=np.inf, draws=100)
+    print(f"SqExp on exp(x): {found['exponent']:.3f} ± {found['exponent_se']:.3f}")
+
+
+def sloping(beta):
+    """Return a line, plus waves of a period that does not fit the interval, in random phases."""
+    k = np.arange(1.0, 4_001)
+    phases = np.random.default_rng(0).uniform(0, 2 * np.pi, len(k))
+    return lambda t: t + np.cos(2.3 * np.outer(t, k) + phases) @ k ** (-0.5 - beta)
+
+
+def sizes_for(beta):
+    """A function is projected on 2,048 terms, which a rough one outgrows sooner."""
+    return np.geomspace(1e3, 1e6, 6) if beta < 1 else SIZES
 
 
 def large_n():
@@ -145,6 +175,9 @@ def timings():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (exponents, large_n, settings, oracles, sets, timings)}
+    parts = {
+        part.__name__: part
+        for part in (exponents, slopes, large_n, settings, oracles, sets, timings)
+    }
     for name in sys.argv[1:] or parts:
         parts[name]()

@@ -194,7 +194,7 @@ def test_posterior_matches_plain_pymc():
             "density", pm.math.exp(features([0.05, 0.3, 0.7]) @ theta - log_normaliser)
         )
     expected = sample(plain, 2000, target_accept=0.95).posterior
-    process, solver = bnp.Series(scale=2, domain=(0, 1)), bnp.solvers.Basis(size=16)
+    process, solver = bnp.Series(None, 2, "cosine", domain=(0, 1)), bnp.solvers.Basis(size=16)
     idata = sample(density_model(BETA, process, rho=0.7, solver=solver), 2000)
     assert_same_mean(idata.posterior["y_alpha"], expected["y_alpha"])
     assert_same_mean(bnp.predict(idata, "y", [0.05, 0.3, 0.7]), expected["density"])

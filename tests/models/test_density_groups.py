@@ -175,7 +175,9 @@ def test_posterior_matches_plain_pymc():
         pm.Potential("likelihood", 0.7 * ((sums * theta).sum() - counts @ normalisers))
         pm.Deterministic("density", pm.math.exp(theta @ features(at).T - normalisers[:, None]))
     expected = sample(plain, 500, target_accept=0.95).posterior
-    model = density_model(VALUES, bnp.Series(scale=3, domain=(0, 1)), by=KINDS, rho=0.7, **SMALL)
+    model = density_model(
+        VALUES, bnp.Series(None, 3, "cosine", domain=(0, 1)), by=KINDS, rho=0.7, **SMALL
+    )
     idata = sample(model, 1000)
     assert_same_mean(idata.posterior["y_alpha"], expected["y_alpha"])
     found = bnp.predict(idata, "y", at).sel(kind=labels).values
