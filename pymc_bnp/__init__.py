@@ -16,6 +16,7 @@ if TYPE_CHECKING:
         HeatTime,
         SparsityPattern,
         Subspace,
+        TemperingNoise,
     )
     from pymc_bnp.inference.pattern_step import PatternStep
     from pymc_bnp.inference.tail_step import TailStep
@@ -107,6 +108,7 @@ __all__ = [
     "Subspace",
     "Sum",
     "TailStep",
+    "TemperingNoise",
     "Torus",
     "Varying",
     "credible_ball",

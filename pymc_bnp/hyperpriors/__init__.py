@@ -5,5 +5,13 @@ from pymc_bnp.hyperpriors.half_horseshoe import HalfHorseshoe
 from pymc_bnp.hyperpriors.heat_time import HeatTime
 from pymc_bnp.hyperpriors.sparsity_pattern import SparsityPattern
 from pymc_bnp.hyperpriors.subspace import Subspace
+from pymc_bnp.hyperpriors.tempering_noise import TemperingNoise
 
-__all__ = ["GammaBandwidth", "HalfHorseshoe", "HeatTime", "SparsityPattern", "Subspace"]
+__all__ = [
+    "GammaBandwidth",
+    "HalfHorseshoe",
+    "HeatTime",
+    "SparsityPattern",
+    "Subspace",
+    "TemperingNoise",
+]

@@ -1,4 +1,4 @@
-"""The loss in which fractional posteriors contract."""
+"""The losses in which posteriors contract."""
 
 from typing import Any
 
@@ -33,6 +33,48 @@ def renyi_divergence(
         over the points: rho · mean((first - second)²) / (2 sigma²).
     """
     rho = read_rho(rho)
+    p, q, weights = _read_pair(first, second, x, sigma)
+    if sigma is not None:
+        result = rho * ((p - q) ** 2).mean("point") / (2 * sigma**2)
+    elif rho == 1:
+        result = (xr.apply_ufunc(rel_entr, p, q) * weights).sum("point")
+    else:
+        result = np.log((p**rho * q ** (1 - rho) * weights).sum("point")) / (rho - 1)
+    return _like([first, second], result, "renyi_divergence")
+
+
+def hellinger(first: Any, second: Any, *, x: Any = None, sigma: Any = None) -> Any:
+    """Return h, where h² = ∫ (√first - √second)². It lies between 0 and √2.
+
+    Parameters
+    ----------
+    first, second, x
+        As for `renyi_divergence`.
+    sigma : number or DataArray, optional
+        The standard deviation of Gaussian noise around two regression functions. The distance is
+        then between the laws of one observation, at one of the points chosen at random.
+
+    Returns
+    -------
+    DataArray, array or float
+        A value for each draw.
+
+    Examples
+    --------
+    >>> grid = np.linspace(0, 1, 1001)
+    >>> round(float(bnp.theory.hellinger(np.ones_like, lambda t: 2 * t, x=grid)), 3)
+    0.338
+    """
+    p, q, weights = _read_pair(first, second, x, sigma)
+    if sigma is None:
+        squares = ((np.sqrt(p) - np.sqrt(q)) ** 2 * weights).sum("point")
+    else:
+        squares = -2 * np.expm1(-((p - q) ** 2) / (8 * sigma**2)).mean("point")
+    return _like([first, second], np.sqrt(squares), "hellinger")
+
+
+def _read_pair(first: Any, second: Any, x: Any, sigma: Any) -> tuple[Any, Any, Any]:
+    """Return both at the points. Without `sigma`, normalise them and add the quadrature weights."""
     labelled = [one for one in (first, second) if isinstance(one, xr.DataArray)]
     if x is None and labelled:
         x = {name: c for name, c in labelled[0].coords.items() if c.dims == ("point",)} or None
@@ -45,24 +87,23 @@ def renyi_divergence(
     points = None if x is None else Schema.read(x).encode(x)
     p, q = (_on_points(one, x, points) for one in (first, second))
     if sigma is not None:
-        result = rho * ((p - q) ** 2).mean("point") / (2 * sigma**2)
-    else:
-        assert points is not None
-        if (rule := trapezoid_weights(list(points.T))) is None:
-            raise ValueError("x must be a grid, with every combination of its values.")
-        weights = xr.DataArray(rule, dims="point")
-        masses = [(one * weights).sum("point") for one in (p, q)]
-        if (p < 0).any() or (q < 0).any() or any((abs(mass - 1) > 0.05).any() for mass in masses):
-            raise ValueError(
-                "first and second must be densities that integrate to 1 on x. Widen or refine x, "
-                "or pass sigma= for regression functions."
-            )
-        p, q = p / masses[0], q / masses[1]
-        if rho == 1:
-            result = (xr.apply_ufunc(rel_entr, p, q) * weights).sum("point")
-        else:
-            result = np.log((p**rho * q ** (1 - rho) * weights).sum("point")) / (rho - 1)
-    return result.rename("renyi_divergence") if labelled else result.to_numpy()[()]
+        return p, q, None
+    assert points is not None
+    if (rule := trapezoid_weights(list(points.T))) is None:
+        raise ValueError("x must be a grid, with every combination of its values.")
+    weights = xr.DataArray(rule, dims="point")
+    masses = [(one * weights).sum("point") for one in (p, q)]
+    if (p < 0).any() or (q < 0).any() or any((abs(mass - 1) > 0.05).any() for mass in masses):
+        raise ValueError(
+            "first and second must be densities that integrate to 1 on x. Widen or refine x, "
+            "or pass sigma= for regression functions."
+        )
+    return p / masses[0], q / masses[1], weights
+
+
+def _like(given: list[Any], result: xr.DataArray, name: str) -> Any:
+    is_labelled = any(isinstance(one, xr.DataArray) for one in given)
+    return result.rename(name) if is_labelled else result.to_numpy()[()]
 
 
 def _on_points(values: Any, x: Any, points: Array | None) -> xr.DataArray:

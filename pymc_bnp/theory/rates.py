@@ -19,6 +19,7 @@ from pymc_bnp.theory.sup_ball import SupBall
 from pymc_bnp.theory.truths import Truth
 
 _DOUBT = 0.05  # the share of the concentration function that may rest on unresolved detail
+_RESOLVED = 10.0  # times the spectrum's floor, from which an eigenvalue is trusted
 
 
 def rkhs_norm(process: Process, h: Any) -> float:
@@ -34,6 +35,43 @@ def rkhs_norm(process: Process, h: Any) -> float:
     """
     placed = _read_gaussian(process)
     return float(np.sqrt(squared_norm(placed, Truth.read(h, placed, "h"))))
+
+
+def rkhs_entropy(process: Process, eps: Any) -> Any:
+    """Return the metric entropy in L² of the unit ball of the process's RKHS, by volumes.
+
+    That ball is an ellipsoid whose semi-axes are the roots of the covariance's eigenvalues. The
+    result is Σ log(semi-axis / eps), over those longer than eps. It is a lower bound on the log of
+    the number of balls of radius eps that cover the ellipsoid, and grows at the same rate.
+
+    Parameters
+    ----------
+    process : Process
+        As for `rkhs_norm`.
+    eps : float or array
+
+    Returns
+    -------
+    float or array
+        In nats.
+
+    Examples
+    --------
+    >>> motion = bnp.Brownian(released=False, scale=1)
+    >>> round(0.001 * bnp.theory.rkhs_entropy(motion, 0.001), 2)  # the limit is 1/π
+    0.32
+    """
+    spectrum = CovarianceSpectrum.of(_read_gaussian(process))
+
+    def entropy(radius: float) -> float:
+        if radius**2 < _RESOLVED * spectrum.floor:
+            raise UnresolvedError(
+                f"eps={radius:.3g} depends on finer detail of this process than can be computed. "
+                "Raise it."
+            )
+        return float(spectrum.counts @ np.log(spectrum.variances / radius**2).clip(0) / 2)
+
+    return _each(entropy, "eps", eps)
 
 
 def small_ball(process: Process, eps: Any, norm: str = "l2", *, random_seed: Seed = 0) -> Any:

@@ -67,7 +67,8 @@ def contraction_study(
     method : "bayes" or "empirical_bayes"
         Integrate the unknown hyperparameters, or maximise their marginal likelihood.
     beta : float, optional
-        The truth's smoothness, for the predicted rate. A `PowerLaw` knows its own.
+        The truth's smoothness, for the predicted rate. A `PowerLaw` knows its own, and an analytic
+        function's is `np.inf`.
     prob, blowup
         Of the ball whose coverage is measured, as for `credible_ball`.
     rho : float
@@ -109,7 +110,8 @@ def contraction_study(
         beta = truth.beta
     predicted = minimax = np.nan
     if beta is not None:
-        minimax = minimax_exponent(read_number("beta", beta), prior.placed.ndim)
+        beta = beta if np.ndim(beta) == 0 and beta == np.inf else read_number("beta", beta)
+        minimax = minimax_exponent(beta, prior.placed.ndim)
         predicted = predicted_exponent(prior, beta)
     truth = _read_truth(truth, prior, setting, cells)
     design = StudyDesign(
