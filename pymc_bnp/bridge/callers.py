@@ -83,6 +83,7 @@ def model_storing_log_likelihood() -> BaseModel | None:
 
 def variables_in_log_likelihood() -> list:
     """Return the observed variables whose pointwise terms a running call will compute."""
+    names: Any
     if call := locals_of(compute_log_likelihood):
         model, names = modelcontext(call["model"]), call["var_names"] or True
     elif (call := locals_of(sample)) and call["model"]:

@@ -1,5 +1,6 @@
 """A Dask frame and its response, read one partition at a time."""
 
+import sys
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any
@@ -93,8 +94,7 @@ class Partitions:
 
         `function` gets a partition that has rows, and its number. `merge` gets a list of results.
         """
-        from dask import delayed  # an optional extra
-
+        delayed = sys.modules["dask"].delayed  # an optional extra, which the user's frame loaded
         shared = delayed(function, traverse=False)
         level = [delayed(_on_partition)(shared, one, i) for i, one in enumerate(self._tables)]
         merging = delayed(partial(_merged, merge))

@@ -67,7 +67,7 @@ class DefaultPriors:
 
     def register(
         self, model: Model, name: str, placed: Process, schema: Schema, sigma: Any
-    ) -> tuple[Process, Any, Any, list[Any]]:
+    ) -> tuple[Process, Any, Any, tuple[Any, Any]]:
         """Return the process with any intercept, the mean, sigma, and those two for a record."""
         spread, amplitude = self.spread, size_of(self.residuals, 0.0) or self.spread
         process = register_placed(model, name, placed, schema, amplitude)
@@ -78,8 +78,11 @@ class DefaultPriors:
             reach = spread if self.mean is None else size_of(self.unexplained, 0.0) or spread
             process = Sum({"level": Intercept(_LEVEL_SD * reach), "f": process})
         mean = _register(model, f"{name}_mean", self.level if self.mean is None else self.mean)
-        constants = [None if np.ndim(value) else stored(value) for value in (mean, sigma)]
-        return process, mean, sigma, constants
+        return process, mean, sigma, (_recorded(mean), _recorded(sigma))
+
+
+def _recorded(value: Any) -> Any:
+    return None if np.ndim(value) else stored(value)
 
 
 def _register(model: Model, name: str, value: Any) -> Any:

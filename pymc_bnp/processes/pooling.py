@@ -12,6 +12,7 @@ from pymc_bnp.domains.inputs import Schema, distinct_rows
 from pymc_bnp.domains.partitions import RowsNeededError, added
 from pymc_bnp.domains.survey import holds_labels
 from pymc_bnp.numerics.interpolation import STENCIL
+from pymc_bnp.processes.additive import Additive
 from pymc_bnp.processes.base import Process
 from pymc_bnp.processes.centred import Average, Centred
 from pymc_bnp.processes.composite import Composite, leaves
@@ -99,7 +100,7 @@ class _Root(_Statistic):
         self.term, self.width = term, 4 * len(term.labels)
 
     def of(self, points: Array) -> list[Any]:
-        counts = np.ones(len(points))
+        counts: Array = np.ones(len(points))
         if not (self.term.readings == VALUE).any():
             _, index = distinct_rows(points[:, self.term.domain.axes])
             first, counts = np.unique(index, return_index=True, return_counts=True)[1:]
@@ -121,7 +122,7 @@ class Pooling:
     `points` are rows that have each input's levels, range and long gaps.
     """
 
-    def __init__(self, process: Process, schema: Schema, points: Array) -> None:
+    def __init__(self, process: Additive, schema: Schema, points: Array) -> None:
         self.process = process
         self.statistics: list[_Statistic] = []
         for term in filter(_is_standardised, _nested(process)):
