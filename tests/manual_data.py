@@ -32,6 +32,18 @@ _staff = pd.DataFrame(
     }
 )
 
+# What a page reads from disk.
+FILES = {
+    "trips.parquet": pd.DataFrame(
+        {
+            "distance": _ages,
+            "hour": 24 * _sea[:, 0],
+            "city": ["a", "b"] * 20,
+            "fare": _ages + _sea[:, 1],
+        }
+    )
+}
+
 # Each page starts from the names of the reference's own example, and adds these.
 PAGES = {
     "architecture": {},
@@ -67,6 +79,7 @@ PAGES = {
         "places": _places,
         "measured": noisy(np.sin(_places / 40).sum(axis=1)),
         "grid": _places[:4] + 1,
+        "folder": "trips.parquet",
     },
     "large-fields": {
         "hauls": _hauls.assign(year=2020 + np.arange(40) % 3, catch=np.arange(40) % 4),

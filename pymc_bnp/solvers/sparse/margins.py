@@ -63,8 +63,8 @@ class MeanLogSd(ValueAndGradient):
         self.table = LatticeTable(partial(_mean_log_sd, regressions), regressions.table.spacing)
 
     def forward(self, *inputs: Array) -> list:
-        one = np.ones(1)
-        return [self.table.write(one.copy(), *inputs)[0], self.table.pullback(*inputs, one)]
+        [logs], one = inputs, np.ones(1)
+        return [self.table.write(one.copy(), logs)[0], self.table.pullback(logs, one)]
 
 
 def _mean_log_sd(regressions: Regressions, logs: Array) -> Array:
