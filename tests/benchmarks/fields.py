@@ -11,7 +11,7 @@ import arviz as az
 import numpy as np
 import pymc as pm
 from field_problems import INTERCEPTS, LENGTHSCALE, observe, problem, simulate, simulated
-from scipy import linalg, special
+from scipy import linalg, special, stats
 from timing import least_ess
 
 import pymc_bnp as bnp
@@ -85,6 +85,17 @@ def moments(f):
     return f.mean(("chain", "draw")).values, f.std(("chain", "draw")).values, *errors
 
 
+def percentiles(f):
+    """As `moments`, for the median and half the width of the central 68%.
+
+    Few binary outcomes leave the scale its Cauchy tail, and f then has no variance to estimate.
+    """
+    levels = stats.norm.cdf([-1, 0, 1])
+    low, middle, high = f.quantile(levels, ("chain", "draw")).values
+    errors = [az.mcse(f, method="quantile", prob=one).values ** 2 for one in levels]
+    return middle, (high - low) / 2, errors[1], (errors[0] + errors[2]) / 4
+
+
 def gaps(ours, reference):
     """Root mean squares over points, in the reference's sd, beyond Monte Carlo error."""
     squares = [(ours[k] - reference[k]) ** 2 - ours[k + 2] - reference[k + 2] for k in (0, 1)]
@@ -95,11 +106,16 @@ def gaps(ours, reference):
 def exact(options):
     """Against the exact solver's NUTS on 200 sites, with the hyperparameters learnt."""
     for seed, (family, nu) in enumerate(CASES):
-        found = []
+        if options.only and seed not in options.only:
+            continue
+        found, scales = [], []
         for solver in ("auto", "exact"):
             own = simulated(family, 200, nu or 1.0, nu is None, seed, solver)
-            found.append(moments(bnp.predict(sample(own.model, options), "f", own.new[:200])))
-        print(family, nu, gaps(*found), flush=True)
+            found.append(bnp.predict(idata := sample(own.model, options), "f", own.new[:200]))
+            scales.append(np.quantile(idata.posterior["f_s_a_b_scale"], [0.05, 0.5, 0.95, 1]))
+        print(family, nu, gaps(*map(moments, found)), flush=True)
+        print("  by percentiles:", gaps(*map(percentiles, found)), flush=True)
+        print("  the scale's 5%, 50%, 95% and largest:", np.round(scales, 2).tolist(), flush=True)
 
 
 def dense_laplace(family, covariance, y):
@@ -153,5 +169,6 @@ if __name__ == "__main__":
     parser.add_argument("problem", nargs="?", default="counts-10000")
     parser.add_argument("--draws", type=int, default=500)
     parser.add_argument("--chains", type=int, default=2)
+    parser.add_argument("--only", type=int, nargs="*", help="places among the cases of exact")
     arguments = parser.parse_args()
     commands[arguments.command](arguments)
