@@ -12,7 +12,7 @@ from pymc_bnp.solvers.base import TooLargeError
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "combinations.md"
 _FIRST = "## Regression\n"
-_LETTERS = {"Separable": "B", "InducedSeries": "I", "Pivoted": "E"}
+_LETTERS = {"Separable": "B", "Joint": "B", "InducedSeries": "I", "Pivoted": "E"}
 _REMEDY = re.compile(
     r"\b([Uu]se|[Pp]ass|[Dd]rop|[Gg]ive|Add|must be|needs|may have|works in|serves|takes no)\b"
 )

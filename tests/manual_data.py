@@ -74,6 +74,11 @@ PAGES = {
         "slopes": noisy(5 * np.cos(5 * _t), 0.1),
         "area": 1.4 * np.sin(5 * _nodes).mean(),
     },
+    "joint-densities": {
+        "frame": _columns.assign(
+            d=_columns["a"] + _columns["b"] ** 2 / 2 + np.cos(np.arange(50)) / 4
+        )
+    },
     "laplace": {},
     "large-data": {
         "places": _places,

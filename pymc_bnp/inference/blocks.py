@@ -20,6 +20,7 @@ from pymc_bnp.solvers.base import Expansion, Readout
 from pymc_bnp.solvers.basis.blocks import basis_conditional
 from pymc_bnp.solvers.basis.solver import BasisExpansion
 from pymc_bnp.solvers.conditional import GaussianNoise
+from pymc_bnp.solvers.joint.expansion import JointExpansion
 from pymc_bnp.solvers.marginalized import Marginalized
 from pymc_bnp.solvers.quadratic import Quadratic
 
@@ -83,7 +84,7 @@ def _vector(parts: list[Tensor]) -> Tensor:
 
 
 def find_blocks(snapshot: Snapshot) -> tuple[list[Block], list[FittedBlock]]:
-    """Return the blocks whose quadratic is exact, and those whose quadratic must be fitted.
+    """Return the blocks whose quadratic is known, and those whose quadratic must be fitted.
 
     Functions on a basis that meet in a likelihood share one block, since they may trade off.
     """
@@ -93,7 +94,7 @@ def find_blocks(snapshot: Snapshot) -> tuple[list[Block], list[FittedBlock]]:
         factor = snapshot.factor(rv)
         if names.intersection(snapshot.read_by(factor)):
             continue
-        if block := _conjugate_block(snapshot, rv, factor):
+        if block := _conjugate_block(snapshot, rv, factor) or _joint_block(snapshot, rv, factor):
             exact.append(block)
         elif readouts := _readouts(snapshot, rv.name):
             member = rv, factor, readouts
@@ -149,6 +150,17 @@ def _fitted_block(snapshot: Snapshot, members: list[tuple]) -> FittedBlock:
 def tempering(model: Any, name: str) -> float:
     """Return the power that `temper` gave an observed variable's likelihood."""
     return float(current(model[name + RHO])) if name + RHO in model.named_vars else 1.0
+
+
+def _joint_block(snapshot: Snapshot, coefficients: Tensor, factor: Tensor) -> Block | None:
+    """Return a block for a joint density, which fits its own quadratics to its sample."""
+    model, op = snapshot.model, coefficients.owner.op
+    observed = model.named_vars.get(op.piece)
+    if not isinstance(op.field.expansion, JointExpansion) or observed not in model.observed_RVs:
+        return None
+    y, columns = current(model.rvs_to_values[observed]), slice(0, op.field.expansion.size)
+    conditional = observed.owner.op.law.conditional(y, tempering(model, op.piece))
+    return Block({coefficients.name: columns}, factor, [_vector([])], conditional=conditional)
 
 
 def _conjugate_block(snapshot: Snapshot, coefficients: Tensor, factor: Tensor) -> Block | None:

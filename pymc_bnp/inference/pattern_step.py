@@ -1,5 +1,6 @@
 """The step method for a `SparsityPattern`."""
 
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,12 +11,14 @@ from scipy.special import expit
 from pymc_bnp.bridge.steps import OwnStep
 from pymc_bnp.common.arrays import Array, Tensor
 from pymc_bnp.hyperpriors.sparsity_pattern import SparsityPatternRV
+from pymc_bnp.inference.fits import fit_of
 from pymc_bnp.inference.snapshot import coefficients_of
 from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.selection import Sparse
+from pymc_bnp.solvers.joint.conditional import JointConditional
 
 _FEWEST_MOVES, _MOST_MOVES = 4, 16
-_SWAP_SHARE = 0.25
+_SWAP_SHARE, _JUMPS = 0.25, 3
 # The least share of moves that goes to inputs which look settled.
 _EXPLORATION = 0.2
 
@@ -34,7 +37,8 @@ class PatternStep(OwnStep):
 
     They hold the transported coefficients still, so f follows the pattern as if it were integrated
     out. While tuning, the step learns which inputs are in doubt, and then tries those most. A swap
-    prefers an input that is correlated with the one it replaces.
+    prefers an input that is correlated with the one it replaces. A joint density also jumps between
+    the patterns that its search found, which may share no input.
     """
 
     name = "pattern"
@@ -44,7 +48,13 @@ class PatternStep(OwnStep):
 
     def prepare(self, model: Any, value: Tensor, compile_kwargs: dict) -> None:
         self.density = model.compile_logp(**compile_kwargs)
-        self.inputs = _standardised_inputs(model, value.name, self.size)
+        self.inputs, self.rivals, self.shares = np.zeros((self.size, 0)), np.zeros(0), np.zeros(0)
+        for rv, leaf in _readers(model, value.name):
+            if (sites := getattr(rv.owner.op.field.expansion, "sites", None)) is not None:
+                self.inputs = _standardised(sites[:, leaf.domain.axes].T)
+            elif block := fit_of(model).blocks.get(rv.name):
+                assert isinstance(block.conditional, JointConditional)
+                self.rivals, self.shares = block.conditional.pattern_proposal()
 
     def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
         super().setup_chain(rng, tune, draws)
@@ -70,6 +80,15 @@ class PatternStep(OwnStep):
                 self.visits[changed] += 1
             if -self.rng.exponential() < reached - log_density + log_ratio:
                 pattern, log_density, accepted = proposal, reached, accepted + 1
+        for _ in range(min(len(self.rivals) - 1, _JUMPS)):
+            if not (is_here := (self.rivals == pattern).all(axis=1)).any():
+                break
+            here, there = is_here.argmax(), self._choose(self.shares * ~is_here)
+            proposal = self.rivals[there].astype(pattern.dtype)
+            reached = np.fmax(self.density(point | {name: proposal}), -np.inf)
+            back, forth = self.shares[[here, there]] / (1 - self.shares[[there, here]])
+            if -self.rng.exponential() < reached - log_density + np.log(back / forth):
+                pattern, log_density, accepted = proposal, reached, accepted + 1
         return point | {name: pattern}, [{"pattern_moves": accepted}]
 
     def _choose(self, weights: Array) -> int:
@@ -94,13 +113,16 @@ class PatternStep(OwnStep):
         return [out, into], np.log(there.sum() / partners(into, excluded).sum())
 
 
-def _standardised_inputs(model: Any, name: str, size: int) -> Array:
-    """Return a row for each input of the pattern, such that products of rows are correlations."""
+def _readers(model: Any, name: str) -> Iterator[tuple[Tensor, Sparse]]:
+    """Yield the coefficients and the term of the first function that has this pattern."""
     for rv in coefficients_of(model):
-        function = rv.owner.op.field
-        for leaf in leaves(function.process).values():
+        for leaf in leaves(rv.owner.op.field.process).values():
             if isinstance(leaf, Sparse) and getattr(leaf.pattern, "name", None) == name:
-                values = function.expansion.sites[:, leaf.domain.axes].T
-                values = values - values.mean(axis=1, keepdims=True)
-                return values / np.linalg.norm(values, axis=1, keepdims=True).clip(1e-300)
-    return np.zeros((size, 0))
+                yield rv, leaf
+                return
+
+
+def _standardised(values: Array) -> Array:
+    """Return a row for each input of the pattern, such that products of rows are correlations."""
+    values = values - values.mean(axis=1, keepdims=True)
+    return values / np.linalg.norm(values, axis=1, keepdims=True).clip(1e-300)

@@ -14,7 +14,7 @@ import numpy as np
 from pymc_bnp.bridge.graphs import current
 from pymc_bnp.common.arrays import Array
 from pymc_bnp.inference.objective import Trial, log_density_of
-from pymc_bnp.inference.pilot import Pilot
+from pymc_bnp.inference.pilot import Pilot, Term
 from pymc_bnp.inference.subspaces import Frame
 
 type Grid = list[Array]
@@ -160,6 +160,25 @@ def search_bandwidths(pilot: Pilot, point: Array, where: Array) -> Array:
     inactive = np.minimum(point[where], _LOG_ACTIVE - np.log(len(where)) / 2 - 1)
     starts = [_with(point, where, values) for values in (inactive, np.log(2 / np.sqrt(len(where))))]
     return _search(pilot, starts, activations, grids, where)
+
+
+def start_of_joint(pilot: Pilot, term: Term, point: Array) -> Array:
+    """Start at the best fit of a joint density's own search that the priors allow."""
+    snapshot, stored = pilot.snapshot, pilot.template(term).hyperparameters
+    layout = snapshot.positions | snapshot.held
+    places = {k: layout[v.name] for k, v in stored.items() if getattr(v, "name", None) in layout}
+    for values in pilot.block_of[term.coefficients].conditional.starts():
+        selected = point.copy()
+        for key in places.keys() - {"bandwidth", "scale"}:
+            selected[places[key]] = np.ravel(values[key])
+        # These are right where the priors have the usual transform.
+        scaled = selected.copy()
+        for key in places.keys() & {"bandwidth", "scale"}:
+            scaled[places[key]] = np.log(values[key])
+        best, log_density = max(_evaluated(pilot, [selected, scaled]), key=log_density_of)
+        if np.isfinite(log_density):
+            return best
+    return point
 
 
 def search_subspace(pilot: Pilot, point: Array, frame: Frame) -> Array:

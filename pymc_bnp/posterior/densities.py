@@ -29,6 +29,10 @@ class DensityPosterior(FunctionPosterior):
             raise ValueError(
                 f"derivative= and center= do not apply to the density {self.draws.name!r}."
             )
+        return self.density(target, rng)
+
+    def density(self, target: Target, rng: np.random.Generator | None) -> Array:
+        """Return the density, with a row for each draw."""
         draws, points = self.draws, target.points
         if not isinstance(draws.field.schema, GroupedSchema):
             return density_at(draws, points, target.joint)
@@ -46,12 +50,16 @@ class DensityPosterior(FunctionPosterior):
         summary = partial(expectations, weights=weights, domain=domain, given=given)
         return by_group(self.draws, options.get("by"), options.get("random_seed"), summary)
 
+    def quadrature_errors(self) -> Array:
+        """Return how far a finer grid moves the log-likelihood of some of the draws."""
+        groups = chosen_groups(self.draws.thinned(100), None)
+        return np.sum([_quadrature_errors(own) for _, own in groups], axis=0)
+
     def findings(self) -> Iterator[str]:
         """Yield one if a finer grid would change the posterior."""
         draws = self.draws
-        errors = [_quadrature_errors(own) for _, own in chosen_groups(draws.thinned(100), None)]
         # An error common to all draws would leave the posterior as it is.
-        if (error := np.sum(errors, axis=0).std()) > _QUADRATURE_NATS:
+        if (error := self.quadrature_errors().std()) > _QUADRATURE_NATS:
             yield (
                 f"The quadrature of {draws.name} misjudges the log-likelihood by {error:.1f} nats, "
                 "so the density has peaks between its nodes. Pass solver=bnp.solvers.Basis(...) "

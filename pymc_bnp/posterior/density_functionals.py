@@ -15,6 +15,7 @@ from pymc_bnp.posterior.manifolds import check_whole, curved_manifold
 from pymc_bnp.posterior.normalisation import node_masses
 from pymc_bnp.posterior.quadrature import Axis, product_rule, weight_at
 from pymc_bnp.solvers.density.space import DensitySpace
+from pymc_bnp.storage.records import JointDensityRecord
 
 
 def expectations(draws: Draws, weights: list, domain: Any, given: Any) -> xr.DataArray:
@@ -64,6 +65,11 @@ def quantiles(draws: Draws, q: Any, column: int | str | None, given: Any) -> xr.
 
 def _space(draws: Draws) -> DensitySpace:
     """exp(f) is interpolated here, which takes more nodes than to integrate it."""
+    if isinstance(draws.record, JointDensityRecord):
+        raise ValueError(
+            "integral and quantile serve densities of one or two columns, where f selects none of "
+            f"them. For {draws.name!r}, summarise the rows of pm.sample_posterior_predictive."
+        )
     space = draws.record.space.refined()
     return space.refined() if len(space.margins) == 1 else space
 

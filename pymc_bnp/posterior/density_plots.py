@@ -10,12 +10,13 @@ from pymc_bnp.common.arrays import Array
 from pymc_bnp.posterior.density_groups import chosen_groups
 from pymc_bnp.posterior.drawing import MapValues, draw_legend, draw_line, draw_maps
 from pymc_bnp.posterior.draws import Draws
+from pymc_bnp.posterior.joint_plots import marginal_view, padded_range
 from pymc_bnp.posterior.kinds import posterior_of
 from pymc_bnp.posterior.manifold_plots import manifold_view
 from pymc_bnp.posterior.plots import read_band
 from pymc_bnp.posterior.prediction import read_points
 from pymc_bnp.posterior.views import View, box_view, grid_over, sample_rows
-from pymc_bnp.storage.records import DensityRecord
+from pymc_bnp.storage.records import DensityRecord, JointDensityRecord
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 _PLOTTED_DRAWS = 1_000
 _MOST_HISTOGRAMS = 4  # more would hide the lines
 _FEWEST_BINNED = 10  # rows of a group
+_SAMPLE_STYLE = {"color": "0.85", "label": "sample"}
 
 
 def plot_density(
@@ -35,6 +37,7 @@ def plot_density(
     band: bool = False,
     blowup: float = 1.0,
     by: Any = None,
+    columns: Any = None,
     ax: Any = None,
     model: Any = None,
 ) -> PlotCollection:
@@ -43,6 +46,10 @@ def plot_density(
     A density of two columns, or of one given another, is shown as maps of its mean and sd. Groups
     share one axis, with a legend. The arguments are those of `plot_function`.
 
+    With three columns, or where f selects among them, it shows the marginal density of the one or
+    two `columns`. By default those are the most probable. A subspace is shown along its first
+    one or two directions.
+
     Examples
     --------
     >>> bnp.plot_density(idata, "wait").savefig("wait.png")
@@ -50,17 +57,21 @@ def plot_density(
     draws = Draws(idata, name, model).thinned(_PLOTTED_DRAWS)
     if not isinstance(draws.record, DensityRecord):
         raise ValueError(f"{name!r} is not a density: use plot_function.")
+    if isinstance(draws.record, JointDensityRecord):
+        if x is not None or by is not None:
+            raise ValueError(f"x and by= do not apply to {name!r}. Choose its columns= instead.")
+        return _plot_marginal(draws, columns, ci_prob, ci_kind, band, blowup, ax)
+    if columns is not None:
+        raise ValueError(
+            "columns= needs a density of three columns, or one that selects among them."
+        )
     on_manifold = manifold_view(draws, None, ax, is_density=True)
     view = on_manifold or box_view(draws, None)
     widening = read_band(view, band, blowup)
     space, grid = draws.record.space, view.grid
     if not on_manifold:
         inputs = draws.inputs[:, : len(draws.field.schema.columns)]
-        ends = np.array([inputs.min(axis=0), inputs.max(axis=0)])
-        for column, margin in zip(ends.T[-space.width :], space.margins, strict=True):
-            padding = 0.1 * np.ptp(column) + margin.resolution
-            column[:] = (column + padding * np.array([-1, 1])).clip(margin.low, margin.high)
-        grid = grid_over(ends)
+        grid = grid_over(padded_range(inputs, space.margins))
     points = grid if x is None else read_points(draws, x)[0]
     groups = chosen_groups(draws, by)
     if view.is_map:
@@ -79,11 +90,28 @@ def plot_density(
         collection, ax = draw_line(
             view, values, points, f"density of {name}", ci_prob, ci_kind, widening, ax, text
         )
-        style: dict[str, Any] = {"color": "0.85", "label": "sample"}
+        style: dict[str, Any] = _SAMPLE_STYLE
         if label is not None:
             style = {"color": ax.lines[-1].get_color(), "alpha": 0.12}
         if label is None or (len(groups) <= _MOST_HISTOGRAMS and _is_varied(own.inputs)):
-            _draw_histogram(view, own, ax, style, per_root=3 if label is None else 1.5)
+            _draw_histogram(
+                view, own.inputs, space.margins[0], ax, style, 3 if label is None else 1.5
+            )
+    ax.set_ylim(bottom=0)
+    draw_legend(ax)
+    return collection
+
+
+def _plot_marginal(
+    draws: Draws, columns: Any, ci_prob: Any, ci_kind: Any, band: bool, blowup: float, ax: Any
+) -> PlotCollection:
+    view, title = marginal_view(draws, columns), f"marginal density of {draws.name}"
+    widening = read_band(view, band, blowup)
+    if view.is_map:
+        fitted = view.sample[sample_rows(len(view.sample))]
+        return draw_maps(view, [MapValues.of(None, view.values, view.grid, fitted)], title, ax)
+    collection, ax = draw_line(view, view.values, view.grid, title, ci_prob, ci_kind, widening, ax)
+    _draw_histogram(view, view.sample, view.margins[0], ax, _SAMPLE_STYLE, 3)
     ax.set_ylim(bottom=0)
     draw_legend(ax)
     return collection
@@ -93,9 +121,11 @@ def _is_varied(inputs: Array) -> bool:
     return len(inputs) >= _FEWEST_BINNED and bool(np.ptp(inputs))
 
 
-def _draw_histogram(view: View, draws: Draws, ax: Any, style: dict, per_root: float) -> None:
-    sample = view.wrapped(draws.inputs)[:, 0]
-    edges = _bins(sample, draws.record.space.margins[0], per_root * np.sqrt(len(sample)))
+def _draw_histogram(
+    view: View, inputs: Array, margin: Any, ax: Any, style: dict, per_root: float
+) -> None:
+    sample = view.wrapped(inputs)[:, 0]
+    edges = _bins(sample, margin, per_root * np.sqrt(len(sample)))
     heights = np.r_[np.histogram(sample, edges, density=True)[0], 0]
     ax.fill_between(view.along(edges), heights, step="post", linewidth=0, zorder=1, **style)
 

@@ -182,6 +182,14 @@ class Draws:
         count = min(limit, len(inputs))
         return inputs[order[((np.arange(count) + 0.5) * len(inputs) / count).astype(int)]]
 
+    def check_size(self, points: int) -> None:
+        """Refuse a prediction at too many points."""
+        if self.count * points > _MAX_VALUES:
+            raise ValueError(
+                f"{self.count:,} draws at {points:,} points of x would pass the limit of "
+                f"{_MAX_VALUES:,} values. Predict in parts, or thin the draws with idata.isel."
+            )
+
     def paths(
         self,
         points: Array,
@@ -191,11 +199,7 @@ class Draws:
         terms: Sequence[int] | None = None,
     ) -> Array:
         """Return f at encoded inputs, with a row for each draw: see `Field.paths`."""
-        if self.count * len(points) > _MAX_VALUES:
-            raise ValueError(
-                f"{self.count:,} draws at {len(points):,} points of x would pass the limit of "
-                f"{_MAX_VALUES:,} values. Predict in parts, or thin the draws with idata.isel."
-            )
+        self.check_size(len(points))
         coefficients = self.coefficients
         return self.field.paths(
             self.hyperparameters, coefficients, points, derivative, joint, rng, terms

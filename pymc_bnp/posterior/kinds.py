@@ -3,6 +3,7 @@
 from pymc_bnp.posterior.densities import DensityPosterior
 from pymc_bnp.posterior.draws import Draws
 from pymc_bnp.posterior.functions import FunctionPosterior, SequencePosterior
+from pymc_bnp.posterior.joint_densities import JointDensityPosterior
 from pymc_bnp.posterior.regressions import (
     MarginalizedPosterior,
     RegressionPosterior,
@@ -11,6 +12,7 @@ from pymc_bnp.posterior.regressions import (
 from pymc_bnp.storage.records import (
     DensityRecord,
     IntegratedRecord,
+    JointDensityRecord,
     LatentRecord,
     RegressionRecord,
     SequenceRecord,
@@ -24,6 +26,7 @@ POSTERIORS: dict[type, type[FunctionPosterior]] = {
     SummedRecord: SummedPosterior,
     SequenceRecord: SequencePosterior,
     DensityRecord: DensityPosterior,
+    JointDensityRecord: JointDensityPosterior,
 }
 
 

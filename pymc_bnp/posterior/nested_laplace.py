@@ -26,6 +26,7 @@ from pymc_bnp.inference.snapshot import coefficients_of, is_held
 from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.deep import Warped
 from pymc_bnp.processes.selection import Selected
+from pymc_bnp.storage.records import JointDensityRecord
 
 _CHAINS = 2
 
@@ -135,6 +136,8 @@ def _refusals(model: Any) -> Iterator[str]:
         yield "be made for a model that has no pymc_bnp function"
     free = {rv.name for rv in model.free_RVs}
     for rv in coefficients:
+        if isinstance(rv.owner.op.record, JointDensityRecord):
+            yield "fit a density of three columns, or one that selects among its columns"
         for leaf in leaves(rv.owner.op.field.process).values():
             if isinstance(leaf, Warped):
                 yield "integrate out Deep's hidden layers"

@@ -10,6 +10,7 @@ import xarray as xr
 from pymc_bnp.common.arrays import Array
 from pymc_bnp.posterior.deep import effective_rates
 from pymc_bnp.posterior.draws import Draws
+from pymc_bnp.posterior.joint_densities import JointDensityPosterior
 from pymc_bnp.posterior.kinds import posterior_of
 from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.selection import Projected, Selected, Sparse
@@ -98,12 +99,16 @@ def indicators(draws: Draws, threshold: float | None, term: str | None) -> xr.Da
     if threshold is not None or "pattern" in first.hyperparameters:
         included = np.array([version.rates for version in versions]) > (threshold or 0)
     else:
-        if not np.any(information := posterior_of(draws).information()):
+        posterior = posterior_of(draws)
+        if not np.any(information := posterior.information()):
             raise ValueError(f"No data informed these draws of {draws.name!r}, so give threshold=.")
-        points = draws.typical_inputs(_SHUFFLED_ROWS)
-        rates = np.array([effective_rates(version, points) for version in versions])
-        scales = np.array([version.scale for version in versions])[:, None]
-        effects = scales**2 * _own_shares(first, rates, draws.inputs) * information
+        if isinstance(posterior, JointDensityPosterior):
+            effects = posterior.column_effects()
+        else:
+            points = draws.typical_inputs(_SHUFFLED_ROWS)
+            rates = np.array([effective_rates(version, points) for version in versions])
+            scales = np.array([version.scale for version in versions])[:, None]
+            effects = scales**2 * _own_shares(first, rates, draws.inputs) * information
         included = effects > _STANDARD_ERRORS**2
     coords = draws.coords | {"input": np.array([column.label for column in first.columns])}
     return xr.DataArray(included.reshape(*draws.shape, -1), coords, list(coords))

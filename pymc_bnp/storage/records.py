@@ -96,6 +96,11 @@ class DensityRecord(LatentRecord):
         return np.column_stack([covariates, self.space.levels(y)])
 
 
+@dataclass(frozen=True, eq=False)
+class JointDensityRecord(DensityRecord):
+    """f takes up to three columns or directions of the observations, and has no covariates."""
+
+
 @dataclass(frozen=True)
 class Structure(Storable):
     """What residuals show along the encoded columns `axes`, at a wavelength for each."""

@@ -61,6 +61,9 @@ from pymc_bnp.solvers.exact.solver import ExactExpansion
 from pymc_bnp.solvers.field import Field
 from pymc_bnp.solvers.inducing.marginal import InducingMarginal
 from pymc_bnp.solvers.inducing.sequence import InducedSeries
+from pymc_bnp.solvers.joint.cube import Cube
+from pymc_bnp.solvers.joint.expansion import JointExpansion
+from pymc_bnp.solvers.joint.space import JointSpace
 from pymc_bnp.solvers.marginalized import Marginalized
 from pymc_bnp.solvers.markov.solver import MarkovExpansion, MarkovMarginal
 from pymc_bnp.solvers.mixed import MixedExpansion
@@ -75,6 +78,7 @@ from pymc_bnp.solvers.vecchia.marginal import VecchiaMarginal
 from pymc_bnp.storage.records import (
     DensityRecord,
     IntegratedRecord,
+    JointDensityRecord,
     LatentRecord,
     RegressionRecord,
     Report,
@@ -192,6 +196,8 @@ SAVED_TYPES = [
     SavedType("solver.basis", 1, BasisExpansion, "bases sites"),
     SavedType("solver.basis.inducing", 1, InducedSeries, "bases sites omitted"),
     SavedType("solver.separable", 1, SeparableExpansion, "rows basis"),
+    SavedType("solver.joint", 1, JointExpansion, "cubes inputs root anchors"),
+    SavedType("solver.joint.cube", 1, Cube, "ndim radius panels"),
     SavedType("solver.exact", 1, ExactExpansion, "sites jitter"),
     SavedType("solver.markov", 1, MarkovExpansion, "sites loading"),
     SavedType("solver.vecchia", 1, VecchiaExpansion, "rule sites members nuggets"),
@@ -221,6 +227,7 @@ SAVED_TYPES = [
     SavedType("density.box", 1, DensitySpace, _GRID),
     SavedType("density.torus", 1, ChartSpace, _GRID),
     SavedType("density.sphere", 1, SphereSpace, f"{_GRID} zoom=conformal_map radius"),
+    SavedType("density.joint", 1, JointSpace, f"{_GRID} root"),
     SavedType("density.nodes", 1, NodeSpace, "domain origin"),
     SavedType("record.latent", 1, LatentRecord, _RECORD),
     SavedType("record.regression", 1, RegressionRecord, f"{_RECORD} mean sigma"),
@@ -228,6 +235,7 @@ SAVED_TYPES = [
     SavedType("record.summed", 1, SummedRecord, f"{_RECORD} mean sigma response rows"),
     SavedType("record.sequence", 1, SequenceRecord, _RECORD),
     SavedType("record.density", 1, DensityRecord, f"{_RECORD} space"),
+    SavedType("record.joint_density", 1, JointDensityRecord, f"{_RECORD} space"),
     SavedType(
         "record.pilot",
         2,

@@ -227,6 +227,8 @@ LATER_CASES = {
     "coarsened": (_smooth_counts, NEW_X),
     "mixture_base": (density(observed=np.exp(_AGES / 5)), [0.5, 4.0]),
     "heaped": (density(observed=_HEAPED), [0.5]),
+    "joint_pattern": (density(bnp.SqExp(select="pattern"), PLANE), NEW_PLANE),
+    "joint_subspace": (density(bnp.SqExp(select="subspace", dimension=1), PLANE), NEW_PLANE),
     "residuals": (_quick_cycle, NEW_X),
     "stretched": (counts(_ALONG_A, _GRID, solver=solvers.Vecchia(4)), NEW_PLANE),
     "formula": (_formula, _SUBJECTS[:3].assign(a=[0.5, 0.5, 1.4], subject=["s1", "new", "s2"])),

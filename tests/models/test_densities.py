@@ -239,7 +239,7 @@ def test_missing_rows_are_left_out():
         (np.c_[BETA, 2 * BETA], {}, "too near a line"),
         (np.c_[BETA, 2 * BETA][:10], {}, "too near a line"),
         (WAITS**2, {"given": WAITS}, "or a curve"),
-        (np.ones((9, 3)), {}, "observed has 3 columns"),
+        (np.ones((9, 4)), {}, "observed has 4 columns"),
         (PAIRS, {"domain": [(0, 1)] * 3}, "one for each of the 2"),
     ],
 )

@@ -42,10 +42,10 @@ def read_table(name: str, observed: Any, given: Any) -> tuple[pd.DataFrame, int]
     """Return the covariates and then the observations, and how many columns the latter have."""
     response = as_frame(read_data(observed, "observed"), "observed")
     ndim = response.shape[1]
-    if ndim > (2 if given is None else 1):
-        raise ValueError(f"observed has {ndim} columns. It may have two, or one with given=.")
     if given is None:
         return response, ndim
+    if ndim > 1:
+        raise ValueError(f"observed has {ndim} columns. It may have one with given=.")
     covariates = as_frame(read_data(given, "given"), "given")
     if len(covariates) != len(response):
         raise ValueError(f"observed has {len(response)} rows, and given has {len(covariates)}.")

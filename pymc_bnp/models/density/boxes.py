@@ -68,7 +68,7 @@ def in_box(
     corners = np.array([levels.min(axis=0), levels.max(axis=0)])
     corners[:, -ndim:] = np.transpose([margin.levels for margin in margins])
     if selects := isinstance(process, SqExp) and process.select is not None:
-        process = _with_response(process, schema, given)
+        process = _with_response(process, schema)
     elif schema.width > 1:
         process = process.map(partial(_shared_bandwidth, schema.width))
     process = register(process, corners)
@@ -105,9 +105,9 @@ def _support(process: Process, domain: Any, given: Any, ndim: int, width: int) -
     return process.domain if domain is None and given is None else domain
 
 
-def _with_response(process: Process, schema: Schema, given: Any) -> Product:
+def _with_response(process: Process, schema: Schema) -> Product:
     """The covariates are selected, and the response has a bandwidth of its own."""
-    if given is None or process.domain is not None:
+    if process.domain is not None:
         raise ValueError("select= chooses among the columns of given=, and takes no domain=.")
     covariates = process.evolve(active_dims=list(range(schema.width - 1)))
     return Product({"": covariates, "response": SqExp(scale=1.0, active_dims=[-1])})

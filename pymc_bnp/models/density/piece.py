@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 from pymc.model import Model
 
 from pymc_bnp.bridge.graphs import current, mutable_data
@@ -23,6 +24,8 @@ from pymc_bnp.models.data import (
 from pymc_bnp.models.density.arguments import per_column, read_basis, read_process, read_table
 from pymc_bnp.models.density.boxes import in_box
 from pymc_bnp.models.density.groups import grouped_readout, in_groups, read_groups
+from pymc_bnp.models.density.joint import in_joint, is_joint
+from pymc_bnp.models.density.joint_likelihood import JointDensityRV
 from pymc_bnp.models.density.likelihood import DensityRV
 from pymc_bnp.models.density.manifolds import (
     DensityProblem,
@@ -44,7 +47,7 @@ from pymc_bnp.solvers.density.sample import DensitySample
 from pymc_bnp.solvers.density.space import DensitySpace
 from pymc_bnp.solvers.evaluation import AtInputs
 from pymc_bnp.solvers.field import Field
-from pymc_bnp.storage.records import DensityRecord
+from pymc_bnp.storage.records import DensityRecord, JointDensityRecord
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,8 +92,10 @@ def LogisticGP(
     ----------
     name : str
     process : Process, default `SqExp()`, and `Heat()` on a manifold
-        The prior on f. With a base, f is a function of the base's CDF.
-    observed : one or two columns
+        The prior on f. With a base, f is a function of the base's CDF. `SqExp(select=)` learns
+        which columns f depends on: those of `given`, or else up to three columns or directions of
+        `observed`. Three columns need a `SqExp`.
+    observed : up to three columns, or up to 50 under `select=`
         Rows with a missing value are left out, with a warning.
     domain : (low, high), or one pair for each column, or a manifold, optional
         The support. `None` leaves an end open, and by default both are. On a `Circle`, `Torus`,
@@ -99,7 +104,8 @@ def LogisticGP(
         The density g. By default it is flat on a bounded support. Otherwise it is a Student t with
         3 degrees of freedom, whose centre is 1.25 scales from the sample's 1% and 99% points.
         For a sample with a strong skew, heavy tails, far clusters, spikes or a jump, it is a
-        mixture that is fitted to the sample.
+        mixture that is fitted to the sample. Where f selects among the observed columns, each
+        open one has a normal law, or another with one mode, that is fitted to it.
         On a `Sphere` it is a spherical Cauchy law about the sample, unless it is "uniform" or the
         process has an `ls` or a `time`. On other manifolds it is uniform.
     resolution : number or Timedelta, or one for each column, optional
@@ -151,12 +157,20 @@ def LogisticGP(
     def register(process: Process, levels: Array) -> Process:
         return add_process(model, name, process, Inputs(None, schema, levels), AMPLITUDE)
 
+    law: Any = None
     if manifold:
         if mutable_data([observed]) and not np.array_equal(np.sort(frame), np.sort(points)):
             raise ValueError("With observed as pm.Data, number the nodes 0, 1, …: drop nodes=.")
         steps = per_column("resolution", resolution, ndim)
         problem = DensityProblem(process, register, schema, sample, solver, base, steps)
         process, expansion, space = on_manifold(problem)
+    elif is_joint(process, ndim, given):
+        if labelled:
+            raise ValueError(
+                "by= serves one or two columns, without select=. Fit each group alone."
+            )
+        process, law = in_joint(process, register, schema, sample, solver, domain, base, resolution)
+        expansion, space = law.expansion, law.space
     else:
         choices = domain, base, resolution, given
         process, expansion, space = in_box(process, register, schema, sample, solver, *choices)
@@ -164,7 +178,8 @@ def LogisticGP(
         process, expansion = in_groups(process, expansion, len(labelled.labels))
     field, coefficients = add_coefficients(model, name, process, labelled or schema, expansion)
     stored = store_constant(model, f"{name}_inputs", np.c_[points, groups] if labelled else points)
-    store_record(model, name, DensityRecord(field, coefficients.name, stored, True, space))
+    record = JointDensityRecord if law else DensityRecord
+    store_record(model, name, record(field, coefficients.name, stored, True, space))
     options = (("base", base), ("resolution", resolution))
     defaults = [[one is None for one in per_column(*pair, ndim)] for pair in options]
     coefficients.owner.op.fit_checks = [SimilarSample(model.name_for(name), space, *defaults)]
@@ -181,12 +196,15 @@ def LogisticGP(
     if mutable_data([given]):
         on_grid = AtInputs(_GridField(schema.without_last, field.process, expansion, space))
         f, count = on_grid(coefficients, factor, given, *hyperparameters), given.shape[0]
+    elif law:
+        f = pt.concatenate([coefficients, factor])
     elif labelled:
         f = grouped_readout(field, space, sample)(coefficients, factor)
     else:
         f = field.expansion.on_grid(field.process, space, sample.given)(coefficients, factor)
     dims = dims and _dims(model, name, dims, present, schema, ndim)
-    rv = DensityRV.build(space, f, count, groups if labelled else None)
+    kind = JointDensityRV if law else DensityRV
+    rv = kind.build(law or space, f, count, groups if labelled else None)
     rv = model.register_rv(rv, name, observed=data, dims=dims)
     temper(rv, rho)
     return rv

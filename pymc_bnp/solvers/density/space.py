@@ -21,7 +21,7 @@ from pymc_bnp.solvers.basis.grid import GridDesign, GridFactors
 from pymc_bnp.solvers.density.base import CellRule, DensityGrid
 
 _CHUNK = 4_000_000  # interpolation weights held at once
-_SAMPLING_CELLS = {1: 64, 2: 16}  # for each panel
+_SAMPLING_CELLS = {1: 64, 2: 16, 3: 16}  # for each panel
 _MAX_CELL_POINTS = 32
 # A cell under this many radians of the top frequency is as good as a point.
 _POINT_PHASE = 0.5
