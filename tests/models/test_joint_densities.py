@@ -119,6 +119,7 @@ def test_the_search_finds_columns_that_depend_on_each_other_among_skewed_ones():
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(dependent_pair(400, 12) * 1e4 + 1e6).add_prefix("$")
     frame["$0"], frame["$2"] = rng.lognormal(size=400), rng.standard_t(2, 400)
+    frame["$4"], frame["$5"] = rng.random(400), rng.exponential(size=400)
     frame["$3"] = pd.Timestamp("2020") + pd.to_timedelta(rng.integers(0, 900, 400), "D")
     idata = at_centre(joint_model(frame, PATTERN))
     assert bnp.top_patterns(idata, "y")["inputs"][0] == ("$1", "$7")
@@ -226,9 +227,6 @@ def test_the_posterior_over_patterns_is_that_of_brute_force():
     model = joint_model(x, process, domain=(0, 1), solver=SMALL)
     drawn = sample(model, 1500, tune=150, chains=1).posterior["y_pattern"].values
     visits = 1.0 * (drawn[:, :, None] == patterns).all(axis=-1)
-    print(
-        visits.mean(axis=(0, 1)).round(3), (evidence / evidence.sum()).round(3), errors / evidence
-    )
     assert_mean(visits, evidence / evidence.sum(), errors / evidence.sum())
 
 

@@ -15,8 +15,9 @@ from pymc_bnp.models.density.arguments import per_column
 from pymc_bnp.models.density.bases import takes_any_base, with_best_base
 from pymc_bnp.solvers.joint.space import JointSpace
 
-_FEWEST_ROWS, _FITTED_ROWS = 20, 1_000
+_FEWEST_ROWS, _FITTED_ROWS = 20, 10_000
 _NORMAL_P_VALUE = 0.01
+_EDGE_ROWS = 10  # over which a generalised normal law must fall, so that it outlasts a flat sample
 # A direction makes its columns a little non-normal, and they must not be bent for that.
 _SUBSPACE_NATS = 0.3  # for each row
 _WIDEST_CELL, _COMMONEST_VALUE = 1 / 8, 1 / 4  # as shares of the base, and of the sample
@@ -62,10 +63,7 @@ def _best_law(margin: Margin, values: Array, least_gain: float) -> Any:
     low, high = margin.cell(values)
     spread = low + (high - low) * np.random.default_rng(0).random(len(values))
     normal = stats.norm(spread.mean(), spread.std())
-    if (
-        len(values) < _FEWEST_ROWS
-        or stats.normaltest(normal.ppf(0.5) - spread)[1] > _NORMAL_P_VALUE
-    ):
+    if len(values) < _FEWEST_ROWS or stats.normaltest(stats.zscore(spread))[1] > _NORMAL_P_VALUE:
         return normal
 
     def score(law: Any) -> float:
@@ -77,8 +75,10 @@ def _best_law(margin: Margin, values: Array, least_gain: float) -> Any:
             found - cost / len(values) - least_gain * (law is not normal) if is_finite else -np.inf
         )
 
-    laws, unit = [normal], stats.iqr(spread)
-    rows = np.quantile(spread, (np.arange(count := min(len(values), _FITTED_ROWS)) + 0.5) / count)
+    steepest, half = len(values) / _EDGE_ROWS, np.ptp(spread) / 2
+    laws, unit = [normal, stats.gennorm(steepest, spread.min() + half, half)], stats.iqr(spread)
+    step = -(-len(values) // _FITTED_ROWS)
+    rows = np.sort(spread)[step // 2 :: step]
     families = dict.fromkeys([stats.t, stats.gennorm, stats.johnsonsu], (np.median(spread), {}))
     if np.isfinite(margin.low):
         from_end = stats.gamma, stats.lognorm, stats.weibull_min
@@ -87,7 +87,8 @@ def _best_law(margin: Margin, values: Array, least_gain: float) -> Any:
         for family, (origin, fixed) in families.items():
             with suppress(ValueError, stats.FitError):
                 *shapes, location, scale = family.fit((rows - origin) / unit, **fixed)
-                laws.append(family(*shapes, origin + unit * location, unit * scale))
+                if family is not stats.gennorm or shapes[0] < steepest:
+                    laws.append(family(*shapes, origin + unit * location, unit * scale))
         return max(laws, key=score)
 
 

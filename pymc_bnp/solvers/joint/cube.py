@@ -20,7 +20,7 @@ from pymc_bnp.domains.margins import Margin
 from pymc_bnp.domains.panels import ORDER, Panels
 from pymc_bnp.solvers.density.space import DensitySpace
 
-_LOG_BANDWIDTHS = np.linspace(np.log(0.02), np.log(80), 130)  # beyond which the ends serve
+_LOG_BANDWIDTHS = np.linspace(np.log(0.02), np.log(80), 180)  # beyond which the ends serve
 _JITTER = 1e-11
 _CHUNK = 5_000  # rows
 _UNIT = Margin(0.0, 1.0, None, 0.0, 0.5)
