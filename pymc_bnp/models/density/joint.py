@@ -56,7 +56,8 @@ def in_joint(
     selecting, log_sizes = _selecting(process, sample)
     space = joint_space(process, schema, sample.points, domain, base, resolution)
     fixed = (selecting.bandwidth, selecting.scale, selecting.select)
-    prior = JointPrior(*(None if isinstance(v, Variable) else v for v in fixed), log_sizes)
+    bandwidth, scale, selection = (None if isinstance(one, Variable) else one for one in fixed)
+    prior = JointPrior(bandwidth, scale, selection, log_sizes)
     radii = np.array(USUAL_RADII)
     if solver.max_bandwidth:
         radii = np.minimum(2 + int(REACH * solver.max_bandwidth / np.pi), LARGEST_RADII)

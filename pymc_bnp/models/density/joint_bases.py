@@ -17,6 +17,7 @@ from pymc_bnp.solvers.joint.space import JointSpace
 
 _FEWEST_ROWS, _FITTED_ROWS = 20, 10_000
 _NORMAL_P_VALUE = 0.01
+_STEEPEST = 60.0  # a generalised normal's power, well past which SciPy's CDF underflows
 _EDGE_ROWS = 10  # over which a generalised normal law must fall, so that it outlasts a flat sample
 # A direction makes its columns a little non-normal, and they must not be bent for that.
 _SUBSPACE_NATS = 0.3  # for each row
@@ -75,10 +76,11 @@ def _best_law(margin: Margin, values: Array, least_gain: float) -> Any:
             found - cost / len(values) - least_gain * (law is not normal) if is_finite else -np.inf
         )
 
-    steepest, half = len(values) / _EDGE_ROWS, np.ptp(spread) / 2
+    steepest, half = min(len(values) / _EDGE_ROWS, _STEEPEST), np.ptp(spread) / 2
     laws, unit = [normal, stats.gennorm(steepest, spread.min() + half, half)], stats.iqr(spread)
     step = -(-len(values) // _FITTED_ROWS)
     rows = np.sort(spread)[step // 2 :: step]
+    families: dict[Any, tuple[float, dict]]
     families = dict.fromkeys([stats.t, stats.gennorm, stats.johnsonsu], (np.median(spread), {}))
     if np.isfinite(margin.low):
         from_end = stats.gamma, stats.lognorm, stats.weibull_min

@@ -93,7 +93,8 @@ class JointConditional(Conditional):
                 )
                 unused = np.random.default_rng(0).normal(size=(expansion.inputs, width - dimension))
                 frame = np.linalg.qr(np.c_[np.linalg.solve(expansion.root, own.axes.T), unused])[0]
-                found.append(values | {"frame": length * frame, "dimension": dimension})
+                values.update(frame=length * frame, dimension=dimension)
+                found.append(values)
         return found
 
     def information(self, conditioning: list[Array], columns: Array) -> float:

@@ -63,14 +63,14 @@ def _turned_to_mode(evidence: Evidence, fit: JointFit) -> JointFit:
     def information(slopes: Array) -> Array:
         return width + evidence.rho * (slopes**2).sum(axis=1)
 
+    def log_likelihood(axes: Array) -> float:
+        return evidence.rho * float(sample.moments(cube, _aligned(evidence, axes)) @ fit.table)
+
     def step_at(axes: Array) -> NewtonStep:
         slopes = sample.slopes(cube, axes := _aligned(evidence, axes), fit.table)
         gradient = evidence.rho * slopes @ sample.coordinates
         step = (gradient - gradient @ axes.T @ axes) / information(slopes)[:, None]
-        return NewtonStep(
-            lambda at: evidence.rho * sample.moments(cube, _aligned(evidence, at)) @ fit.table,
-            axes + step,
-        )
+        return NewtonStep(log_likelihood, axes + step)
 
     for _ in range(_REFITS):
         axes = _aligned(evidence, maximize(step_at, fit.selection.axes, 0.05).point)

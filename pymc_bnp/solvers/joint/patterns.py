@@ -64,7 +64,8 @@ def fit_patterns(evidence: Evidence) -> list[JointFit]:
 
 def _shortlist(gains: Gains, log_sizes: Array) -> list[tuple[int, ...]]:
     """Return the best patterns of each size, of those that beat all their subsets."""
-    best, worthwhile = {(): log_sizes[0]}, dict[int, Gains]()
+    best: Gains = {(): log_sizes[0]}
+    worthwhile: dict[int, Gains] = {}
     for members in gains:  # the smaller come first
         size = len(members)
         parts = (part for k in range(1, size + 1) for part in combinations(members, k))
