@@ -10,6 +10,8 @@ from pymc_bnp.common.arrays import Array
 from pymc_bnp.domains.inputs import distinct_rows
 
 _OVERLAP = 1e-3  # share of the area, which slivers between real boundaries stay under
+_SLIVER = 1e-6  # share of a box, below which it is rounding error
+_CHECKED_CELLS, _BOXES_AT_ONCE = 10_000, 256
 _FORMS = (
     "a shapely Polygon or MultiPolygon, anything with __geo_interface__, or an array with a row "
     "(x, y) for each of three or more vertices"
@@ -20,6 +22,12 @@ def geo_interface(given: Any) -> Mapping | None:
     """Return the object as GeoJSON, if it is that or offers it."""
     found = getattr(given, "__geo_interface__", given)
     return found if isinstance(found, Mapping) and isinstance(found.get("type"), str) else None
+
+
+def are_vertices(given: Any) -> bool:
+    """Tell a polygon's vertices from the two pairs that bound a rectangle."""
+    shape = np.array(given, dtype=object).shape
+    return len(shape) == 2 and shape[0] > 2 and shape[1] == 2
 
 
 class Cells(NamedTuple):
@@ -45,6 +53,8 @@ class Region:
     @classmethod
     def read(cls, given: Any, argument: str) -> Region:
         """Take every polygon of a geometry or a collection, or else one from its vertices."""
+        if isinstance(given, Region):
+            return given
         geometry = geo_interface(given) or {"type": "Polygon", "coordinates": [given]}
         rings = [
             _ring(vertices, is_hole=i > 0, argument=argument)
@@ -58,6 +68,23 @@ class Region:
         """The lower left corner and the upper right one."""
         vertices = np.concatenate(self.rings)
         return np.array([vertices.min(axis=0), vertices.max(axis=0)])
+
+    def check(self) -> None:
+        """Refuse one that has no area, or that crosses itself."""
+        self.cells(_CHECKED_CELLS)
+
+    def shares(self, low: Array, high: Array) -> Array:
+        """Return the exact share inside it of boxes of any size, from rows of their corners."""
+        ends = np.concatenate([np.stack([ring[:-1], ring[1:]], axis=1) for ring in self.rings])
+        ends = ends[ends[:, 0, 1] != ends[:, 1, 1]]
+        bottoms, tops = np.sort(ends[..., 1], axis=1).T
+        shares, order = np.zeros(len(low)), np.argsort(low[:, 1], kind="stable")
+        for start in range(0, len(low), _BOXES_AT_ONCE):
+            rows = order[start : start + _BOXES_AT_ONCE]
+            near = ends[(tops > low[rows, 1].min()) & (bottoms < high[rows, 1].max())]
+            corners, sides = low[rows, None, None], (high[rows] - low[rows])[:, None, None]
+            shares[rows] = _area_left_of((near - corners) / sides).sum(axis=1)
+        return np.where(shares < _SLIVER, 0.0, np.where(shares > 1 - _SLIVER, 1.0, shares))
 
     def cells(self, count: int) -> Cells:
         """Cut it into about `count` cells, whose areas are exact."""
@@ -108,6 +135,19 @@ def _ring(vertices: Any, is_hole: bool, argument: str) -> Array:
 def _signed_area(ring: Array) -> float:
     x, y = (ring - ring[0]).T
     return float(x[:-1] @ y[1:] - x[1:] @ y[:-1]) / 2
+
+
+def _area_left_of(edges: Array) -> Array:
+    """Return the unit square's area to the left of edges (..., 2 ends, 2), negative if they fall."""
+    (x, other_x), (y, other_y) = np.moveaxis(edges, (-1, -2), (0, 1))
+    heights = y.clip(0, 1), other_y.clip(0, 1)
+    left, right = np.sort(
+        [x + (one - y) * (other_x - x) / (other_y - y) for one in heights], axis=0
+    )
+    first, last = left.clip(0, 1), right.clip(0, 1)
+    integrals = (last - first) * (first + last) / 2 + (right - left.clip(1)).clip(0)
+    means = np.divide(integrals, right - left, out=first, where=right > left)
+    return (heights[1] - heights[0]) * means
 
 
 def _ranges(starts: Array, counts: Array) -> Array:

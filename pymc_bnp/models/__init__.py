@@ -6,6 +6,7 @@ from pymc_bnp.models.density import LogisticGP
 from pymc_bnp.models.description import describe
 from pymc_bnp.models.evaluation import evaluate
 from pymc_bnp.models.latent import Latent, RescaledSqExp, SeriesGP
+from pymc_bnp.models.point_process import PointProcess
 from pymc_bnp.models.regression import Regression
 from pymc_bnp.models.sequence import SequenceModel
 from pymc_bnp.models.tempering import temper
@@ -13,6 +14,7 @@ from pymc_bnp.models.tempering import temper
 __all__ = [
     "Latent",
     "LogisticGP",
+    "PointProcess",
     "Regression",
     "RescaledSqExp",
     "SequenceModel",

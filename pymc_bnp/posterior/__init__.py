@@ -7,6 +7,7 @@ from pymc_bnp.posterior.empirical import empirical_bayes
 from pymc_bnp.posterior.functionals import integral, quantile, shift_and_rescale
 from pymc_bnp.posterior.inclusion_plot import plot_inclusion
 from pymc_bnp.posterior.nested_laplace import laplace
+from pymc_bnp.posterior.patterns import point_patterns
 from pymc_bnp.posterior.plots import plot_function
 from pymc_bnp.posterior.prediction import predict
 from pymc_bnp.posterior.selection import inclusion, top_patterns
@@ -30,6 +31,7 @@ __all__ = [
     "plot_inclusion",
     "plot_terms",
     "plot_warping",
+    "point_patterns",
     "predict",
     "quantile",
     "shift_and_rescale",

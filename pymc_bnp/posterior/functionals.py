@@ -31,7 +31,7 @@ def integral(
     """Return draws of ∫ weight(x) · f(x) dx, in the user's units. Dates count in days.
 
     For a density it is the expectation of `weight`: `lambda y: y` gives the mean, and
-    `lambda y: y > 3` a tail probability.
+    `lambda y: y > 3` a tail probability. For a `PointProcess` it is an expected number of events.
 
     Parameters
     ----------

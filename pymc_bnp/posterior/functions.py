@@ -11,7 +11,7 @@ import xarray as xr
 from pymc_bnp.common.arrays import Array, Numeric, Seed
 from pymc_bnp.domains.frames import as_pandas
 from pymc_bnp.domains.groups import GroupedSchema
-from pymc_bnp.domains.polygons import geo_interface
+from pymc_bnp.domains.polygons import Region, geo_interface
 from pymc_bnp.posterior.draws import Draws
 from pymc_bnp.posterior.integrals import choose_rules
 from pymc_bnp.posterior.manifolds import curved_manifold
@@ -23,7 +23,7 @@ from pymc_bnp.solvers.base import Target
 
 _CENTRING_INPUTS = 2_000
 _PROBED_DRAWS = 16
-_HELD_VALUES = 20_000_000  # of paths at once, for an integral
+HELD_VALUES = 20_000_000  # of paths at once, for an integral
 _GIVEN = "row of given"
 
 
@@ -147,11 +147,8 @@ class FunctionPosterior:
     ) -> xr.DataArray:
         """Return `integral`'s results, with an `entry` for each weight."""
         draws = self.draws
-        if options.get("noise", False) is not False or not options.get("joint", True):
-            raise ValueError("An integral is of whole paths without noise: drop noise= and joint=.")
-        options = dict(options)
-        transform, is_named = options.pop("transform", None), options.get("term") is not None
-        options["term"] = self.terms.read(options.get("term"), options.pop("exclude", None))
+        is_named = options.get("term") is not None
+        transform, options = self.integrand_options(options)
         axes, space = list(range(len(draws.field.schema.columns))), curved_manifold(draws)
         predict: Callable[..., xr.DataArray] = type(self).predict
         geometry, held, copies = geo_interface(domain), None, 1
@@ -170,8 +167,6 @@ class FunctionPosterior:
             copies = len(groups) * (1 if held is None else len(held.rows))
         elif isinstance(schema := draws.field.schema, GroupedSchema) and options.get("by") is None:
             copies = len(schema.labels)
-        if options.get("random_seed") is not None:  # so that no two parts share a stream
-            options["random_seed"] = np.random.default_rng(options["random_seed"])
 
         def at(own: Draws, nodes: Array, **changes: Any) -> xr.DataArray:
             return transformed(predict(type(self)(own), nodes, **options | changes), transform)
@@ -180,12 +175,30 @@ class FunctionPosterior:
         probe = partial(at, draws.thinned(_PROBED_DRAWS), **probed)
         nodes, rules = choose_rules(draws, axes, space, domain, weights, probe, copies)
         shares = xr.DataArray(rules, dims=("entry", "point"))
-        parts = draws.split(1 + draws.count * len(nodes) * copies // _HELD_VALUES)
+        parts = draws.split(1 + draws.count * len(nodes) * copies // HELD_VALUES)
         found = xr.concat([at(part, nodes).dot(shares) for part in parts], "draw")
         if held is None:
             return found
         coords = draws.field.schema.only(held.axes).coordinates(held.rows)
         return found.rename({_GIVEN: "point"}).assign_coords(coords)
+
+    def integrand_options(self, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        """Return the transform among `integral`'s options, and the rest as `predict` takes them."""
+        if options.get("noise", False) is not False or not options.get("joint", True):
+            raise ValueError("An integral is of whole paths without noise: drop noise= and joint=.")
+        options = dict(options)
+        options["term"] = self.terms.read(options.get("term"), options.pop("exclude", None))
+        if options.get("random_seed") is not None:  # so that no two parts share a stream
+            options["random_seed"] = np.random.default_rng(options["random_seed"])
+        return options.pop("transform", None), options
+
+    def on_own_scale(self, transform: Callable | None) -> Callable | None:
+        """Return what turns the values of `predict_rows` into those that the user asked for."""
+        return transform
+
+    def look_up(self, x: Any, axes: Any) -> tuple[Array, list[str]] | None:
+        """Return encoded rows and the coordinates left unread, if the draws fill in what x lacks."""
+        return None
 
     def information(self) -> Numeric:
         """Return the data's total precision on f, as a number or a column of draws, or else 0."""
@@ -221,6 +234,14 @@ class FunctionPosterior:
     def observed_inputs(self) -> Array:
         """The encoded inputs at which something was observed."""
         return self.draws.inputs
+
+    def observed_among(self, rows: Array) -> Array:
+        """Return each of these fitted rows once for each observation that it has."""
+        return rows[rows < len(self.observed_inputs)]
+
+    def outline(self, place: list[int]) -> Region | None:
+        """Return the polygon that a map of these encoded columns covers, if the piece has one."""
+        return None
 
     @property
     def response(self) -> Array | None:

@@ -18,7 +18,7 @@ from pymc_bnp.domains.grids import grid_of
 from pymc_bnp.domains.manifold import Space, numeric_columns
 from pymc_bnp.domains.margins import Margin
 from pymc_bnp.domains.panels import Panels, interpolation_error
-from pymc_bnp.domains.polygons import Region, geo_interface
+from pymc_bnp.domains.polygons import Region, are_vertices, geo_interface
 from pymc_bnp.domains.sphere import Globe
 from pymc_bnp.posterior.draws import Draws
 from pymc_bnp.posterior.manifolds import check_whole, on_axes
@@ -53,7 +53,7 @@ def choose_rules(
 
     The nodes, and what the weights take, are the encoded columns `axes`.
     """
-    if (geometry := geo_interface(domain)) or (len(axes) == 2 and _are_vertices(domain)):
+    if (geometry := geo_interface(domain)) or (len(axes) == 2 and are_vertices(domain)):
         region = Region.read(geometry or domain, "domain")
         most = _DENSE_NODES / copies if draws.field.expansion.has_dense_paths else np.inf
         return _refined(_region_rules(draws, axes, space, region, weights), probe, most)
@@ -61,12 +61,6 @@ def choose_rules(
         check_whole(space, domain)
         return _manifold_rules(draws, axes, space, weights)
     return _box_rules(draws, axes, domain, weights, probe)
-
-
-def _are_vertices(domain: Any) -> bool:
-    """Tell them from the two pairs that bound a box."""
-    shape = np.array(domain, dtype=object).shape
-    return len(shape) == 2 and shape[0] > 2 and shape[1] == 2
 
 
 def _manifold_rules(draws: Draws, axes: list[int], space: Space, weights: list) -> Rules:

@@ -3,6 +3,7 @@
 from pymc_bnp.posterior.densities import DensityPosterior
 from pymc_bnp.posterior.draws import Draws
 from pymc_bnp.posterior.functions import FunctionPosterior, SequencePosterior
+from pymc_bnp.posterior.intensities import IntensityPosterior
 from pymc_bnp.posterior.regressions import (
     MarginalizedPosterior,
     RegressionPosterior,
@@ -12,6 +13,7 @@ from pymc_bnp.storage.records import (
     DensityRecord,
     IntegratedRecord,
     LatentRecord,
+    PointProcessRecord,
     RegressionRecord,
     SequenceRecord,
     SummedRecord,
@@ -24,6 +26,7 @@ POSTERIORS: dict[type, type[FunctionPosterior]] = {
     SummedRecord: SummedPosterior,
     SequenceRecord: SequencePosterior,
     DensityRecord: DensityPosterior,
+    PointProcessRecord: IntensityPosterior,
 }
 
 

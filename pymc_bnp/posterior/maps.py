@@ -129,6 +129,8 @@ class Maps:
             )
         else:
             rows, known = draws.inputs, []
+        if polygons is None and too_far is None:
+            polygons = posterior_of(draws).outline(place)
         view, grid = _view(placed, None if x is None else rows, polygons, too_far)
 
         chosen = [*map(str, by)] if isinstance(by, Mapping) else None

@@ -125,7 +125,7 @@ class Panel:
 
     def _rows(self, group: Group) -> Array:
         """Return as many of a group's observed rows as a plot can show."""
-        rows = group.rows[group.rows < len(posterior_of(self.section.draws).observed_inputs)]
+        rows = posterior_of(self.section.draws).observed_among(group.rows)
         if self.dots is not None:
             rows = rows[~np.isnan(self.dots[rows])]
         return rows[sample_rows(len(rows))]

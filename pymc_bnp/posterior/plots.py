@@ -10,13 +10,14 @@ import xarray as xr
 from pymc_bnp.common.arrays import Array
 from pymc_bnp.common.progress import progress_bars
 from pymc_bnp.posterior.draws import Draws
+from pymc_bnp.posterior.intensity_plots import line_nodes, over_domain
 from pymc_bnp.posterior.kinds import posterior_of
 from pymc_bnp.posterior.maps import Maps, map_axes
 from pymc_bnp.posterior.panels import Panel, transformed_title, view_of
 from pymc_bnp.posterior.prediction import read_some_columns
 from pymc_bnp.posterior.sections import Section
 from pymc_bnp.posterior.views import View
-from pymc_bnp.storage.records import DensityRecord
+from pymc_bnp.storage.records import DensityRecord, PointProcessRecord
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection
@@ -91,6 +92,9 @@ def plot_function(
     if not section.inputs and section.factors in ([], [-1]):  # a constant
         section = replace(section, inputs=Section.of(terms, None).inputs)
     maps = nodes = None
+    if is_intensity := isinstance(draws.record, PointProcessRecord):
+        section = over_domain(section, x) if term is None else section
+        nodes = line_nodes(section)
     if axes := map_axes(section):
         maps = Maps.of(section, axes, x, by, polygons, too_far, mean=mean, noise=noise)
     elif polygons is not None or too_far is not None:
@@ -115,13 +119,14 @@ def plot_function(
         view,
         maps.groups if maps else section.groups(by),
         transformed_title(title, transform),
-        transform,
+        posterior.on_own_scale(transform),
         ci_prob,
         ci_kind,
         read_band(view, band, blowup) if view else None,
         options | {"center": center},
         nodes,
         posterior.response if is_level and terms.has_mean(section.labels) else None,
+        has_rug=is_intensity,
         maps=maps,
     )
     with progress_bars(progressbar):

@@ -46,11 +46,12 @@ def predict(
         From `pm.sample`, or from `pm.sample_prior_predictive` for prior draws.
     name : str
         Of a `Latent` or `SequenceModel`, which give f; a `Regression`, which gives f with its
-        intercept or mean; or a `LogisticGP`, which gives the density.
+        intercept or mean; a `LogisticGP`, which gives the density; or a `PointProcess`, which gives
+        the intensity.
     x : optional
         In any form that the model piece accepts; one row may be a dictionary or a `Series`. By
         default, the inputs that were fitted. For a conditional density, the columns of `given` and
-        then the value.
+        then the value. For a `PointProcess`, coordinates, and any covariates to set there.
     noise : bool or array
         For a `Regression`, draw new observations. Where sigma varies by row, give its values.
     derivative : int, sequence or mapping
@@ -99,7 +100,7 @@ def predict(
         found = posterior_of(draws).predict(
             points, term=labels, by=by, mean=mean, random_seed=random_seed, **options
         )
-    return transformed(found.drop_vars(unread), transform)
+    return transformed(found.drop_vars(unread), posterior_of(draws).on_own_scale(transform))
 
 
 def read_some_columns(
@@ -113,6 +114,8 @@ def read_some_columns(
     if x is None or isinstance(schema, GroupedSchema):
         return *read_points(draws, x, by, **by_row), []
     _check_rows(x, by, by_row)
+    if found := posterior_of(draws).look_up(x, axes):
+        return found[0], by, found[1]
     frame, read = schema.table(x, "x"), list(every)
     if formula_of(draws.field.process) and _is_column(x, [schema.columns[i] for i in axes or ()]):
         frame = as_frame(x, "x")  # even if it is as long as a row

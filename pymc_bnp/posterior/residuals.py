@@ -8,7 +8,7 @@ import numpy as np
 from pymc_bnp.domains.columns import Column
 from pymc_bnp.posterior.draws import Draws
 from pymc_bnp.processes.additive import formula_of
-from pymc_bnp.storage.records import RegressionRecord, Structure
+from pymc_bnp.storage.records import PointProcessRecord, RegressionRecord, Structure
 
 # How many of each make a day, and what `pd.Timedelta` calls it in a string.
 _TIME_UNITS = {
@@ -45,6 +45,13 @@ def describe_structure(draws: Draws, structure: Structure) -> str:
 
 def describe_dispersion(draws: Draws, dispersion: float) -> str:
     """Return a finding that the rows vary this many times as much as the likelihood allows."""
+    if isinstance(draws.record, PointProcessRecord):
+        return (
+            f"The events of {draws.name} cluster more than the process allows: the counts in its "
+            f"cells vary {dispersion:.1f} times as much as a Poisson process's, so the intervals "
+            "are too narrow. Add a rougher term of the coordinates, such as Matern(0.5). If events "
+            "were recorded more than once, drop the repeats."
+        )
     effects = "re(...) in the formula" if formula_of(draws.field.process) else "bnp.Effects"
     remedy = (
         "Leave sigma to be learnt"

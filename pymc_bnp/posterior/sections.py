@@ -1,6 +1,6 @@
 """Some terms as a function of their own inputs, with a copy for each group."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any, NamedTuple
@@ -64,6 +64,7 @@ class Section:
     offsets: list[int]
     derived: dict[int, int]
     is_parametric: bool  # whether it has only slopes and factors
+    fill: Callable[[Array], Array] | None = None  # sets the columns that the inputs determine
 
     @classmethod
     def of(cls, terms: Terms, labels: list[str] | None, with_offsets: bool = False) -> Section:
@@ -140,7 +141,7 @@ class Section:
             points[:, self.factors] = group.codes
         for axis, source in self.derived.items():
             points[:, axis] = columns[axis].apply(points[:, source])  # type: ignore[attr-defined]
-        return points
+        return self.fill(points) if self.fill else points
 
     def holding(self, given: Any) -> tuple[Section, HeldInputs]:
         """Return it without the columns that `given` names, and their values there."""

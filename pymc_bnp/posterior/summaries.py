@@ -112,7 +112,7 @@ def _statistics(draws: Draws, values: dict[str, Array], prob: float, kind: str) 
 def _coefficients(draws: Draws) -> Iterator[tuple[str, Array]]:
     """Yield the intercept and a formula's coefficients."""
     terms, first = terms_of(draws), Target(draws.inputs[:1], joint=False)
-    mean = draws.record.mean if isinstance(draws.record, RegressionRecord) else None
+    mean = getattr(draws.record, "mean", None)
     level = 0.0 if mean is None else draws[mean]
     if isinstance(terms, FormulaTerms) and terms.formula.has_intercept:
         yield INTERCEPT, terms.values([INTERCEPT], first, None)[:, 0] + level

@@ -165,7 +165,7 @@ def _panel(section: Section, polygons: Any, style: dict[str, Any]) -> Panel:
         has_rug=True,
         is_anchored=is_slope,
         maps=maps,
-        **style,
+        **style | {"transform": posterior.on_own_scale(style["transform"])},
     )
 
 

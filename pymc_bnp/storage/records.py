@@ -9,6 +9,8 @@ import numpy as np
 
 from pymc_bnp.common.arrays import Array
 from pymc_bnp.common.storable import Storable
+from pymc_bnp.domains.cells import Partition
+from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.processes.hyperparameters import Stored
 from pymc_bnp.solvers.density.space import DensitySpace
 from pymc_bnp.solvers.field import Field
@@ -94,6 +96,21 @@ class DensityRecord(LatentRecord):
         """Return the inputs of f, for rows of covariates and observations."""
         covariates, y = np.split(points, [-self.space.width], axis=1)
         return np.column_stack([covariates, self.space.levels(y)])
+
+
+@dataclass(frozen=True, eq=False)
+class PointProcessRecord(LatentRecord):
+    """`inputs` have a row for each of the `cells`, where the log intensity is `mean` + f.
+
+    `coordinates` reads an event, and `axes` are its columns in those rows. `events` names them.
+    """
+
+    mean: float
+    coordinates: Schema
+    axes: list[int]
+    cells: Partition
+    events: str
+    events_are_encoded: bool
 
 
 @dataclass(frozen=True)

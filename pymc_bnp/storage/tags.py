@@ -11,6 +11,7 @@ from pymc_bnp.common.storable import Storable
 from pymc_bnp.domains.ambient import Ambient
 from pymc_bnp.domains.bases import Legendre, ProductBasis, Waves
 from pymc_bnp.domains.box import Box
+from pymc_bnp.domains.cells import BoxCells, NodeCells
 from pymc_bnp.domains.circle import Ring
 from pymc_bnp.domains.columns import Column
 from pymc_bnp.domains.conformal import ConformalMap
@@ -27,6 +28,7 @@ from pymc_bnp.domains.predictors import DerivedColumn, LabelColumn
 from pymc_bnp.domains.spectra import Spectrum
 from pymc_bnp.domains.sphere import Globe
 from pymc_bnp.domains.wavelets import Wavelets
+from pymc_bnp.domains.windows import Window
 from pymc_bnp.numerics.piecewise import Piecewise
 from pymc_bnp.processes.additive import Additive
 from pymc_bnp.processes.areal import BYM2, Besag
@@ -76,6 +78,7 @@ from pymc_bnp.storage.records import (
     DensityRecord,
     IntegratedRecord,
     LatentRecord,
+    PointProcessRecord,
     RegressionRecord,
     Report,
     SequenceRecord,
@@ -222,6 +225,15 @@ SAVED_TYPES = [
     SavedType("density.torus", 1, ChartSpace, _GRID),
     SavedType("density.sphere", 1, SphereSpace, f"{_GRID} zoom=conformal_map radius"),
     SavedType("density.nodes", 1, NodeSpace, "domain origin"),
+    SavedType("cells.window", 1, Window, "low high wraps rings radius"),
+    SavedType("cells.boxes", 1, BoxCells, "window edges depths indices shares"),
+    SavedType("cells.nodes", 1, NodeCells, "space"),
+    SavedType(
+        "record.point_process",
+        1,
+        PointProcessRecord,
+        f"{_RECORD} mean coordinates axes cells events events_are_encoded",
+    ),
     SavedType("record.latent", 1, LatentRecord, _RECORD),
     SavedType("record.regression", 1, RegressionRecord, f"{_RECORD} mean sigma"),
     SavedType("record.marginalized", 1, IntegratedRecord, f"{_RECORD} mean sigma means sigmas"),

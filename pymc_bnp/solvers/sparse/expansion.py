@@ -176,6 +176,12 @@ class SparseExpansion(Expansion):
         is_same = all(new is old for new, old in zip(grids, self.grids, strict=True))
         return None if is_same else self._layout(grids)
 
+    def omitted_variance(self, process: Process) -> float:
+        """Return the variance of f that the knots leave out, averaged over the sites."""
+        # With a precision of 1 in each row, the noise has a variance of 1.
+        signals = self._signals(process, self.rows)
+        return sum(sizing.omission_of(*pair).of_noise for pair in signals)
+
     def omission(self, process: Process, information: Numeric) -> str | None:
         for grid, signal in self._signals(process, information):
             if (found := sizing.omission_of(grid, signal)).excess > _REPORTED_EXCESS:
