@@ -28,6 +28,11 @@ class Partition(Storable):
         """Each cell's length, area or volume."""
         raise NotImplementedError
 
+    @property
+    def grid_nodes(self) -> Array:
+        """For each cell, the node of the cell that held it before any were halved on their own."""
+        return self.nodes
+
     def contains(self, points: Array) -> Array:
         """Return which points lie in the domain."""
         raise NotImplementedError
@@ -124,6 +129,12 @@ class BoxCells(Partition):
         return self.at(0.5)
 
     @property
+    def grid_nodes(self) -> Array:
+        halvings = self.depths - self.depths.min()
+        indices = self.indices >> halvings[:, None]
+        return self.evolve(depths=self.depths - halvings, indices=indices).nodes
+
+    @property
     def widths(self) -> Array:
         """The lengths of each cell's sides."""
         return self.at(1) - self.at(0)
@@ -136,7 +147,7 @@ class BoxCells(Partition):
         return self.window.contains(points)
 
     def steps(self, points: Array) -> Array:
-        """Return how many of the grid's boxes lie before a point along each side, with a fraction."""
+        """Return a point's place along each side, counted in the grid's boxes."""
         pairs = zip(self.window.wrapped(points).T, self.edges, strict=True)
         return np.column_stack(
             [

@@ -138,7 +138,7 @@ def _signed_area(ring: Array) -> float:
 
 
 def _area_left_of(edges: Array) -> Array:
-    """Return the unit square's area to the left of edges (..., 2 ends, 2), negative if they fall."""
+    """Return the unit square's area left of edges (..., 2 ends, 2), negative where they fall."""
     (x, other_x), (y, other_y) = np.moveaxis(edges, (-1, -2), (0, 1))
     heights = y.clip(0, 1), other_y.clip(0, 1)
     left, right = np.sort(

@@ -103,6 +103,7 @@ def _scores_by_view(
         u, factor = laplace.modes(point)[index], laplace.factors(point)[index]
         return sums.binned_residuals(features_of(field), field.expansion.weights(u, factor), views)
     points, scores = _scores(pilot, name, point, present_inputs(model, model[name]))
+    points = model[name].owner.op.record.residual_inputs(points)
     is_usable = len(scores) == len(points) and np.isfinite(scores).all()
     return dict.fromkeys(views, (points, scores)) if is_usable else {}
 

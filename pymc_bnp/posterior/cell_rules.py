@@ -77,7 +77,7 @@ def _volumes_in(parts: BoxCells, region: Window) -> Array:
     [whole] = region.shares(region.low[None], region.high[None]) * region.spans.prod()
     if not (inside := shares @ (high - low).prod(axis=1) / whole):
         raise ValueError(
-            "domain lies outside the fitted one. Check the order of its coordinates, and their units."
+            "domain lies outside the fitted one. Check its units, and the order of its coordinates."
         )
     if inside < 1 - _OUTSIDE:
         warnings.warn(

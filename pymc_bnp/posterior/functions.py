@@ -197,7 +197,7 @@ class FunctionPosterior:
         return transform
 
     def look_up(self, x: Any, axes: Any) -> tuple[Array, list[str]] | None:
-        """Return encoded rows and the coordinates left unread, if the draws fill in what x lacks."""
+        """Return encoded rows and any coordinates left unread, if the draws can complete x."""
         return None
 
     def information(self) -> Numeric:

@@ -52,7 +52,7 @@ class IntensityPosterior(FunctionPosterior):
 
     @cached_property
     def _level(self) -> float:
-        """A path has a variance v that knots left out of the fit, which adds v / 2 to log E exp f."""
+        """Paths have a variance v that the knots left out of the fit. It adds v / 2 to the log."""
         few = self.draws.thinned(_FEW_DRAWS)
         expansion, processes = few.field.expansion, few.processes
         if isinstance(expansion, MixedExpansion):
@@ -207,7 +207,7 @@ class IntensityPosterior(FunctionPosterior):
         if abs(gap := np.median(finer - fitted)) > _QUADRATURE_SDS * sd:
             yield (
                 f"The intensity of {self.draws.name} varies within its {len(cells.volumes):,} "
-                f"cells: between their centres it adds up to {np.median(fitted) + gap:,.0f} events, "
-                f"and at them to {np.median(fitted):,.0f}. bnp.integral uses the centres, but "
+                f"cells: between their centres it adds up to {np.median(fitted) + gap:,.0f} "
+                f"events, and at them to {np.median(fitted):,.0f}. bnp.integral uses the centres, but "
                 f"bnp.predict may mislead. Pass cells={4 * len(cells.volumes)}."
             )

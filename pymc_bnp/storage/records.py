@@ -32,6 +32,10 @@ class LatentRecord(Storable):
         """Return the encoded x, from the value of the data that `inputs` names."""
         return stored if self.inputs_are_encoded else self.field.schema.encode(stored)
 
+    def residual_inputs(self, inputs: Array) -> Array:
+        """Return the rows along which a fit's residuals are searched for structure."""
+        return inputs
+
     def read_coefficients(
         self, name: str, constants: Mapping[str, Array], by_draw: Callable[[Any], Array]
     ) -> Array:
@@ -111,6 +115,12 @@ class PointProcessRecord(LatentRecord):
     cells: Partition
     events: str
     events_are_encoded: bool
+
+    def residual_inputs(self, inputs: Array) -> Array:
+        """Crowded cells were halved, so their parts' places would look like a short cycle."""
+        inputs = inputs.copy()
+        inputs[:, self.axes] = self.cells.grid_nodes
+        return inputs
 
 
 @dataclass(frozen=True)

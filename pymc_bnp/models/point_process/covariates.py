@@ -37,8 +37,8 @@ def read_table(covariates: Any, events: pd.DataFrame) -> tuple[pd.DataFrame, lis
     table = (table.reset_index(levels) if levels else table).rename(columns=str)
     if not (given := [i for i, name in enumerate(names) if name in table]):
         raise ValueError(
-            f"covariates must have the coordinates of its cells, in columns named as those of "
-            f"observed. It has {table.columns.tolist()[:20]}, and observed has {names or 'no names'}."
+            "covariates must have its cells' coordinates, under the names that observed gives "
+            f"them. It has {table.columns.tolist()[:20]}, and observed has {names or 'no names'}."
         )
     first = events.iloc[np.zeros(len(table), int)].set_axis(names, axis=1).set_axis(table.index)
     table = table.assign(**{name: first[name].array for name in names if name not in table})
@@ -121,7 +121,7 @@ class Covariates:
         nodes, sides = nodes[:, self.axes], self.sides
         if sides:
             own, wanted = (
-                np.transpose([*map(_Side.pixels, sides, one.T)]) for one in (self.places, nodes)
+                np.transpose([*map(_Side.pixels, sides, one.T, strict=True)]) for one in (self.places, nodes)
             )
             nearest = KDTree(own).query(wanted)[1]
             middles = np.transpose([side.middles[i] for side, i in zip(sides, own.T, strict=True)])
@@ -165,8 +165,8 @@ def _check_complete(table: pd.DataFrame, used: list[int], lacks: Array, inside: 
         gaps = table.iloc[row, used].isna()
         raise ValueError(
             f"Column {gaps.idxmax()!r} of covariates is missing in "
-            f"{name_row(table.iloc[:, 0], row)}. In all, {inside.sum():,} rows in the domain lack a "
-            "value. Fill them, or leave that part out of domain=."
+            f"{name_row(table.iloc[:, 0], row)}. In all, {inside.sum():,} rows in the domain lack "
+            "a value. Fill them, or leave that part out of domain=."
         )
 
 

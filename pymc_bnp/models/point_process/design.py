@@ -53,7 +53,7 @@ class CellDesign:
 
 
 def choose_design(problem: Problem, fewest: int) -> CellDesign:
-    """Cut the domain for the events and covariates, and then for what the process is known to do."""
+    """Cut the domain for the data, and again if a season or a lengthscale needs finer cells."""
     recording, covariates = problem.recording, problem.covariates
     if isinstance(window := recording.domain, NodeCells):
         return _design(problem, window)

@@ -109,7 +109,7 @@ def choose_cells(grids: Grids, events: Array, fewest: float = 0) -> BoxCells:
 
 
 def resolving_grid(grids: Grids, sites: Array, count: float) -> BoxCells:
-    """Double a grid's size from `count`, until distinct events show nothing finer, or to a limit."""
+    """Double a grid's size from `count` until distinct events show nothing finer, to a limit."""
     finest = FINEST[sites.shape[1]]
     while shows_detail(cells := grids.cells(count), sites) and count < finest:
         count = min(2 * count, finest)
