@@ -17,10 +17,8 @@ from pymc_bnp.inference.tempering import RHO
 from pymc_bnp.posterior.cell_rules import cell_rules, reaches_beyond
 from pymc_bnp.posterior.functions import HELD_VALUES, FunctionPosterior, transformed
 from pymc_bnp.posterior.sections import Section
-from pymc_bnp.processes.sum import sum_of
 from pymc_bnp.solvers.base import Target
-from pymc_bnp.solvers.mixed import MixedExpansion
-from pymc_bnp.solvers.sparse.expansion import SparseExpansion
+from pymc_bnp.solvers.omission import omitted_variance
 
 _FEW_DRAWS, _CHECKED_DRAWS = 8, 16
 _GAUSS_POINTS = 0.5 + np.array([-1, 1]) / np.sqrt(12)
@@ -54,13 +52,8 @@ class IntensityPosterior(FunctionPosterior):
     def _level(self) -> float:
         """Paths have a variance v that the knots left out of the fit. It adds v / 2 to the log."""
         few = self.draws.thinned(_FEW_DRAWS)
-        expansion, processes = few.field.expansion, few.processes
-        if isinstance(expansion, MixedExpansion):
-            processes = [sum_of(one.terms, expansion.on_rest) for one in processes]
-            expansion = expansion.rest
-        if not isinstance(expansion, SparseExpansion):
-            return few.record.mean
-        return few.record.mean - float(np.median([*map(expansion.omitted_variance, processes)])) / 2
+        omitted = [omitted_variance(few.field.expansion, one) for one in few.processes]
+        return few.record.mean - float(np.median(omitted)) / 2
 
     def is_plotted_centred(self, section: Section, mean: Any) -> bool:
         has_level = section.terms.has_mean(section.labels)

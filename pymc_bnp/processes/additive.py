@@ -1,7 +1,7 @@
 """The sum that a formula stands for."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 from typing import Any, Self
@@ -95,12 +95,8 @@ class Additive(Sum):
         return [*plain, *self.derived, *coded, *self.offsets.values()]
 
     def place(self, schema: Schema, points: Array) -> Self:
-        parts, later = dict(super().place(schema, points).parts), []
-        for key, part in parts.items():
-            if isinstance(part, Centred) and not _is_on_basis(part):
-                # A rough one has no cheap centring, so without an intercept it keeps its mean.
-                parts[key] = part.inner if self.has_intercept or part.is_rough else part
-                later += [key] * self.has_intercept
+        placed = super().place(schema, points).centring_later(lambda one: not _is_on_basis(one))
+        parts = dict(placed.parts)
         columns = [
             (label, dict(readings))
             for label, codings in self.effects.items()
@@ -111,7 +107,17 @@ class Additive(Sum):
             first = {key: parts.pop(key) for key in [INTERCEPT] if key in parts}
             parts = first | {LINEAR: Parametric.of(columns, points, None)} | parts
         offsets = {label: one.axis(schema) for label, one in self.offsets.items()}
-        return self.evolve(parts=parts, offsets=offsets, centred_later=later)
+        return placed.evolve(parts=parts, offsets=offsets)
+
+    def centring_later(self, lacks_basis: Callable[[Process], bool]) -> Self:
+        """Take the centring off the placed smooths that will have no basis."""
+        parts, later = dict(self.parts), list(self.centred_later)
+        for key, part in parts.items():
+            if isinstance(part, Centred) and lacks_basis(part.inner):
+                # A rough one has no cheap centring, so without an intercept it keeps its mean.
+                parts[key] = part.inner if self.has_intercept or part.is_rough else part
+                later += [key] * self.has_intercept
+        return self.evolve(parts=parts, centred_later=later)
 
     def with_default_priors(self, amplitude: Numeric) -> Self:
         def weak(key: str, part: Any) -> Process:

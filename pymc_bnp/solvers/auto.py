@@ -51,11 +51,34 @@ class Auto(Solver):
         return _Choice(process, points, response).expansion()
 
 
+@dataclass(frozen=True)
+class AutoForFineMaps(Auto):
+    """As `Auto`, but a smooth field gets the sparse solver too, since its basis would be large."""
+
+    def expand(self, process: Process, points: Array, response: Response | None) -> Expansion:
+        terms = process.terms
+        lean = [i for i, one in enumerate(terms) if has_lean_basis(one) and not is_field(one)]
+        others = [one for i, one in enumerate(terms) if i not in lean]
+        is_served = all(map(structure_of, others)) and not _has_heavy_tails(process)
+        if not (is_served and any(map(is_field, others))):
+            return super().expand(process, points, response)
+        if lean:
+            return _mixed(process, lean, Sparse(), points)
+        return Sparse().expand(process, points, response)
+
+
+def is_field(term: Process) -> bool:
+    """Return whether the sparse solver serves a term as a function of several inputs."""
+    return bool((found := structure_of(term)) and len(found.factors[0].input_axes) > 1)
+
+
 def expand(solver: Solver, process: Process, points: Array, response: Response | None) -> Expansion:
     """Return the process as the solver computes it at these inputs."""
     with reporting("Choosing a solver and its size"):
         if is_deep(process):
-            return expand_deep(None if solver == Auto() else solver, process, points, response)
+            return expand_deep(
+                None if isinstance(solver, Auto) else solver, process, points, response
+            )
         if beside := _beside(solver, process):
             return _mixed(process, beside, solver, points)
         return solver.expand(process, points, response)

@@ -121,7 +121,8 @@ class Covariates:
         nodes, sides = nodes[:, self.axes], self.sides
         if sides:
             own, wanted = (
-                np.transpose([*map(_Side.pixels, sides, one.T, strict=True)]) for one in (self.places, nodes)
+                np.transpose([*map(_Side.pixels, sides, one.T, strict=True)])
+                for one in (self.places, nodes)
             )
             nearest = KDTree(own).query(wanted)[1]
             middles = np.transpose([side.middles[i] for side, i in zip(sides, own.T, strict=True)])

@@ -17,7 +17,13 @@ from pymc_bnp.models.data import Inputs
 from pymc_bnp.models.function import place_process
 from pymc_bnp.models.point_process.covariates import Covariates
 from pymc_bnp.models.point_process.events import Recording
-from pymc_bnp.models.point_process.partition import FINEST, Grids, choose_cells, resolving_grid
+from pymc_bnp.models.point_process.partition import (
+    FINEST,
+    Grids,
+    choose_cells,
+    mean_crowding,
+    resolving_grid,
+)
 from pymc_bnp.processes import Process
 from pymc_bnp.processes.composite import Composite, leaves
 
@@ -50,6 +56,7 @@ class CellDesign:
     inputs: Inputs
     axes: list[int]
     process: Process
+    crowding: float = 0.0  # see `mean_crowding`
 
 
 def choose_design(problem: Problem, fewest: int) -> CellDesign:
@@ -67,10 +74,10 @@ def choose_design(problem: Problem, fewest: int) -> CellDesign:
     design = _design(problem, choose_cells(grids, problem.positions, fewest))
 
     longest, count = _sides_for_seasons(design, problem), _count_for_lengthscales(design, window)
-    if count <= len(design.cells.volumes) and np.isinf(longest).all():
-        return design
-    grids = replace(grids, longest=longest)
-    return _design(problem, choose_cells(grids, problem.positions, max(fewest, count)))
+    if count > len(design.cells.volumes) or np.isfinite(longest).any():
+        finer = choose_cells(replace(grids, longest=longest), problem.positions, max(fewest, count))
+        design = _design(problem, finer)
+    return replace(design, crowding=mean_crowding(grids, problem.positions))
 
 
 def _design(problem: Problem, cells: Partition) -> CellDesign:

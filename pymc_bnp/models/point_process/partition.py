@@ -96,8 +96,7 @@ def _check_size(cells: float) -> None:
 def choose_cells(grids: Grids, events: Array, fewest: float = 0) -> BoxCells:
     """Return cells for these events, in the order of their coordinates."""
     sites, ndim = distinct_rows(events)[0], events.shape[1]  # no cell could part ties
-    usual = np.clip(_CELLS_PER_EVENT * len(sites), _FEWEST[ndim], _MANY[ndim])
-    cells = resolving_grid(grids, sites, max(usual, fewest))
+    cells = resolving_grid(grids, sites, max(_usual_count(sites), fewest))
     most = max(_CROWDED, _CROWDED_MULTIPLE * len(sites) / len(cells.shares))
     for _ in range(_MOST_HALVINGS):
         is_chosen = (cells.count(sites) > most) | is_uneven(cells, sites)
@@ -106,6 +105,18 @@ def choose_cells(grids: Grids, events: Array, fewest: float = 0) -> BoxCells:
             break
         cells = cells.split(is_chosen)[0]
     return cells.take(np.lexsort(cells.nodes.T[::-1]))
+
+
+def _usual_count(events: Array) -> int:
+    ndim = events.shape[1]
+    return int(np.clip(_CELLS_PER_EVENT * len(events), _FEWEST[ndim], _MANY[ndim]))
+
+
+def mean_crowding(grids: Grids, events: Array) -> float:
+    """Return Lloyd's mean crowding: how many others share an event's box of the usual grid."""
+    boxes = (grids.window.wrapped(events) - grids.window.low) // grids.sides(_usual_count(events))
+    counts = np.bincount(distinct_rows(boxes)[1])
+    return float(counts @ (counts - 1) / len(events))
 
 
 def resolving_grid(grids: Grids, sites: Array, count: float) -> BoxCells:

@@ -28,11 +28,16 @@ from pymc_bnp.processes import Process
 from pymc_bnp.processes.additive import Additive
 from pymc_bnp.processes.sum import Intercept, Sum
 from pymc_bnp.solvers import Solver
-from pymc_bnp.solvers.auto import expand, read_solver
+from pymc_bnp.solvers.auto import Auto, AutoForFineMaps, expand, is_field, read_solver
 from pymc_bnp.solvers.evaluation import field_at
+from pymc_bnp.solvers.omission import for_concentrated_data
 from pymc_bnp.storage.records import PointProcessRecord
 
 _LEVEL_SD = 3.0  # of the log intensity
+# Knots are chosen for the precision of an average row, and a cluster has far more. With this, what
+# they leave out is at most about a third of the variance of a crowd's log count.
+_ROWS_PER_CROWD = 35
+_FINE_MAP = 2_000  # cells, which only many events, fine detail or fine covariates give a map
 
 
 def PointProcess(
@@ -107,6 +112,9 @@ def PointProcess(
     design = choose_design(problem, fewest)
 
     process, inputs, partition = design.process, design.inputs, design.cells
+    if solver == Auto() and len(partition.volumes) >= _FINE_MAP:
+        solver = AutoForFineMaps()
+        process = process.centring_later(is_field) if isinstance(process, Additive) else process
     offset = offset_of(process, inputs)
     offset = 0.0 if offset is None else offset
     level = float(np.log(len(events)) - logsumexp(np.log(partition.volumes) + offset))
@@ -119,6 +127,10 @@ def PointProcess(
         process = Sum({"level": Intercept(_LEVEL_SD), "f": process})
 
     expansion = expand(solver, process, inputs.points, None)
+    if design.crowding:
+        expansion = for_concentrated_data(
+            expansion, _ROWS_PER_CROWD * len(events) / design.crowding
+        )
     growth = growth_of(solver, process, expansion)
     field, coefficients = add_coefficients(
         model, name, process, inputs.schema, expansion, growth=growth
