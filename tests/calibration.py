@@ -177,6 +177,43 @@ class Sequence:
         return stats.norm.logpdf(y, f[..., 2:], self.n**-0.5)
 
 
+class Events:
+    """Its `f` is the log intensity at `CHECKED`, at `nodes` for its integral, and at the events."""
+
+    length, nodes = 40.0, (np.arange(200) + 0.5) / 200
+    fine = np.linspace(0, 1, 1_001)
+
+    def simulate(self, rng):
+        """Leaving out data sets by their size changes no posterior."""
+        truth = {name: draw(name, rng) for name in ("ls", "scale")}
+        u = np.sqrt(3) * np.abs(np.subtract.outer(self.fine, self.fine)) / truth["ls"]
+        root = np.linalg.cholesky((1 + u) * np.exp(-u) + 1e-10 * np.eye(len(u)))
+        f = truth["scale"] * root @ rng.normal(size=len(u))
+        trials = rng.uniform(size=rng.poisson(self.length * np.exp(f.max())))
+        y = trials[
+            np.log(rng.uniform(size=len(trials))) < np.interp(trials, self.fine, f) - f.max()
+        ]
+        if not 0 < len(y) < 1_000:
+            return self.simulate(rng)
+        return truth, np.interp(np.r_[CHECKED, self.nodes, y], self.fine, f), y
+
+    def add(self, y):
+        medians = {name: (np.log(PRIORS[name][0]), PRIORS[name][1]) for name in ("ls", "scale")}
+        ls, scale = (pm.LogNormal(f"f_{name}", *own) for name, own in medians.items())
+        process = bnp.Matern(1.5, ls=self.length * ls, scale=scale)  # noqa: F841
+        events = {"t": self.length * y}
+        bnp.PointProcess("f", "0 + s(t, process=process)", observed=events, domain=(0, self.length))
+
+    def predict(self, idata, y):
+        return np.log(
+            bnp.predict(idata, "f", self.length * np.r_[CHECKED, self.nodes, y]).values[0]
+        )
+
+    def log_likelihood(self, values, f, y):
+        total = self.length * np.exp(f[..., 2 : -len(y)]).mean(axis=-1, keepdims=True)
+        return f[..., -len(y) :] - total / len(y)
+
+
 SOLVERS = "basis", "exact", "markov", "vecchia"  # the last has every earlier row as a neighbour
 CASES = {
     **{f"latent-{solver}": Counts(solver) for solver in SOLVERS},
@@ -184,6 +221,7 @@ CASES = {
     **{f"latent-{one}-200": Counts(one, True) for one in ("basis", "vecchia", "mixed", "sparse")},
     **{f"regression-{one}-200": Regression(one, True) for one in ("basis", "vecchia", "inducing")},
     "density-basis": Density(),
+    "point-process-markov": Events(),
     "sequence-diagonal": Sequence(np.arange(1.0, TERMS + 1) ** -0.5),
     "sequence-matrix": Sequence(np.tri(TERMS) / 2),
 }

@@ -265,6 +265,29 @@ class OnCircle(Density):
         bnp.LogisticGP("y", bnp.Heat(*[0.3, 1.0] * fixed), observed=x, domain=bnp.Circle(6))
 
 
+class Events(Piece):
+    """The data "x" are events, at the middles of 40 cells. "y" is the count in each."""
+
+    nodes = (np.arange(40) + 0.5) / 4
+    observed = np.random.default_rng(0).poisson(np.exp(1.5 + np.sin(nodes)))
+    x = nodes.repeat(observed)
+    new_x, has_inputs = x[::2], False
+
+    def add(self, x, fixed):
+        bnp.PointProcess("y", self.process(fixed), observed=x, domain=(0, 10), rho=self.rho)
+
+    def function(self, idata):
+        return bnp.predict(idata, "y", self.nodes[::8], transform=np.log)
+
+    def law(self, idata, x):
+        return stats.poisson(bnp.predict(idata, "y", self.nodes) / 4)
+
+    def log_likelihood(self, idata):
+        """Given its count, a cell's events are uniform in it, and may come in any order."""
+        positions = special.gammaln(1 + self.observed) + self.observed * np.log(4)
+        return super().log_likelihood(idata) + positions
+
+
 PIECES = {
     "regression-sqexp-basis": Regression("sqexp", "basis"),
     "regression-matern-exact": Integrated("matern", "exact"),
@@ -289,6 +312,7 @@ PIECES = {
     "regression-heat-sphere": OnSphere("heat"),
     "density-circle": OnCircle("heat"),
     "sequence": Sequence("series"),
+    "point-process": Events("sqexp"),
     "density": Density("sqexp"),
     "density-groups": GroupedDensity("sqexp"),
     "conditional-density": ConditionalDensity("series"),
@@ -300,6 +324,7 @@ LONG = {
     if key.endswith(("sum", "horseshoe", "sphere", "circle", "kept", "exact-refined"))
     or key
     in ("density-groups", "latent-matern-vecchia", "regression-matern-inducing", "regression-deep")
+    or key == "point-process"
 }
 # And these with one that stays in the quick suite.
 SLOW = {

@@ -14,6 +14,7 @@ from pymc_bnp.domains.frames import column_names, name_row
 from pymc_bnp.domains.polygons import Region
 from pymc_bnp.domains.predictors import DerivedColumn
 from pymc_bnp.inference.tempering import RHO
+from pymc_bnp.models.point_process.partition import MAX_CELLS
 from pymc_bnp.posterior.cell_rules import cell_rules, reaches_beyond
 from pymc_bnp.posterior.functions import HELD_VALUES, FunctionPosterior, transformed
 from pymc_bnp.posterior.sections import Section
@@ -192,15 +193,14 @@ class IntensityPosterior(FunctionPosterior):
             logs = few.predict_rows(self.rows_at(places), joint=False, random_seed=0).to_numpy()
             return np.exp(logs) @ cells.volumes
 
-        fitted = total(cells.nodes)
+        fitted, name = total(cells.nodes), self.draws.name
         finer = np.mean([total(cells.at(fraction)) for fraction in _GAUSS_POINTS], axis=0)
-        sd = np.sqrt(
-            np.median(fitted) / self.draws.constants.get(self.draws.name + RHO, 1.0)
-        ).item()
-        if abs(gap := np.median(finer - fitted)) > _QUADRATURE_SDS * sd:
+        count, gap = np.median(fitted), np.median(finer - fitted)
+        rho = np.ravel(self.draws.constants.get(name + RHO, 1.0))[0]
+        if abs(gap) > _QUADRATURE_SDS * np.sqrt(count / rho):
             yield (
-                f"The intensity of {self.draws.name} varies within its {len(cells.volumes):,} "
-                f"cells: between their centres it adds up to {np.median(fitted) + gap:,.0f} "
-                f"events, and at them to {np.median(fitted):,.0f}. bnp.integral uses the centres, but "
-                f"bnp.predict may mislead. Pass cells={4 * len(cells.volumes)}."
+                f"The intensity of {name} varies within its {len(cells.volumes):,} cells. It adds "
+                f"up to {count:,.0f} events at their centres, which the fit and bnp.integral use, "
+                f"and to {count + gap:,.0f} between them, so bnp.predict may mislead. Pass "
+                f"cells={min(4 * len(cells.volumes), MAX_CELLS)}."
             )

@@ -18,14 +18,15 @@ def over_domain(section: Section, x: Any) -> Section:
     """Return the section as a function of the coordinates. Covariates in x overrule the cells'."""
     draws, posterior = section.draws, IntensityPosterior(section.draws)
     axes = draws.record.axes
+    if len(draws.field.schema.columns) == len(axes):
+        return replace(section, inputs=list(axes), weights=[])
     rows = None if x is None else read_some_columns(draws, x, None)[0]
 
     def fill(points: Array) -> Array:
-        if rows is None:
-            return posterior.rows_at(points[:, axes])
-        found = posterior.rows_at(points[:, axes])
-        covariates = posterior.covariates_in(None)
-        found[:, covariates] = rows[KDTree(rows[:, axes]).query(points[:, axes])[1]][:, covariates]
+        found, covariates = posterior.rows_at(points[:, axes]), posterior.covariates_in(None)
+        if rows is not None:
+            nearest = KDTree(rows[:, axes]).query(points[:, axes])[1]
+            found[:, covariates] = rows[nearest][:, covariates]
         return found
 
     others: Any = {"factors": [], "weights": [], "offsets": [], "derived": {}}

@@ -120,6 +120,8 @@ class Section:
     def manifold(self) -> Space | None:
         """The manifold that all its inputs lie on, if there is one."""
         space = manifold_of(self.draws, self.positions, self.inputs)
+        if self.fill and space and space.is_flat:  # what is filled in need not repeat
+            return None
         matrix = self.terms.matrix if isinstance(self.terms, FormulaTerms) else None
         slopes = matrix.axes_of(self.labels or matrix.labels) if matrix else []
         if space is None or set(space.axes) != set(self.inputs) or set(slopes) & set(self.inputs):

@@ -217,7 +217,19 @@ def _summed():
     bnp.Regression("f", "s(a) + kind", frame, observed=frame["y"])
 
 
+def _events_in_polygon():
+    heights = pd.DataFrame({"a": [0.25, 0.25, 0.75, 0.75], "b": [0.25, 0.75] * 2, "h": range(4)})
+    corners = [(0, 0), (1, 0), (1, 1), (0.02, 1)]
+    bnp.PointProcess("f", "h + a", observed=PLANE[3:], domain=corners, covariates=heights)
+
+
+def _events_on_graph():
+    bnp.PointProcess("f", bnp.Heat(), observed=NODES[:20], domain=PATH)
+
+
 LATER_CASES = {
+    "events_in_polygon": (_events_in_polygon, {"a": [0.3, 0.9], "b": [0.6, 0.1]}),
+    "events_on_graph": (_events_on_graph, ["f", "a"]),
     "summed": (_summed, {"a": [0.2, 0.7], "kind": KINDS[:2]}),
     "far_value": (_far_value_and_season, {"a": [0.5, 200.0], "b": [0.1, 0.3]}),
     "narrowed": (_narrowed, {"t": [0.3, 0.8], "g": [0, 7]}),
