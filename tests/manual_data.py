@@ -105,6 +105,12 @@ PAGES = {
         "cell_area": 1 / 40,
     },
     "models": {"frame": _columns[["a", "b"]]},
+    "point-processes": {
+        "dates": pd.Timestamp("2023") + pd.to_timedelta(700 * _sea[:, 0], "D"),
+        "trees": pd.DataFrame(_sea[:, :2] * [1, 0.5], columns=["x", "y"]),
+        "forest": _square * [1, 0.5],
+        "terrain": pd.DataFrame({"x": [0.25, 0.75], "y": 0.25, "elevation": [1.0, 2.0]}),
+    },
     "priors": {},
     "processes": {},
     "results": {"new_x": np.linspace(0, 10, 7)},
