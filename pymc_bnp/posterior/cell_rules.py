@@ -56,9 +56,10 @@ def _read_region(window: Window, coordinates: Schema, domain: Any) -> Window:
         numeric_columns(coordinates, [0, 1], "polygon")
         region = Region.read(domain, "domain")
         region.check()
-        return Window(*region.bounds, [False] * 2, region.rings, window.radius)
+        low, high = region.bounds
+        return Window(low, high, [False] * 2, region.rings, window.radius)
     # The user's pairs are in the order of the columns of observed.
-    order = np.argsort([column.position for column in coordinates.columns])
+    order = np.argsort([column.position for column in coordinates.columns]).tolist()
     whole = np.column_stack([window.low, window.high])[order]
     low, high = read_bounds(domain, coordinates.only(order).columns, whole)[np.argsort(order)].T
     return Window(low, high, [False] * ndim, (), window.radius)

@@ -179,8 +179,8 @@ class IntensityPosterior(FunctionPosterior):
         record = self.draws.record
         window, [column] = record.cells.window, record.coordinates.columns
         ends = column.decode(np.r_[window.low, window.high])
-        pair = np.array(domain, dtype=object).ravel()
-        pair = [default if end is None else end for end, default in zip(pair, ends, strict=True)]
+        given = np.array(domain, dtype=object).ravel()
+        pair = [default if end is None else end for end, default in zip(given, ends, strict=True)]
         return super().integrals(weights, pair, None, options)
 
     def findings(self) -> Iterator[str]:

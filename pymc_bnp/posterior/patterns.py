@@ -72,7 +72,7 @@ def point_patterns(
         )
     counts = counts if is_drawn else rng.poisson(means)
     patterns, cells = np.divmod(np.arange(counts.size).repeat(counts.ravel()), counts.shape[1])
-    order = np.argsort([column.position for column in record.coordinates.columns])
+    order = np.argsort([column.position for column in record.coordinates.columns]).tolist()
     places = record.cells.draw(cells, rng)[:, order]
     columns = record.coordinates.only(order).coordinates(places)
     return pd.DataFrame({key: values for key, (_, values) in columns.items()}, labels[patterns])

@@ -156,6 +156,7 @@ def _panel(section: Section, polygons: Any, style: dict[str, Any]) -> Panel:
         columns = draws.field.schema.only(axes.place).columns
         is_place = isinstance(columns[0], NodeColumn) or east_and_north(columns)
         maps = Maps.of(section, axes, polygons=polygons if is_place else None)
+    shown: Any = style | {"transform": posterior.on_own_scale(style["transform"])}
     return Panel(
         section,
         maps.view if maps else view_of(section),
@@ -165,7 +166,7 @@ def _panel(section: Section, polygons: Any, style: dict[str, Any]) -> Panel:
         has_rug=True,
         is_anchored=is_slope,
         maps=maps,
-        **style | {"transform": posterior.on_own_scale(style["transform"])},
+        **shown,
     )
 
 

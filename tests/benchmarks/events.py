@@ -52,7 +52,7 @@ def kernel_estimate(fitted, at, widths):
 
 
 def held_out(options):
-    """Each score is a Poisson log-likelihood. The kernels' widths are tuned on the held-out half."""
+    """Each score is a Poisson log-likelihood. The kernels are tuned on the held-out half."""
     trees = read("bei_trees")
     is_fitted = np.random.default_rng(0).permutation(len(trees)) < len(trees) // 2
     idata, others = fit_trees(trees[is_fitted], options), trees[~is_fitted]

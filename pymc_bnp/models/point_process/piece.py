@@ -143,12 +143,9 @@ def PointProcess(
         coefficients.owner.op.fit_checks = [counting.check]
     else:
         stored = store_constant(model, f"{name}_events", recording.encode(events))
-    own = recording.schema, design.axes, partition, stored, not is_mutable
-    store_record(
-        model,
-        name,
-        PointProcessRecord(field, coefficients.name, *inputs.store(model, name), level, *own),
-    )
+    own: Any = recording.schema, design.axes, partition, stored, not is_mutable
+    record = PointProcessRecord(field, coefficients.name, *inputs.store(model, name), level, *own)
+    store_record(model, name, record)
     model.add_coord(dim := model.name_for(f"{name}_cell"), np.arange(len(inputs.points)))
     log_intensity = field_at(coefficients, None, inputs.points) + np.asarray(level + offset)
     rv = CellCountsRV.build(log_intensity, partition.volumes)
