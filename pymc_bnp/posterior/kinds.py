@@ -3,6 +3,7 @@
 from pymc_bnp.posterior.densities import DensityPosterior
 from pymc_bnp.posterior.draws import Draws
 from pymc_bnp.posterior.functions import FunctionPosterior, SequencePosterior
+from pymc_bnp.posterior.intensities import IntensityPosterior
 from pymc_bnp.posterior.joint_densities import JointDensityPosterior
 from pymc_bnp.posterior.regressions import (
     MarginalizedPosterior,
@@ -14,6 +15,7 @@ from pymc_bnp.storage.records import (
     IntegratedRecord,
     JointDensityRecord,
     LatentRecord,
+    PointProcessRecord,
     RegressionRecord,
     SequenceRecord,
     SummedRecord,
@@ -27,6 +29,7 @@ POSTERIORS: dict[type, type[FunctionPosterior]] = {
     SequenceRecord: SequencePosterior,
     DensityRecord: DensityPosterior,
     JointDensityRecord: JointDensityPosterior,
+    PointProcessRecord: IntensityPosterior,
 }
 
 

@@ -1,6 +1,6 @@
 """Some terms as a function of their own inputs, with a copy for each group."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any, NamedTuple
@@ -64,6 +64,7 @@ class Section:
     offsets: list[int]
     derived: dict[int, int]
     is_parametric: bool  # whether it has only slopes and factors
+    fill: Callable[[Array], Array] | None = None  # sets the columns that the inputs determine
 
     @classmethod
     def of(cls, terms: Terms, labels: list[str] | None, with_offsets: bool = False) -> Section:
@@ -119,6 +120,8 @@ class Section:
     def manifold(self) -> Space | None:
         """The manifold that all its inputs lie on, if there is one."""
         space = manifold_of(self.draws, self.positions, self.inputs)
+        if self.fill and space and space.is_flat:  # what is filled in need not repeat
+            return None
         matrix = self.terms.matrix if isinstance(self.terms, FormulaTerms) else None
         slopes = matrix.axes_of(self.labels or matrix.labels) if matrix else []
         if space is None or set(space.axes) != set(self.inputs) or set(slopes) & set(self.inputs):
@@ -140,7 +143,7 @@ class Section:
             points[:, self.factors] = group.codes
         for axis, source in self.derived.items():
             points[:, axis] = columns[axis].apply(points[:, source])  # type: ignore[attr-defined]
-        return points
+        return self.fill(points) if self.fill else points
 
     def holding(self, given: Any) -> tuple[Section, HeldInputs]:
         """Return it without the columns that `given` names, and their values there."""

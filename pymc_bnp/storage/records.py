@@ -9,6 +9,8 @@ import numpy as np
 
 from pymc_bnp.common.arrays import Array
 from pymc_bnp.common.storable import Storable
+from pymc_bnp.domains.cells import Partition
+from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.processes.hyperparameters import Stored
 from pymc_bnp.solvers.density.space import DensitySpace
 from pymc_bnp.solvers.field import Field
@@ -29,6 +31,10 @@ class LatentRecord(Storable):
     def read_inputs(self, stored: Array) -> Array:
         """Return the encoded x, from the value of the data that `inputs` names."""
         return stored if self.inputs_are_encoded else self.field.schema.encode(stored)
+
+    def residual_inputs(self, inputs: Array) -> Array:
+        """Return the rows along which a fit's residuals are searched for structure."""
+        return inputs
 
     def read_coefficients(
         self, name: str, constants: Mapping[str, Array], by_draw: Callable[[Any], Array]
@@ -99,6 +105,27 @@ class DensityRecord(LatentRecord):
 @dataclass(frozen=True, eq=False)
 class JointDensityRecord(DensityRecord):
     """f takes up to three columns or directions of the observations, and has no covariates."""
+
+
+@dataclass(frozen=True, eq=False)
+class PointProcessRecord(LatentRecord):
+    """`inputs` have a row for each of the `cells`, where the log intensity is `mean` + f.
+
+    `coordinates` reads an event, and `axes` are its columns in those rows. `events` names them.
+    """
+
+    mean: float
+    coordinates: Schema
+    axes: list[int]
+    cells: Partition
+    events: str
+    events_are_encoded: bool
+
+    def residual_inputs(self, inputs: Array) -> Array:
+        """Crowded cells were halved, so their parts' places would look like a short cycle."""
+        inputs = inputs.copy()
+        inputs[:, self.axes] = self.cells.grid_nodes
+        return inputs
 
 
 @dataclass(frozen=True)
