@@ -136,11 +136,13 @@ def _fitted_block(snapshot: Snapshot, members: list[tuple]) -> FittedBlock:
     if len(members) > 1:
         each = (snapshot.fields[name].expansion.bases_by_term for name in columns)
         expansion = expansion.with_bases([basis for own in each for basis in own])
+    hessian_for = rv.owner.op.hessian_for if len(designs) == 1 else None
+    own_hessian = hessian_for and hessian_for(snapshot.model, snapshot.fields[rv.name])
     return FittedBlock(
         columns,
         pt.concatenate(factors) if len(factors) > 1 else factors[0],
         expansion=expansion,
-        design=StackedDesign(designs, spans, start),
+        design=StackedDesign(designs, spans, start, own_hessian),
         readouts=copies,
         inputs=[same[0].type() for same in copies],
     )

@@ -16,6 +16,7 @@ _STEP = 1e-4
 _MAX_DENSE = 10_000
 
 type Gradient = Callable[[Array, Array], Array]  # in f, from f and the conditioning parameters
+type OwnHessian = Callable[[Array, Callable], Any]  # from the weights and the product in f
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class StackedDesign:
     designs: Sequence[Any]
     columns: Sequence[slice]  # the weights that each design reads
     size: int
+    own_hessian: OwnHessian | None = None  # of a piece whose likelihood couples its rows
 
     def split(self, f: Array) -> list[Array]:
         """Return the values of each readout."""
@@ -84,8 +86,10 @@ class Taylor:
         f = design.apply(weights)
         slope, curvature = differentiate(gradient, f, conditioning)
         cross = _cross(gradient, f, conditioning, steps, slope)
-        row_blocks = _row_curvatures(curvature, design, slope)
-        if len(design.designs) == 1 and getattr(design.designs[0], "masses", None):
+        row_blocks = None if design.own_hessian else _row_curvatures(curvature, design, slope)
+        if design.own_hessian:
+            hessian = design.own_hessian(weights, curvature)
+        elif len(design.designs) == 1 and getattr(design.designs[0], "masses", None):
             hessian = design.designs[0].expected_hessian(f)
             probe = np.random.default_rng(0).normal(size=design.size) / (1 + np.arange(design.size))
             change = design.apply(probe)

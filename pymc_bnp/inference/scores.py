@@ -18,7 +18,7 @@ from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.grouped import groupings
 from pymc_bnp.solvers.basis.sums import View
 from pymc_bnp.solvers.marginalized import Marginalized
-from pymc_bnp.storage.records import DensityRecord, SequenceRecord, Structure
+from pymc_bnp.storage.records import DensityRecord, SequenceRecord, Structure, SurvivalRecord
 
 _MAX_TABLE = 20_000_000  # features times rows, past which a sample of the rows serves
 _FEWEST_NATS = 5.0
@@ -29,7 +29,7 @@ _FREQUENCY_PER_BANDWIDTH, _NEAR = 3.0, 0.7
 def structures_left(pilot: Pilot, name: str, point: Array) -> list[Structure]:
     """Return what a function's residuals show at a mode, the strongest first."""
     rv = pilot.snapshot.model[name]
-    if isinstance(rv.owner.op.record, DensityRecord | SequenceRecord):
+    if isinstance(record := rv.owner.op.record, DensityRecord | SequenceRecord):
         return []
     field = pilot.fields[name]
     domains = [leaf.domain for leaf in leaves(field.process).values()]
@@ -37,6 +37,8 @@ def structures_left(pilot: Pilot, name: str, point: Array) -> list[Structure]:
         column.kind in ("numbers", "dates", "durations") for column in field.schema.columns
     ]
     axes = sorted({axis for domain in domains for axis in domain.axes if is_ordered[axis]})
+    if isinstance(record, SurvivalRecord):  # a subject's score always falls with its own time
+        axes = [axis for axis in axes if axis not in record.schema.time_axes]
     boxes = {tuple(box.axes): box for box in domains if type(box) is Box and _is_joint(box, axes)}
     grouped, own = groupings(field.process), leaves(pilot.process(name, point))
     sections = [*((axis,) for axis in axes), *boxes]
@@ -114,6 +116,8 @@ def _scores(pilot: Pilot, name: str, point: Array, points: Array) -> tuple[Array
     expansion: Any = field.expansion
     if isinstance(block, FittedBlock):
         by_readout = laplace.scores(block, name, point)
+        if isinstance(pilot.snapshot.model[name].owner.op.record, SurvivalRecord):
+            return points, by_readout[0][: len(points)]  # the martingale residuals
         return points, next((one for one in by_readout if len(one) == len(points)), points[:0, 0])
     u = laplace.modes(point)[index]
     if isinstance(expansion, Marginalized):

@@ -51,6 +51,7 @@ class CoefficientsRV(SymbolicRandomVariable):
     finer: dict[int, Field]  # the versions that fits and draws have had, by their size
     data_checks: Sequence[Check] = ()  # before any use of data that `pm.set_data` may have changed
     fit_checks: Sequence[Check] = ()  # and before a fit to them
+    hessian_for: Callable | None = None  # from a model and a field, an `OwnHessian` if there is one
 
     @classmethod
     def build(

@@ -8,6 +8,7 @@ from pymc_bnp.models.evaluation import evaluate
 from pymc_bnp.models.latent import Latent, RescaledSqExp, SeriesGP
 from pymc_bnp.models.regression import Regression
 from pymc_bnp.models.sequence import SequenceModel
+from pymc_bnp.models.survival import Survival
 from pymc_bnp.models.tempering import temper
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "RescaledSqExp",
     "SequenceModel",
     "SeriesGP",
+    "Survival",
     "describe",
     "evaluate",
     "temper",

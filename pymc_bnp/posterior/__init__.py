@@ -12,6 +12,8 @@ from pymc_bnp.posterior.prediction import predict
 from pymc_bnp.posterior.selection import inclusion, top_patterns
 from pymc_bnp.posterior.sets import credible_ball, credible_band
 from pymc_bnp.posterior.summaries import summary
+from pymc_bnp.posterior.survival import survival_curve
+from pymc_bnp.posterior.survival_plots import plot_survival
 from pymc_bnp.posterior.term_plots import plot_terms
 from pymc_bnp.posterior.validation import loo
 
@@ -28,11 +30,13 @@ __all__ = [
     "plot_density",
     "plot_function",
     "plot_inclusion",
+    "plot_survival",
     "plot_terms",
     "plot_warping",
     "predict",
     "quantile",
     "shift_and_rescale",
     "summary",
+    "survival_curve",
     "top_patterns",
 ]

@@ -3,6 +3,7 @@
 from pymc_bnp.posterior.densities import DensityPosterior
 from pymc_bnp.posterior.draws import Draws
 from pymc_bnp.posterior.functions import FunctionPosterior, SequencePosterior
+from pymc_bnp.posterior.hazards import SurvivalPosterior
 from pymc_bnp.posterior.regressions import (
     MarginalizedPosterior,
     RegressionPosterior,
@@ -15,6 +16,7 @@ from pymc_bnp.storage.records import (
     RegressionRecord,
     SequenceRecord,
     SummedRecord,
+    SurvivalRecord,
 )
 
 POSTERIORS: dict[type, type[FunctionPosterior]] = {
@@ -24,6 +26,7 @@ POSTERIORS: dict[type, type[FunctionPosterior]] = {
     SummedRecord: SummedPosterior,
     SequenceRecord: SequencePosterior,
     DensityRecord: DensityPosterior,
+    SurvivalRecord: SurvivalPosterior,
 }
 
 

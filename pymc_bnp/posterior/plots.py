@@ -142,7 +142,7 @@ def _title(section: Section, term: Any, exclude: Any) -> str:
         return f"{section.draws.name}: coefficient of {weights}"
     if term is not None:
         return section.title
-    excluded = section.terms.read(exclude) if np.size(exclude) else None
+    excluded = section.terms.read(exclude) if exclude is not None and np.size(exclude) else None
     left_out = [*(excluded or []), *["its offset"] * bool(section.offsets)]
     return section.draws.name + f" without {', '.join(left_out)}" * bool(left_out)
 

@@ -46,7 +46,8 @@ def predict(
         From `pm.sample`, or from `pm.sample_prior_predictive` for prior draws.
     name : str
         Of a `Latent` or `SequenceModel`, which give f; a `Regression`, which gives f with its
-        intercept or mean; or a `LogisticGP`, which gives the density.
+        intercept or mean; a `LogisticGP`, which gives the density; or a `Survival`, which gives
+        the log hazard ratio.
     x : optional
         In any form that the model piece accepts; one row may be a dictionary or a `Series`. By
         default, the inputs that were fitted. For a conditional density, the columns of `given` and

@@ -15,10 +15,12 @@ from pymc_bnp.domains.columns import Column
 from pymc_bnp.posterior.draws import Draws
 from pymc_bnp.processes.additive import Additive, formula_of, short_label
 from pymc_bnp.processes.composite import Wrapper
+from pymc_bnp.processes.hazard import BASELINE
 from pymc_bnp.processes.parametric import INTERCEPT, UNUSED, VALUE, Parametric
 from pymc_bnp.processes.sum import Sum, term_labels, without_intercept
 from pymc_bnp.solvers.base import Target
 from pymc_bnp.solvers.basis.paths import term_paths
+from pymc_bnp.storage.records import SurvivalRecord
 
 MEAN = "mean"  # a `Regression`'s intercept or mean
 _AVERAGED_ROWS, _JOINTLY_AVERAGED_ROWS = 20_000, 500
@@ -252,6 +254,34 @@ class FormulaTerms(Terms):
         return both[:, :count] - both[:, count:].mean(axis=1, keepdims=True)
 
 
+class HazardTerms(FormulaTerms):
+    """A `Survival`'s function is the log hazard ratio, unless its baseline is asked for."""
+
+    @property
+    def baseline(self) -> str:
+        """The label of the baseline's curve."""
+        return self.formula.labels[BASELINE]
+
+    def read(self, term: Labels, exclude: Labels = None) -> list[str] | None:
+        """The baseline comes with the intercept."""
+        if term is None:
+            term = [one for one in self.labels if one not in (INTERCEPT, self.baseline)]
+            if not term:
+                raise ValueError(
+                    f"{self.draws.name!r} has no covariates, and so no hazard ratio. Use "
+                    f"term={self.baseline!r} for the log hazard, or bnp.survival_curve."
+                )
+        elif self.baseline in (term := self._match(term, "term")):
+            term = [*term, INTERCEPT]
+        return super().read(term, exclude)
+
+    def values(
+        self, labels: Sequence[str] | None, target: Target, rng: np.random.Generator | None
+    ) -> Array:
+        has_level = self.has_mean(labels) and not target.derivative
+        return super().values(labels, target, rng) + has_level * self.draws.record.log_rate
+
+
 def _coefficient_name(label: str, columns: Sequence[Column], readings: Array) -> str:
     """Join a matrix column's inputs, each factor with its level, in the order of the label."""
     parts = []
@@ -265,4 +295,6 @@ def _coefficient_name(label: str, columns: Sequence[Column], readings: Array) ->
 
 def terms_of(draws: Draws, others: tuple[str, ...] = ()) -> Terms:
     """Return the terms of a piece's function."""
+    if isinstance(draws.record, SurvivalRecord):
+        return HazardTerms(draws, others)
     return (FormulaTerms if formula_of(draws.field.process) else Terms)(draws, others)

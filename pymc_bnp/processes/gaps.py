@@ -1,18 +1,15 @@
 """A process on inputs whose long gaps are shortened, so that a basis need not span them."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from pymc_bnp.common.arrays import Array, Numeric
+from pymc_bnp.common.arrays import Array
 from pymc_bnp.domains.extent import long_gaps
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.processes.base import Orders
-from pymc_bnp.processes.forms import RadialForm
-from pymc_bnp.processes.protocols import Factorised, HasRadialForm
-from pymc_bnp.processes.wrapped_basis import BasisWrapper
+from pymc_bnp.processes.moved import MovedInput
 
 # The length that an input's long gaps keep in all, in multiples of the extent that it occupies.
 # Across one such gap, 99% of the default prior's bandwidths leave a correlation under 0.01.
@@ -21,7 +18,7 @@ _MARGIN = 0.25  # the share of a shortened gap, at each end, in which distances 
 
 
 @dataclass(frozen=True, eq=False, init=False)
-class ShortenedGaps(BasisWrapper, HasRadialForm):
+class ShortenedGaps(MovedInput):
     """A process of one input, which passes through a broken line of slope 1 near the data.
 
     Placed on an input without a long gap, it is the inner process itself.
@@ -40,41 +37,16 @@ class ShortenedGaps(BasisWrapper, HasRadialForm):
         return placed.around(inner.evolve(domain=domain)).evolve(domain=domain)
 
     def _moved(self, points: Array, direction: int = 1) -> Array:
-        """Return the inner process's inputs, or with a `direction` of -1 go back from them."""
         [axis], (start, end), moved = self.domain.axes, self.knots[::direction], 1.0 * points
         x = points[:, axis]
         moved[:, axis] = np.interp(x, start, end) + (x - x.clip(start[0], start[-1]))
         return moved
 
     def _slopes(self, points: Array, derivative: Orders) -> Array:
-        """Return the factor that the chain rule gives a derivative at each point."""
         [axis], (start, end) = self.domain.axes, self.knots
         slopes = np.r_[1, np.diff(end) / np.diff(start), 1]
         order = derivative[axis] if derivative else 0
         return slopes[np.searchsorted(start, points[:, axis])] ** order
-
-    @property
-    def radial_form(self) -> RadialForm:
-        form = self.inner.radial_form
-        return replace(form, coordinates=lambda points: form.coordinates(self._moved(points)))
-
-    def kernel(self, a: Array, b: Array, da: Orders = None, db: Orders = None) -> Numeric:
-        moved = self._moved(a)
-        found = self.inner.kernel(moved, moved if b is a else self._moved(b), da, db)
-        return found * np.outer(self._slopes(a, da), self._slopes(b, db)) if da or db else found
-
-    def features(self, basis: Any, points: Array, derivative: Orders = None) -> Array:
-        found = self.copied.features(basis, self._moved(points), derivative)
-        return found * self._slopes(points, derivative)
-
-    def factorised(self, basis: Any, points: Array, derivative: Orders = None) -> Factorised:
-        return Factorised(self, basis)
-
-    def covers(self, points: Array) -> Array:
-        return super().covers(self._moved(points))
-
-    def anchors(self, draws: Sequence[Self], points: Array) -> Array:
-        return self._moved(super().anchors(draws, self._moved(points)), -1)
 
 
 def _knots(values: Array) -> Array:

@@ -9,6 +9,8 @@ import numpy as np
 
 from pymc_bnp.common.arrays import Array
 from pymc_bnp.common.storable import Storable
+from pymc_bnp.domains.subjects import SubjectSchema
+from pymc_bnp.domains.timeline import Timeline
 from pymc_bnp.processes.hyperparameters import Stored
 from pymc_bnp.solvers.density.space import DensitySpace
 from pymc_bnp.solvers.field import Field
@@ -94,6 +96,32 @@ class DensityRecord(LatentRecord):
         """Return the inputs of f, for rows of covariates and observations."""
         covariates, y = np.split(points, [-self.space.width], axis=1)
         return np.column_stack([covariates, self.space.levels(y)])
+
+
+@dataclass(frozen=True, eq=False)
+class SurvivalRecord(LatentRecord):
+    """f plus `log_rate` is the log hazard. `inputs` have a row for each subject, at its exit.
+
+    `event` and `entry` name their data, and `strata` is an encoded column or `None`.
+    """
+
+    timeline: Timeline
+    log_rate: float
+    event: str
+    entry: str
+    strata: int | None
+
+    @property
+    def schema(self) -> SubjectSchema:
+        """That of the field."""
+        return cast(SubjectSchema, self.field.schema)
+
+    def read_inputs(self, stored: Array) -> Array:
+        """`pm.Data` holds no times. Only the baseline then reads any, so the nodes' range serves."""
+        if self.inputs_are_encoded:
+            return stored
+        times = np.quantile(self.timeline.read_at, np.linspace(0, 1, len(stored)))
+        return self.schema.encode(np.column_stack([stored, times]))
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,8 @@ from pymc_bnp.domains.point_cloud import Cloud
 from pymc_bnp.domains.predictors import DerivedColumn, LabelColumn
 from pymc_bnp.domains.spectra import Spectrum
 from pymc_bnp.domains.sphere import Globe
+from pymc_bnp.domains.subjects import SubjectSchema
+from pymc_bnp.domains.timeline import Timeline
 from pymc_bnp.domains.wavelets import Wavelets
 from pymc_bnp.numerics.piecewise import Piecewise
 from pymc_bnp.processes.additive import Additive
@@ -42,6 +44,7 @@ from pymc_bnp.processes.heat import Heat
 from pymc_bnp.processes.hyperparameters import Stored
 from pymc_bnp.processes.intrinsic import Intrinsic
 from pymc_bnp.processes.linear import Linear
+from pymc_bnp.processes.log_time import LogTime
 from pymc_bnp.processes.matern import Matern
 from pymc_bnp.processes.parametric import Constant, Parametric
 from pymc_bnp.processes.product import FactorBases, Product
@@ -81,6 +84,7 @@ from pymc_bnp.storage.records import (
     SequenceRecord,
     Structure,
     SummedRecord,
+    SurvivalRecord,
 )
 
 
@@ -120,6 +124,8 @@ SAVED_TYPES = [
         GroupedSchema,
         "columns width position name labels may_have_lost_names label_dtype",
     ),
+    SavedType("input.subjects", 1, SubjectSchema, "columns width may_have_lost_names given"),
+    SavedType("domain.timeline", 1, Timeline, "nodes floor ties"),
     SavedType("domain.box", 1, Box, _BOX),
     SavedType("domain.ambient", 1, Ambient, f"{_BOX} filled space"),
     SavedType("domain.torus", 1, Ring, f"{_BOX} clocks is_truncated"),
@@ -160,6 +166,7 @@ SAVED_TYPES = [
     SavedType("process.sum", 1, Sum, f"{_PROCESS} parts"),
     SavedType("process.product", 1, Product, f"{_PROCESS} parts"),
     SavedType("process.shortened_gaps", 1, ShortenedGaps, f"{_PROCESS} parts knots"),
+    SavedType("process.log_time", 1, LogTime, f"{_PROCESS} parts unit"),
     SavedType("process.grouped", 2, Grouped, f"{_PROCESS} parts count axis=by", {"axis": -1}),
     SavedType("process.varying", 1, Varying, f"{_PROCESS} parts axis=weight unit"),
     SavedType("process.centred", 1, Centred, f"{_PROCESS} parts average"),
@@ -226,6 +233,9 @@ SAVED_TYPES = [
     SavedType("record.regression", 1, RegressionRecord, f"{_RECORD} mean sigma"),
     SavedType("record.marginalized", 1, IntegratedRecord, f"{_RECORD} mean sigma means sigmas"),
     SavedType("record.summed", 1, SummedRecord, f"{_RECORD} mean sigma response rows"),
+    SavedType(
+        "record.survival", 1, SurvivalRecord, f"{_RECORD} timeline log_rate event entry strata"
+    ),
     SavedType("record.sequence", 1, SequenceRecord, _RECORD),
     SavedType("record.density", 1, DensityRecord, f"{_RECORD} space"),
     SavedType(
