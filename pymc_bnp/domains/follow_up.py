@@ -1,6 +1,6 @@
 """When each subject entered a study and left it, and whether an event ended their stay."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -17,6 +17,9 @@ from pymc_bnp.domains.frames import (
 )
 from pymc_bnp.domains.inputs import read_response
 from pymc_bnp.domains.times import DAY
+
+SAME = 1e-7  # the relative difference up to which two times tie, which allows for float32
+_FAR = 3  # lengths of an interval
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,14 +59,36 @@ class FollowUp:
     def __getitem__(self, rows: Array) -> Self:
         return type(self)(self.exit[rows], self.event[rows], self.entry[rows], self.kind)
 
+    def within(self, low: float, high: float) -> Self:
+        """Return it as if the study had run only between these times, which hold every event."""
+        return replace(self, exit=self.exit.clip(low, high), entry=self.entry.clip(low, high))
+
     @property
     def event_times(self) -> Array:
         """In order, with their ties."""
         return np.sort(self.exit[self.event == 1])
 
-    def exposure(self, times: Array) -> Array:
-        """Return the time at risk of all subjects together, up to each of these times."""
-        return np.array([np.sum(self.exit.clip(max=t) - self.entry.clip(max=t)) for t in times])
+    def exposure(self, time: float) -> float:
+        """Return the time at risk of all subjects together, up to this one."""
+        return float(np.sum(self.exit.clip(max=time) - self.entry.clip(max=time)))
+
+    def tied_times(self) -> Array:
+        """Return a column for each event time that ties: the start of its interval, and its bounds.
+
+        An interval starts at the event time before. The first starts at the origin or, if it is
+        there or far from there, as long before as keeps the hazard level.
+        """
+        times, origin = self.event_times, self.entry.min()
+        firsts = np.flatnonzero(np.diff(times, prepend=-np.inf) > SAME * times)
+        counts = np.diff(firsts, append=len(times))
+        lows, highs = times[firsts], times[firsts + counts - 1]
+        ends, estimate = self.kaplan_meier()
+        totals = -np.log(estimate.clip(1 / (1 + len(self.exit))))
+        doubled = np.interp(2 * np.interp(highs[0], ends, totals), totals, ends)
+        length = max(doubled, np.r_[lows, self.exit.max()][1]) - lows[0]
+        is_own = lows[0] == 0 or 0 < _FAR * length < lows[0] - origin
+        starts = np.r_[lows[0] - length if is_own else origin, highs[:-1]]
+        return np.array([starts, lows * (1 - SAME), highs * (1 + SAME)])[:, counts > 1]
 
     def kaplan_meier(self) -> tuple[Array, Array]:
         """Return the distinct event times, and the product-limit estimate at each."""

@@ -44,6 +44,13 @@ class SubjectSchema(Schema):
         """The column of the time itself."""
         return self.columns[self.time_axes[0]]
 
+    def within(self, points: Array, low: float, high: float) -> Array:
+        """Return encoded rows whose times are moved between these."""
+        times = points[:, self.time_axes[0]]
+        moved, is_outside = points.copy(), (times < low) | (times > high)
+        moved[is_outside] = self.at_times(points[is_outside], times[is_outside].clip(low, high))
+        return moved
+
     def at_times(self, points: Array, times: Any) -> Array:
         """Return encoded rows with other times."""
         points = points.copy()

@@ -9,9 +9,9 @@ from scipy.special import logsumexp, softmax
 
 from pymc_bnp.common.arrays import Array, Numeric, namespace
 from pymc_bnp.common.storable import Storable
-from pymc_bnp.domains.follow_up import FollowUp
+from pymc_bnp.domains.follow_up import SAME, FollowUp
+from pymc_bnp.domains.plateaus import Plateaus
 
-_SAME = 1e-7  # the relative difference up to which two times tie, which allows for float32
 # The shares of the nodes that are even in log time, in the events' ranks, and in time.
 _SHARES = 0.45, 0.4, 0.15
 _FINE = 2_000
@@ -42,9 +42,9 @@ def choose_unit(follow_up: FollowUp) -> float:
     parts = np.array_split(times, np.clip(len(times) // _BINNED_EVENTS, 1, _MOST_BINS))
     edges = np.unique([*ends, *(part[-1] for part in parts[:-1] if part[-1] < times[-1])])
     bins = np.searchsorted(edges, times) - 1
-    events, exposures = np.bincount(bins), np.diff(follow_up.exposure(edges))
+    events, exposures = np.bincount(bins), np.diff([*map(follow_up.exposure, edges)])
     places = np.bincount(bins, times) / events
-    rates = np.log(events / exposures.clip(_SAME * np.diff(edges)))
+    rates = np.log(events / exposures.clip(SAME * np.diff(edges)))
     rates -= rates.mean()
 
     def log_evidence(unit: float) -> float:
@@ -58,50 +58,41 @@ def choose_unit(follow_up: FollowUp) -> float:
     return float(np.exp(softmax([*map(log_evidence, units)]) @ np.log(units)))
 
 
-def tied_times(follow_up: FollowUp) -> Array:
-    """Return a column for each event time that ties: the event time before it, and its bounds.
-
-    Events that tie at zero get an interval before zero, as long as the next as many events take.
-    """
-    times = follow_up.event_times
-    firsts = np.flatnonzero(np.diff(times, prepend=-np.inf) > _SAME * times)
-    counts = np.diff(firsts, append=len(times))
-    lows, highs = times[firsts], times[firsts + counts - 1]
-    before = np.r_[follow_up.entry.min(), highs[:-1]]
-    if highs[0] == 0:
-        lead = np.interp(2 * counts[0], np.cumsum(counts), highs)
-        before[0] = -(lead or follow_up.exit.max())
-    return np.array([before, lows * (1 - _SAME), highs * (1 + _SAME)])[:, counts > 1]
-
-
 @dataclass(frozen=True, eq=False)
 class Timeline(Storable):
     """A hazard is linear between the `nodes`, and constant past the last.
 
     The log hazard is read at the nodes, or at `floor` for those before it. `ties` are as from
-    `tied_times`.
+    `FollowUp.tied_times`.
     """
 
     nodes: Array
     floor: float
     ties: Array
+    plateaus: Plateaus
 
     @classmethod
-    def over(cls, follow_up: FollowUp, unit: float, count: int, floor: float) -> Self:
+    def over(
+        cls, follow_up: FollowUp, unit: float, count: int, floor: float, plateaus: Plateaus
+    ) -> Self:
         """Place about `count` nodes, most densely where the events are."""
-        start, end, ties = follow_up.entry.min(), follow_up.exit.max(), tied_times(follow_up)
+        ends, ties = np.array([follow_up.entry.min(), follow_up.exit.max()]), follow_up.tied_times()
+        start, end = ends.clip(*plateaus.bounds)
         logs = np.linspace(log_time(start, unit), log_time(end, unit), _FINE)
         fine = np.r_[start, from_log_time(logs[1:-1], unit), end]
         events = np.unique(np.r_[start, follow_up.event_times])
         ranks = np.interp(fine, events, np.linspace(0, 1, len(events)))
         levels = np.dot(_SHARES, [np.linspace(0, 1, _FINE), ranks, (fine - start) / (end - start)])
         nodes = np.interp(np.linspace(0, levels[-1], count), levels, fine)
-        return cls(np.r_[ties[0, ties[0] < 0], nodes], floor, ties)
+        # A very short cell lets the hazard step down to a plateau.
+        steps = np.multiply(plateaus.bounds, [1 - SAME, 1 + SAME])
+        others = np.r_[ties[0, ties[0] < 0], ends, steps[np.isfinite(steps)]]
+        return cls(np.union1d(nodes, others), floor, ties, plateaus)
 
     @property
     def read_at(self) -> Array:
         """The time at which each node takes its value."""
-        return self.nodes.clip(self.floor)
+        return self.nodes.clip(self.floor).clip(*self.plateaus.bounds)
 
     @cached_property
     def trapezoid(self) -> Array:

@@ -58,7 +58,8 @@ class SurvivalPosterior(FunctionPosterior):
         draws, record = self.draws, self.draws.record
         formula: Any = draws.field.process
         timeline, (curves, curve) = record.timeline, curves_of(formula, record.schema, points)
-        rows = hazard_rows(record.schema, points, curves, draws.inputs[0], timeline.read_at)
+        times = timeline.nodes.clip(timeline.floor)  # the terms allow for any plateau
+        rows = hazard_rows(record.schema, points, curves, draws.inputs[0], times)
         count = 1 + draws.count * max(len(rows), len(points) * width) // _HELD_VALUES
         for part in draws.split(count):
             terms: Any = type(self)(part).terms
@@ -97,7 +98,7 @@ class SurvivalPosterior(FunctionPosterior):
             )
 
     def _expected_events(self, follow_up: FollowUp, times: Array) -> Array:
-        """Return the cumulative hazard of those at risk up to each time, averaged over the draws."""
+        """Return the posterior mean of the summed cumulative hazard of those at risk."""
         timeline, total = self.draws.record.timeline, np.zeros(len(times))
         opening, exits = timeline.opening(follow_up.entry), follow_up.exit
         start = np.where(follow_up.event == 1, timeline.earliest(exits).clip(opening), exits)

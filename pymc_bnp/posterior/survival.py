@@ -93,7 +93,7 @@ def read_times(draws: Draws, times: Any) -> Array:
 def survival_at(
     draws: Draws, points: Array, times: Array, rng: np.random.Generator | None = None
 ) -> Array:
-    """Return the curves of encoded rows, with axes for the chain, the draw, the row and the time."""
+    """Return the curves of encoded rows, with axes for chain, draw, row and time."""
     found, done = np.empty((*draws.shape, len(points), len(times))), 0
     for own in SurvivalPosterior(draws).hazards(points, len(times), rng):
         totals = own.cumulative(times[None]).reshape(len(found), -1, len(points), len(times))

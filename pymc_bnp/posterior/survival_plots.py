@@ -76,7 +76,7 @@ def plot_survival(
             values = _average(draws, draws.inputs[rows], own.entry, when)
         else:
             values = survival_at(draws, rows, when)[:, :, 0]
-        points = draws.record.schema.at_times(np.tile(draws.inputs[0], (len(when), 1)), when)
+        points = np.tile(when[:, None], axis + 1)
         view, found = (
             View(draws, [axis], points),
             xr.DataArray(values, dims=("chain", "draw", "point")),

@@ -278,8 +278,17 @@ class HazardTerms(FormulaTerms):
     def values(
         self, labels: Sequence[str] | None, target: Target, rng: np.random.Generator | None
     ) -> Array:
-        has_level = self.has_mean(labels) and not target.derivative
-        return super().values(labels, target, rng) + has_level * self.draws.record.log_rate
+        record, derivative = self.draws.record, target.derivative
+        schema, plateaus = record.schema, record.timeline.plateaus
+        moved = replace(target, points=schema.within(target.points, *plateaus.bounds))
+        found = super().values(labels, moved, rng)
+        times, read_at = (one.points[:, schema.time_axes[0]] for one in (target, moved))
+        if derivative:
+            is_in_time = any(derivative[axis] for axis in schema.time_axes)
+            return found * (times == read_at) if is_in_time else found
+        if labels is None or self.baseline in labels:
+            found += plateaus.log_factors(times)
+        return found + self.has_mean(labels) * record.log_rate
 
 
 def _coefficient_name(label: str, columns: Sequence[Column], readings: Array) -> str:

@@ -7,10 +7,11 @@ import numpy as np
 from pymc_bnp.common.arrays import Array
 from pymc_bnp.domains.inputs import distinct_rows
 from pymc_bnp.domains.subjects import TIME, SubjectSchema
+from pymc_bnp.hyperpriors import GammaBandwidth
 from pymc_bnp.processes.additive import Additive
 from pymc_bnp.processes.base import Process
 from pymc_bnp.processes.centred import Centred
-from pymc_bnp.processes.composite import Composite, Wrapper, with_inputs
+from pymc_bnp.processes.composite import Composite
 from pymc_bnp.processes.gaps import ShortenedGaps
 from pymc_bnp.processes.grouped import Grouped
 from pymc_bnp.processes.log_time import LogTime
@@ -18,20 +19,22 @@ from pymc_bnp.processes.parametric import INTERCEPT, UNUSED, Constant
 from pymc_bnp.processes.product import Product
 from pymc_bnp.processes.sqexp import SqExp
 from pymc_bnp.processes.sum import Sum
+from pymc_bnp.processes.varying import Varying
 
 BASELINE, COVARIATES = "baseline", "covariates"
 # With more strata, how much they differ can be learnt. Fewer each get a level with a weak prior.
 _FEW_STRATA, _LEVEL_SD = 4, 2.5
+_SMOOTHER = 0.6  # the rate of a bandwidth's prior, three times the default
 
 
-def as_formula(process: Process | None) -> Additive:
-    """Return a process as a formula's one term, whose hyperparameters keep their plain names."""
+def as_formula(process: Process | None, key: str = "", label: str = COVARIATES) -> Additive:
+    """Return a process as a formula's one term. `key` goes in the names of its variables."""
     formula = Additive.build([INTERCEPT], {}, effects={}, offsets={}, derived=[])
     if process is None:
         return formula
-    is_plain = not any(isinstance(term, Wrapper) for term in process.terms)
+    is_plain = not any(isinstance(term, Grouped | Varying) for term in process.terms)
     term = Centred({"": process}) if is_plain else process
-    return _with_term(formula, "", COVARIATES, term)
+    return _with_term(formula, key, label, term)
 
 
 def _with_term(formula: Additive, key: str, label: str, term: Process) -> Additive:
@@ -53,21 +56,21 @@ def in_log_time(process: Any, unit: float) -> Any:
     return process.each(lambda part: in_log_time(part, unit))
 
 
-def baseline_formula(baseline: Process | None, unit: float, strata: str | int | None) -> Additive:
-    """Return the baseline's curve as the one term of a formula, yet to be placed."""
-    curve = with_inputs(LogTime(SqExp(), unit) if baseline is None else baseline, [TIME])
-    return _with_term(
-        as_formula(None), BASELINE, BASELINE, Centred({"": curve}) if strata is None else curve
-    )
+def default_baseline(unit: float) -> Process:
+    """Return the prior on the baseline's curve where the user names none."""
+    return LogTime(SqExp(active_dims=[TIME]), unit)
 
 
 def stratified(curve: Process, schema: SubjectSchema, points: Array, axis: int) -> Process:
-    """Give each stratum a copy of a placed curve, and a level. Many also share a default curve."""
-    count = len(schema.columns[axis].levels or ())
+    """Give each stratum a copy of a placed curve, and a level.
+
+    Many strata share the default curve instead, and each departs from it by a smoother one.
+    """
+    count, parts = len(schema.columns[axis].levels or ()), dict[str, Process]()
     level = Constant(_LEVEL_SD if count <= _FEW_STRATA else None).place(schema, points)
-    parts: dict[str, Process] = {}
     if count > _FEW_STRATA and isinstance(curve, LogTime):
         parts["shared"] = Centred({"": curve}).standardised(points)
+        curve = curve.around(curve.inner.evolve(bandwidth=GammaBandwidth.dist(beta=_SMOOTHER)))
     own = {"curve": curve, "level": level}
     return Sum(parts | {key: Grouped.wrap(one, count, axis) for key, one in own.items()})
 

@@ -117,7 +117,7 @@ class SurvivalRecord(LatentRecord):
         return cast(SubjectSchema, self.field.schema)
 
     def read_inputs(self, stored: Array) -> Array:
-        """`pm.Data` holds no times. Only the baseline then reads any, so the nodes' range serves."""
+        """`pm.Data` holds no times. Only the baseline then reads them, so any in range serve."""
         if self.inputs_are_encoded:
             return stored
         times = np.quantile(self.timeline.read_at, np.linspace(0, 1, len(stored)))

@@ -22,6 +22,7 @@ from pymc_bnp.domains.manifold import Eigenbasis
 from pymc_bnp.domains.margins import Arc, Margin
 from pymc_bnp.domains.panels import Panels
 from pymc_bnp.domains.pinned import IntegratedLegendre, PinnedWaves
+from pymc_bnp.domains.plateaus import Plateaus
 from pymc_bnp.domains.point_cloud import Cloud
 from pymc_bnp.domains.predictors import DerivedColumn, LabelColumn
 from pymc_bnp.domains.spectra import Spectrum
@@ -125,7 +126,8 @@ SAVED_TYPES = [
         "columns width position name labels may_have_lost_names label_dtype",
     ),
     SavedType("input.subjects", 1, SubjectSchema, "columns width may_have_lost_names given"),
-    SavedType("domain.timeline", 1, Timeline, "nodes floor ties"),
+    SavedType("domain.timeline", 1, Timeline, "nodes floor ties plateaus"),
+    SavedType("domain.timeline.plateaus", 1, Plateaus, "low high log_before log_after"),
     SavedType("domain.box", 1, Box, _BOX),
     SavedType("domain.ambient", 1, Ambient, f"{_BOX} filled space"),
     SavedType("domain.torus", 1, Ring, f"{_BOX} clocks is_truncated"),

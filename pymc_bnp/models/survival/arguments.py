@@ -18,7 +18,7 @@ from pymc_bnp.domains.subjects import TIME, SubjectSchema
 from pymc_bnp.models.data import Inputs, read_data
 from pymc_bnp.models.function import place_process
 from pymc_bnp.processes.additive import Additive
-from pymc_bnp.processes.hazard import COVARIATES
+from pymc_bnp.processes.base import Process
 
 _STRATA, _SHADOWED = "strata", "time in x"
 
@@ -50,7 +50,7 @@ class Subjects:
         time = self._time_column
         strata = [] if self.strata is None else [Predictor(self.strata, "factor")]
         selecting = covariates.evolve(derived=[*covariates.derived, *strata])
-        is_process = COVARIATES in covariates.order and "" in covariates.parts
+        is_process = _is_process(covariates)
         columns = Schema.read(self.frame if is_process else self.timed(), selecting.selections)
         of_time = [column for column in columns.columns if column.name == TIME]
         if is_process and of_time:
@@ -120,12 +120,17 @@ def _with_strata(frame: pd.DataFrame, strata: Any) -> tuple[pd.DataFrame, str | 
     return frame, frame.shape[1] - 1
 
 
-def place_in_time(formula: Additive, inputs: Inputs, present: Array, start: float) -> Any:
+def _is_process(terms: Process) -> bool:
+    """Return whether the user gave a process for the covariates, and not a formula."""
+    return isinstance(terms, Additive) and "" in terms.parts
+
+
+def place_in_time(process: Process, inputs: Inputs, present: Array, start: float) -> Any:
     """Fit the domains to the whole follow-up, and any means to the subjects at their exits."""
     schema: Any = inputs.schema
-    if "" in formula.parts:  # a process that reads every column must not see the time
+    if _is_process(process):  # which may read every column, and must not see the time
         return place_process(
-            formula, replace(inputs, schema=schema.only(schema.covariate_axes)), present
+            process, replace(inputs, schema=schema.only(schema.covariate_axes)), present
         )
     points = np.r_[inputs.points, schema.at_times(inputs.points, start)]
-    return place_process(formula, replace(inputs, points=points), np.r_[present, 0 * present] > 0)
+    return place_process(process, replace(inputs, points=points), np.r_[present, 0 * present] > 0)

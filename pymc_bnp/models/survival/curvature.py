@@ -44,7 +44,7 @@ def _sampled_nodes(timeline: Timeline, follow_up: FollowUp) -> tuple[Array, Arra
     shares = (np.arange(count) + np.random.default_rng(0).random((subjects, 1))) / count
     places = first + (last - first) * shares
     chosen = places.round().astype(int)
-    widths = np.gradient(nodes)[chosen]
+    widths = (np.gradient(nodes) * np.exp(timeline.plateaus.log_factors(nodes)))[chosen]
     if timeline.ties.size:  # the data see only a tied interval's total, so its middle stands for it
         (starts, _, stops), times = timeline.ties, np.interp(places, ranks, nodes)
         own = np.searchsorted(stops, times).clip(max=len(stops) - 1)

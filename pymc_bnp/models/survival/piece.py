@@ -12,7 +12,9 @@ from pymc_bnp.bridge.graphs import current, mutable_data
 from pymc_bnp.common.arrays import Array, Tensor, double
 from pymc_bnp.domains.follow_up import FollowUp
 from pymc_bnp.domains.frames import check_same_rows, row_index
+from pymc_bnp.domains.plateaus import Plateaus
 from pymc_bnp.domains.predictors import Predictor
+from pymc_bnp.domains.subjects import TIME
 from pymc_bnp.domains.timeline import Timeline, choose_unit
 from pymc_bnp.models.data import (
     Inputs,
@@ -32,12 +34,13 @@ from pymc_bnp.models.survival.refits import SimilarFollowUp
 from pymc_bnp.models.tempering import read_rho, temper
 from pymc_bnp.processes import Process
 from pymc_bnp.processes.additive import Additive
+from pymc_bnp.processes.composite import leaves, with_inputs
 from pymc_bnp.processes.covariance import as_process
 from pymc_bnp.processes.hazard import (
     BASELINE,
     as_formula,
-    baseline_formula,
     curves_of,
+    default_baseline,
     hazard_rows,
     in_log_time,
     split_rows,
@@ -130,6 +133,7 @@ def Survival(
     else:
         covariates = as_formula(None if isinstance(process, str | None) else as_process(process))
     inputs, floor = subjects.read(covariates)
+    schema: Any = inputs.schema
     has_response = ~np.isnan(follow_up.exit + follow_up.event)
     present = rows_present(name, has_response, inputs.is_complete & ~np.isnan(follow_up.entry))
     if not present.all():
@@ -138,13 +142,16 @@ def Survival(
         dims = dims and subset_dim(model, name, dims[0], present)
     _check_informative(follow_up := follow_up[present])
 
-    unit, schema = choose_unit(follow_up), inputs.schema
-    start = max(follow_up.entry.min(), floor)
+    plateaus = Plateaus.find(follow_up) if baseline is None else Plateaus()
+    active = follow_up.within(*plateaus.bounds)
+    unit = choose_unit(active)
+    inputs = replace(inputs, points=schema.within(inputs.points, *plateaus.bounds))
+    start = max(active.entry.min(), floor)
     axis = None if strata is None else Predictor(subjects.strata, "factor").axis(schema)
     formula = _log_hazard(covariates, baseline, inputs, present, start, unit, axis)
     inputs = replace(inputs, points=inputs.points[present])
     curves, curve = curves_of(formula, schema, inputs.points)
-    timeline = Timeline.over(follow_up, unit, _node_count(len(curves)), floor)
+    timeline = Timeline.over(follow_up, unit, _node_count(len(curves)), floor, plateaus)
     rows = hazard_rows(schema, inputs.points, curves, inputs.points[0], timeline.read_at)
 
     formula = register_placed(model, name, formula, schema, 1.0)
@@ -153,7 +160,7 @@ def Survival(
     field, coefficients = add_coefficients(model, name, formula, schema, expansion, growth=growth)
     event = _data(model, f"{name}_event", event, follow_up.event)
     entry = _data(model, f"{name}_entry", entry, follow_up.entry)
-    log_rate = float(np.log(follow_up.event.sum() / np.sum(follow_up.exit - follow_up.entry)))
+    log_rate = float(np.log(follow_up.event.sum() / np.sum(active.exit - active.entry)))
     where = coefficients.name, *inputs.store(model, name)
     record = SurvivalRecord(field, *where, timeline, log_rate, event.name, entry.name, axis)
     store_record(model, name, record)
@@ -166,7 +173,7 @@ def Survival(
     rv = SurvivalRV.build(
         timeline,
         levels + np.float64(log_rate),
-        changes,
+        changes + plateaus.log_factors(timeline.nodes),
         pt.constant(curve if len(curves) > 1 else np.int64(0)),
         double(entry if mutable_data([entry]) or follow_up.entry.any() else 0.0),
         double(event),
@@ -198,15 +205,18 @@ def _log_hazard(
 ) -> Any:
     """Return the whole formula, placed."""
     schema: Any = inputs.schema
-    formula = baseline_formula(baseline and as_process(baseline), unit, strata)
-    if any(keys not in (["time"], []) and not callable(keys) for keys in formula.selections):
+    curve = default_baseline(unit) if baseline is None else as_process(baseline)
+    curve = with_inputs(curve, [TIME])
+    if any(leaf.active_dims != [TIME] for leaf in leaves(curve).values()):
         raise ValueError("baseline is a process of time alone. Drop its active_dims.")
-    formula = place_in_time(formula, inputs, present, start)
-    curve = formula.parts[BASELINE]
-    if strata is not None:
+    if strata is None:
+        own = place_in_time(as_formula(curve, BASELINE, BASELINE), inputs, present, start)
+        curve, is_centred_later = own.parts[BASELINE], bool(own.centred_later)
+    else:
+        curve, is_centred_later = place_in_time(curve, inputs, present, start), False
         curve = stratified(curve, schema, inputs.points[present], strata)
     placed = place_in_time(in_log_time(covariates, unit), inputs, present, start)
-    return with_baseline(placed, curve, bool(formula.centred_later))
+    return with_baseline(placed, curve, is_centred_later)
 
 
 def _node_count(curves: int) -> int:

@@ -1,4 +1,4 @@
-"""Check the times that a survival model holds now, which `pm.set_data` or `pm.observe` may change."""
+"""Check a survival model's present times, which `pm.set_data` or `pm.observe` may change."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,6 @@ from pymc.model import BaseModel
 
 from pymc_bnp.bridge.graphs import current
 from pymc_bnp.domains.follow_up import FollowUp
-from pymc_bnp.domains.timeline import tied_times
 from pymc_bnp.inference.snapshot import present_inputs
 
 _SHORTEST = 1 / 20  # of the follow-up that the nodes were placed for
@@ -43,8 +42,13 @@ class SimilarFollowUp:
                 f"present ones run from {follow_up.entry.min():.3g} to {exits.max():.3g}. Build "
                 "the model anew on them."
             )
+        if np.any(timeline.plateaus.log_factors(follow_up.event_times)):
+            raise ValueError(
+                f"{self.name!r} now has events in a long stretch of time that had none when it was "
+                "built. Build the model anew on them."
+            )
         if follow_up.event.any():
-            times, present = follow_up.event_times, timeline.evolve(ties=tied_times(follow_up))
+            times, present = follow_up.event_times, timeline.evolve(ties=follow_up.tied_times())
             is_new = (present.earliest(times) < times) & (timeline.earliest(times) == times)
             if np.sum(is_new) > _MOST_NEW_TIES * rows:
                 raise ValueError(
