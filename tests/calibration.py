@@ -19,7 +19,7 @@ import numpy as np
 import nutpie
 import pymc as pm
 from nutpie.compiled_pyfunc import from_pyfunc
-from scipy import special, stats
+from scipy import integrate, special, stats
 from support import MIXED, draws_at
 
 import pymc_bnp as bnp
@@ -177,6 +177,58 @@ class Sequence:
         return stats.norm.logpdf(y, f[..., 2:], self.n**-0.5)
 
 
+class Survival:
+    """Its `f` is a log hazard ratio, a survival probability, and each subject's log-likelihood.
+
+    The true intercept is within a few units of the centre of its vague prior, which is flat there.
+    """
+
+    x, times = MANY[:80], np.linspace(0, 1, 201)
+    baseline_ls = 0.3
+
+    def simulate(self, rng):
+        def path(at, ls, scale):
+            covariance = scale**2 * np.exp(-((np.subtract.outer(at, at) / ls) ** 2) / 2)
+            return rng.multivariate_normal(0 * at, covariance, method="eigh", check_valid="ignore")
+
+        truth = {name: draw(name, rng) for name in ("ls", "scale")}
+        truth["baseline_scale"] = draw("scale", rng)
+        f = path(np.r_[CHECKED, self.x], truth["ls"], truth["scale"])
+        f -= f[2:].mean()
+        log_baseline = path(self.times, self.baseline_ls, truth["baseline_scale"])
+        log_baseline += rng.normal(0.5, 0.5) - log_baseline.mean()
+        totals = integrate.cumulative_trapezoid(np.exp(log_baseline), self.times, initial=0)
+        entry = rng.uniform(-0.3, 0.3, len(self.x)).clip(0)
+        reached = np.interp(entry, self.times, totals) + rng.exponential(np.exp(-f[2:]))
+        time, end = np.interp(reached, totals, self.times), rng.uniform(0.6, 1, len(self.x))
+        y = {"observed": np.minimum(time, end), "event": time < end, "entry": entry}
+        return truth, self._quantities(f, log_baseline, y), y
+
+    def _quantities(self, f, log_baseline, y):
+        totals = integrate.cumulative_trapezoid(np.exp(log_baseline), self.times, initial=0)
+        first, last, half = (
+            np.interp(one, self.times, totals) for one in (y["entry"], y["observed"], 0.5)
+        )
+        logs = f[2:] + np.interp(y["observed"], self.times, log_baseline)
+        terms = y["event"] * logs - np.exp(f[2:]) * (last - first)
+        return np.r_[f[0], np.exp(-np.exp(f[1]) * half), terms]
+
+    def add(self, y):
+        process = bnp.SqExp(ls=prior("ls"), scale=prior("scale"))
+        baseline = bnp.SqExp(ls=self.baseline_ls, scale=prior("scale"), domain=(0, 1))
+        bnp.Survival("f", process, self.x, baseline=baseline, **y)
+
+    def predict(self, idata, y):
+        f = bnp.predict(idata, "f", np.r_[CHECKED, self.x]).values[0]
+        baselines = bnp.predict(idata, "f", self.times, term="baseline").values[0]
+        found = np.array([self._quantities(*pair, y) for pair in zip(f, baselines, strict=True)])
+        found[:, 1] = bnp.survival_curve(idata, "f", CHECKED[1:], 0.5).values.ravel()
+        return found
+
+    def log_likelihood(self, values, f, y):
+        return f[..., 2:]
+
+
 SOLVERS = "basis", "exact", "markov", "vecchia"  # the last has every earlier row as a neighbour
 CASES = {
     **{f"latent-{solver}": Counts(solver) for solver in SOLVERS},
@@ -184,6 +236,7 @@ CASES = {
     **{f"latent-{one}-200": Counts(one, True) for one in ("basis", "vecchia", "mixed", "sparse")},
     **{f"regression-{one}-200": Regression(one, True) for one in ("basis", "vecchia", "inducing")},
     "density-basis": Density(),
+    "survival-basis": Survival(),
     "sequence-diagonal": Sequence(np.arange(1.0, TERMS + 1) ** -0.5),
     "sequence-matrix": Sequence(np.tri(TERMS) / 2),
 }

@@ -110,6 +110,20 @@ PAGES = {
     "results": {"new_x": np.linspace(0, 10, 7)},
     "sampling": {},
     "selection": {"frame": _columns, "y": noisy(np.sin(5 * _columns["a"]))},
+    "survival": {
+        "patients": pd.DataFrame(
+            {
+                "age": 40 + 4 * _ages,
+                "treated": np.arange(40) % 2,
+                "centre": ["north", "north", "south", "south"] * 10,
+                "east": _sea[:, 0],
+                "north": _sea[:, 1],
+                "days": np.ceil(-300 * np.log(_sea[:, 2])),
+                "enrolled": np.floor(-30 * np.log(_sea[:, 2])),
+                "died": np.arange(40) % 5 > 0,
+            }
+        )
+    },
     "tempering": {
         "grid": np.linspace(0.01, 20, 200),
         "true_density": stats.gamma(3).pdf,

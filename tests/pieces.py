@@ -2,7 +2,7 @@
 
 import numpy as np
 import pymc as pm
-from scipy import special, stats
+from scipy import interpolate, special, stats
 from support import KEPT, MIXED, leave_one_out
 
 import pymc_bnp as bnp
@@ -250,6 +250,36 @@ class GroupedDensity(Density):
         return np.log(bnp.predict(idata, "y", self.observed, by=self.by))
 
 
+class Survival(Piece):
+    """Every fourth time is censored."""
+
+    observed = np.random.default_rng(6).exponential(size=40) / np.exp(0.7 * np.sin(X))
+    event = np.arange(40) % 4 > 0
+
+    def add(self, x, fixed):
+        baseline = bnp.SqExp(2.0, 0.5) if fixed else None
+        options = {"observed": self.observed, "event": self.event, "baseline": baseline}
+        bnp.Survival("y", self.process(fixed), x, **options)
+
+    def hazards(self, idata, x, times):
+        """They are linear between the nodes."""
+        nodes = Draws(idata, "y").record.timeline.nodes
+        at_nodes = bnp.predict(idata, "y", nodes, term="baseline", transform=np.exp).values
+        baseline = interpolate.make_interp_spline(nodes, at_nodes, k=1, axis=-1)
+        ratios = bnp.predict(idata, "y", x, transform=np.exp).values
+        return ratios, baseline(times), baseline.antiderivative()(times)
+
+    def mean(self, idata, x):
+        times = np.linspace(0, self.observed.max(), 400)
+        ratios, hazards, totals = self.hazards(idata, x, times)
+        curves = np.exp(-ratios[..., None] * totals[..., None, :])
+        return np.trapezoid(curves, times) + curves[..., -1] / (ratios * hazards[..., -1:])
+
+    def log_likelihood(self, idata):
+        ratios, hazards, totals = self.hazards(idata, self.x, self.observed)
+        return self.event * np.log(ratios * hazards) - ratios * totals
+
+
 class OnSphere(Regression):
     x, new_x = np.c_[36 * X, 25 * COVARIATE], np.array([[-35.0, 10], [90, -20], [180, 0]])
 
@@ -288,6 +318,7 @@ PIECES = {
     "latent-horseshoe": Selecting("sqexp"),
     "regression-heat-sphere": OnSphere("heat"),
     "density-circle": OnCircle("heat"),
+    "survival": Survival("sqexp"),
     "sequence": Sequence("series"),
     "density": Density("sqexp"),
     "density-groups": GroupedDensity("sqexp"),
@@ -301,6 +332,7 @@ LONG = {
     or key
     in ("density-groups", "latent-matern-vecchia", "regression-matern-inducing", "regression-deep")
 }
+LONG.add("survival")
 # And these with one that stays in the quick suite.
 SLOW = {
     key

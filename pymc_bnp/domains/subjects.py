@@ -19,15 +19,13 @@ class SubjectSchema(Schema):
 
     given: int
 
-    def _narrowed(self) -> Schema:
-        width = max([self.given, *(column.position + 1 for column in self.columns)])
-        return Schema(self.columns, width, self.may_have_lost_names)
-
     def table(self, x: Any, argument: str) -> pd.DataFrame:
         return Schema(self.columns, self.given).table(x, argument)
 
     def positions_in(self, frame: pd.DataFrame, argument: str) -> list[int]:
-        return self._narrowed().positions_in(frame, argument)
+        needed = max([self.given, *(column.position + 1 for column in self.columns)])
+        width = frame.shape[1] if needed < frame.shape[1] < self.width else needed
+        return Schema(self.columns, width, self.may_have_lost_names).positions_in(frame, argument)
 
     @property
     def time_axes(self) -> list[int]:

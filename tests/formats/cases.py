@@ -178,6 +178,12 @@ _GRID = pd.DataFrame({"a": np.arange(30) // 3 / 9, "b": np.arange(30) % 3 / 2})
 _SUBJECTS = TABLE.assign(kind=KINDS, subject=[f"s{i}" for i in range(30)], day=DAYS)
 
 
+def _survival():
+    """The times tie, and end in a long stretch without an event."""
+    times, rows = np.where(X < 8, np.ceil(X), 500), TABLE.assign(kind=KINDS)
+    bnp.Survival("f", "b + c:s(time)", rows, observed=times, event=X < 8, strata="kind")
+
+
 def _formula():
     formula = (
         "kind * b + s(a) + s(a, by=subject) + c:s(log(a + 1)) + re(kind, b) + offset(sqrt(c))"
@@ -241,6 +247,7 @@ LATER_CASES = {
         ),
         _PANEL[:3].assign(a=[0.5, 1.2, 0.0]),
     ),
+    "survival": (_survival, TABLE[:3].assign(kind="u", time=[0.5, 2.0, 400.0])),
     "besag": (regression(bnp.Besag(domain=_AREAS), NODES, solver="exact"), ["f", "a"]),
     "bym2": (counts(bnp.BYM2(domain=_AREAS), NODES, solver="exact"), ["f", "a"]),
 }
