@@ -77,10 +77,8 @@ def plot_survival(
         else:
             values = survival_at(draws, rows, when)[:, :, 0]
         points = np.tile(when[:, None], axis + 1)
-        view, found = (
-            View(draws, [axis], points),
-            xr.DataArray(values, dims=("chain", "draw", "point")),
-        )
+        view = View(draws, [axis], points)
+        found = xr.DataArray(values, dims=("chain", "draw", "point"))
         collection, ax = draw_line(
             view, found, points, f"survival of {name}", ci_prob, ci_kind, None, ax, label
         )
@@ -155,17 +153,15 @@ def _average(draws: Draws, points: Array, entry: Array, times: Array) -> Array:
     """
     if len(points) > _AVERAGED_ROWS:  # evenly spaced in risk, which keeps the mean
         risk = survival_at(draws.thinned(10), points, times[[len(times) // 2]]).mean(axis=(0, 1, 3))
-        rows = np.argsort(risk)[
-            ((np.arange(_AVERAGED_ROWS) + 0.5) * len(risk)).astype(int) // _AVERAGED_ROWS
-        ]
+        ranks = (np.arange(_AVERAGED_ROWS) + 0.5) * len(risk) / _AVERAGED_ROWS
+        rows = np.argsort(risk)[ranks.astype(int)]
         points, entry = points[rows], entry[rows]
     opening, parts = draws.record.timeline.opening(entry), []
     grid = np.r_[opening.min(), times.clip(opening.min())]
     has_entered = opening[:, None] < grid[1:]
     for own in SurvivalPosterior(draws).hazards(points, len(grid)):
-        alive = np.exp(
-            np.minimum(own.cumulative(opening)[..., None] - own.cumulative(grid[None]), 0)
-        )
+        since_entry = own.cumulative(grid[None]) - own.cumulative(opening)[..., None]
+        alive = np.exp(-since_entry.clip(0))
         after, before = (
             np.einsum("dit,it->dt", one, has_entered) for one in (alive[..., 1:], alive[..., :-1])
         )
