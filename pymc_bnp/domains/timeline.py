@@ -82,7 +82,8 @@ class Timeline(Storable):
         fine = np.r_[start, from_log_time(logs[1:-1], unit), end]
         events = np.unique(np.r_[start, follow_up.event_times])
         ranks = np.interp(fine, events, np.linspace(0, 1, len(events)))
-        levels = np.dot(_SHARES, [np.linspace(0, 1, _FINE), ranks, (fine - start) / (end - start)])
+        scales = np.c_[np.linspace(0, 1, _FINE), ranks, (fine - start) / (end - start)]
+        levels = scales @ _SHARES
         nodes = np.interp(np.linspace(0, levels[-1], count), levels, fine)
         # A very short cell lets the hazard step down to a plateau.
         steps = np.multiply(plateaus.bounds, [1 - SAME, 1 + SAME])

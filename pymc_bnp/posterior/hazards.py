@@ -46,7 +46,8 @@ class SurvivalPosterior(FunctionPosterior):
         if draws.name not in draws.constants:
             raise ValueError(f"idata has no observed times for {draws.name!r}.")
         keys = draws.name, record.event, record.entry
-        return FollowUp(*(np.ravel(draws.constants[key]).astype(float) for key in keys))
+        exits, events, entries = (np.ravel(draws.constants[key]).astype(float) for key in keys)
+        return FollowUp(exits, events, entries)
 
     def hazards(
         self, points: Array, width: int = 1, rng: np.random.Generator | None = None
@@ -77,7 +78,7 @@ class SurvivalPosterior(FunctionPosterior):
         """Yield the span of time in which the events differ most from the fit, if they do."""
         if self.draws.name not in self.draws.constants:
             return
-        follow_up, found = self.follow_up, []
+        follow_up, found = self.follow_up, list[tuple]()
         times, fewer = follow_up.event_times, type(self)(self.draws.thinned(_CHECKED_DRAWS))
         counts = {min(count, len(times) // _FEWEST_IN_BIN) for count in _BINS} - {0}
         ends = [np.unique([part[-1] for part in np.array_split(times, count)]) for count in counts]

@@ -26,6 +26,8 @@ _STRATA, _SHADOWED = "strata", "time in x"
 class Subjects:
     """x as a `frame` that also has the strata, and as one that is `timed` by each exit too."""
 
+    strata: Any  # the key of their column, if there is one
+
     def __init__(self, x: Any, follow_up: FollowUp, strata: Any) -> None:
         self.x, self.follow_up, rows = x, follow_up, len(follow_up.exit)
         frame = pd.DataFrame(index=range(rows)) if x is None else as_frame(read_data(x, "x"), "x")
