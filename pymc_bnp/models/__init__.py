@@ -9,6 +9,7 @@ from pymc_bnp.models.latent import Latent, RescaledSqExp, SeriesGP
 from pymc_bnp.models.point_process import PointProcess
 from pymc_bnp.models.regression import Regression
 from pymc_bnp.models.sequence import SequenceModel
+from pymc_bnp.models.survival import Survival
 from pymc_bnp.models.tempering import temper
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "RescaledSqExp",
     "SequenceModel",
     "SeriesGP",
+    "Survival",
     "describe",
     "evaluate",
     "temper",

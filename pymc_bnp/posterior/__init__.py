@@ -13,6 +13,8 @@ from pymc_bnp.posterior.prediction import predict
 from pymc_bnp.posterior.selection import inclusion, top_patterns
 from pymc_bnp.posterior.sets import credible_ball, credible_band
 from pymc_bnp.posterior.summaries import summary
+from pymc_bnp.posterior.survival import survival_curve
+from pymc_bnp.posterior.survival_plots import plot_survival
 from pymc_bnp.posterior.term_plots import plot_terms
 from pymc_bnp.posterior.validation import loo
 
@@ -29,6 +31,7 @@ __all__ = [
     "plot_density",
     "plot_function",
     "plot_inclusion",
+    "plot_survival",
     "plot_terms",
     "plot_warping",
     "point_patterns",
@@ -36,5 +39,6 @@ __all__ = [
     "quantile",
     "shift_and_rescale",
     "summary",
+    "survival_curve",
     "top_patterns",
 ]

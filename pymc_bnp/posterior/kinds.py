@@ -3,6 +3,7 @@
 from pymc_bnp.posterior.densities import DensityPosterior
 from pymc_bnp.posterior.draws import Draws
 from pymc_bnp.posterior.functions import FunctionPosterior, SequencePosterior
+from pymc_bnp.posterior.hazards import SurvivalPosterior
 from pymc_bnp.posterior.intensities import IntensityPosterior
 from pymc_bnp.posterior.joint_densities import JointDensityPosterior
 from pymc_bnp.posterior.regressions import (
@@ -19,6 +20,7 @@ from pymc_bnp.storage.records import (
     RegressionRecord,
     SequenceRecord,
     SummedRecord,
+    SurvivalRecord,
 )
 
 POSTERIORS: dict[type, type[FunctionPosterior]] = {
@@ -30,6 +32,7 @@ POSTERIORS: dict[type, type[FunctionPosterior]] = {
     DensityRecord: DensityPosterior,
     JointDensityRecord: JointDensityPosterior,
     PointProcessRecord: IntensityPosterior,
+    SurvivalRecord: SurvivalPosterior,
 }
 
 

@@ -46,8 +46,8 @@ def predict(
         From `pm.sample`, or from `pm.sample_prior_predictive` for prior draws.
     name : str
         Of a `Latent` or `SequenceModel`, which give f; a `Regression`, which gives f with its
-        intercept or mean; a `LogisticGP`, which gives the density; or a `PointProcess`, which gives
-        the intensity.
+        intercept or mean; a `LogisticGP`, which gives the density; a `PointProcess`, which gives
+        the intensity; or a `Survival`, which gives the log hazard ratio.
     x : optional
         In any form that the model piece accepts; one row may be a dictionary or a `Series`. By
         default, the inputs that were fitted. For a conditional density, the columns of `given` and
