@@ -19,7 +19,7 @@ import numpy as np
 import nutpie
 import pymc as pm
 from nutpie.compiled_pyfunc import from_pyfunc
-from scipy import special, stats
+from scipy import integrate, special, stats
 from support import MIXED, draws_at
 
 import pymc_bnp as bnp
@@ -128,6 +128,22 @@ class Regression(AtInputs):
         return stats.norm.logpdf(y, f[..., 2:], values["sigma"])
 
 
+class Rising(Regression):
+    """The slope is drawn from the exact process, and integrated on a finer grid than ours."""
+
+    def function(self, rng):
+        truth, grid = {name: draw(name, rng) for name in ("ls", "scale")}, np.linspace(0, 1, 401)
+        correlation = np.exp(-((np.subtract.outer(grid, grid) / truth["ls"]) ** 2) / 2)
+        root = np.linalg.cholesky(1 + correlation + 1e-9 * np.eye(len(grid)))
+        slope = 0.1 * np.logaddexp(0, root @ rng.normal(size=len(grid)) / 0.1)
+        f = np.interp(self.points, grid, integrate.cumulative_trapezoid(slope, grid, initial=0))
+        return truth, truth["scale"] * (rng.normal() + f - f[2:].mean())
+
+    def arguments(self):
+        slope = bnp.SqExp(ls=prior("ls"), scale=prior("scale"), domain=(0, 1))
+        return {"process": bnp.Monotone(slope), "x": self.points[2:]}
+
+
 class Density:
     """Its `f` is the density at `CHECKED` and then at the sample."""
 
@@ -183,6 +199,7 @@ CASES = {
     **{f"regression-{solver}": Regression(solver) for solver in SOLVERS},
     **{f"latent-{one}-200": Counts(one, True) for one in ("basis", "vecchia", "mixed", "sparse")},
     **{f"regression-{one}-200": Regression(one, True) for one in ("basis", "vecchia", "inducing")},
+    "regression-monotone-200": Rising("basis", True),
     "density-basis": Density(),
     "sequence-diagonal": Sequence(np.arange(1.0, TERMS + 1) ** -0.5),
     "sequence-matrix": Sequence(np.tri(TERMS) / 2),

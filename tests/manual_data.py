@@ -105,6 +105,17 @@ PAGES = {
         "cell_area": 1 / 40,
     },
     "models": {"frame": _columns[["a", "b"]]},
+    "monotone": {
+        "trial": pd.DataFrame(
+            {
+                "dose": 2.0 ** (np.arange(40) % 8),
+                "age": 10 * _ages,
+                "drug": ["old"] * 16 + ["new"] * 24,
+                "response": np.tanh(np.arange(40) % 8 - 4) + np.cos(50 * _ages) / 5,
+                "relapse": np.arange(40) % 8 + _ages < 8,
+            }
+        )
+    },
     "priors": {},
     "processes": {},
     "results": {"new_x": np.linspace(0, 10, 7)},

@@ -73,6 +73,19 @@ class Seasonal(Regression):
         return bnp.Sum(trend=bnp.Linear(1.0), season=season)
 
 
+class Rising(Regression):
+    """It is linearised for the transport, and sampled in smaller steps."""
+
+    observed, most_steps = 2 * X + np.sin(X) + 1.5 * COVARIATE, 40
+
+    def process(self, fixed):
+        return bnp.Monotone(bnp.SqExp(2.0, 20.0) if fixed else bnp.SqExp())
+
+    def add(self, x, fixed):
+        sigma = 1.5 if fixed else None
+        bnp.Regression("y", self.process(fixed), x, observed=self.observed, sigma=sigma)
+
+
 class Integrated(Regression):
     """With f integrated out, each term of the log-likelihood is given the other rows."""
 
@@ -284,6 +297,7 @@ PIECES = {
     "latent-formula-groups": Formula("formula"),
     "latent-series-basis": Counts("series", "basis"),
     "regression-sum": Seasonal("sqexp"),
+    "regression-monotone": Rising("monotone"),
     "regression-deep": Deep("deep"),
     "latent-horseshoe": Selecting("sqexp"),
     "regression-heat-sphere": OnSphere("heat"),
@@ -298,6 +312,7 @@ LONG = {
     key
     for key in PIECES
     if key.endswith(("sum", "horseshoe", "sphere", "circle", "kept", "exact-refined"))
+    or key.endswith("monotone")
     or key
     in ("density-groups", "latent-matern-vecchia", "regression-matern-inducing", "regression-deep")
 }

@@ -13,7 +13,7 @@ from pymc.initial_point import convert_str_to_rv_dict, make_initial_point_expres
 from pymc.model import BaseModel, modelcontext
 from pymc.model.transform_values import _build_transform_graph
 from pymc.sampling.forward import sample_posterior_predictive, sample_prior_predictive
-from pymc.sampling.mcmc import sample
+from pymc.sampling.mcmc import _sample_external_nuts, assign_step_methods, sample
 
 DEFAULT_TUNING = 400  # nutpie's
 
@@ -99,6 +99,17 @@ def iterations_requested() -> int | None:
         return None
     rounds = -(-(call["chains"] or 1) // (call["cores"] or 1))
     return (call["draws"] + (call["tune"] or DEFAULT_TUNING)) * rounds
+
+
+def default_sampler_options(target_accept: float, **of_nutpie: Any) -> None:
+    """Give a running `pm.sample` these options, where the user gave no others and no `step`."""
+    if not (call := locals_of(sample)) or call["step"] is not None:
+        return
+    if locals_of(assign_step_methods):
+        call["kwargs"]["nuts"] = {"target_accept": target_accept} | call["kwargs"].get("nuts", {})
+    elif (external := locals_of(_sample_external_nuts)) and external["sampler"] == "nutpie":
+        options = external["nuts_kwargs"]
+        options |= of_nutpie | options
 
 
 def variable_started_at(value: Any) -> Any:

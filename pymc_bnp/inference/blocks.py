@@ -16,7 +16,7 @@ from pymc_bnp.inference.integrated import SeedConditional
 from pymc_bnp.inference.snapshot import Snapshot
 from pymc_bnp.inference.summed import row_sums_of
 from pymc_bnp.inference.tempering import POTENTIAL, RHO
-from pymc_bnp.solvers.base import Expansion, Readout
+from pymc_bnp.solvers.base import Expansion, NonlinearDesign, Readout
 from pymc_bnp.solvers.basis.blocks import basis_conditional
 from pymc_bnp.solvers.basis.solver import BasisExpansion
 from pymc_bnp.solvers.conditional import GaussianNoise
@@ -170,6 +170,9 @@ def _conjugate_block(snapshot: Snapshot, coefficients: Tensor, factor: Tensor) -
     f, mean, sigma = snapshot.translate(observed.owner.inputs[1:])
     [y] = snapshot.translate([model.rvs_to_values[observed]])
     if {rv.name for rv in snapshot.coefficients}.intersection(snapshot.read_by(mean, sigma)):
+        return None
+
+    if not isinstance(f.owner.op, Readout) or isinstance(f.owner.op.design, NonlinearDesign):
         return None
 
     design, rho = f.owner.op.design, tempering(model, piece)

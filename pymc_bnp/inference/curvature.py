@@ -1,7 +1,8 @@
 """A quadratic fit to any likelihood, from finite differences of its gradient."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from pytensor import config
 from scipy import sparse
 
 from pymc_bnp.common.arrays import Array
+from pymc_bnp.solvers.base import NonlinearDesign, factor_part, read_weights, tangent_of
 from pymc_bnp.solvers.conditional import quadratic_about
 from pymc_bnp.solvers.quadratic import Quadratic
 
@@ -30,8 +32,27 @@ class StackedDesign:
         """Return the values of each readout."""
         return np.split(f, np.cumsum([design.rows for design in self.designs])[:-1])
 
-    def apply(self, weights: Array) -> Array:
+    @property
+    def is_linear(self) -> bool:
+        """Whether every design is. Otherwise only its `tangent` has products."""
+        return not any(isinstance(design, NonlinearDesign) for design in self.designs)
+
+    def values(self, weights: Array, factor: Array) -> Array:
         """Return f at every readout, end to end."""
+        pairs = zip(self.designs, self.columns, strict=True)
+        each = ((one, weights[own], factor_part(factor, weights, own)) for one, own in pairs)
+        return np.concatenate([read_weights(*arguments) for arguments in each])
+
+    def tangent(
+        self, weights: Array, factor: Array, deviations: Array | None = None
+    ) -> StackedDesign:
+        """Return the derivative of `values` in the weights: see `NonlinearDesign`."""
+        pairs = zip(self.designs, self.columns, strict=True)
+        designs = [tangent_of(one, weights, factor, deviations, own) for one, own in pairs]
+        return replace(self, designs=designs)
+
+    def apply(self, weights: Array) -> Array:
+        """Multiply by the linear map."""
         pairs = zip(self.designs, self.columns, strict=True)
         return np.concatenate([design.apply(weights[columns]) for design, columns in pairs])
 
@@ -76,12 +97,21 @@ class Taylor:
         gradient: Gradient,
         design: StackedDesign,
         weights: Array,
+        factor: Array,
         conditioning: Array,
         steps: Array,
         around: Sequence[Array] = (),
+        deviations: Array | None = None,
     ) -> Taylor:
-        """Where rows are independent, average the curvature over the weights `around` too."""
-        f = design.apply(weights)
+        """Where rows are independent, average the curvature over the weights `around` too.
+
+        A design that is not linear is linearised, which gives the Gauss–Newton Hessian.
+        """
+        f, nearby = (
+            design.values(weights, factor),
+            map(partial(design.values, factor=factor), around),
+        )
+        design = design.tangent(weights, factor, deviations)
         slope, curvature = differentiate(gradient, f, conditioning)
         cross = _cross(gradient, f, conditioning, steps, slope)
         row_blocks = _row_curvatures(curvature, design, slope)
@@ -94,7 +124,7 @@ class Taylor:
             hessian = _dense_hessian(curvature, design)
         else:
             found = [(row_blocks, cross)]
-            for near in map(design.apply, around):
+            for near in nearby:
                 there, product = differentiate(gradient, near, conditioning)
                 blocks = _row_curvatures(product, design, there)
                 if blocks is not None and np.isfinite(blocks).all():

@@ -14,7 +14,7 @@ from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.gradient import NullTypeGradError
 from pytensor.graph.traversal import ancestors
 
-from pymc_bnp.bridge.callers import iterations_requested
+from pymc_bnp.bridge.callers import default_sampler_options, iterations_requested
 from pymc_bnp.bridge.graphs import current, mutable_data
 from pymc_bnp.bridge.hooks import forget_densities_on_change
 from pymc_bnp.bridge.staleness import check_complete
@@ -37,6 +37,9 @@ _SEARCHING = "Searching for the posterior's modes"
 _LONG_WAIT = 300.0  # seconds
 # A sampler's gradient costs less than the pilot's, so below this no usual run is long.
 _SLOW_DENSITY = 0.015  # seconds
+# A flat stretch bounds its coefficients sharply. NUTS's usual steps would diverge there, and a mass
+# matrix that heeds the gradients would slow the hyperparameters.
+_FOR_NONLINEAR: dict[str, Any] = {"target_accept": 0.95, "adaptation": "draw_diag"}
 
 
 @dataclass
@@ -133,6 +136,8 @@ def fit_of(model: BaseModel) -> Fit:
     if isinstance(entry.fit, ValueError):
         raise entry.fit
     _use_resolutions(model, entry.fit)
+    if not entry.fit.is_linear:
+        default_sampler_options(**_FOR_NONLINEAR)
     is_slow = entry.fit.seconds > _SLOW_DENSITY
     if is_slow and entry.timed is not entry.fit and (iterations := iterations_requested()):
         entry.timed = entry.fit
@@ -147,6 +152,8 @@ def fit_with_mode(model: BaseModel) -> tuple[Mode, Fit]:
     entry = _entries.setdefault(model, _Entry())
     with entry.lock, np.errstate(all="ignore"), reporting(_SEARCHING):
         fit = conclude(mode := best_mode(model))
+        if not fit.is_linear:  # the sampler's quadratic leaves out what the caller's must have
+            mode.pilot.laplace.refit(mode.point, mode.pilot.sizes)
         if not _is_same(entry.state, state := _state(model)):
             entry.fit, entry.state = fit, state
     _store_reports(model, fit)

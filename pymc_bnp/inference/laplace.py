@@ -124,7 +124,8 @@ class Laplace:
         ]
         for block, slope in zip(self.fitted, slopes, strict=True):
             count = snapshot.mask(snapshot.read_by(block.factor)).sum()
-            own = [block.factor] if count <= block.expansion.most_conditioning else []
+            is_followed = count <= block.expansion.most_conditioning or not block.design.is_linear
+            own = [block.factor] if is_followed else []
             block.follow(snapshot, snapshot.read_by(*_without_shapes([slope]), *own))
         extra = [*inputs, *coefficients]
         self._slopes = snapshot.function(slopes, extra)
@@ -133,6 +134,7 @@ class Laplace:
         )
         self._u = [np.zeros(block.size) for block in self.fitted]
         self._weights = [np.zeros(block.size) for block in self.fitted]
+        self._factors = self.factors(snapshot.start)[-len(self.fitted) :]  # of those weights
 
         arguments = self._arguments(self._weights, self._u)
         objective = snapshot.objective(lambda point: _guarded(self._log_density, point, *arguments))
@@ -148,21 +150,19 @@ class Laplace:
         return point
 
     def _arguments(self, weights: list[Array], u: list[Array]) -> list[Array]:
-        designs = [block.design for block in self.fitted]
-        f = [part for d, w in zip(designs, weights, strict=True) for part in d.split(d.apply(w))]
+        each = zip((block.design for block in self.fitted), weights, self._factors, strict=True)
+        f = [part for design, *at in each for part in design.split(design.values(*at))]
         pairs = zip(self.fitted, u, strict=True)
         return f + [one[columns] for block, one in pairs for columns in block.columns.values()]
 
     def _expand(self, point: Array, sizes: Array, is_passing: bool = False) -> None:
         for i, block in enumerate(self.fitted):
             where, gradient = block.conditioning_positions, self._gradient(i, point)
-            block.taylor = Taylor.expand(
-                gradient, block.design, self._weights[i], point[where], sizes[where]
-            )
+            at = self._weights[i], self._factors[i], point[where], sizes[where]
+            block.taylor = Taylor.expand(gradient, block.design, *at)
             factor_at = partial(self._factor_at, block, point)
             root = partial(self._covariance_root, where, point, sizes)
-            at = self._weights[i], point[where], sizes[where]
-            block.centre = Centre(*at, factor_at, root, is_passing)
+            block.centre = Centre(at[0], *at[2:], factor_at, root, is_passing)
             self._adopt(
                 block, block.quadratic.log_precision[1:] if block.quadratic else 0.0 * where
             )
@@ -193,10 +193,18 @@ class Laplace:
         first = sum(len(block.inputs) for block in self.fitted[:index])
         own, block = slice(first, first + len(self.fitted[index].inputs)), self.fitted[index]
         fixed, moved = self._arguments(self._weights, self._u), Memo()
+        centre = point[block.conditioning_positions]
         follows = self._centre is not None and not block.has_basis
         follows &= any(other.has_basis for other in self.fitted)
 
+        def shift(conditioning: Array) -> Array:
+            """A design that is not linear moves f with the prior's factor."""
+            factor = self._factor_at(block, point, conditioning)
+            return block.design.values(self._weights[index], factor) - np.concatenate(fixed[own])
+
         def slope(f: Array, conditioning: Array) -> Array:
+            if not (block.design.is_linear or np.array_equal(conditioning, centre)):
+                f = f + shift(conditioning)
             at = point.copy()
             at[block.conditioning_positions] = conditioning
             arguments = list(moved.get((at,), lambda: self._offset(at)) if follows else fixed)
@@ -226,7 +234,7 @@ class Laplace:
         if not self.fitted:
             return
         self._centre, factors = point, self.factors(point)[-len(self.fitted) :]
-
+        self._factors = factors
         ends = np.cumsum([block.size for block in self.fitted])[:-1]
 
         def state(joined: Array) -> tuple[list[Array], list[Array]]:
@@ -262,34 +270,42 @@ class Laplace:
         """Return the log-likelihood's gradient at the mode of f, for each readout of a function."""
         index, design = self.fitted.index(block), block.design
         gradient = self._gradient(index, point)
-        slope = gradient(design.apply(self._weights[index]), point[block.conditioning_positions])
+        f = design.values(self._weights[index], self._factors[index])
+        slope = gradient(f, point[block.conditioning_positions])
         pairs = zip(design.columns, design.split(slope), strict=True)
         return [part for columns, part in pairs if columns == block.columns[name]]
 
     def derivatives(self, block: FittedBlock, point: Array) -> tuple[Array, Array]:
         """Return the score and the curvature at the mode of f, where rows are independent."""
         index, conditioning = self.fitted.index(block), point[block.conditioning_positions]
-        f = block.design.apply(self._weights[index])
+        f = block.design.values(self._weights[index], self._factors[index])
         slope, curvature = differentiate(self._gradient(index, point), f, conditioning)
         return slope, curvature(np.ones(len(f)))
 
     def average_hessian(self, point: Array, sizes: Array) -> None:
-        """Let functions that share a transport take the Hessian averaged over their posterior.
+        """Fit the Hessian to the whole posterior, where that at the mode would serve it badly.
 
-        Where one sets another's noise, a few rows form a funnel that no fixed quadratic removes.
-        Steps that suit its neck are a little slow elsewhere, but do not diverge.
+        Where one function sets another's noise, a few rows form a funnel that no fixed quadratic
+        removes. Steps that suit its neck are a little slow elsewhere, but do not diverge. A design
+        that is not linear gives the tangent that suits the posterior's spread.
         """
         factors = self.factors(point)[len(self.blocks) - len(self.fitted) :]
         for i, (block, factor) in enumerate(zip(self.fitted, factors, strict=True)):
-            if len(block.columns) > 1:
+            if (is_shared := len(block.columns) > 1) or not block.design.is_linear:
                 where, mode = block.conditioning_positions, self._weights[i]
-                deviations = _TAIL * block.conditional.deviations(factor, point[where]).T
-                around = [*(mode + deviations), *(mode - deviations)]
-                gradient = self._gradient(i, point)
+                deviations = block.conditional.deviations(factor, point[where])
+                far = _TAIL * deviations.T
+                around = [*(mode + far), *(mode - far)] if is_shared else []
+                at = mode, factor, point[where], sizes[where]
                 block.taylor = Taylor.expand(
-                    gradient, block.design, mode, point[where], sizes[where], around
+                    self._gradient(i, point), block.design, *at, around, deviations
                 )
                 self._adopt(block, block.quadratic.log_precision[1:])
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether every function is linear in its weights."""
+        return all(block.design.is_linear for block in self.fitted)
 
     def unfollow_hyperparameters(self) -> None:
         """Hold the precision until the next refit. Far from a mode, its trend invents peaks."""
@@ -305,11 +321,14 @@ class Laplace:
         """
         block, own = self.fitted[index], index - len(self.fitted)
         where, design = block.conditioning_positions, block.design
-        draws = design.apply(block.conditional.deviations(self.factors(point)[own], point[where]))
+        factor = self._factors[index]
+        deviations = block.conditional.deviations(factor, point[where])
+        draws = design.tangent(self._weights[index], factor).apply(deviations)
         probes = [np.sqrt(np.mean(draws**2, axis=1))] if block.taylor.is_by_row else draws.T[:6]
 
         def mean_curvature(at: Array) -> float:
-            f = design.apply(block.expansion.weights(self.modes(at)[own], self.factors(at)[own]))
+            there = self.factors(at)[own]
+            f = design.values(block.expansion.weights(self.modes(at)[own], there), there)
             _, curvature = differentiate(self._gradient(index, at), f, at[where])
             return sum(probe @ curvature(probe) for probe in probes)
 

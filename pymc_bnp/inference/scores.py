@@ -17,6 +17,7 @@ from pymc_bnp.processes import Process
 from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.grouped import groupings
 from pymc_bnp.solvers.basis.sums import View
+from pymc_bnp.processes.monotone import monotone_parts
 from pymc_bnp.solvers.marginalized import Marginalized
 from pymc_bnp.storage.records import DensityRecord, SequenceRecord, Structure
 
@@ -39,6 +40,9 @@ def structures_left(pilot: Pilot, name: str, point: Array) -> list[Structure]:
     axes = sorted({axis for domain in domains for axis in domain.axes if is_ordered[axis]})
     boxes = {tuple(box.axes): box for box in domains if type(box) is Box and _is_joint(box, axes)}
     grouped, own = groupings(field.process), leaves(pilot.process(name, point))
+    # No bandwidth lets a monotone curve follow data that turn back.
+    bound = {id(one.slope) for one in monotone_parts(field.process)}
+    free = [label for label, leaf in leaves(field.process).items() if id(leaf) not in bound]
     sections = [*((axis,) for axis in axes), *boxes]
     views = [*product(sections, dict.fromkeys([None, *grouped.values()]))]
     if not (rows := views and _scores_by_view(pilot, name, point, views)):
@@ -53,7 +57,7 @@ def structures_left(pilot: Pilot, name: str, point: Array) -> list[Structure]:
             points, scores = rows[joint, by]
             groups = None if by is None else points[:, by]
             found.append(among_neighbors(points, scores, list(joint), box.span, groups))
-        able = [leaf for label, leaf in own.items() if by in (None, grouped.get(label))]
+        able = [own[label] for label in free if by in (None, grouped.get(label))]
         return [
             one.evolve(by=by)
             for one in found

@@ -35,6 +35,7 @@ class Fit:
     fields: dict[str, Field] = field(default_factory=dict)
     resolutions: dict[str, Resolution] = field(default_factory=dict)
     seconds: float = 0.0  # that the pilot took for one value of its density
+    is_linear: bool = True  # whether every function is, in its weights
 
 
 def conclude(mode: Mode) -> Fit:
@@ -55,6 +56,7 @@ def conclude(mode: Mode) -> Fit:
         fields=snapshot.fields,
         resolutions=snapshot.resolutions,
         seconds=pilot.laplace.seconds,
+        is_linear=pilot.laplace.is_linear,
     )
     fit.starts.update(zip([rv.name for rv in own], starts, strict=True))
     for i, (block, u) in enumerate(

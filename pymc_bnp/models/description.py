@@ -21,6 +21,7 @@ from pymc_bnp.processes.additive import formula_of
 from pymc_bnp.processes.composite import Composite
 from pymc_bnp.processes.grouped import Grouped
 from pymc_bnp.processes.hyperparameters import Stored
+from pymc_bnp.processes.monotone import Monotone
 from pymc_bnp.processes.parametric import INTERCEPT, Constant, Parametric
 from pymc_bnp.processes.sum import Intercept, term_labels
 from pymc_bnp.processes.varying import Varying
@@ -112,6 +113,8 @@ def _prior(model: BaseModel, field: Field, term: Process) -> str:
         name = "Normal" if isinstance(term, Constant | Parametric) else type(term).__name__
         return f"{name}({', '.join(values)})"
     inner = " * ".join(_prior(model, field, part) for part in term.parts.values())
+    if isinstance(term, Monotone):
+        return f"Monotone({inner}{', increasing=False' * (not term.increasing)})"
     if isinstance(term, Varying):
         return f"{field.schema.columns[term.weight].label} * {inner}"
     if isinstance(term, Grouped) and term.by >= 0:

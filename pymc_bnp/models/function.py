@@ -59,7 +59,8 @@ def growth_of(solver: Solver, process: Process, expansion: Expansion) -> Growth 
         return None
     if any("mixing" in leaf.hyperparameters for leaf in leaves(process).values()):
         return None
-    return Growth(isinstance(solver, Auto) and not formula_of(process), may_stretch)
+    may_leave_basis = isinstance(solver, Auto) and process.is_linear and not formula_of(process)
+    return Growth(may_leave_basis, may_stretch)
 
 
 def add_coefficients(

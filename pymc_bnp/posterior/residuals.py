@@ -8,6 +8,7 @@ import numpy as np
 from pymc_bnp.domains.columns import Column
 from pymc_bnp.posterior.draws import Draws
 from pymc_bnp.processes.additive import formula_of
+from pymc_bnp.processes.monotone import monotone_parts
 from pymc_bnp.storage.records import RegressionRecord, Structure
 
 # How many of each make a day, and what `pd.Timedelta` calls it in a string.
@@ -26,6 +27,12 @@ def describe_structure(draws: Draws, structure: Structure) -> str:
     inputs = " and ".join(column.describe() for column in columns)
     inputs += " within each group" * (structure.by is not None)
     cost = f"The fit misses about {structure.nats:.0f} nats, and its intervals may mislead."
+    if any(one.input_axes == structure.axes for one in monotone_parts(draws.field.process)):
+        return (
+            f"The residuals of {draws.name} have a pattern along {inputs}, which a monotone curve "
+            f"cannot follow. {cost} The function may not be monotone, or may run the other way: "
+            "compare it with a fit that has no such constraint."
+        )
     if structure.is_cycle:
         period = _length(columns[0], structure.wavelengths[0], digits=4)
         return (

@@ -9,6 +9,7 @@ from pymc_bnp.processes.grouped import Effects, Grouped
 from pymc_bnp.processes.heat import Heat
 from pymc_bnp.processes.linear import Linear
 from pymc_bnp.processes.matern import Matern
+from pymc_bnp.processes.monotone import Monotone
 from pymc_bnp.processes.product import Product
 from pymc_bnp.processes.series import Series
 from pymc_bnp.processes.sqexp import SqExp
@@ -27,6 +28,7 @@ __all__ = [
     "Heat",
     "Linear",
     "Matern",
+    "Monotone",
     "Process",
     "Product",
     "RiemannLiouville",

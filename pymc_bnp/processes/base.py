@@ -46,6 +46,8 @@ class Process(Storable):
     needs_model: ClassVar[bool] = False
     # Whether every input has the same variance, for f and for each derivative.
     is_stationary: ClassVar[bool] = False
+    # Whether paths are linear in normal coefficients, so that it has a covariance.
+    is_linear: ClassVar[bool] = True
 
     def __init_subclass__(cls, implied_by: Sequence[str] = ()) -> None:
         """Make each protocol whose methods the class defines a base, which gives it the rest."""
@@ -96,9 +98,9 @@ class Process(Storable):
         if tensors := placed.values(Variable):
             columns = pm.draw(tensors, max(draws, 2), random_seed=rng, mode="FAST_COMPILE")
             each = [placed.fill(row, Variable) for row in zip(*columns, strict=True)][:draws]
-            paths = [correlated_noise(one.kernel(points, points), 1, rng)[0] for one in each]
+            paths = [one.prior_paths(points, 1, rng)[0] for one in each]
         else:
-            paths = list(correlated_noise(placed.kernel(points, points), draws, rng))
+            paths = list(placed.prior_paths(points, draws, rng))
         return xr.DataArray(paths, dims=("draw", "point"), coords=schema.coordinates(points))
 
     def __add__(self, other: Any) -> Process:
@@ -196,6 +198,10 @@ class Process(Storable):
     def kernel(self, a: Array, b: Array, da: Orders = None, db: Orders = None) -> Numeric:
         """Return the covariances between derivative `da` at `a` and derivative `db` at `b`."""
         raise self._lacks("kernel")
+
+    def prior_paths(self, points: Array, count: int, rng: np.random.Generator) -> Array:
+        """Return `count` paths in rows, at known hyperparameters."""
+        return correlated_noise(self.kernel(points, points), count, rng)
 
     def variance(self, points: Array, derivative: Orders = None) -> Array:
         """Return the diagonal of `kernel`."""

@@ -61,6 +61,11 @@ class Composite(Process):
     def is_rough(self) -> bool:
         return any(part.is_rough for part in self.parts.values())
 
+    @property
+    def is_linear(self) -> bool:  # type: ignore[override]
+        """Whether every part is."""
+        return all(part.is_linear for part in self.parts.values())
+
 
 def joined(*labels: str) -> str:
     """Join the labels that are not empty, as in the name of a variable."""

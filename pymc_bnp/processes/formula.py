@@ -21,6 +21,7 @@ from pymc_bnp.processes.composite import with_domain, with_inputs
 from pymc_bnp.processes.covariance import as_process
 from pymc_bnp.processes.gaps import ShortenedGaps
 from pymc_bnp.processes.grouped import Effects, Grouped
+from pymc_bnp.processes.monotone import Monotone
 from pymc_bnp.processes.parametric import INTERCEPT
 from pymc_bnp.processes.product import Product
 from pymc_bnp.processes.sqexp import SqExp
@@ -34,8 +35,8 @@ _HINTS = {
     "df": _NO_SIZE,
     "bs": "Use period= for a season, re(g) for group effects, and process= for another prior.",
     "te": "s(x, z) already gives each input a bandwidth of its own.",
-    "monotone": "Monotone curves are not available.",
 }
+_DIRECTIONS = {"increasing": True, "decreasing": False}
 
 
 def read_formula(text: str, frame: pd.DataFrame, names: Mapping[str, Any]) -> Additive:
@@ -221,19 +222,22 @@ class _Reader:
 
     def smooth(self, factor: _Factor) -> tuple[Process, list[str]]:
         is_tensor = factor.function == "ti"
-        call = self.call(
-            factor, 1 + is_tensor, len(self.columns), "by", "period", "process", *_OF_SQEXP
-        )
+        keywords = "by", "period", "process", "monotone", *_OF_SQEXP
+        call = self.call(factor, 1 + is_tensor, len(self.columns), *keywords)
         inputs = [self.numbers(node, may_hold_text="process" in _names(call)) for node in call.args]
         self.derived += [one for one in inputs if one.steps]
         keys = [one.text or one.key for one in inputs]
         by = [self.column(one.value) for one in call.keywords if one.arg == "by"]
         options = self.options(call)
         period, process = options.pop("period", None), options.pop("process", None)
+        direction = options.pop("monotone", None)
         if process is not None and options:
             self.refuse(f"Give {min(options)}= to the process itself.", min(options))
         is_default = process is None and set(options) <= {"scale"}
         process = SqExp(**options) if process is None else as_process(process)
+        if direction is not None:
+            process = self.monotone(process, direction, len(keys) == 1 and period is None)
+        is_default &= direction is None  # `Monotone` shortens gaps itself
         periods = list(period) if isinstance(period, list | tuple) else [period] * len(keys)
         if len(periods) != len(keys):
             self.refuse("period must be one for all inputs, or one for each.", "period")
@@ -250,6 +254,15 @@ class _Reader:
         margins = [on([key], [length]) for key, length in zip(keys, periods, strict=True)]
         margins = [Centred({"": one}) for one in margins] if is_tensor else margins
         return Product(dict(zip(_keys(), margins, strict=False))), by
+
+    def monotone(self, process: Process, direction: Any, is_on_line: bool) -> Process:
+        if not (isinstance(direction, str) and direction in _DIRECTIONS):
+            cause = f"monotone must be 'increasing' or 'decreasing'; got {direction!r}."
+            self.refuse(cause, "monotone")
+        if not is_on_line:
+            cause = "A monotone smooth has one input and no period. Give each input its own s()."
+            self.refuse(cause, "monotone")
+        return Monotone(process, _DIRECTIONS[direction])
 
     def duration(self, text: str) -> pd.Timedelta:
         try:

@@ -34,19 +34,19 @@ class ShortenedGaps(BasisWrapper, HasRadialForm):
         if not (knots := _knots(points[:, plain.domain.axes[0]])).size:
             return plain
         placed = self.evolve(knots=knots, domain=plain.domain)
-        inner = self.inner.place(schema, placed._moved(points))
+        inner = self.inner.place(schema, placed.moved(points))
         occupied = plain.domain.occupied * plain.domain.span / inner.domain.span
         domain = inner.domain.evolve(occupied=occupied)
         return placed.around(inner.evolve(domain=domain)).evolve(domain=domain)
 
-    def _moved(self, points: Array, direction: int = 1) -> Array:
+    def moved(self, points: Array, direction: int = 1) -> Array:
         """Return the inner process's inputs, or with a `direction` of -1 go back from them."""
         [axis], (start, end), moved = self.domain.axes, self.knots[::direction], 1.0 * points
         x = points[:, axis]
         moved[:, axis] = np.interp(x, start, end) + (x - x.clip(start[0], start[-1]))
         return moved
 
-    def _slopes(self, points: Array, derivative: Orders) -> Array:
+    def slopes(self, points: Array, derivative: Orders) -> Array:
         """Return the factor that the chain rule gives a derivative at each point."""
         [axis], (start, end) = self.domain.axes, self.knots
         slopes = np.r_[1, np.diff(end) / np.diff(start), 1]
@@ -56,25 +56,25 @@ class ShortenedGaps(BasisWrapper, HasRadialForm):
     @property
     def radial_form(self) -> RadialForm:
         form = self.inner.radial_form
-        return replace(form, coordinates=lambda points: form.coordinates(self._moved(points)))
+        return replace(form, coordinates=lambda points: form.coordinates(self.moved(points)))
 
     def kernel(self, a: Array, b: Array, da: Orders = None, db: Orders = None) -> Numeric:
-        moved = self._moved(a)
-        found = self.inner.kernel(moved, moved if b is a else self._moved(b), da, db)
-        return found * np.outer(self._slopes(a, da), self._slopes(b, db)) if da or db else found
+        moved = self.moved(a)
+        found = self.inner.kernel(moved, moved if b is a else self.moved(b), da, db)
+        return found * np.outer(self.slopes(a, da), self.slopes(b, db)) if da or db else found
 
     def features(self, basis: Any, points: Array, derivative: Orders = None) -> Array:
-        found = self.copied.features(basis, self._moved(points), derivative)
-        return found * self._slopes(points, derivative)
+        found = self.copied.features(basis, self.moved(points), derivative)
+        return found * self.slopes(points, derivative)
 
     def factorised(self, basis: Any, points: Array, derivative: Orders = None) -> Factorised:
         return Factorised(self, basis)
 
     def covers(self, points: Array) -> Array:
-        return super().covers(self._moved(points))
+        return super().covers(self.moved(points))
 
     def anchors(self, draws: Sequence[Self], points: Array) -> Array:
-        return self._moved(super().anchors(draws, self._moved(points)), -1)
+        return self.moved(super().anchors(draws, self.moved(points)), -1)
 
 
 def _knots(values: Array) -> Array:

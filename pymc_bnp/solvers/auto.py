@@ -54,18 +54,21 @@ class Auto(Solver):
 def expand(solver: Solver, process: Process, points: Array, response: Response | None) -> Expansion:
     """Return the process as the solver computes it at these inputs."""
     with reporting("Choosing a solver and its size"):
+        response = response if process.is_linear else None  # which only sizes a linear model
         if is_deep(process):
             return expand_deep(None if solver == Auto() else solver, process, points, response)
         if beside := _beside(solver, process):
             return _mixed(process, beside, solver, points)
+        if not (process.is_linear or isinstance(solver, Auto | Basis)):
+            raise ValueError("Monotone is not Gaussian, so it needs solver='auto' or 'basis'.")
         return solver.expand(process, points, response)
 
 
 def _beside(solver: Solver, process: Process) -> list[int]:
     """Return the terms that take a basis beside a solver that the user named.
 
-    A model matrix always does, so that the draws hold its coefficients. So does a season, or any
-    other smooth term, beside Markov ones.
+    A model matrix always does, so that the draws hold its coefficients, and a monotone term has no
+    other form. So does a season, or any other smooth term, beside Markov ones.
     """
     if isinstance(solver, Auto | Basis):
         return []
@@ -74,14 +77,15 @@ def _beside(solver: Solver, process: Process) -> list[int]:
     found = [
         i
         for i, term in enumerate(own)
-        if _is_model_matrix(term) or (is_markov and not state_block(term) and has_lean_basis(term))
+        if _needs_basis(term) or (is_markov and not state_block(term) and has_lean_basis(term))
     ]
     found += [i for i, term in enumerate(own) if found and i not in found and is_finite(term)]
     return sorted(found) if len(found) < len(own) else []
 
 
-def _is_model_matrix(term: Process) -> bool:
-    return all(isinstance(leaf, Constant | Parametric) for leaf in leaves(term).values())
+def _needs_basis(term: Process) -> bool:
+    is_matrix = all(isinstance(leaf, Constant | Parametric) for leaf in leaves(term).values())
+    return is_matrix or not term.is_linear
 
 
 def _mixed(process: Process, on_basis: list[int], solver: Solver, points: Array) -> Expansion:
@@ -119,10 +123,10 @@ class _Choice:
         if not self.is_smooth and obstacle(self.process) is None:
             return Markov().expand(*self.given)
         lean = [i for i, term in enumerate(self.process.terms) if has_lean_basis(term)]
-        has_matrix = any(map(_is_model_matrix, self.process.terms))
+        needs_basis = any(map(_needs_basis, self.process.terms))
         if len(lean) == len(self.process.terms):
-            return Basis().expand(*self.given) if has_matrix else self._basis() or self._at_sites()
-        if has_matrix:
+            return Basis().expand(*self.given) if needs_basis else self._basis() or self._at_sites()
+        if needs_basis:
             return _mixed(self.process, lean, Auto(), self.points)
         rest = [i for i in range(len(self.process.terms)) if i not in lean]
         if found := self._sparse(lean, rest):

@@ -45,7 +45,8 @@ class Readout(Fused):
     """f at fixed inputs, from `(coefficients, factor)`.
 
     It is linear in the weights: `exp(factor) * coefficients` where the factor is a vector, and
-    `factor @ coefficients` where it is a matrix. `design` is that linear map.
+    `factor @ coefficients` where it is a matrix. `design` is that linear map, unless it is a
+    `NonlinearDesign`.
     """
 
     def __init__(self, design: Any) -> None:
@@ -54,6 +55,44 @@ class Readout(Fused):
 
     def result_shapes(self, *inputs: Tensor) -> list[tuple[int]]:
         return [(self.design.rows,)]
+
+
+class NonlinearDesign:
+    """A map from the weights to f that is not linear, and may also read their prior's factor."""
+
+    rows: int
+
+    def values(self, weights: Numeric, factor: Numeric) -> Numeric:
+        """Return f at the rows."""
+        raise NotImplementedError
+
+    def tangent(self, weights: Array, factor: Array, deviations: Array | None = None) -> Any:
+        """Return the linear design that is its derivative in the weights.
+
+        Given posterior `deviations` of those, in columns, it may leave out what holds only close by.
+        """
+        raise NotImplementedError
+
+
+def read_weights(design: Any, weights: Array, factor: Array) -> Array:
+    """Return f at the rows of any design."""
+    is_nonlinear = isinstance(design, NonlinearDesign)
+    return design.values(weights, factor) if is_nonlinear else design.apply(weights)
+
+
+def tangent_of(
+    design: Any, weights: Array, factor: Array, deviations: Array | None, columns: Any
+) -> Any:
+    """Return any design as a linear one, where it reads these `columns` of the weights."""
+    if not isinstance(design, NonlinearDesign):
+        return design
+    own = None if deviations is None else deviations[columns]
+    return design.tangent(weights[columns], factor_part(factor, weights, columns), own)
+
+
+def factor_part(factor: Array, weights: Array, columns: Any) -> Array:
+    """Only a basis's factor has an entry for each weight. Any other is read whole."""
+    return factor[columns] if factor.shape == weights.shape else factor
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,7 +19,7 @@ from pymc_bnp.bridge.staleness import while_unchanged
 from pymc_bnp.common.arrays import Array, Tensor, double
 from pymc_bnp.common.memo import Memo
 from pymc_bnp.processes.base import Orders
-from pymc_bnp.solvers.base import Readout
+from pymc_bnp.solvers.base import Readout, read_weights
 from pymc_bnp.solvers.field import Field
 
 
@@ -92,7 +92,7 @@ class AtInputs(Interpreted):
             return
         if field is not self.field:
             [factor] = self._factors.get((field,), lambda: _factor_of(field, node))(*inputs[3:])
-        storage[0][0] = readout.design.apply(field.expansion.weights(u, factor))
+        storage[0][0] = read_weights(readout.design, field.expansion.weights(u, factor), factor)
 
     def can_read(self, field: Field, x: Tensor) -> bool:
         """Return whether a version's coefficients fix f at the present x."""

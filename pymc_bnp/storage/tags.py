@@ -43,6 +43,7 @@ from pymc_bnp.processes.hyperparameters import Stored
 from pymc_bnp.processes.intrinsic import Intrinsic
 from pymc_bnp.processes.linear import Linear
 from pymc_bnp.processes.matern import Matern
+from pymc_bnp.processes.monotone import Monotone, MonotoneBasis
 from pymc_bnp.processes.parametric import Constant, Parametric
 from pymc_bnp.processes.product import FactorBases, Product
 from pymc_bnp.processes.selection import Projected, Selected, Sparse
@@ -136,6 +137,7 @@ SAVED_TYPES = [
     SavedType("basis.spectral", 1, SpectralBasis, "families index log_steps slowest top floor"),
     SavedType("basis.eigenfunctions", 1, Eigenbasis, "eigenvalues"),
     SavedType("basis.copies", 1, Copies, "basis count"),
+    SavedType("basis.monotone", 1, MonotoneBasis, "basis"),
     SavedType("basis.factors", 1, FactorBases, "bases"),
     SavedType("table.piecewise", 1, Piecewise, "edges series"),
     SavedType("table.spectrum", 1, Spectrum, "logs"),
@@ -164,6 +166,7 @@ SAVED_TYPES = [
     SavedType("process.varying", 1, Varying, f"{_PROCESS} parts axis=weight unit"),
     SavedType("process.centred", 1, Centred, f"{_PROCESS} parts average"),
     SavedType("process.centred.average", 1, Average, "axes nodes shares"),
+    SavedType("process.monotone", 1, Monotone, f"{_PROCESS} parts increasing ends average"),
     SavedType("process.random_constant", 1, Constant, f"{_PROCESS} scale"),
     SavedType("process.parametric", 1, Parametric, f"{_PROCESS} scale labels readings loadings"),
     SavedType(

@@ -25,7 +25,7 @@ from packaging.requirements import Requirement
 from pymc.initial_point import convert_str_to_rv_dict, make_initial_point_expression
 from pymc.model.transform.optimization import freeze_model
 from pymc.model.transform_values import _build_transform_graph
-from pymc.sampling.mcmc import assign_step_methods
+from pymc.sampling.mcmc import _sample_external_nuts, assign_step_methods
 from pytensor.compile import optdb
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.replace import vectorize_graph
@@ -56,7 +56,8 @@ def model():
         (pm.compute_log_likelihood, "model idata var_names extend_inferencedata"),
         (pm.compute_deterministics, "model dataset"),
         (pm.sample_prior_predictive, "model"),
-        (pm.sample, "model idata_kwargs draws tune chains cores"),
+        (pm.sample, "model idata_kwargs draws tune chains cores step kwargs"),
+        (_sample_external_nuts, "sampler nuts_kwargs"),
         (convert_str_to_rv_dict, "model rv initval"),
         (make_initial_point_expression, "initval_strategies"),
         (_build_transform_graph, "model inputs"),

@@ -217,8 +217,15 @@ def _summed():
     bnp.Regression("f", "s(a) + kind", frame, observed=frame["y"])
 
 
+def _monotone():
+    frame = TABLE.assign(kind=KINDS)
+    formula = "s(a, monotone='increasing') + s(b, by=kind, monotone='decreasing')"
+    bnp.Regression("f", formula, frame, observed=Y + X)
+
+
 LATER_CASES = {
     "summed": (_summed, {"a": [0.2, 0.7], "kind": KINDS[:2]}),
+    "monotone": (_monotone, {"a": [0.5, 1.4], "b": [0.3, -0.2], "kind": ["u", "new"]}),
     "far_value": (_far_value_and_season, {"a": [0.5, 200.0], "b": [0.1, 0.3]}),
     "narrowed": (_narrowed, {"t": [0.3, 0.8], "g": [0, 7]}),
     "refined": (counts(_ROUGH + bnp.Linear(), solver="basis"), NEW_X),

@@ -305,7 +305,7 @@ def test_functionals_refuse_what_they_cannot_use(regression, density):
             call()
 
 
-def test_the_recipe_for_a_monotone_function():
+def test_pseudo_observations_of_a_slope_make_a_function_rise():
     x = np.linspace(0, 10, 150)
     y = np.tanh(x - 5) + 0.2 * np.random.default_rng(0).normal(size=150)
     grid = np.linspace(x.min(), x.max(), 60)

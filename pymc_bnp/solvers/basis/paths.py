@@ -5,13 +5,16 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy.integrate import cumulative_trapezoid
 from scipy.linalg import solve_triangular
 
 from pymc_bnp.common.arrays import Array
 from pymc_bnp.domains.inputs import distinct_rows
 from pymc_bnp.processes.composite import leaves
+from pymc_bnp.processes.monotone import locate
 from pymc_bnp.processes.protocols import Factorised, HasBasis
 from pymc_bnp.solvers.base import Target
+from pymc_bnp.solvers.basis.monotone import MonotoneTerm
 from pymc_bnp.solvers.basis.parts import row_chunks
 from pymc_bnp.solvers.conditioning import continue_path, root
 
@@ -19,12 +22,16 @@ from pymc_bnp.solvers.conditioning import continue_path, root
 _JITTER = 1e-8
 _JOINT_POINTS = 200  # past which groups are drawn in batches, as they are independent
 _FEW_GROUPS = 24
+# Beyond a monotone curve's ends, nodes are even for this share of its range, and then spread out.
+_NODES_BEYOND, _EVEN_SHARE = 64, 0.25
 
 
 def term_paths(
     versions: Sequence[HasBasis], basis: Any, u: Array, target: Target, rng: np.random.Generator
 ) -> Array:
     """Return a term at the target, with a row for each of its versions and of `u`."""
+    if not versions[0].is_linear:
+        return _monotone_paths([MonotoneTerm.of(one, basis) for one in versions], u, target, rng)
     points, derivative = target.points, target.derivative
     form = versions[0].factorised(basis, points, derivative)
     uncovered = np.sum(~versions[0].covers(points))
@@ -52,6 +59,39 @@ def term_paths(
     if form.means is not None:
         found -= weights[:, 0] @ form.means[:, None]
     return found if form.multipliers is None else found * (form.unit * form.multipliers)
+
+
+def _monotone_paths(
+    versions: list[MonotoneTerm], u: Array, target: Target, rng: np.random.Generator
+) -> Array:
+    """Integrate each curve's slope, which beyond the ends is continued as its process is."""
+    term, points = versions[0], target.points
+    core, order, u = term.core, term.order(target.derivative), u.reshape(len(u), term.count, -1)
+    scales = np.exp([one.core.log_weights(term.basis) for one in versions])
+    found, positions = np.empty((len(u), len(points))), core.position(points)
+    for curve, rows in _by_group(term.curves_of(points)):
+        own = u[:, curve] if curve < term.count else rng.standard_normal(scales.shape)
+        nodes, values = term.nodes, term.at_nodes(scales * own, scales[:, :1], order)
+        outside = positions[rows][~core.covers(points[rows])]
+        for end, side in (0, outside[outside < nodes[0]]), (-1, outside[outside > nodes[-1]]):
+            if len(side):
+                more = _nodes_beyond(nodes[end], side)
+                inputs = Target(core.slope_inputs(more))
+                processes = [one.core.slope for one in versions]
+                paths = term_paths(processes, term.basis.basis, own[:, 2:], inputs, rng)
+                added = core.rectified(paths + (scales * own)[:, 1:2], scales[:, :1])
+                if not order:
+                    added = values[:, [end]] + cumulative_trapezoid(added, more, initial=0)
+                by_position = np.argsort(nodes := np.r_[nodes, more[1:]])
+                nodes, values = nodes[by_position], np.c_[values, added[:, 1:]][:, by_position]
+        cell, past = locate(nodes, positions[rows])
+        found[:, rows] = values[:, cell] + past * np.diff(values)[:, cell]
+    return found * (term.unit * term.multipliers(points, target.derivative))
+
+
+def _nodes_beyond(end: float, positions: Array) -> Array:
+    reach = np.arcsinh((positions - end) / _EVEN_SHARE)
+    return end + _EVEN_SHARE * np.sinh(np.linspace(0, reach[np.abs(reach).argmax()], _NODES_BEYOND))
 
 
 def _by_group(groups: Array) -> list[tuple[int, Array | slice]]:

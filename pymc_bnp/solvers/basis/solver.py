@@ -24,6 +24,7 @@ from pymc_bnp.solvers.basis.blocks import basis_conditional
 from pymc_bnp.solvers.basis.conditional import DiagonalConditional
 from pymc_bnp.solvers.basis.design import MAX_TABLE, Design, Features, has_many_groups
 from pymc_bnp.solvers.basis.functionals import DiagonalDesign
+from pymc_bnp.solvers.basis.monotone import MonotoneDesign, MonotoneReadout
 from pymc_bnp.solvers.basis.ops import Combine
 from pymc_bnp.solvers.basis.paths import term_paths
 from pymc_bnp.solvers.basis.sizing import MAX_FEATURES, size_from_response, too_many
@@ -72,7 +73,7 @@ class Basis(Solver):
             expansion = self._within_limit(BasisExpansion(bases, sites))
         needs_every_row = response is None or not response.has_statistics
         needs_every_row |= has_many_groups(expansion.bases)
-        if needs_every_row and sites * expansion.size > MAX_TABLE:
+        if needs_every_row and process.is_linear and sites * expansion.size > MAX_TABLE:
             Design(Features(process.terms, expansion.bases), points).check_size()
         return expansion
 
@@ -181,7 +182,10 @@ class BasisExpansion(Expansion):
                 "x has values beyond the box that the basis was built on. Build the model with "
                 "a domain= that holds them."
             )
-        return Combine(Design(Features(process.terms, self.bases, derivative), points))
+        features = Features(process.terms, self.bases, derivative)
+        if not process.is_linear:
+            return MonotoneReadout(self, MonotoneDesign(features, points))
+        return Combine(Design(features, points))
 
     def shortfall(self, process: Process, information: Numeric) -> str | None:
         each = np.broadcast_to(information, len(self.bases))

@@ -4,16 +4,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from pytensor.graph.basic import Apply
-from pytensor.graph.rewriting.basic import node_rewriter
-from pytensor.tensor.rewriting.basic import register_canonicalize
 from scipy import sparse
 
-from pymc_bnp.bridge.fused import plain_pullback
 from pymc_bnp.bridge.linking import Held
-from pymc_bnp.common.arrays import Array, Tensor
-from pymc_bnp.solvers.base import Readout
+from pymc_bnp.common.arrays import Array, Numeric, Tensor
+from pymc_bnp.solvers.base import NonlinearDesign, Readout, tangent_of
 from pymc_bnp.solvers.basis.design import Design, as_dense
+from pymc_bnp.solvers.composed import ComposedReadout
 from pymc_bnp.solvers.sites import SparseDesign
 
 
@@ -79,27 +76,30 @@ class MixedDesign:
         return BorderedHessian(features, upper, lower, sites)
 
 
-class MixedReadout(Readout):
-    """The pilot meets it as one readout. A compiled graph has the sum of its parts instead."""
+class _NonlinearMixedDesign(NonlinearDesign):
+    def __init__(self, basis: Any, rest: SparseDesign) -> None:
+        self.basis, self.rest, self.rows, self.held = basis, rest, basis.rows, Held(tuple)
+
+    def values(self, weights: Numeric, factor: Numeric) -> Numeric:
+        size = self.basis.features.size
+        return self.basis.values(weights[:size], factor[:size]) + self.rest.apply(weights[size:])
+
+    def tangent(self, weights: Array, factor: Array, deviations: Array | None = None) -> Any:
+        size = self.basis.features.size
+        basis = tangent_of(self.basis, weights[:size], factor[:size], deviations, slice(size))
+        return MixedDesign(basis, self.rest)
+
+
+class MixedReadout(ComposedReadout):
+    """The sum of its two parts' readouts."""
 
     def __init__(self, expansion: Any, basis: Readout, rest: Readout) -> None:
-        super().__init__(MixedDesign(basis.design, rest.design))
-        self.expansion, self.parts = expansion, (basis, rest)
+        kind = _NonlinearMixedDesign if isinstance(basis.design, NonlinearDesign) else MixedDesign
+        super().__init__(expansion, kind(basis.design, rest.design))
+        self.parts = basis, rest
 
     def plain(self, *inputs: Tensor) -> list[Tensor]:
         u, factor = inputs
         pairs = zip(self.expansion.split(u), self.expansion.split_factor(factor), strict=True)
         first, second = (part(*pair) for part, pair in zip(self.parts, pairs, strict=True))
         return [first + second]
-
-    def run(self, *inputs: Any) -> Array:
-        return self.design.apply(self.expansion.weights(*inputs))
-
-    def pullback(self, inputs: list, outputs: list, cotangents: list) -> list[Tensor]:
-        return plain_pullback(self, inputs, cotangents)
-
-
-@register_canonicalize("fast_compile")
-@node_rewriter([MixedReadout])
-def _read_each_part(fgraph: Any, node: Apply) -> list[Tensor]:
-    return node.op.plain(*node.inputs)
