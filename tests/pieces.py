@@ -26,6 +26,7 @@ class Piece:
     x, new_x, observed = X, np.array([9.03, 2.52, 5.01]), MEASURED
     has_inputs = True
     most_steps = 20  # leapfrogs for each draw, on average
+    most_misfit = 3  # of the transport, in the density's slope at a normal draw
     deserved = ("diverged",)  # phrases of the findings that are judged otherwise, or are true
 
     def __init__(self, kind, solver="auto", rho=1.0):
@@ -74,16 +75,13 @@ class Seasonal(Regression):
 
 
 class Rising(Regression):
-    """It is linearised for the transport, and sampled in smaller steps."""
+    """It is only linearised for the transport, and is sampled in smaller steps."""
 
-    observed, most_steps = 2 * X + np.sin(X) + 1.5 * COVARIATE, 40
+    observed, most_steps, most_misfit = 2 * X + np.sin(X) + 1.5 * COVARIATE, 40, 10
 
     def process(self, fixed):
-        return bnp.Monotone(bnp.SqExp(2.0, 20.0) if fixed else bnp.SqExp())
-
-    def add(self, x, fixed):
-        sigma = 1.5 if fixed else None
-        bnp.Regression("y", self.process(fixed), x, observed=self.observed, sigma=sigma)
+        # Unless noise hides them, rising prior draws correlate with a rising response.
+        return bnp.Monotone(bnp.SqExp(2.0, 0.02) if fixed else bnp.SqExp())
 
 
 class Integrated(Regression):

@@ -84,13 +84,13 @@ def coefficient_slice(model):
     return np.concatenate([np.full(size, "_coef_" in name) for name, size in sizes.items()])
 
 
-def assert_transported(model):
+def assert_transported(model, piece):
     """Under a transport that fits, the density's slope in z is near that of a standard normal."""
     evaluate, start = logp_and_gradient(model)
     is_coefficient = coefficient_slice(model)
     z = is_coefficient * np.random.default_rng(0).normal(size=len(start))
     misfit = (evaluate(start + z)[1] + z)[is_coefficient]
-    assert np.linalg.norm(misfit) < 3
+    assert np.linalg.norm(misfit) < piece.most_misfit
 
 
 def test_nutpie_samples_cleanly_in_few_steps(piece, model, idata):
@@ -207,7 +207,7 @@ def test_set_data_and_sampling_again_refits(piece):
     model = piece.build()
     stale, start = logp_and_gradient(model)
     pm.set_data({"x": piece.x[::-1] if piece.has_inputs else 0.9 * piece.x}, model)
-    assert_transported(model)
+    assert_transported(model, piece)
     with pytest.raises(ValueError, match="changed after this function was compiled"):
         stale(start)
 
@@ -225,7 +225,7 @@ def test_derived_model_fits_its_own_transport(piece, model, route):
         "do": lambda: pm.do(model, {piece.hyperparameter: 0.7}),
         "observe": lambda: pm.observe(model, {"y": np.roll(piece.observed, 3)}),
     }[route]()
-    assert_transported(derived)
+    assert_transported(derived, piece)
     point = on_flat_values(derived, [])[1]
     assert np.isfinite(piece.function(draws_at(derived, [point]))).all()
 

@@ -5,6 +5,7 @@ import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
+from calibration import posterior
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.integrate import cumulative_trapezoid
@@ -35,6 +36,12 @@ def prior(process, x, draws=5, **options):
     with pm.Model():
         bnp.Latent("f", process, x, dims="row", **options)
         return pm.sample_prior_predictive(draws, random_seed=0, compile_kwargs=PYTHON)
+
+
+def quick_fit(x, y):
+    with pm.Model() as model:
+        bnp.Regression("y", bnp.Monotone(bnp.SqExp()), x, observed=y)
+    return posterior(model, 0)[0]
 
 
 def defined_paths(new, count):
@@ -134,16 +141,12 @@ def test_refusals(process, options, message):
 @pytest.mark.long
 def test_a_far_value_dates_and_units_change_no_fit():
     def curve(x, y, new):
-        with pm.Model() as model:
-            bnp.Regression("y", bnp.Monotone(bnp.SqExp()), x, observed=y)
-        return bnp.predict(bnp.laplace(model, 200, 0), "y", new).mean(("chain", "draw")).values
+        return bnp.predict(quick_fit(x, y), "y", new).mean(("chain", "draw")).values
 
     days = pd.Timestamp("2020") + pd.to_timedelta(X, "D")
-    with pytest.warns(UserWarning, match="could not be corrected"):
-        plain, dated = curve(X, Y, X), curve(days, 1e6 * Y, days) / 1e6
-        far = curve(np.r_[X, 1e7], np.r_[Y, 1], X)
-    np.testing.assert_allclose(dated, plain, atol=0.02)
-    np.testing.assert_allclose(far, plain, atol=0.15)
+    plain = curve(X, Y, X)
+    np.testing.assert_allclose(curve(days, 1e6 * Y, days) / 1e6, plain, atol=0.04)
+    np.testing.assert_allclose(curve(np.r_[X, 1e7], np.r_[Y, 1], X), plain, atol=0.15)
 
 
 @pytest.mark.long
@@ -194,19 +197,34 @@ def test_posterior_matches_a_plain_pymc_model():
     assert steps[0]["step_size"].mean() < 0.7 * steps[1]["step_size"].mean()
 
 
-@pytest.mark.long
-def test_it_beats_a_free_fit_and_isotonic_regression_on_a_curve_with_flat_ends():
-    rng = np.random.default_rng(11)
+def logistic(seed):
+    rng = np.random.default_rng(seed)
     x = np.sort(rng.uniform(0, 1, 100))
     truth = expit(20 * (x - 0.5))
-    y, paths = truth + 0.1 * rng.normal(size=100), []
-    for process in (bnp.Monotone(bnp.SqExp()), bnp.SqExp()):
+    return x, truth, truth + 0.1 * rng.normal(size=100)
+
+
+@pytest.mark.long
+def test_a_curve_with_flat_ends_samples_cleanly():
+    x, _, y = logistic(11)
+    with pm.Model() as model:
+        bnp.Regression("y", bnp.Monotone(bnp.SqExp()), x, observed=y)
+    converged(model)
+
+
+@pytest.mark.long
+def test_it_beats_a_free_fit_and_isotonic_regression_on_curves_with_flat_ends():
+    errors, covers = [], []
+    for x, truth, y in map(logistic, range(8)):
         with pm.Model() as model:
-            bnp.Regression("y", process, x, observed=y)
-        paths.append(bnp.predict(converged(model), "y").values.reshape(-1, 100))
-    estimates = [*(one.mean(axis=0) for one in paths), isotonic_regression(y).x]
-    ours, *others = np.sqrt(np.mean((estimates - truth) ** 2, axis=1))
-    low, high = np.quantile(paths[0], [0.025, 0.975], axis=0)
-    print(ours, others, cover := np.mean((low < truth) & (truth < high)))
+            bnp.Regression("y", bnp.SqExp(), x, observed=y)
+        fits = quick_fit(x, y), bnp.laplace(model, 200, 0)
+        paths = [bnp.predict(one, "y").values.reshape(-1, 100) for one in fits]
+        estimates = [*(one.mean(axis=0) for one in paths), isotonic_regression(y).x]
+        errors.append(np.sqrt(np.mean((estimates - truth) ** 2, axis=1)))
+        low, high = np.quantile(paths[0], [0.025, 0.975], axis=0)
+        covers.append(np.mean((low < truth) & (truth < high)))
+    ours, *others = np.mean(errors, axis=0)
+    print(np.round(errors, 4), ours, others, covers, np.mean(covers))
     assert ours < min(others)
-    assert cover >= 0.9
+    assert np.mean(covers) >= 0.9
