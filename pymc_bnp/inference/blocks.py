@@ -56,6 +56,7 @@ class FittedBlock(Block):
     design: StackedDesign
     readouts: list[list[Tensor]]  # for each design, the copies of its result in the density
     inputs: list[Tensor]  # and a stand-in for them
+    operations: list[Readout]  # of which the designs are
     taylor: Any = None
     centre: Any = None  # where `taylor` was expanded
     conditioning_positions: Array = field(default_factory=lambda: np.zeros(0, dtype=int))
@@ -64,6 +65,17 @@ class FittedBlock(Block):
     def has_basis(self) -> bool:
         """Whether its functions are on a basis, and so hold all that they meet in a likelihood."""
         return isinstance(self.expansion, BasisExpansion)
+
+    def by_output(self) -> StackedDesign:
+        """Return the design with one for each output, so that a row's outputs may be coupled."""
+        whole, pairs = self.design, []
+        for op, design, own in zip(self.operations, whole.designs, whole.columns, strict=True):
+            each = op.by_output() if op.by_output else [(design, slice(None))]
+            pairs += [(one, np.arange(whole.size)[own][columns]) for one, columns in each]
+        designs, columns = zip(*pairs, strict=True)
+        # Vecchia's transport reads only the diagonal, so Newton's steps must too.
+        is_diagonal = getattr(self.expansion, "rest", self.expansion).solver_name == "vecchia"
+        return StackedDesign(designs, columns, whole.size, whole, not is_diagonal)
 
     def follow(self, snapshot: Snapshot, names: list[str]) -> None:
         """Condition the quadratic on these variables, smallest first, up to a limit."""
@@ -142,6 +154,7 @@ def _fitted_block(snapshot: Snapshot, members: list[tuple]) -> FittedBlock:
         expansion=expansion,
         design=StackedDesign(designs, spans, start),
         readouts=copies,
+        operations=[op for _, _, readouts in members for op in readouts],
         inputs=[same[0].type() for same in copies],
     )
 

@@ -25,11 +25,17 @@ class StackedDesign:
     """The map from all the weights of a block to f at every place that the model reads it."""
 
     designs: Sequence[Any]
-    columns: Sequence[slice]  # the weights that each design reads
+    columns: Sequence[Any]  # the weights that each design reads, as a slice or as positions
     size: int
+    # If these designs are each output's, the one whose designs are the readouts'.
+    unsplit: StackedDesign | None = None
+    keeps_cross_terms: bool = True  # between designs, in the Hessian
 
     def split(self, f: Array) -> list[Array]:
         """Return the values of each readout."""
+        return (self.unsplit or self)._by_design(f)
+
+    def _by_design(self, f: Array) -> list[Array]:
         return np.split(f, np.cumsum([design.rows for design in self.designs])[:-1])
 
     @property
@@ -59,7 +65,8 @@ class StackedDesign:
     def adjoint(self, f: Array) -> Array:
         """Multiply by the transpose."""
         total = np.zeros((self.size, *f.shape[1:]))
-        for design, columns, part in zip(self.designs, self.columns, self.split(f), strict=True):
+        each = zip(self.designs, self.columns, self._by_design(f), strict=True)
+        for design, columns, part in each:
             total[columns] += design.adjoint(part)
         return total
 
@@ -70,13 +77,17 @@ class StackedDesign:
         blocks = [
             (a, b, self.designs[a].gram(row_blocks[:, a, b], self.designs[b]))
             for a, b in np.ndindex(row_blocks.shape[1:])
+            if self.keeps_cross_terms or a == b
         ]
+        positions = [np.arange(self.size)[own] for own in self.columns]
+        if all(len(own) == self.size for own in positions):
+            return sum((block for *_, block in blocks[1:]), blocks[0][2])
         if any(sparse.issparse(block) for *_, block in blocks):
             places = [sparse.eye_array(self.size, format="csr")[own] for own in self.columns]
             return sum(places[a].T @ sparse.csr_array(one) @ places[b] for a, b, one in blocks)
         total = np.zeros((self.size, self.size))
         for a, b, block in blocks:
-            total[self.columns[a], self.columns[b]] += block
+            total[np.ix_(positions[a], positions[b])] += block
         return total
 
 
@@ -156,6 +167,12 @@ def differentiate(gradient: Gradient, f: Array, conditioning: Array) -> tuple[Ar
         return (slope - gradient(f + size * direction, conditioning)) / size
 
     return slope, curvature
+
+
+def couples_rows(gradient: Gradient, design: StackedDesign, f: Array, conditioning: Array) -> bool:
+    """Return whether the likelihood is no sum over the rows that the designs share."""
+    slope, curvature = differentiate(gradient, f, conditioning)
+    return _row_curvatures(curvature, design, slope) is None
 
 
 def _cross(gradient: Gradient, f: Array, conditioning: Array, steps: Array, slope: Array) -> Array:

@@ -14,7 +14,7 @@ from pytensor.graph.replace import clone_replace
 from pymc_bnp.common.arrays import Array, Tensor
 from pymc_bnp.common.memo import Memo
 from pymc_bnp.inference.blocks import Block, FittedBlock, find_blocks
-from pymc_bnp.inference.curvature import Taylor, differentiate
+from pymc_bnp.inference.curvature import Taylor, couples_rows, differentiate
 from pymc_bnp.inference.snapshot import Snapshot
 from pymc_bnp.numerics.newton import NewtonStep, maximize
 from pymc_bnp.solvers.conditional import Centre
@@ -146,6 +146,12 @@ class Laplace:
             point, log_density = objective.maximize(point, sizes, ~self.hyperparameters, 20)
             if log_density < before + 1:
                 break
+        for i, block in enumerate(self.fitted):
+            if any(op.by_output for op in block.operations):
+                f = block.design.values(self._weights[i], self._factors[i])
+                at = point[block.conditioning_positions]
+                if couples_rows(self._gradient(i, point), block.design, f, at):
+                    block.design = block.by_output()
         self._expand(point, sizes)
         return point
 
@@ -272,7 +278,7 @@ class Laplace:
         gradient = self._gradient(index, point)
         f = design.values(self._weights[index], self._factors[index])
         slope = gradient(f, point[block.conditioning_positions])
-        pairs = zip(design.columns, design.split(slope), strict=True)
+        pairs = zip((design.unsplit or design).columns, design.split(slope), strict=True)
         return [part for columns, part in pairs if columns == block.columns[name]]
 
     def derivatives(self, block: FittedBlock, point: Array) -> tuple[Array, Array]:

@@ -111,4 +111,4 @@ def _is_shifted(model: BaseModel, coefficients: Tensor, rv: Tensor, y: Any, step
 
 
 def _rows(f: Tensor) -> int:
-    return f.type.shape[0] or len(current(f.owner.inputs[2]))
+    return f.type.shape[0] or len(f.owner.op.points(current(f.owner.inputs[2])))

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pymc as pm
+import pytensor.tensor as pt
 from pymc.model import BaseModel, Model
 from pytensor.graph.basic import Variable
 
 from pymc_bnp.bridge.graphs import current, is_data, mutable_data
 from pymc_bnp.bridge.staleness import check_complete
-from pymc_bnp.common.arrays import Array
+from pymc_bnp.common.arrays import Array, Tensor
 from pymc_bnp.domains.frames import as_frame, check_same_rows, column_names
 from pymc_bnp.domains.groups import GroupedSchema, one_column
 from pymc_bnp.domains.inputs import Schema
@@ -165,6 +166,13 @@ def report_missing(name: str, in_response: bool, in_inputs: bool, left: int, tot
             f"{lacking} is missing in {total - left} of {total} rows, which {name!r} leaves out.",
             skip_file_prefixes=(str(Path(__file__).parent),),
         )
+
+
+def is_as_built(x: Tensor) -> Tensor:
+    """Return a tensor that is true until `pm.set_data` changes x."""
+    original = np.array(current(x))
+    size = pt.minimum(x.shape[0], len(original))
+    return pt.eq(x.shape[0], len(original)) & pt.eq(x[:size], pt.constant(original)[:size]).all()
 
 
 def subset_dim(model: Model, name: str, dim: str, present: Array) -> tuple[str]:

@@ -22,6 +22,7 @@ from pymc_bnp.processes.composite import Composite
 from pymc_bnp.processes.grouped import Grouped
 from pymc_bnp.processes.hyperparameters import Stored
 from pymc_bnp.processes.monotone import Monotone
+from pymc_bnp.processes.outputs import without_outputs
 from pymc_bnp.processes.parametric import INTERCEPT, Constant, Parametric
 from pymc_bnp.processes.sum import Intercept, term_labels
 from pymc_bnp.processes.varying import Varying
@@ -84,6 +85,7 @@ def term_names(process: Process) -> list[str]:
 
 def _rows(model: BaseModel, field: Field) -> dict[str, tuple[str, str, int]]:
     """Return the prior, the solver and the size of each term. A formula's keep their order."""
+    field = field.evolve(process=without_outputs(field.process))
     terms, expansion, formula = field.process.terms, field.expansion, formula_of(field.process)
     each = expansion.term_solvers(len(terms)), expansion.term_sizes(len(terms))
     rows: dict[str, tuple[str, str, int]] = {}

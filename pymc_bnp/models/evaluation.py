@@ -16,6 +16,7 @@ from pymc_bnp.inference.variables import CoefficientsRV
 from pymc_bnp.models.data import Inputs, read_data
 from pymc_bnp.models.formulas import offset_of
 from pymc_bnp.processes.additive import formula_of
+from pymc_bnp.processes.outputs import without_outputs
 from pymc_bnp.solvers.base import Readout
 from pymc_bnp.solvers.evaluation import AtInputs, field_at
 
@@ -38,11 +39,12 @@ def evaluate(f: Tensor, x: Any, derivative: Any = 0) -> Tensor:
     ...     f = bnp.Regression("y", bnp.SqExp(), x, observed=y)
     ...     slope = pm.Normal("slope", bnp.evaluate(f, [0.0], derivative=1), 0.1, observed=[1.0])
     """
-    model, mean = pm.modelcontext(None), None
+    model, mean, has_row_means = pm.modelcontext(None), None, False
     if isinstance(f, Variable) and f.owner and isinstance(f.owner.op, RegressionRV):
         if isinstance(f.owner.op, SummedRV):
             raise rows_needed(f.name, "A model with evaluate", "Use bnp.predict on the draws.")
         _, f, mean, _ = f.owner.inputs
+        has_row_means, mean = mean.ndim and "mean" not in vars(f.tag), getattr(f.tag, "mean", mean)
     elif f in model.deterministics:
         [f, *_] = f.owner.inputs
     f = getattr(getattr(f, "tag", None), "without_offset", f)
@@ -53,16 +55,18 @@ def evaluate(f: Tensor, x: Any, derivative: Any = 0) -> Tensor:
         raise ValueError("f must be what Latent, Regression or SequenceModel returned, unchanged.")
     coefficients = f.owner.inputs[0]
     assert isinstance(coefficients.owner.op, CoefficientsRV)
-    if mean is not None and mean.ndim:
+    if has_row_means:
         raise ValueError("f has a mean for each row, which is unknown at x. Use Latent for it.")
     field = coefficients.owner.op.field
     given = read_data(x, "x")
-    points, orders = field.schema.encode(given), field.schema.orders(derivative)
-    if mutable_data([x]) and not np.array_equal(field.schema.encode(current(x)), points):
+    points, orders = field.encode(given), field.schema.orders(derivative)
+    if mutable_data([x]) and not np.array_equal(field.encode(current(x)), points):
         raise ValueError("As pm.Data, x must have its columns in the order of the fitted ones.")
     field.process.check_points(points, orders)
     field.readout(points, orders)  # refuses now what a sampler could not use later
-    values = field_at(coefficients, x, points, orders)
-    if (offset := offset_of(field.process, Inputs(x, field.schema, points))) is not None:
-        values += formula_of(field.process).offset(points, None, orders) if orders else offset  # type: ignore[union-attr]
+    values = field.shaped(field_at(coefficients, x, points, orders))
+    process, rows = without_outputs(field.process), field.schema.encode(given)
+    if (offset := offset_of(process, Inputs(x, field.schema, rows))) is not None:
+        offset = formula_of(process).offset(rows, None, orders) if orders else offset  # type: ignore[union-attr]
+        values += offset[:, None] if values.ndim > 1 else offset
     return values if mean is None or orders else mean + values

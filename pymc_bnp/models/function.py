@@ -1,5 +1,6 @@
 """The steps that every model piece takes to add a random function."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -71,10 +72,11 @@ def add_coefficients(
     expansion: Expansion,
     *shared: Tensor,
     growth: Growth | None = None,
+    kind: Callable[..., Field] = Field,
 ) -> tuple[Field, Tensor]:
     """Register `{name}_coef`, under a transport. A seed also takes the `shared` mean and sigma."""
     process = register_mixing(model, name, process, expansion)
-    field = Field(schema, process.map(lambda _, value: stored(value)), expansion)
+    field = kind(schema, process.map(lambda _, value: stored(value)), expansion)
     # Under floatX="float32" the sampler's variables are single, but no covariance can be.
     parameters = [
         double(one) if one.dtype == "float32" else one for one in process.values(Variable)

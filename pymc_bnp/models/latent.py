@@ -9,6 +9,7 @@ from pymc_bnp.inference.units import Unit
 from pymc_bnp.models.data import Inputs, check_dims, data_checks
 from pymc_bnp.models.formulas import offset_of, read_process
 from pymc_bnp.models.function import add_coefficients, add_process, growth_of
+from pymc_bnp.models.outputs import OutputLayout, add_outputs
 from pymc_bnp.models.saving import store_record
 from pymc_bnp.processes import Process, Series, SqExp
 from pymc_bnp.solvers import Solver
@@ -23,6 +24,8 @@ def Latent(
     x: Any,
     *,
     by: Any = None,
+    outputs: Any = None,
+    correlated: bool = False,
     solver: Solver | str = "auto",
     dims: Any = None,
 ) -> Tensor:
@@ -38,10 +41,15 @@ def Latent(
         One row for each point. Numbers in any units, dates or durations, with none missing.
     by : a label for each row, or the name or position of a column of x, optional
         One function for each group, with shared hyperparameters.
+    outputs : int or list of labels, optional
+        Give f a last axis, with a function for each output, such as each class's logit. They share
+        their hyperparameters.
+    correlated : bool
+        Learn each output's size, and how they vary together, as `{name}_correlation`.
     solver : "auto", a solver's name or a `bnp.solvers` object
     dims : str, optional
         Also store f itself in every draw, as `name`, on this dimension. Without it only the
-        coefficients are stored, and `bnp.predict` gives f.
+        coefficients are stored, and `bnp.predict` gives f. A second name is the outputs'.
 
     Examples
     --------
@@ -53,24 +61,34 @@ def Latent(
     model, solver = pm.modelcontext(None), read_solver(solver)
     process = read_process(process, x, by)
     inputs = Inputs.read(x, process, by)
-    dims = check_dims(model, dims, len(inputs.points), x)
+    layout = OutputLayout.read(model, name, outputs, correlated, dims)
+    dims = (layout.row_dims if layout else check_dims)(model, dims, len(inputs.points), x)
     process = add_process(model, name, process, inputs, Unit(model.name_for(f"{name}_coef"))())
+    if layout:
+        f = add_outputs(model, name, process, inputs, layout, solver)
+    else:
+        f = _add_function(model, name, process, inputs, solver)
+    model[f"{name}_coef"].owner.op.data_checks = data_checks(x)
+    if (offset := offset_of(process, inputs)) is not None:
+        random, f = getattr(f.tag, "without_offset", f), f + (offset[:, None] if layout else offset)
+        f.tag.without_offset = random  # for `evaluate`
+    if dims is None:
+        return f
+    if dims[0] not in model.dim_lengths:
+        model.add_coord(dims[0], length=len(inputs.points))
+    return pm.Deterministic(name, f, dims=(*dims, layout.dim) if layout else dims)
+
+
+def _add_function(
+    model: pm.Model, name: str, process: Process, inputs: Inputs, solver: Solver
+) -> Tensor:
     expansion = expand(solver, process, inputs.points, None)
     growth = growth_of(solver, process, expansion)
     field, coefficients = add_coefficients(
         model, name, process, inputs.schema, expansion, growth=growth
     )
     store_record(model, name, LatentRecord(field, coefficients.name, *inputs.store(model, name)))
-    coefficients.owner.op.data_checks = data_checks(x)
-    f = field_at(coefficients, x, inputs.points)
-    if (offset := offset_of(process, inputs)) is not None:
-        random, f = f, f + offset
-        f.tag.without_offset = random  # for `evaluate`
-    if dims is None:
-        return f
-    if dims[0] not in model.dim_lengths:
-        model.add_coord(dims[0], length=len(inputs.points))
-    return pm.Deterministic(name, f, dims=dims)
+    return field_at(coefficients, inputs.given, inputs.points)
 
 
 def SeriesGP(

@@ -16,6 +16,8 @@ from pymc_bnp.processes import Process
 from pymc_bnp.processes.composite import leaves
 from pymc_bnp.solvers.density.space import DensitySpace
 
+# A `Regression`'s defaults, in standard deviations of the response.
+LEVEL_SD, NOISE_FLOOR = 2.0, 1e-4
 # A half-Cauchy's tail lets a response overrule a scale that is too small, more than one too large.
 _NARROWEST, _WIDEST = 1 / 20, 100
 _FURTHEST = 6  # standard deviations of the response, which are 3 of the intercept's prior
@@ -48,10 +50,12 @@ class SimilarResponse:
     intercept: float | None
     spread: float
     has_known_mean: bool
+    output: int | None = None  # the response's column
 
     def __call__(self, model: BaseModel) -> None:
         if (y := _observed(model, self.name)) is None:
             return
+        y = y if self.output is None else y[:, self.output]
         mean: Any = model[self.name].owner.inputs[2]
         mean = current(mean) if self.has_known_mean and is_data(mean) else None
         if np.shape(mean) not in ((), y.shape):

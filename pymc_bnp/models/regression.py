@@ -21,6 +21,7 @@ from pymc_bnp.models.data import (
     Inputs,
     check_dims,
     data_checks,
+    is_as_built,
     read_data,
     rows_present,
     subset_dim,
@@ -28,6 +29,8 @@ from pymc_bnp.models.data import (
 from pymc_bnp.models.formulas import offset_of, read_process
 from pymc_bnp.models.function import add_coefficients, growth_of, place_process
 from pymc_bnp.models.integrated import add_integrated, can_integrate
+from pymc_bnp.models.multivariate import add_multivariate, response_labels
+from pymc_bnp.models.outputs import OutputLayout
 from pymc_bnp.models.parameters import check_parameter, log_prior
 from pymc_bnp.models.refits import SimilarResponse, has_default_scale, size_of
 from pymc_bnp.models.regression_priors import DefaultPriors, is_known_mean, without_level
@@ -55,6 +58,8 @@ def Regression(
     mean: Any = None,
     rho: float = 1.0,
     by: Any = None,
+    outputs: Any = None,
+    correlated: bool = False,
     solver: Solver | str = "auto",
     dims: Any = None,
 ) -> Tensor:
@@ -79,6 +84,12 @@ def Regression(
         The power of the likelihood: see `temper`.
     by : labels, or a column of x, optional
         One function for each group, with shared hyperparameters.
+    outputs : int or list of labels, optional
+        For a table of several responses, any of whose values may be missing. Each has its own
+        function, intercept and sigma, so `mean` and `sigma` take a value for each output.
+    correlated : bool
+        Learn how the outputs' functions vary together, as `{name}_correlation`, so that each
+        informs the others. Their noise stays independent.
     solver : "auto", "basis", "exact", "markov", "vecchia", "inducing" or a `bnp.solvers` object
     dims : str, optional
 
@@ -100,6 +111,12 @@ def Regression(
     check_same_rows(x, observed)
     process = read_process(process, x, by)
     inputs = Inputs.read(x, process, by, may_lack=True)
+    outputs = response_labels(observed, outputs)
+    if layout := OutputLayout.read(model, name, outputs, correlated, dims):
+        given = {"mean": mean, "sigma": sigma, "dims": dims}
+        rv = add_multivariate(model, name, process, inputs, layout, solver, observed, **given)
+        temper(rv, rho)
+        return rv
     y = read_response(read_data(observed, "observed"))
     if len(y) != len(inputs.points):
         raise ValueError(f"observed has {len(y)} values, and x has {len(inputs.points)} rows.")
@@ -189,12 +206,7 @@ def _without_missing(x: Any, mean: Any, sigma: Any, present: Array) -> tuple:
     rows = pt.constant(np.flatnonzero(present))
     if mutable_data([x]):
         # New inputs from `pm.set_data` keep all their rows.
-        original = np.array(current(x))
-        size = pt.minimum(x.shape[0], len(original))
-        same = (
-            pt.eq(x.shape[0], len(original)) & pt.eq(x[:size], pt.constant(original)[:size]).all()
-        )
-        dropped = pt.concatenate([same & ~present, pt.zeros(x.shape[0], dtype="bool")])
+        dropped = pt.concatenate([is_as_built(x) & ~present, pt.zeros(x.shape[0], dtype="bool")])
         rows = pt.flatnonzero(~dropped[: x.shape[0]])
         x = x[rows]
     return x, *(double(value)[rows] if np.ndim(value) else value for value in (mean, sigma))

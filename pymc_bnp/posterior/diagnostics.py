@@ -15,6 +15,7 @@ from pymc_bnp.posterior.deep import hidden_names, knot_findings
 from pymc_bnp.posterior.draws import Draws, describe_finished, select_draws
 from pymc_bnp.posterior.kinds import posterior_of
 from pymc_bnp.posterior.nested_laplace import is_from_chains, laplace_findings
+from pymc_bnp.posterior.outputs import as_function, by_output
 from pymc_bnp.posterior.residuals import describe_dispersion, describe_structure
 from pymc_bnp.posterior.selection import indicators, selecting_terms, selector_names
 from pymc_bnp.posterior.terms import FormulaTerms, terms_of
@@ -53,14 +54,16 @@ def diagnose(idata: xr.DataTree, *, show: bool = True, model: Any = None) -> lis
         idata = select_draws(idata, part)
         findings.append(f"{describe_finished(part)} Only those were checked. Sample again.")
     pieces = [Draws(idata, name, model) for name in names]
+    functions = [*map(as_function, pieces)]
     with progress_bars(show):
-        findings += [*laplace_findings(idata), *_divergences(idata), *_mixing(idata, pieces)]
-    for draws in pieces:
+        each = [one for draws in functions for one in by_output(draws)]
+        findings += [*laplace_findings(idata), *_divergences(idata), *_mixing(idata, each)]
+    for whole, draws in zip(pieces, functions, strict=True):
         findings += [*posterior_of(draws).findings(), *_disputed_inputs(draws)]
         findings += [*knot_findings(draws), *concurvity_findings(draws)]
-        findings += approximation_findings(draws, show)
+        findings += approximation_findings(whole, show)
         if report := draws.report:
-            findings += [*_missed_modes(draws, report), *_unresolved(draws, report)]
+            findings += [*_missed_modes(draws, report), *_unresolved(whole, report)]
             findings += (describe_structure(draws, one) for one in report.structures)
             findings += [describe_dispersion(draws, report.dispersion)] if report.dispersion else []
     if show:
@@ -91,7 +94,7 @@ def _mixing(idata: xr.DataTree, pieces: list[Draws]) -> Iterator[str]:
     for draws in pieces:
         points = draws.typical_inputs(_CHECKED_INPUTS)
         paths = posterior_of(draws).values(Target(points, joint=False))
-        checked[f"the function {draws.name}"] = draws.label(paths, points)
+        checked[f"the function {draws.subject}"] = draws.label(paths, points)
         for label, own in _formula_parts(draws, points).items():
             parts = own.reshape(*draws.shape, -1)
             checked[f"{label} in {draws.name}"] = xr.DataArray(parts, dims=("chain", "draw", "row"))

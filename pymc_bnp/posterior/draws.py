@@ -107,6 +107,21 @@ class Draws:
         has_run = len(self.constants.get(self.name + PILOT, []))
         return decode(self.constants, self.name + PILOT) if has_run else None
 
+    @property
+    def subject(self) -> str:
+        """What to call the function in a message or a title."""
+        return self.name
+
+    @property
+    def observed(self) -> Array | None:
+        """A `Regression`'s response at each of `inputs`, if the tree holds it."""
+        stored = self.constants.get(self.name)
+        return None if stored is None else stored.ravel()
+
+    def own_part(self, values: xr.DataArray) -> xr.DataArray:
+        """Return what belongs to these draws, of a prediction that may have several outputs."""
+        return values
+
     def thinned(self, limit: int) -> Draws:
         """Keep about `limit` draws, evenly spaced in each chain."""
         fewer = copy(self)

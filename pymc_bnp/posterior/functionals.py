@@ -13,6 +13,7 @@ from pymc_bnp.posterior.density_functionals import quantiles
 from pymc_bnp.posterior.density_groups import by_group
 from pymc_bnp.posterior.draws import Draws
 from pymc_bnp.posterior.kinds import posterior_of
+from pymc_bnp.posterior.outputs import as_function
 from pymc_bnp.storage.records import DensityRecord
 
 
@@ -61,7 +62,7 @@ def integral(
     2
     >>> tail = bnp.integral(idata, "wait", lambda wait: wait > 5)
     """
-    draws = Draws(idata, name, model)
+    draws = as_function(Draws(idata, name, model))
     weights = weight if isinstance(weight, Mapping) else {f"{name}_integral": weight}
     if not weights or not all(one is None or callable(one) for one in weights.values()):
         raise TypeError("weight must be a function of the inputs, or a mapping of names to such.")

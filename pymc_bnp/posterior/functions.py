@@ -54,7 +54,7 @@ class FunctionPosterior:
         whole, parts = self.predict_rows(every, **options), np.split(np.arange(len(every)), count)
         stacked = xr.concat([whole.isel(point=part) for part in parts], schema.dim)
         stacked = stacked.assign_coords({schema.dim: schema.groups.to_numpy()})
-        return stacked.transpose("chain", "draw", schema.dim, "point")
+        return stacked.transpose("chain", "draw", schema.dim, "point", ...)
 
     def predict_rows(
         self,
@@ -252,12 +252,13 @@ def _for_each_group(
     if held:
         points = points.repeat(len(held.rows), axis=1)
         points[..., held.axes] = held.rows[:, None]
-    found = posterior.predict_rows(points.reshape(-1, points.shape[-1]), **options).to_numpy()
-    dim = section.grouping or "group"
+    found = posterior.predict_rows(points.reshape(-1, points.shape[-1]), **options)
+    dim, outputs = section.grouping or "group", found.dims[3:]
     coords = posterior.draws.coords | {dim: [group.label for group in groups]}
-    values = found.reshape(*found.shape[:2], *points.shape[:3])
+    coords |= {one: found[one].to_numpy() for one in outputs}
+    values = found.to_numpy().reshape(*found.shape[:2], *points.shape[:3], *found.shape[3:])
     unused = [dim] * (not section.factors) + [_GIVEN] * (not held)
-    whole = xr.DataArray(values, coords, ("chain", "draw", dim, _GIVEN, "point"))
+    whole = xr.DataArray(values, coords, ("chain", "draw", dim, _GIVEN, "point", *outputs))
     return whole.squeeze(unused, drop=True)
 
 

@@ -3,6 +3,7 @@
 from pymc_bnp.posterior.densities import DensityPosterior
 from pymc_bnp.posterior.draws import Draws
 from pymc_bnp.posterior.functions import FunctionPosterior, SequencePosterior
+from pymc_bnp.posterior.outputs import JointPosterior, JointRegressionPosterior, OutputDraws
 from pymc_bnp.posterior.regressions import (
     MarginalizedPosterior,
     RegressionPosterior,
@@ -29,4 +30,7 @@ POSTERIORS: dict[type, type[FunctionPosterior]] = {
 
 def posterior_of(draws: Draws) -> FunctionPosterior:
     """Return what predicts, integrates and checks these draws."""
+    if isinstance(draws, OutputDraws) and draws.is_joint:
+        is_regression = isinstance(draws.record, RegressionRecord)
+        return (JointRegressionPosterior if is_regression else JointPosterior)(draws)
     return POSTERIORS[type(draws.record)](draws)

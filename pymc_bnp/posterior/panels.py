@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from textwrap import fill
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,8 @@ _SMALL_PANELS, _THIN_LINES = 36, 100
 # How many draws show an interval, an interval in a small panel, and a mean.
 _PLOTTED_DRAWS, _FEWER_DRAWS, MEAN_DRAWS = 1_000, 400, 200
 _FEWER_POINTS = 100
+_PANEL_SIZE = 3.9, 3.2
+_TITLE_WIDTH = 44  # characters
 
 
 def view_of(section: Section, ax: Any = None, may_be_polar: bool = False) -> View | None:
@@ -108,7 +111,7 @@ class Panel:
         return self.options.get("mean") is None and np.ndim(noise) == 0
 
     def _shown(self, points: Array, draws: int = _PLOTTED_DRAWS) -> xr.DataArray:
-        return transformed(self.values(points, draws), self.transform)
+        return self.section.draws.own_part(transformed(self.values(points, draws), self.transform))
 
     def _points(self, view: View, group: Group, count: int | None = None) -> Array:
         """A group is drawn over its own range, at about `count` points."""
@@ -238,6 +241,32 @@ class Panel:
         ax.set_xlabel(ranked + self.section.grouping, **PLAIN)
         ax.set_ylabel(self.title, **PLAIN)
         return collection_on(["function"], [ax])
+
+
+def draw_side_by_side(panels: list[tuple[Panel, str]], ax: Any) -> Any:
+    """Draw panels under their headings, on the user's axes or on a new grid.
+
+    A panel with a map for each time or group takes one Axes for each.
+    """
+    each = [
+        [f"{heading}: {group.name}" for group in panel.groups]
+        if panel.maps and panel.maps.grouping
+        else [heading]
+        for panel, heading in panels
+    ]
+    count = len(headings := [heading for own in each for heading in own])
+    if ax is not None:
+        axes = read_axes(ax, {count}, f"one Axes for each of the panels {headings}")
+    else:
+        columns = count if count <= 3 else 2 if count == 4 else 3 if count <= 9 else 4
+        axes = new_grid(count, columns, _PANEL_SIZE if count > 1 else (6.5, 4))
+    supply = iter(axes)
+    for (panel, _), own in zip(panels, each, strict=True):
+        panel.draw([next(supply) for _ in own])
+    for heading, own_ax in zip(headings, axes, strict=True):
+        size = "large" if len(heading) < 36 else "small"
+        own_ax.set_title(fill(heading, _TITLE_WIDTH, break_long_words=False), size=size, **PLAIN)
+    return collection_on(headings, axes)
 
 
 def transformed_title(title: str, transform: Callable | None) -> str:

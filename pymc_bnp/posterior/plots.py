@@ -12,7 +12,8 @@ from pymc_bnp.common.progress import progress_bars
 from pymc_bnp.posterior.draws import Draws
 from pymc_bnp.posterior.kinds import posterior_of
 from pymc_bnp.posterior.maps import Maps, map_axes
-from pymc_bnp.posterior.panels import Panel, transformed_title, view_of
+from pymc_bnp.posterior.outputs import as_function, by_output
+from pymc_bnp.posterior.panels import Panel, draw_side_by_side, transformed_title, view_of
 from pymc_bnp.posterior.prediction import read_some_columns
 from pymc_bnp.posterior.sections import Section
 from pymc_bnp.posterior.views import View
@@ -38,6 +39,7 @@ def plot_function(
     exclude: Any = None,
     transform: Callable[[Array], Array] | None = None,
     by: Any = None,
+    output: Any = None,
     mean: Any = None,
     polygons: Any = None,
     too_far: float | None = None,
@@ -61,6 +63,8 @@ def plot_function(
     by : label, list of them, or a dictionary of those by column, optional
         The groups to show; by default all. A label that was not fitted draws from the prior. For
         maps, also the times: by default all that were fitted or, of more than twelve, six.
+    output : label or list of them, optional
+        For a model with `outputs=`, those to show. By default each has a panel.
     x : optional
         The inputs to plot at. By default, a grid over those that were fitted. For a map with
         covariates it is a table of places with their values, which a graph's fitted rows give.
@@ -85,47 +89,59 @@ def plot_function(
     >>> bnp.plot_function(idata, "y", band=True).savefig("y.png")
     """
     draws = function_draws(idata, name, model)
-    posterior = posterior_of(draws)
-    terms = posterior.terms
-    section = Section.of(terms, terms.read(term, exclude), with_offsets=term is not None)
-    if not section.inputs and section.factors in ([], [-1]):  # a constant
-        section = replace(section, inputs=Section.of(terms, None).inputs)
-    maps = nodes = None
-    if axes := map_axes(section):
-        maps = Maps.of(section, axes, x, by, polygons, too_far, mean=mean, noise=noise)
-    elif polygons is not None or too_far is not None:
-        raise ValueError(f"polygons= and too_far= are for maps, and {section.title!r} is not one.")
-    view = maps.view if maps else view_of(section, ax, may_be_polar=True)
-    if view is None and (band or x is not None):
-        raise ValueError(f"x and band= need a numeric input, and {section.title!r} has none.")
-    if x is not None and not maps:
-        points = read_some_columns(draws, x, section.inputs, mean=mean, noise=noise)[0]
-        nodes = points[:, section.inputs]
-    if center is None:
-        center = posterior.is_plotted_centred(section, mean)
-    is_derivative = np.any(
-        list(derivative.values()) if isinstance(derivative, dict) else derivative
-    )
-    title = _title(section, term, exclude)
-    title = f"derivative of {title}" if is_derivative else f"{title}, centred" if center else title
-    is_level = not (center or is_derivative or term is not None or section.offsets)
-    options = {"noise": noise, "derivative": section.orders(derivative), "mean": mean}
-    panel = Panel(
-        section,
-        view,
-        maps.groups if maps else section.groups(by),
-        transformed_title(title, transform),
-        transform,
-        ci_prob,
-        ci_kind,
-        read_band(view, band, blowup) if view else None,
-        options | {"center": center},
-        nodes,
-        posterior.response if is_level and terms.has_mean(section.labels) else None,
-        maps=maps,
-    )
+    each = by_output(draws, output, is_joint=transform is not None)
+    is_alone = len(each) == 1
+    if center is None and transform is not None and each[0] is not draws:
+        center = False  # a softmax compares the outputs' levels
+
+    def panel_of(draws: Draws, center: bool | None) -> Panel:
+        posterior = posterior_of(draws)
+        terms = posterior.terms
+        section = Section.of(terms, terms.read(term, exclude), with_offsets=term is not None)
+        if not section.inputs and section.factors in ([], [-1]):  # a constant
+            section = replace(section, inputs=Section.of(terms, None).inputs)
+        maps = nodes = None
+        if axes := map_axes(section):
+            maps = Maps.of(section, axes, x, by, polygons, too_far, mean=mean, noise=noise)
+        elif polygons is not None or too_far is not None:
+            raise ValueError(
+                f"polygons= and too_far= are for maps, and {section.title!r} is not one."
+            )
+        view = maps.view if maps else view_of(section, ax if is_alone else None, is_alone)
+        if view is None and (band or x is not None):
+            raise ValueError(f"x and band= need a numeric input, and {section.title!r} has none.")
+        if x is not None and not maps:
+            points = read_some_columns(draws, x, section.inputs, mean=mean, noise=noise)[0]
+            nodes = points[:, section.inputs]
+        if center is None:
+            center = posterior.is_plotted_centred(section, mean)
+        is_derivative = np.any(
+            list(derivative.values()) if isinstance(derivative, dict) else derivative
+        )
+        title = _title(section, term, exclude)
+        title = (
+            f"derivative of {title}" if is_derivative else f"{title}, centred" if center else title
+        )
+        is_level = not (center or is_derivative or term is not None or section.offsets)
+        options = {"noise": noise, "derivative": section.orders(derivative), "mean": mean}
+        return Panel(
+            section,
+            view,
+            maps.groups if maps else section.groups(by),
+            transformed_title(title, transform),
+            transform,
+            ci_prob,
+            ci_kind,
+            read_band(view, band, blowup) if view else None,
+            options | {"center": center},
+            nodes,
+            posterior.response if is_level and terms.has_mean(section.labels) else None,
+            maps=maps,
+        )
+
     with progress_bars(progressbar):
-        return panel.draw(ax)
+        panels = [(panel_of(one, center), one.subject) for one in each]
+        return panels[0][0].draw(ax) if is_alone else draw_side_by_side(panels, ax)
 
 
 def function_draws(idata: xr.DataTree, name: str, model: Any) -> Draws:
@@ -133,7 +149,7 @@ def function_draws(idata: xr.DataTree, name: str, model: Any) -> Draws:
     draws = Draws(idata, name, model)
     if isinstance(draws.record, DensityRecord):
         raise ValueError(f"{name!r} is a density: use plot_density.")
-    return draws
+    return as_function(draws)
 
 
 def _title(section: Section, term: Any, exclude: Any) -> str:
@@ -144,7 +160,7 @@ def _title(section: Section, term: Any, exclude: Any) -> str:
         return section.title
     excluded = section.terms.read(exclude) if np.size(exclude) else None
     left_out = [*(excluded or []), *["its offset"] * bool(section.offsets)]
-    return section.draws.name + f" without {', '.join(left_out)}" * bool(left_out)
+    return section.draws.subject + f" without {', '.join(left_out)}" * bool(left_out)
 
 
 def read_band(view: View, band: bool, blowup: float) -> float | None:

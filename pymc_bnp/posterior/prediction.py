@@ -17,6 +17,7 @@ from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.posterior.draws import Draws
 from pymc_bnp.posterior.functions import transformed
 from pymc_bnp.posterior.kinds import posterior_of
+from pymc_bnp.posterior.outputs import as_function
 from pymc_bnp.processes.additive import formula_of
 
 
@@ -39,6 +40,8 @@ def predict(
     model: Any = None,
 ) -> xr.DataArray:
     """Return draws of the function that `name` introduced, with dimensions (chain, draw, point).
+
+    With `outputs=`, a last dimension `output` follows, and `transform` gets all outputs at once.
 
     Parameters
     ----------
@@ -89,7 +92,7 @@ def predict(
     >>> round(float(slope.mean()))
     -1
     """
-    draws = Draws(idata, name, model)
+    draws = as_function(Draws(idata, name, model))
     options = {"noise": noise, "derivative": derivative, "joint": joint, "center": center}
     terms = posterior_of(draws).terms
     labels = terms.read(term, exclude)

@@ -44,8 +44,7 @@ class RegressionPosterior(FunctionPosterior):
 
     @property
     def response(self) -> Array | None:
-        stored = self.draws.constants.get(self.draws.name)
-        return None if stored is None else stored.ravel()
+        return self.draws.observed
 
 
 class SummedPosterior(RegressionPosterior):

@@ -10,6 +10,7 @@ import xarray as xr
 from pymc_bnp.common.arrays import Array
 from pymc_bnp.models.description import term_names
 from pymc_bnp.posterior.draws import Draws
+from pymc_bnp.posterior.outputs import OutputDraws, as_function, by_output
 from pymc_bnp.posterior.sets import read_interval
 from pymc_bnp.posterior.terms import MEAN, FormulaTerms, terms_of
 from pymc_bnp.processes.areal import BYM2
@@ -70,19 +71,32 @@ def summary(
         terms fill `edf`, the effective degrees of freedom; the posterior medians `ls` and `scale`;
         and `size`, as in `describe`. `ls` is in the input's units, or days, and is a dictionary if
         there is one for each input. The `scale` of `re(...)` is the effects' sd. A
-        `BYM2`'s share has a row like sigma's.
+        `BYM2`'s share has a row like sigma's. With `outputs=`, each output has its rows, and `edf`
+        is their average.
 
     Examples
     --------
     >>> bnp.summary(additive, "pay").index.tolist()
     ['Intercept', 'sector[public]', 's(age)', 'sigma']
     """
-    draws, (prob, kind) = Draws(idata, name, model), read_interval(ci_prob, None)
+    draws, interval = as_function(Draws(idata, name, model)), read_interval(ci_prob, None)
+    if not isinstance(draws, OutputDraws):
+        return _table(draws, *interval)
+    each = {one.labels[one.output]: _table(one, *interval) for one in by_output(draws)}
+    in_days = {
+        (k, key): own for k, one in each.items() for key, own in one.attrs["in_days"].items()
+    }
+    table = Summary(pd.concat(each, names=[draws.dim, None]))
+    table.attrs["in_days"] = in_days
+    return table
+
+
+def _table(draws: Draws, prob: float, kind: str) -> pd.DataFrame:
     estimates, terms, in_days = dict(_coefficients(draws)), {}, {}
     for label, row, times in _terms(draws):
         terms[label], in_days[label] = row, times
     labels = [*estimates, *terms]
-    for label, values in _shares(draws):
+    for label, values in (*_shares(draws), *_correlations(draws)):
         labels.append(label)
         estimates[label] = values
     if isinstance(draws.record, RegressionRecord) and isinstance(draws.record.sigma, Stored):
@@ -137,6 +151,14 @@ def _shares(draws: Draws) -> Iterator[tuple[str, Array]]:
         yield f"share in {label or share.name}" if found[1:] else "structured share", draws[share]
 
 
+def _correlations(draws: Draws) -> Iterator[tuple[str, Array]]:
+    """Yield an output's learnt correlation with each earlier one."""
+    if isinstance(draws, OutputDraws) and draws.whole.process.loadings is not None:
+        rows = draws.loadings / np.linalg.norm(draws.loadings, axis=2, keepdims=True)
+        for k, label in enumerate(draws.labels[: draws.output]):
+            yield f"correlation with {label}", np.sum(rows[:, k] * rows[:, draws.output], axis=1)
+
+
 def _terms(draws: Draws) -> Iterator[tuple[str, list[Any], list[str]]]:
     """Yield each other term's name, its row, and those of its inputs that count in days."""
     terms, report, every = terms_of(draws), draws.report, draws.field.process.terms
@@ -152,6 +174,8 @@ def _terms(draws: Draws) -> Iterator[tuple[str, list[Any], list[str]]]:
         scales = [
             draws[one] for leaf in simple for one in [leaf.hyperparameters.get("scale")] if one
         ]
+        if scales and isinstance(draws, OutputDraws):
+            scales.append(np.linalg.norm(draws.loadings[:, draws.output], axis=1))
         lengths, in_days = {}, []
         for key, length, is_time in (one for leaf in simple for one in _lengthscales(draws, leaf)):
             key += " (2)" * (key in lengths)

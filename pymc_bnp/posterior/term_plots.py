@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from textwrap import fill
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,13 +13,14 @@ from pymc_bnp.common.progress import progress_bars
 from pymc_bnp.domains.coordinates import east_and_north
 from pymc_bnp.domains.graph import NodeColumn
 from pymc_bnp.posterior.draws import Draws
-from pymc_bnp.posterior.figures import PLAIN, collection_on, new_grid, read_axes
 from pymc_bnp.posterior.kinds import posterior_of
 from pymc_bnp.posterior.maps import FEW_TIMES, Maps, map_axes
+from pymc_bnp.posterior.outputs import by_output
 from pymc_bnp.posterior.panels import (
     LABELLED_GROUPS,
     MEAN_DRAWS,
     Panel,
+    draw_side_by_side,
     transformed_title,
     view_of,
 )
@@ -33,9 +33,6 @@ from pymc_bnp.posterior.views import is_drawable, sample_rows
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection
 
-_PANEL_SIZE = 3.9, 3.2
-_TITLE_WIDTH = 44  # characters
-
 
 def plot_terms(
     idata: xr.DataTree,
@@ -46,6 +43,7 @@ def plot_terms(
     ci_prob: float | None = None,
     ci_kind: str | None = None,
     residuals: bool = True,
+    output: Any = None,
     polygons: Any = None,
     ax: Any = None,
     progressbar: bool = True,
@@ -69,6 +67,8 @@ def plot_terms(
     residuals : bool
         Show a `Regression`'s partial residuals, which are the term plus each row's residual.
         Otherwise a rug shows the fitted inputs.
+    output : label or list of them, optional
+        For a model with `outputs=`, those to show; by default all.
     polygons : optional
         As for `plot_function`, for the terms on a graph or in coordinates such as x and y.
     ax : matplotlib Axes, or an array of them, optional
@@ -80,33 +80,22 @@ def plot_terms(
     """
     draws, (ci_prob, ci_kind) = function_draws(idata, name, model), read_interval(ci_prob, ci_kind)
     style: dict[str, Any] = {"transform": transform, "ci_prob": ci_prob, "ci_kind": ci_kind}
-    panels: list[tuple[Panel, list[str]]] = []
-    for section in _sections(posterior_of(draws).terms, terms):
-        heading = " + ".join(section.labels or [name])
-        if reason := _obstacle(section):
-            warnings.warn(f"{heading} is not drawn, since {reason}.", stacklevel=2)
-            continue
-        panel = _panel(section, polygons, style)
-        is_split = panel.maps and panel.maps.grouping
-        panels.append(
-            (panel, [f"{heading}: {g.name}" for g in panel.groups] if is_split else [heading])
-        )
-    headings = [heading for _, own in panels for heading in own]
-    if not panels:
-        raise ValueError(f"{name!r} has no term that can be drawn. Use bnp.predict.")
-    if ax is not None:
-        axes = read_axes(ax, {len(headings)}, f"one Axes for each of the panels {headings}")
-    else:
-        inches = _PANEL_SIZE if len(headings) > 1 else (6.5, 4)
-        axes = new_grid(len(headings), _columns(len(headings)), inches)
+    panels: list[tuple[Panel, str]] = []
     with progress_bars(progressbar):
-        errors, supply = _residuals(draws) if residuals else None, iter(axes)
-        for panel, own in panels:
-            _with_partial_residuals(panel, errors).draw([next(supply) for _ in own])
-    for heading, own_ax in zip(headings, axes, strict=True):
-        size = "large" if len(heading) < 36 else "small"
-        own_ax.set_title(fill(heading, _TITLE_WIDTH, break_long_words=False), size=size, **PLAIN)
-    return collection_on(headings, axes)
+        for own in by_output(draws, output, is_joint=transform is not None):
+            errors = _residuals(own) if residuals else None
+            for section in _sections(posterior_of(own).terms, terms):
+                heading = " + ".join(section.labels or [name])
+                if reason := _obstacle(section):
+                    warnings.warn(f"{heading} is not drawn, since {reason}.", stacklevel=2)
+                    continue
+                if own is not draws:
+                    heading = f"{own.subject}: {heading}" if section.labels else own.subject
+                panel = _with_partial_residuals(_panel(section, polygons, style), errors)
+                panels.append((panel, heading))
+        if not panels:
+            raise ValueError(f"{name!r} has no term that can be drawn. Use bnp.predict.")
+        return draw_side_by_side(panels, ax)
 
 
 def _sections(terms: Terms, given: Any) -> Iterator[Section]:
@@ -169,10 +158,6 @@ def _panel(section: Section, polygons: Any, style: dict[str, Any]) -> Panel:
     )
 
 
-def _columns(count: int) -> int:
-    return count if count <= 3 else 2 if count == 4 else 3 if count <= 9 else 4
-
-
 def _residuals(draws: Draws) -> Array | None:
     """Return the response less the posterior mean at some rows, and NaN at the others."""
     posterior = posterior_of(draws.thinned(MEAN_DRAWS))
@@ -180,7 +165,7 @@ def _residuals(draws: Draws) -> Array | None:
         return None
     rows, found = sample_rows(len(response)), np.full(len(response), np.nan)
     fitted = posterior.predict_rows(draws.inputs[rows], joint=False, random_seed=0)
-    found[rows] = response[rows] - fitted.mean(("chain", "draw")).to_numpy()
+    found[rows] = response[rows] - draws.own_part(fitted).mean(("chain", "draw")).to_numpy()
     return found
 
 
@@ -194,5 +179,5 @@ def _with_partial_residuals(panel: Panel, residuals: Array | None) -> Panel:
         return panel
     rows, dots = ~np.isnan(residuals), residuals.copy()
     own = panel.values(section.draws.inputs[rows], MEAN_DRAWS)
-    dots[rows] += own.mean(("chain", "draw")).to_numpy()
+    dots[rows] += section.draws.own_part(own).mean(("chain", "draw")).to_numpy()
     return replace(panel, dots=dots)

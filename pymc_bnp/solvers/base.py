@@ -49,6 +49,9 @@ class Readout(Fused):
     `NonlinearDesign`.
     """
 
+    # With several outputs, it returns each one's design and the positions of that one's weights.
+    by_output: Callable[[], list[tuple[Any, Array]]] | None = None
+
     def __init__(self, design: Any) -> None:
         super().__init__(design.held)
         self.design = design
@@ -69,7 +72,7 @@ class NonlinearDesign:
     def tangent(self, weights: Array, factor: Array, deviations: Array | None = None) -> Any:
         """Return the linear design that is its derivative in the weights.
 
-        Given posterior `deviations` of those, in columns, it may leave out what holds only close by.
+        Given their posterior `deviations`, in columns, it may leave out what holds only close by.
         """
         raise NotImplementedError
 

@@ -66,7 +66,7 @@ class AtInputs(Interpreted):
         return Apply(self, inputs, [pt.tensor(dtype="float64", shape=(rows,))])
 
     def infer_shape(self, node: Apply, shapes: list) -> list:
-        return [(shapes[2][0] * self.field.values_per_row,)]
+        return [(shapes[2][0] * (1 if self.is_encoded else self.field.values_per_row),)]
 
     def points(self, x: Array) -> Array:
         """Return the inputs as numbers."""

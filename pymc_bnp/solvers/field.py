@@ -33,6 +33,10 @@ class Field(Storable):
         """Return inputs as numbers."""
         return self.schema.encode(x)
 
+    def shaped(self, values: Tensor) -> Tensor:
+        """Return a readout's values as the user gets them."""
+        return values
+
     def readout(self, points: Array, derivative: Orders = None) -> Readout:
         """Return the Op for f at `points`, or raise `ValueError` if the draws leave it open."""
         self.process.check_points(points)

@@ -13,6 +13,7 @@ from pymc_bnp.processes.hyperparameters import Stored
 from pymc_bnp.solvers.density.space import DensitySpace
 from pymc_bnp.solvers.field import Field
 from pymc_bnp.solvers.marginalized import Marginalized, key_in, observations
+from pymc_bnp.solvers.outputs.field import OutputsField
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +78,23 @@ class SummedRecord(RegressionRecord):
 
     response: str
     rows: int
+
+
+@dataclass(frozen=True, eq=False)
+class OutputsRecord(LatentRecord):
+    """A `Regression` has a `mean` and a `sigma`, as `Stored` names or a number for each output.
+
+    If its response lacks values, `present` names the table that says which it has.
+    """
+
+    field: OutputsField
+    mean: Any = None
+    sigma: Any = None
+    present: str | None = None
+
+    def read_inputs(self, stored: Array) -> Array:
+        """They are repeated for every output."""
+        return self.field.at_outputs(super().read_inputs(stored))
 
 
 @dataclass(frozen=True, eq=False)

@@ -44,6 +44,7 @@ from pymc_bnp.processes.intrinsic import Intrinsic
 from pymc_bnp.processes.linear import Linear
 from pymc_bnp.processes.matern import Matern
 from pymc_bnp.processes.monotone import Monotone, MonotoneBasis
+from pymc_bnp.processes.outputs import Outputs
 from pymc_bnp.processes.parametric import Constant, Parametric
 from pymc_bnp.processes.product import FactorBases, Product
 from pymc_bnp.processes.selection import Projected, Selected, Sparse
@@ -65,6 +66,8 @@ from pymc_bnp.solvers.inducing.sequence import InducedSeries
 from pymc_bnp.solvers.marginalized import Marginalized
 from pymc_bnp.solvers.markov.solver import MarkovExpansion, MarkovMarginal
 from pymc_bnp.solvers.mixed import MixedExpansion
+from pymc_bnp.solvers.outputs.expansion import CorrelatedExpansion
+from pymc_bnp.solvers.outputs.field import OutputsField
 from pymc_bnp.solvers.separable.expansion import SeparableExpansion
 from pymc_bnp.solvers.sparse.expansion import SparseExpansion
 from pymc_bnp.solvers.sparse.knots import KnotMargin
@@ -77,6 +80,7 @@ from pymc_bnp.storage.records import (
     DensityRecord,
     IntegratedRecord,
     LatentRecord,
+    OutputsRecord,
     RegressionRecord,
     Report,
     SequenceRecord,
@@ -163,6 +167,7 @@ SAVED_TYPES = [
     SavedType("process.product", 1, Product, f"{_PROCESS} parts"),
     SavedType("process.shortened_gaps", 1, ShortenedGaps, f"{_PROCESS} parts knots"),
     SavedType("process.grouped", 2, Grouped, f"{_PROCESS} parts count axis=by", {"axis": -1}),
+    SavedType("process.outputs", 1, Outputs, f"{_PROCESS} parts count axis=by loadings"),
     SavedType("process.varying", 1, Varying, f"{_PROCESS} parts axis=weight unit"),
     SavedType("process.centred", 1, Centred, f"{_PROCESS} parts average"),
     SavedType("process.centred.average", 1, Average, "axes nodes shares"),
@@ -192,6 +197,8 @@ SAVED_TYPES = [
     SavedType("process.pymc", 1, Covariance, f"{_PROCESS} formula parameters width"),
     SavedType("process.pymc.graph", 1, Formula, ""),
     SavedType("function", 1, Field, "schema process expansion"),
+    SavedType("function.outputs", 1, OutputsField, "schema process expansion labels units"),
+    SavedType("solver.basis.correlated", 1, CorrelatedExpansion, "basis correlated"),
     SavedType("solver.basis", 1, BasisExpansion, "bases sites"),
     SavedType("solver.basis.inducing", 1, InducedSeries, "bases sites omitted"),
     SavedType("solver.separable", 1, SeparableExpansion, "rows basis"),
@@ -229,6 +236,7 @@ SAVED_TYPES = [
     SavedType("record.regression", 1, RegressionRecord, f"{_RECORD} mean sigma"),
     SavedType("record.marginalized", 1, IntegratedRecord, f"{_RECORD} mean sigma means sigmas"),
     SavedType("record.summed", 1, SummedRecord, f"{_RECORD} mean sigma response rows"),
+    SavedType("record.outputs", 1, OutputsRecord, f"{_RECORD} mean sigma present"),
     SavedType("record.sequence", 1, SequenceRecord, _RECORD),
     SavedType("record.density", 1, DensityRecord, f"{_RECORD} space"),
     SavedType(

@@ -32,7 +32,7 @@ from pymc_bnp.solvers.quadratic import Quadratic
 
 BORDER = -1  # the label of a feature that is in no block
 _SMALL_BLOCK, _SMALL_BORDER = 64, 300  # features
-_FEW_GROUPS = 12
+_FEW_GROUPS, _FEW_COUPLED = 12, 24
 _SMALL_HEAD = 120  # features that are informed at the mode: one dense factor serves them fastest
 _USUAL_HEAD = 250  # features, where terms may stand in for each other
 _COUPLED = 0.3  # a canonical correlation between two terms' coefficients

@@ -120,7 +120,7 @@ class MonotoneTerm:
         """Return the derivative of `at_nodes` in one curve's weights, with a row for each.
 
         Where the curve may be flat, data bound the process on one side only, and it varies much as
-        under the prior. A quadratic would hold it on both, so `deviations` have those nodes left out.
+        under the prior. A quadratic would bind both sides, so `deviations` drop those nodes.
         """
         ratios = weights @ self._table / (softness := SOFTNESS * scale)
         gains, sizes = expit(ratios), softness * np.logaddexp(0, ratios)

@@ -57,7 +57,7 @@ def term_paths(
         present, own = np.unique(groups[batch], return_inverse=True)
         found[:, batch] = _continued(cores, form, weights[:, present], target.at(batch), own, rng)
     if form.means is not None:
-        found -= weights[:, 0] @ form.means[:, None]
+        found -= (weights @ form.means)[:, groups]
     return found if form.multipliers is None else found * (form.unit * form.multipliers)
 
 

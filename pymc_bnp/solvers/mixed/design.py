@@ -36,6 +36,9 @@ class BorderedHessian:
     def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
         return np.block([[self.features, self.upper], [self.lower, self.sites.toarray()]])
 
+    def __add__(self, other: BorderedHessian) -> BorderedHessian:
+        return BorderedHessian(*(block + vars(other)[key] for key, block in vars(self).items()))
+
     def __matmul__(self, weights: Array) -> Array:
         w, f = np.split(weights, [len(self.features)])
         return np.r_[self.features @ w + self.upper @ f, self.lower @ w + self.sites @ f]

@@ -1,0 +1,1 @@
+"""Functions with several outputs, and a basis for those that are correlated."""
