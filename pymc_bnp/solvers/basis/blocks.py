@@ -27,6 +27,7 @@ from pymc_bnp.processes.grouped import copies_of
 from pymc_bnp.solvers.basis.block_transform import BlockDiagonal, BlockTransform
 from pymc_bnp.solvers.basis.conditional import INFORMED, BasisConditional, most_coupled
 from pymc_bnp.solvers.basis.design import as_dense, has_many_groups
+from pymc_bnp.solvers.basis.low_rank import LowRankConditional
 from pymc_bnp.solvers.conditional import Centre, Conditional, State
 from pymc_bnp.solvers.quadratic import Quadratic
 
@@ -41,12 +42,16 @@ _DEVIATIONS = 12
 
 def basis_conditional(bases: Sequence[Any], quadratic: Quadratic, centre: Any) -> Conditional:
     """Return the conditional that suits these terms. Only many groups use the `centre`."""
-    if has_many_groups(bases) and centre is None:
+    terms = np.repeat(np.arange(len(bases)), [basis.size for basis in bases])
+    if not has_many_groups(bases):
+        return SumConditional(quadratic, terms)
+    if centre is None:
         return _DenseGroups(quadratic, bases)
-    if has_many_groups(bases):
-        labels = _by_group(bases, sparse.csr_array(quadratic.hessian))
-        return BlockConditional(quadratic, labels, _state_at(centre))
-    return SumConditional(quadratic, np.repeat(np.arange(len(bases)), [b.size for b in bases]))
+    are_few = max(copies_of(basis).count for basis in bases) <= _FEW_COUPLED
+    if are_few and not sparse.issparse(quadratic.hessian):
+        return CoupledConditional(quadratic, terms)
+    labels = _by_group(bases, sparse.csr_array(quadratic.hessian))
+    return BlockConditional(quadratic, labels, _state_at(centre))
 
 
 def _state_at(centre: Centre) -> State:
@@ -131,6 +136,15 @@ class SumConditional(BasisConditional):
             coupling = np.nan_to_num(left.T @ hessian[np.ix_(first, second)] @ right, nan=1.0)
             links[a, b] = np.linalg.norm(coupling, 2) > _COUPLED
         return connected_components(links)[1][self.terms]
+
+
+class CoupledConditional(SumConditional):
+    """A few groups that the likelihood couples, as a softmax does its classes, are no blocks."""
+
+    def final(self, states: Callable[[], Sequence[State]], mode: State) -> Conditional:
+        reached = [*states()]
+        found = LowRankConditional.if_possible(self.quadratic, self.reach([mode, *reached]))
+        return found or super().final(lambda: reached, mode)
 
 
 class _System:

@@ -1,4 +1,4 @@
-"""Correlated outputs on a basis."""
+"""Several outputs on a basis, which may be correlated."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -14,6 +14,7 @@ from pymc_bnp.domains.inputs import distinct_rows
 from pymc_bnp.processes.base import Orders, Process
 from pymc_bnp.processes.grouped import Copies
 from pymc_bnp.processes.outputs import at_output
+from pymc_bnp.processes.sum import Sum
 from pymc_bnp.solvers.base import Expansion, Readout, Target
 from pymc_bnp.solvers.basis.conditional import BasisConditional
 from pymc_bnp.solvers.basis.design import as_dense
@@ -96,7 +97,7 @@ class CorrelatedExpansion(Expansion):
         return CorrelatedConditional(self, quadratic)
 
     def readout(self, process: Process, points: Array, derivative: Orders = None) -> Readout:
-        return CorrelatedReadout(self, self.basis.readout(process, points, derivative))
+        return OutputsReadout(self, process, points, derivative)
 
     def paths(
         self, draws: Sequence[Any], coefficients: Array, target: Target, rng: np.random.Generator
@@ -117,15 +118,28 @@ class CorrelatedExpansion(Expansion):
         return total
 
 
-class CorrelatedReadout(ComposedReadout):
-    """The plain basis's readout, of mixed coefficients."""
+class OutputsReadout(ComposedReadout):
+    """Every output at the same inputs, from one table of a basis's features."""
 
-    def __init__(self, expansion: CorrelatedExpansion, inner: Readout) -> None:
-        super().__init__(expansion, inner.design)
-        self.inner = inner
+    def __init__(self, expansion: Any, process: Any, points: Array, derivative: Orders) -> None:
+        self.is_correlated = isinstance(expansion, CorrelatedExpansion)
+        basis = expansion.basis if self.is_correlated else expansion
+        super().__init__(expansion, basis.readout(process, points, derivative).design)
+        alone = Sum({str(i): term.inner for i, term in enumerate(process.terms)})
+        inner, rows = (
+            basis.with_bases([one.basis for one in basis.bases]),
+            len(points) // process.count,
+        )
+        self.of_one = inner.readout(alone, points[:rows], derivative)
+        self.columns = output_columns(basis.bases)
+
+    def each_design(self) -> list[tuple[Any, Array]]:
+        """Return what `by_output` does."""
+        return [(self.of_one.design, own) for own in self.columns]
 
     def plain(self, *inputs: Tensor) -> list[Tensor]:
-        return [self.inner(*self.expansion.mixed(*inputs))]
+        u, factor = self.expansion.mixed(*inputs) if self.is_correlated else inputs
+        return [pt.concatenate([self.of_one(u[own], factor[own]) for own in self.columns])]
 
 
 class CorrelatedConditional(BasisConditional):

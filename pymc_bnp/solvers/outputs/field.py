@@ -10,11 +10,10 @@ import pytensor.tensor as pt
 from pymc_bnp.common.arrays import Array, Tensor
 from pymc_bnp.processes.base import Orders
 from pymc_bnp.processes.outputs import Outputs, at_output
-from pymc_bnp.processes.sum import Sum
 from pymc_bnp.solvers.base import Readout
 from pymc_bnp.solvers.basis.solver import BasisExpansion
 from pymc_bnp.solvers.field import Field
-from pymc_bnp.solvers.outputs.expansion import output_columns
+from pymc_bnp.solvers.outputs.expansion import CorrelatedExpansion, OutputsReadout
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,18 +46,16 @@ class OutputsField(Field):
         return matrix if (self.units == 1).all() else matrix * self.units
 
     def readout(self, points: Array, derivative: Orders = None) -> Readout:
+        if isinstance(self.expansion, BasisExpansion | CorrelatedExpansion):
+            self.process.check_points(points)
+            on_basis = OutputsReadout(self.expansion, self.process, points, derivative)
+            on_basis.by_output = on_basis.each_design
+            return on_basis
         readout = super().readout(points, derivative)
-        readout.by_output = partial(self._by_output, points, derivative)
+        readout.by_output = partial(self._each_design, points, derivative)
         return readout
 
-    def _by_output(self, points: Array, derivative: Orders) -> list[tuple[Any, Array]]:
-        each, bases = np.split(points, len(self.labels)), self.expansion.bases_by_term
-        if not (bases and all(bases)):
-            readouts = (self.expansion.readout(self.process, one, derivative) for one in each)
-            return [(one.design, np.arange(self.expansion.size)) for one in readouts]
-        # On a basis, the outputs share one table of features.
-        terms: Any = self.process.terms
-        alone = Sum({str(i): term.inner for i, term in enumerate(terms)})
-        expansion = BasisExpansion([one.basis for one in bases], len(each[0]))
-        design = expansion.readout(alone, each[0], derivative).design
-        return [(design, columns) for columns in output_columns(bases)]
+    def _each_design(self, points: Array, derivative: Orders) -> list[tuple[Any, Array]]:
+        each = np.split(points, len(self.labels))
+        readouts = (self.expansion.readout(self.process, one, derivative) for one in each)
+        return [(one.design, np.arange(self.expansion.size)) for one in readouts]
