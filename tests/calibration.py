@@ -144,6 +144,40 @@ class Rising(Regression):
         return {"process": bnp.Monotone(slope), "x": self.points[2:]}
 
 
+class TwoOutputs:
+    """The second output is observed at the first half of X. `f` is that at `CHECKED`, and then
+    both at the observed cells."""
+
+    points, present = np.r_[CHECKED, X], np.c_[X >= 0, X < 0.5]
+
+    def cells(self, f):
+        return np.concatenate([f[..., :2, 1], f[..., 2:, :][..., self.present]], axis=-1)
+
+    def simulate(self, rng):
+        truth = {name: draw(name, rng) for name in ("ls", "scale", "sigma")}
+        truth["r"], sds = rng.uniform(-1, 1), np.exp(rng.standard_t(4) * np.array([1, -1]) / 2**0.5)
+        between = np.outer(sds, sds) * [[1, truth["r"]], [truth["r"], 1]]
+        within = np.exp(-((np.subtract.outer(self.points, self.points) / truth["ls"]) ** 2) / 2)
+        copies = rng.multivariate_normal(0 * self.points, within, 2).T
+        f = self.cells(truth["scale"] * copies @ np.linalg.cholesky(between).T)
+        return truth, f, rng.normal(f[2:], truth["sigma"])
+
+    def add(self, y):
+        table = np.full(self.present.shape, np.nan)
+        table[self.present] = y
+        sigma = pm.LogNormal("f_sigma", np.log(PRIORS["sigma"][0]), PRIORS["sigma"][1])
+        process = bnp.SqExp(ls=prior("ls"), scale=prior("scale"))
+        options = {"outputs": 2, "correlated": True, "sigma": sigma, "mean": 0}
+        bnp.Regression("f", process, X, observed=table, **options)
+        pm.Deterministic("f_r", pm.modelcontext(None)["f_correlation"][0, 1])
+
+    def predict(self, idata, y):
+        return self.cells(bnp.predict(idata, "f", self.points).values[0])
+
+    def log_likelihood(self, values, f, y):
+        return stats.norm.logpdf(y, f[..., 2:], values["sigma"])
+
+
 class Density:
     """Its `f` is the density at `CHECKED` and then at the sample."""
 
@@ -200,6 +234,7 @@ CASES = {
     **{f"latent-{one}-200": Counts(one, True) for one in ("basis", "vecchia", "mixed", "sparse")},
     **{f"regression-{one}-200": Regression(one, True) for one in ("basis", "vecchia", "inducing")},
     "regression-monotone-200": Rising("basis", True),
+    "regression-outputs": TwoOutputs(),
     "density-basis": Density(),
     "sequence-diagonal": Sequence(np.arange(1.0, TERMS + 1) ** -0.5),
     "sequence-matrix": Sequence(np.tri(TERMS) / 2),

@@ -116,6 +116,16 @@ PAGES = {
             }
         )
     },
+    "outputs": {
+        "birds": pd.DataFrame({"mass": _ages, "species": (_ages + np.arange(40) % 5) // 5}),
+        "wells": pd.DataFrame(
+            {
+                "depth": _ages,
+                "zinc": 50 * np.sin(_ages) + 9 * np.cos(50 * _ages),
+                "lead": np.where(_ages < 6, np.sin(_ages + 0.3) + np.cos(70 * _ages) / 5, np.nan),
+            }
+        ),
+    },
     "priors": {},
     "processes": {},
     "results": {"new_x": np.linspace(0, 10, 7)},

@@ -172,6 +172,46 @@ class Formula(Counts):
         return stats.poisson(bnp.predict(idata, "f", x, transform=np.exp))
 
 
+class Classes(Piece):
+    name, hyperparameter = "f", "f_scale"
+    observed = np.digitize(np.sin(X) + COVARIATE, [-0.5, 0.5])
+
+    def add(self, x, fixed):
+        f = bnp.Latent("f", self.process(fixed), x, outputs=3)
+        pm.Categorical("y", logit_p=f, observed=self.observed, shape=f.shape[0])
+
+    def function(self, idata):
+        return super().function(idata).isel(output=0)
+
+    def shares(self, idata, x):
+        return special.softmax(bnp.predict(idata, "f", x), axis=-1)
+
+    def mean(self, idata, x):
+        return self.shares(idata, x) @ np.arange(3)
+
+    def log_likelihood(self, idata):
+        return np.log(self.shares(idata, X)[..., np.arange(len(X)), self.observed])
+
+
+class CorrelatedCounts(Counts):
+    """The response lists both outputs of each row in turn."""
+
+    observed = np.c_[COUNTS, np.random.default_rng(0).poisson(np.exp(1.5 + np.sin(X) / 2))].ravel()
+
+    def add(self, x, fixed):
+        f = bnp.Latent("f", self.process(fixed), x, outputs=2, correlated=True).ravel()
+        pm.Poisson(
+            "y", pm.math.exp(1.5 + pm.math.clip(f, -20, 20)), observed=self.observed, shape=f.shape
+        )
+
+    def function(self, idata):
+        return super().function(idata).isel(output=1)
+
+    def law(self, idata, x):
+        f = bnp.predict(idata, "f", x).values
+        return stats.poisson(np.exp(1.5 + f.reshape(*f.shape[:2], -1)))
+
+
 class Selecting(Counts):
     def process(self, fixed):
         return bnp.SqExp([4.0], 1.0, select="horseshoe") if fixed else bnp.SqExp(select="horseshoe")
@@ -297,6 +337,8 @@ PIECES = {
     "regression-sum": Seasonal("sqexp"),
     "regression-monotone": Rising("monotone"),
     "regression-deep": Deep("deep"),
+    "latent-classes": Classes("sqexp"),
+    "latent-correlated": CorrelatedCounts("sqexp"),
     "latent-horseshoe": Selecting("sqexp"),
     "regression-heat-sphere": OnSphere("heat"),
     "density-circle": OnCircle("heat"),
@@ -310,7 +352,7 @@ LONG = {
     key
     for key in PIECES
     if key.endswith(("sum", "horseshoe", "sphere", "circle", "kept", "exact-refined"))
-    or key.endswith("monotone")
+    or key.endswith(("monotone", "classes", "correlated"))
     or key
     in ("density-groups", "latent-matern-vecchia", "regression-matern-inducing", "regression-deep")
 }

@@ -106,6 +106,10 @@ def _sized_for_posterior(mode: Mode) -> Mode:
     pilot.laplace.unfollow_hyperparameters()
     profiles = [one for term in terms for one in rougher_profiles(pilot, term, best, _PLAUSIBLE)]
     likely = [at for profile in profiles for at in _within(profile, _LIKELY)]
+    if any(block.design.unsplit for block in pilot.laplace.fitted):
+        # Classes that are all but separated leave the quadratic too weak to rule out rough fits.
+        likely = [at for at in likely if pilot.log_evidence(at) > mode.log_density - 2 * _LIKELY]
+        pilot.laplace.refit(mode.point, pilot.sizes)
     if (finer := _at(pilot, finer_resolutions(pilot, likely, _FEW_SITES))) is not pilot:
         return _resolved(Mode(finer, *finer.find_mode(mode.point)))
     plausible = [at for profile in profiles for at in _within(profile, _PLAUSIBLE)]

@@ -145,11 +145,13 @@ def add_multivariate(
     rows = model.coords.get(dims[0]) if dims else None
     if not present.all():
         parameters = _at_cells(parameters, present, inputs.given)
-    if not (present.all() and kept.all()):
+    if mutable_data([inputs.given]) and not present.all():  # whose cells `pm.set_data` may change
+        dims = (model.name_for(f"{name}_cell"),)
+    elif not (present.all() and kept.all()):
         dims = _subset_dim(model, name, np.array(rows or range(len(kept)))[kept], labels, present)
     dims = dims or (model.name_for(f"{name}_row"),)
     if dims[0] not in model.dim_lengths:
-        model.add_coord(dims[0], length=len(y))
+        model.add_coord(dims[0], length=len(y) if present.all() else int(present.sum()))
     data = observed if mutable_data([observed]) else y if present.all() else y[present]
     dims = (*dims, layout.dim) if present.all() else dims
     rv = RegressionRV.build(model.name_for(name), *parameters)

@@ -223,8 +223,14 @@ def _monotone():
     bnp.Regression("f", formula, frame, observed=Y + X)
 
 
+def _outputs():
+    table = {"p": Y, "q": np.where(X < 7, 100 * Y + COUNTS, np.nan)}
+    bnp.Regression("f", bnp.SqExp(), X, observed=table, outputs=2, correlated=True)
+
+
 LATER_CASES = {
     "summed": (_summed, {"a": [0.2, 0.7], "kind": KINDS[:2]}),
+    "outputs": (_outputs, NEW_X),
     "monotone": (_monotone, {"a": [0.5, 1.4], "b": [0.3, -0.2], "kind": ["u", "new"]}),
     "far_value": (_far_value_and_season, {"a": [0.5, 200.0], "b": [0.1, 0.3]}),
     "narrowed": (_narrowed, {"t": [0.3, 0.8], "g": [0, 7]}),

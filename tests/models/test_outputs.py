@@ -31,6 +31,7 @@ import pymc_bnp as bnp
 from pymc_bnp.bridge.fused import plain_pullback
 from pymc_bnp.bridge.graphs import interpret
 from pymc_bnp.hyperpriors import loadings
+from pymc_bnp.solvers.basis.low_rank import LowRankConditional
 from pymc_bnp.solvers.outputs.expansion import CorrelatedConditional
 from pymc_bnp.solvers.quadratic import Quadratic
 
@@ -114,6 +115,24 @@ def test_correlations_have_the_lkj_margins():
     assert min(stats.kstest((1 + one) / 2, stats.beta(2, 2).cdf).pvalue for one in found.T) > 1e-4
 
 
+def test_a_low_rank_transport_is_the_exact_conditional():
+    rng, size = np.random.default_rng(0), 200
+    design, logs = rng.normal(size=(6, size)), rng.normal(size=size) / 4
+    quadratic = Quadratic(design.T @ design, rng.normal(size=(2, 6)) @ design, np.array([0.1, 0.3]))
+    conditional = LowRankConditional.if_possible(quadratic, 1e3 * quadratic.diagonal)
+    z, given = pt.dvector(), (pt.constant(logs), [pt.constant(np.array([0.5]))])
+    u, log_det = conditional.unwhiten(z, *given)
+    evaluate = interpret([z], [u, log_det, conditional.whiten(u, *given)])
+    weights = np.exp(logs) * np.sqrt(multiple := quadratic.precision([0.5]))
+    covariance = np.linalg.inv(np.eye(size) + np.outer(weights, weights) * quadratic.hessian)
+    mean, *ends = (evaluate(one)[0] for one in (0 * logs, *np.eye(size)))
+    linear = multiple * np.exp(logs) * ([1, 0.5] @ quadratic.linear)
+    np.testing.assert_allclose(mean, covariance @ linear, atol=1e-6)
+    np.testing.assert_allclose((ends - mean).T @ (ends - mean), covariance, atol=1e-6)
+    np.testing.assert_allclose(evaluate(logs)[1], np.linalg.slogdet(covariance)[1] / 2)
+    np.testing.assert_allclose(evaluate(logs)[2], logs, atol=1e-8)
+
+
 @pytest.mark.long
 def test_the_transport_is_the_exact_conditional_and_its_kernels_match_stock_ops():
     rng, size = np.random.default_rng(0), 15
@@ -177,6 +196,20 @@ def test_only_the_observed_cells_are_in_the_likelihood():
     assert 0.7 < (errors / sigmas).std() < 1.3
 
 
+@pytest.mark.parametrize("observed", [Y, GAPPY])
+def test_new_inputs_get_every_output_in_a_predictive(observed):
+    with pm.Model() as model:
+        options = {"outputs": 2, "sigma": 1e-3, "mean": [0, 500]}
+        bnp.Regression("y", SMOOTH(), pm.Data("x", X), observed=observed, **options)
+        idata = pm.sample_prior_predictive(2, random_seed=0, compile_kwargs=PYTHON)
+        idata["posterior"] = idata["prior"]
+    pm.set_data({"x": [1.0, 2.0, 9.5]}, model)
+    options = {"predictions": True, "progressbar": False, "compile_kwargs": PYTHON}
+    found = pm.sample_posterior_predictive(idata, model, **options).predictions["y"]
+    expected = bnp.predict(idata, "y", [1.0, 2.0, 9.5])
+    np.testing.assert_allclose(found.values.reshape(expected.shape), expected, atol=0.01)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -205,7 +238,7 @@ def test_every_result_has_each_output():
             "y", "z + s(x)", FRAME, observed=GAPPY, outputs=2, correlated=True, rho=0.5
         )
         pm.Deterministic("first", bnp.evaluate(y, FRAME[:3]))
-    idata = bnp.laplace(model, 200, 0)
+    idata = transported_draws(model, 300)
     np.testing.assert_allclose(
         idata.posterior["first"], bnp.predict(idata, "y", FRAME[:3]), atol=1e-3
     )
@@ -239,6 +272,17 @@ def test_classes_under_other_solvers_find_the_same_mode(solver):
     f = bnp.predict(at_centre(model), "f").values[0, 0]
     expected = process.covariance(X) @ (np.eye(3)[classes] - softmax(f, axis=1))
     np.testing.assert_allclose(f, expected, atol=0.3)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("correlated", [False, True])
+def test_laplace_serves_several_outputs(correlated):
+    x, truth, y = two_outputs(0)
+    with pm.Model():
+        bnp.Regression("y", bnp.SqExp(), x, observed=y, outputs=2, correlated=correlated)
+        idata = bnp.laplace(draws=100, random_seed=0)
+    assert idata["sample_stats"].attrs["corrected"]
+    assert (bnp.predict(idata, "y").mean(("chain", "draw")) - truth)[:100].std() < 0.07
 
 
 @pytest.mark.long
