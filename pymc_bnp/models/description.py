@@ -85,7 +85,7 @@ def term_names(process: Process) -> list[str]:
 
 def _rows(model: BaseModel, field: Field) -> dict[str, tuple[str, str, int]]:
     """Return the prior, the solver and the size of each term. A formula's keep their order."""
-    field = field.evolve(process=without_outputs(field.process))
+    field = Field(field.schema, without_outputs(field.process), field.expansion)
     terms, expansion, formula = field.process.terms, field.expansion, formula_of(field.process)
     each = expansion.term_solvers(len(terms)), expansion.term_sizes(len(terms))
     rows: dict[str, tuple[str, str, int]] = {}

@@ -95,7 +95,7 @@ def add_multivariate(
     y, labels = _read_responses(observed, layout.labels), layout.labels
     if len(y) != len(inputs.points):
         raise ValueError(f"observed has {len(y)} rows, and x has {len(inputs.points)}.")
-    dims = layout.row_dims(model, given["dims"], len(y), inputs.given, observed)
+    dims: Any = layout.row_dims(model, given["dims"], len(y), inputs.given, observed)
     mean, sigma = (_read_by_output(model, key, given[key], labels) for key in ("mean", "sigma"))
     sigma = read_positive("sigma", sigma)
     kept = rows_present(name, np.ones(len(y), bool), inputs.is_complete)
@@ -127,9 +127,9 @@ def add_multivariate(
     if sigma is None:
         sigma = Amplitude.dist(spreads, floor=NOISE_FLOOR * spreads, shape=len(labels))
     checks = [
-        SimilarResponse(model.name_for(name), size, level, size, False, k)
-        for k, size in enumerate(spreads)
-        for level in [levels[k] if mean is None and offset is None else None]
+        SimilarResponse(model.name_for(name), size, level if mean is None else None, size, False, k)
+        for k, (size, level) in enumerate(zip(spreads, levels, strict=True))
+        if offset is None and not np.isnan(y).any()
     ]
 
     layout.add_dim(model)
@@ -159,7 +159,7 @@ def add_multivariate(
     rv.owner.inputs[1].tag.without_offset = f.tag.without_offset
     rv.owner.inputs[1].tag.mean = double(mean)
     op = model[f"{name}_coef"].owner.op
-    op.data_checks, op.fit_checks = data_checks(inputs.given), checks * bool(present.all())
+    op.data_checks, op.fit_checks = data_checks(inputs.given), checks
     return rv
 
 

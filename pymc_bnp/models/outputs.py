@@ -138,6 +138,7 @@ def add_outputs(
     field, coefficients = add_coefficients(
         model, name, whole, schema, expansion, growth=growth, kind=kind
     )
+    assert isinstance(field, OutputsField)
     record = OutputsRecord(field, coefficients.name, *inputs.store(model, name), **response)
     store_record(model, name, record)
     f = field.shaped(values := field_at(coefficients, inputs.given, points))

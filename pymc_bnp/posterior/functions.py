@@ -255,7 +255,7 @@ def _for_each_group(
     found = posterior.predict_rows(points.reshape(-1, points.shape[-1]), **options)
     dim, outputs = section.grouping or "group", found.dims[3:]
     coords = posterior.draws.coords | {dim: [group.label for group in groups]}
-    coords |= {one: found[one].to_numpy() for one in outputs}
+    coords |= {str(one): found[one].to_numpy() for one in outputs}
     values = found.to_numpy().reshape(*found.shape[:2], *points.shape[:3], *found.shape[3:])
     unused = [dim] * (not section.factors) + [_GIVEN] * (not held)
     whole = xr.DataArray(values, coords, ("chain", "draw", dim, _GIVEN, "point", *outputs))

@@ -129,7 +129,10 @@ class Monotone(BasisWrapper):
     def nodes(self, basis: MonotoneBasis) -> Array:
         """Return the positions of the trapezoid rule, a radian of the top frequency apart."""
         radians = self.slope.bandlimit(basis.basis) * self.domain.span[0]
-        return np.linspace(*self.ends, int(np.clip(radians, _FEWEST_CELLS, _MOST_CELLS)) + 1)
+        return self._even(int(np.clip(radians, _FEWEST_CELLS, _MOST_CELLS)))
+
+    def _even(self, cells: int) -> Array:
+        return np.linspace(self.ends[0], self.ends[1], cells + 1)
 
     def rectified(self, values: Numeric, scale: Numeric) -> Numeric:
         """Return the slope in `position`, from the values of the process plus its constant."""
@@ -151,7 +154,7 @@ class Monotone(BasisWrapper):
         return before + np.bincount(cell + 1, average.shares * past, len(nodes))
 
     def prior_paths(self, points: Array, count: int, rng: np.random.Generator) -> Array:
-        nodes, scale = np.linspace(*self.ends, _PRIOR_CELLS + 1), self.slope.scale
+        nodes, scale = self._even(_PRIOR_CELLS), self.slope.scale
         inputs, (level, constant) = self.slope_inputs(nodes), rng.normal(0, scale, (2, count, 1))
         values = constant + correlated_noise(self.slope.kernel(inputs, inputs), count, rng)
         paths = level + integrated(self.rectified(values, scale), nodes, self.shares(nodes))

@@ -224,8 +224,8 @@ def _monotone():
 
 
 def _outputs():
-    table = {"p": Y, "q": np.where(X < 7, 100 * Y + COUNTS, np.nan)}
-    bnp.Regression("f", bnp.SqExp(), X, observed=table, outputs=2, correlated=True)
+    table = {"p": Y, "q": np.where(X < 7, 100 * COUNTS, np.nan)}
+    bnp.Regression("f", bnp.SqExp(ls=2), X, observed=table, outputs=2, correlated=True)
 
 
 LATER_CASES = {
