@@ -16,8 +16,8 @@ from pymc_bnp.inference.summed import features_of, row_sums_of
 from pymc_bnp.processes import Process
 from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.grouped import groupings
-from pymc_bnp.solvers.basis.sums import View
 from pymc_bnp.processes.monotone import monotone_parts
+from pymc_bnp.solvers.basis.sums import View
 from pymc_bnp.solvers.marginalized import Marginalized
 from pymc_bnp.storage.records import DensityRecord, SequenceRecord, Structure
 

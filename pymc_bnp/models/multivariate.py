@@ -23,7 +23,8 @@ from pymc_bnp.models.formulas import offset_of
 from pymc_bnp.models.function import place_process, register_placed
 from pymc_bnp.models.outputs import OutputLayout, add_outputs
 from pymc_bnp.models.parameters import check_parameter, is_dist, register_parameter, stored
-from pymc_bnp.models.refits import LEVEL_SD, NOISE_FLOOR, SimilarResponse
+from pymc_bnp.models.refits import SimilarResponse
+from pymc_bnp.models.regression_priors import LEVEL_SD, NOISE_FLOOR
 from pymc_bnp.models.saving import store_constant
 from pymc_bnp.processes import Process
 from pymc_bnp.processes.additive import Additive

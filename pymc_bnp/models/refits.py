@@ -16,8 +16,6 @@ from pymc_bnp.processes import Process
 from pymc_bnp.processes.composite import leaves
 from pymc_bnp.solvers.density.space import DensitySpace
 
-# A `Regression`'s defaults, in standard deviations of the response.
-LEVEL_SD, NOISE_FLOOR = 2.0, 1e-4
 # A half-Cauchy's tail lets a response overrule a scale that is too small, more than one too large.
 _NARROWEST, _WIDEST = 1 / 20, 100
 _FURTHEST = 6  # standard deviations of the response, which are 3 of the intercept's prior

@@ -105,6 +105,8 @@ def Regression(
         formula = read_process(process, head := first_rows(x), by)
         options = {"sigma": sigma, "mean": mean, "rho": rho, "solver": solver, "dims": dims}
         try:
+            if outputs is not None or correlated:
+                raise RowsNeededError("There are several outputs")
             return add_summed(model, name, formula, x, head, observed, **options)
         except RowsNeededError as cause:
             x, observed = collected(x, str(cause)), collected(observed)

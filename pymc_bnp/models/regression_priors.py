@@ -20,8 +20,8 @@ from pymc_bnp.processes.base import Process
 from pymc_bnp.processes.sum import Intercept, Sum
 
 # In standard deviations of the response.
-_LEVEL_SD = 2.0
-_NOISE_FLOOR = 1e-4
+LEVEL_SD = 2.0
+NOISE_FLOOR = 1e-4
 
 
 def without_level(process: Process, mean: Any) -> tuple[Process, Any, bool]:
@@ -72,11 +72,11 @@ class DefaultPriors:
         spread, amplitude = self.spread, size_of(self.residuals, 0.0) or self.spread
         process = register_placed(model, name, placed, schema, amplitude)
         if sigma is None:
-            sigma = Amplitude.dist(spread, floor=_NOISE_FLOOR * spread)
+            sigma = Amplitude.dist(spread, floor=NOISE_FLOOR * spread)
         sigma = _register(model, f"{name}_sigma", sigma)
         if self.has_intercept:
             reach = spread if self.mean is None else size_of(self.unexplained, 0.0) or spread
-            process = Sum({"level": Intercept(_LEVEL_SD * reach), "f": process})
+            process = Sum({"level": Intercept(LEVEL_SD * reach), "f": process})
         mean = _register(model, f"{name}_mean", self.level if self.mean is None else self.mean)
         return process, mean, sigma, (_recorded(mean), _recorded(sigma))
 

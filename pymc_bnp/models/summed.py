@@ -63,6 +63,8 @@ def add_summed(
     """
     if dims is not None:
         raise RowsNeededError("dims= labels the rows")
+    if not formula.is_linear:
+        raise RowsNeededError("A monotone term is not linear in its coefficients")
     if not isinstance(solver, Auto | Basis):
         raise RowsNeededError(f"The solver is {type(solver).__name__}")
     sigma = read_positive("sigma", _read_scalar(model, "sigma", sigma))
