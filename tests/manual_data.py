@@ -116,6 +116,27 @@ PAGES = {
         "forest": _square * [1, 0.5],
         "terrain": pd.DataFrame({"x": [0.25, 0.75], "y": 0.25, "elevation": [1.0, 2.0]}),
     },
+    "monotone": {
+        "trial": pd.DataFrame(
+            {
+                "dose": 2.0 ** (np.arange(40) % 8),
+                "age": 10 * _ages,
+                "drug": ["old"] * 16 + ["new"] * 24,
+                "response": np.tanh(np.arange(40) % 8 - 4) + np.cos(50 * _ages) / 5,
+                "relapse": np.arange(40) % 8 + _ages < 8,
+            }
+        )
+    },
+    "outputs": {
+        "birds": pd.DataFrame({"mass": _ages, "species": (_ages + np.arange(40) % 5) // 5}),
+        "wells": pd.DataFrame(
+            {
+                "depth": _ages,
+                "zinc": 50 * np.sin(_ages) + 9 * np.cos(50 * _ages),
+                "lead": np.where(_ages < 6, np.sin(_ages + 0.3) + np.cos(70 * _ages) / 5, np.nan),
+            }
+        ),
+    },
     "priors": {},
     "processes": {},
     "results": {"new_x": np.linspace(0, 10, 7)},

@@ -26,6 +26,7 @@ class Piece:
     x, new_x, observed = X, np.array([9.03, 2.52, 5.01]), MEASURED
     has_inputs = True
     most_steps = 20  # leapfrogs for each draw, on average
+    most_misfit = 3  # of the transport, in the density's slope at a normal draw
     deserved = ("diverged",)  # phrases of the findings that are judged otherwise, or are true
 
     def __init__(self, kind, solver="auto", rho=1.0):
@@ -71,6 +72,16 @@ class Seasonal(Regression):
     def process(self, fixed):
         season = super().process(fixed).evolve(domain=bnp.Circle(2 * np.pi))
         return bnp.Sum(trend=bnp.Linear(1.0), season=season)
+
+
+class Rising(Regression):
+    """It is only linearised for the transport, and is sampled in smaller steps."""
+
+    observed, most_steps, most_misfit = 2 * X + np.sin(X) + 1.5 * COVARIATE, 40, 10
+
+    def process(self, fixed):
+        # Unless noise hides them, rising prior draws correlate with a rising response.
+        return bnp.Monotone(bnp.SqExp(2.0, 0.02) if fixed else bnp.SqExp())
 
 
 class Integrated(Regression):
@@ -159,6 +170,46 @@ class Formula(Counts):
 
     def law(self, idata, x):
         return stats.poisson(bnp.predict(idata, "f", x, transform=np.exp))
+
+
+class Classes(Piece):
+    name, hyperparameter = "f", "f_scale"
+    observed = np.digitize(np.sin(X) + COVARIATE, [-0.5, 0.5])
+
+    def add(self, x, fixed):
+        f = bnp.Latent("f", self.process(fixed), x, outputs=3)
+        pm.Categorical("y", logit_p=f, observed=self.observed, shape=f.shape[0])
+
+    def function(self, idata):
+        return super().function(idata).isel(output=0)
+
+    def shares(self, idata, x):
+        return special.softmax(bnp.predict(idata, "f", x), axis=-1)
+
+    def mean(self, idata, x):
+        return self.shares(idata, x) @ np.arange(3)
+
+    def log_likelihood(self, idata):
+        return np.log(self.shares(idata, X)[..., np.arange(len(X)), self.observed])
+
+
+class CorrelatedCounts(Counts):
+    """The response lists both outputs of each row in turn."""
+
+    observed = np.c_[COUNTS, np.random.default_rng(0).poisson(np.exp(1.5 + np.sin(X) / 2))].ravel()
+
+    def add(self, x, fixed):
+        f = bnp.Latent("f", self.process(fixed), x, outputs=2, correlated=True).ravel()
+        pm.Poisson(
+            "y", pm.math.exp(1.5 + pm.math.clip(f, -20, 20)), observed=self.observed, shape=f.shape
+        )
+
+    def function(self, idata):
+        return super().function(idata).isel(output=1)
+
+    def law(self, idata, x):
+        f = bnp.predict(idata, "f", x).values
+        return stats.poisson(np.exp(1.5 + f.reshape(*f.shape[:2], -1)))
 
 
 class Selecting(Counts):
@@ -337,7 +388,10 @@ PIECES = {
     "latent-formula-groups": Formula("formula"),
     "latent-series-basis": Counts("series", "basis"),
     "regression-sum": Seasonal("sqexp"),
+    "regression-monotone": Rising("monotone"),
     "regression-deep": Deep("deep"),
+    "latent-classes": Classes("sqexp"),
+    "latent-correlated": CorrelatedCounts("sqexp"),
     "latent-horseshoe": Selecting("sqexp"),
     "regression-heat-sphere": OnSphere("heat"),
     "density-circle": OnCircle("heat"),
@@ -353,6 +407,7 @@ LONG = {
     key
     for key in PIECES
     if key.endswith(("sum", "horseshoe", "sphere", "circle", "kept", "exact-refined"))
+    or key.endswith(("monotone", "classes", "correlated"))
     or key
     in ("density-groups", "latent-matern-vecchia", "regression-matern-inducing", "regression-deep")
     or key == "point-process"

@@ -1,7 +1,8 @@
 """A quadratic fit to any likelihood, from finite differences of its gradient."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from pytensor import config
 from scipy import sparse
 
 from pymc_bnp.common.arrays import Array
+from pymc_bnp.solvers.base import NonlinearDesign, factor_part, read_weights, tangent_of
 from pymc_bnp.solvers.conditional import quadratic_about
 from pymc_bnp.solvers.quadratic import Quadratic
 
@@ -24,23 +26,49 @@ class StackedDesign:
     """The map from all the weights of a block to f at every place that the model reads it."""
 
     designs: Sequence[Any]
-    columns: Sequence[slice]  # the weights that each design reads
+    columns: Sequence[Any]  # the weights that each design reads, as a slice or as positions
     size: int
     own_hessian: OwnHessian | None = None  # of a piece whose likelihood couples its rows
+    # If these designs are each output's, the one whose designs are the readouts'.
+    unsplit: StackedDesign | None = None
+    keeps_cross_terms: bool = True  # between designs, in the Hessian
 
     def split(self, f: Array) -> list[Array]:
         """Return the values of each readout."""
+        return (self.unsplit or self)._by_design(f)
+
+    def _by_design(self, f: Array) -> list[Array]:
         return np.split(f, np.cumsum([design.rows for design in self.designs])[:-1])
 
-    def apply(self, weights: Array) -> Array:
+    @property
+    def is_linear(self) -> bool:
+        """Whether every design is. Otherwise only its `tangent` has products."""
+        return not any(isinstance(design, NonlinearDesign) for design in self.designs)
+
+    def values(self, weights: Array, factor: Array) -> Array:
         """Return f at every readout, end to end."""
+        pairs = zip(self.designs, self.columns, strict=True)
+        each = ((one, weights[own], factor_part(factor, weights, own)) for one, own in pairs)
+        return np.concatenate([read_weights(*arguments) for arguments in each])
+
+    def tangent(
+        self, weights: Array, factor: Array, deviations: Array | None = None
+    ) -> StackedDesign:
+        """Return the derivative of `values` in the weights: see `NonlinearDesign`."""
+        pairs = zip(self.designs, self.columns, strict=True)
+        designs = [tangent_of(one, weights, factor, deviations, own) for one, own in pairs]
+        return replace(self, designs=designs)
+
+    def apply(self, weights: Array) -> Array:
+        """Multiply by the linear map."""
         pairs = zip(self.designs, self.columns, strict=True)
         return np.concatenate([design.apply(weights[columns]) for design, columns in pairs])
 
     def adjoint(self, f: Array) -> Array:
         """Multiply by the transpose."""
         total = np.zeros((self.size, *f.shape[1:]))
-        for design, columns, part in zip(self.designs, self.columns, self.split(f), strict=True):
+        each = zip(self.designs, self.columns, self._by_design(f), strict=True)
+        for design, columns, part in each:
             total[columns] += design.adjoint(part)
         return total
 
@@ -51,13 +79,17 @@ class StackedDesign:
         blocks = [
             (a, b, self.designs[a].gram(row_blocks[:, a, b], self.designs[b]))
             for a, b in np.ndindex(row_blocks.shape[1:])
+            if self.keeps_cross_terms or a == b
         ]
+        positions = [np.arange(self.size)[own] for own in self.columns]
+        if all(len(own) == self.size for own in positions):
+            return sum((block for *_, block in blocks[1:]), blocks[0][2])
         if any(sparse.issparse(block) for *_, block in blocks):
             places = [sparse.eye_array(self.size, format="csr")[own] for own in self.columns]
             return sum(places[a].T @ sparse.csr_array(one) @ places[b] for a, b, one in blocks)
         total = np.zeros((self.size, self.size))
         for a, b, block in blocks:
-            total[self.columns[a], self.columns[b]] += block
+            total[np.ix_(positions[a], positions[b])] += block
         return total
 
 
@@ -78,12 +110,21 @@ class Taylor:
         gradient: Gradient,
         design: StackedDesign,
         weights: Array,
+        factor: Array,
         conditioning: Array,
         steps: Array,
         around: Sequence[Array] = (),
+        deviations: Array | None = None,
     ) -> Taylor:
-        """Where rows are independent, average the curvature over the weights `around` too."""
-        f = design.apply(weights)
+        """Where rows are independent, average the curvature over the weights `around` too.
+
+        A design that is not linear is linearised, which gives the Gauss–Newton Hessian.
+        """
+        f, nearby = (
+            design.values(weights, factor),
+            map(partial(design.values, factor=factor), around),
+        )
+        design = design.tangent(weights, factor, deviations)
         slope, curvature = differentiate(gradient, f, conditioning)
         cross = _cross(gradient, f, conditioning, steps, slope)
         row_blocks = None if design.own_hessian else _row_curvatures(curvature, design, slope)
@@ -98,7 +139,7 @@ class Taylor:
             hessian = _dense_hessian(curvature, design)
         else:
             found = [(row_blocks, cross)]
-            for near in map(design.apply, around):
+            for near in nearby:
                 there, product = differentiate(gradient, near, conditioning)
                 blocks = _row_curvatures(product, design, there)
                 if blocks is not None and np.isfinite(blocks).all():
@@ -130,6 +171,12 @@ def differentiate(gradient: Gradient, f: Array, conditioning: Array) -> tuple[Ar
         return (slope - gradient(f + size * direction, conditioning)) / size
 
     return slope, curvature
+
+
+def couples_rows(gradient: Gradient, design: StackedDesign, f: Array, conditioning: Array) -> bool:
+    """Return whether the likelihood is no sum over the rows that the designs share."""
+    slope, curvature = differentiate(gradient, f, conditioning)
+    return _row_curvatures(curvature, design, slope) is None
 
 
 def _cross(gradient: Gradient, f: Array, conditioning: Array, steps: Array, slope: Array) -> Array:

@@ -21,6 +21,8 @@ from pymc_bnp.processes.additive import formula_of
 from pymc_bnp.processes.composite import Composite
 from pymc_bnp.processes.grouped import Grouped
 from pymc_bnp.processes.hyperparameters import Stored
+from pymc_bnp.processes.monotone import Monotone
+from pymc_bnp.processes.outputs import without_outputs
 from pymc_bnp.processes.parametric import INTERCEPT, Constant, Parametric
 from pymc_bnp.processes.sum import Intercept, term_labels
 from pymc_bnp.processes.varying import Varying
@@ -83,6 +85,7 @@ def term_names(process: Process) -> list[str]:
 
 def _rows(model: BaseModel, field: Field) -> dict[str, tuple[str, str, int]]:
     """Return the prior, the solver and the size of each term. A formula's keep their order."""
+    field = Field(field.schema, without_outputs(field.process), field.expansion)
     terms, expansion, formula = field.process.terms, field.expansion, formula_of(field.process)
     each = expansion.term_solvers(len(terms)), expansion.term_sizes(len(terms))
     rows: dict[str, tuple[str, str, int]] = {}
@@ -112,6 +115,8 @@ def _prior(model: BaseModel, field: Field, term: Process) -> str:
         name = "Normal" if isinstance(term, Constant | Parametric) else type(term).__name__
         return f"{name}({', '.join(values)})"
     inner = " * ".join(_prior(model, field, part) for part in term.parts.values())
+    if isinstance(term, Monotone):
+        return f"Monotone({inner}{', increasing=False' * (not term.increasing)})"
     if isinstance(term, Varying):
         return f"{field.schema.columns[term.weight].label} * {inner}"
     if isinstance(term, Grouped) and term.by >= 0:

@@ -1,5 +1,6 @@
 """The steps that every model piece takes to add a random function."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -59,7 +60,8 @@ def growth_of(solver: Solver, process: Process, expansion: Expansion) -> Growth 
         return None
     if any("mixing" in leaf.hyperparameters for leaf in leaves(process).values()):
         return None
-    return Growth(isinstance(solver, Auto) and not formula_of(process), may_stretch)
+    may_leave_basis = isinstance(solver, Auto) and process.is_linear and not formula_of(process)
+    return Growth(may_leave_basis, may_stretch)
 
 
 def add_coefficients(
@@ -70,10 +72,11 @@ def add_coefficients(
     expansion: Expansion,
     *shared: Tensor,
     growth: Growth | None = None,
+    kind: Callable[..., Field] = Field,
 ) -> tuple[Field, Tensor]:
     """Register `{name}_coef`, under a transport. A seed also takes the `shared` mean and sigma."""
     process = register_mixing(model, name, process, expansion)
-    field = Field(schema, process.map(lambda _, value: stored(value)), expansion)
+    field = kind(schema, process.map(lambda _, value: stored(value)), expansion)
     # Under floatX="float32" the sampler's variables are single, but no covariance can be.
     parameters = [
         double(one) if one.dtype == "float32" else one for one in process.values(Variable)

@@ -48,10 +48,12 @@ class SimilarResponse:
     intercept: float | None
     spread: float
     has_known_mean: bool
+    output: int | None = None  # the response's column
 
     def __call__(self, model: BaseModel) -> None:
         if (y := _observed(model, self.name)) is None:
             return
+        y = y if self.output is None else y[:, self.output]
         mean: Any = model[self.name].owner.inputs[2]
         mean = current(mean) if self.has_known_mean and is_data(mean) else None
         if np.shape(mean) not in ((), y.shape):

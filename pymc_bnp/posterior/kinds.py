@@ -6,6 +6,7 @@ from pymc_bnp.posterior.functions import FunctionPosterior, SequencePosterior
 from pymc_bnp.posterior.hazards import SurvivalPosterior
 from pymc_bnp.posterior.intensities import IntensityPosterior
 from pymc_bnp.posterior.joint_densities import JointDensityPosterior
+from pymc_bnp.posterior.outputs import JointPosterior, JointRegressionPosterior, OutputDraws
 from pymc_bnp.posterior.regressions import (
     MarginalizedPosterior,
     RegressionPosterior,
@@ -38,4 +39,7 @@ POSTERIORS: dict[type, type[FunctionPosterior]] = {
 
 def posterior_of(draws: Draws) -> FunctionPosterior:
     """Return what predicts, integrates and checks these draws."""
+    if isinstance(draws, OutputDraws) and draws.is_joint:
+        is_regression = isinstance(draws.record, RegressionRecord)
+        return (JointRegressionPosterior if is_regression else JointPosterior)(draws)
     return POSTERIORS[type(draws.record)](draws)

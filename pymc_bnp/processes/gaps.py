@@ -31,18 +31,18 @@ class ShortenedGaps(MovedInput):
         if not (knots := _knots(points[:, plain.domain.axes[0]])).size:
             return plain
         placed = self.evolve(knots=knots, domain=plain.domain)
-        inner = self.inner.place(schema, placed._moved(points))
+        inner = self.inner.place(schema, placed.moved(points))
         occupied = plain.domain.occupied * plain.domain.span / inner.domain.span
         domain = inner.domain.evolve(occupied=occupied)
         return placed.around(inner.evolve(domain=domain)).evolve(domain=domain)
 
-    def _moved(self, points: Array, direction: int = 1) -> Array:
+    def moved(self, points: Array, direction: int = 1) -> Array:
         [axis], (start, end), moved = self.domain.axes, self.knots[::direction], 1.0 * points
         x = points[:, axis]
         moved[:, axis] = np.interp(x, start, end) + (x - x.clip(start[0], start[-1]))
         return moved
 
-    def _slopes(self, points: Array, derivative: Orders) -> Array:
+    def slopes(self, points: Array, derivative: Orders) -> Array:
         [axis], (start, end) = self.domain.axes, self.knots
         slopes = np.r_[1, np.diff(end) / np.diff(start), 1]
         order = derivative[axis] if derivative else 0

@@ -24,16 +24,16 @@ class LogTime(MovedInput):
 
     def place(self, schema: Schema, points: Array) -> Any:
         placed = self.evolve(domain=self.inner.place(schema, points).domain)
-        inner = self.inner.place(schema, placed._moved(points))
+        inner = self.inner.place(schema, placed.moved(points))
         domain = inner.domain.evolve(occupied=1.0)  # subjects are at risk between the exits too
         return placed.around(inner.evolve(domain=domain)).evolve(domain=domain)
 
-    def _moved(self, points: Array, direction: int = 1) -> Array:
+    def moved(self, points: Array, direction: int = 1) -> Array:
         [axis], moved = self.domain.axes, 1.0 * points
         moved[:, axis] = (log_time if direction > 0 else from_log_time)(points[:, axis], self.unit)
         return moved
 
-    def _slopes(self, points: Array, derivative: Orders) -> Array:
+    def slopes(self, points: Array, derivative: Orders) -> Array:
         [axis] = self.domain.axes
         if (order := derivative[axis] if derivative else 0) > 1:
             raise ValueError(

@@ -49,6 +49,8 @@ from pymc_bnp.processes.intrinsic import Intrinsic
 from pymc_bnp.processes.linear import Linear
 from pymc_bnp.processes.log_time import LogTime
 from pymc_bnp.processes.matern import Matern
+from pymc_bnp.processes.monotone import Monotone, MonotoneBasis
+from pymc_bnp.processes.outputs import Outputs
 from pymc_bnp.processes.parametric import Constant, Parametric
 from pymc_bnp.processes.product import FactorBases, Product
 from pymc_bnp.processes.selection import Projected, Selected, Sparse
@@ -73,6 +75,8 @@ from pymc_bnp.solvers.joint.space import JointSpace
 from pymc_bnp.solvers.marginalized import Marginalized
 from pymc_bnp.solvers.markov.solver import MarkovExpansion, MarkovMarginal
 from pymc_bnp.solvers.mixed import MixedExpansion
+from pymc_bnp.solvers.outputs.expansion import CorrelatedExpansion
+from pymc_bnp.solvers.outputs.field import OutputsField
 from pymc_bnp.solvers.separable.expansion import SeparableExpansion
 from pymc_bnp.solvers.sparse.expansion import SparseExpansion
 from pymc_bnp.solvers.sparse.knots import KnotMargin
@@ -86,6 +90,7 @@ from pymc_bnp.storage.records import (
     IntegratedRecord,
     JointDensityRecord,
     LatentRecord,
+    OutputsRecord,
     PointProcessRecord,
     RegressionRecord,
     Report,
@@ -151,6 +156,7 @@ SAVED_TYPES = [
     SavedType("basis.spectral", 1, SpectralBasis, "families index log_steps slowest top floor"),
     SavedType("basis.eigenfunctions", 1, Eigenbasis, "eigenvalues"),
     SavedType("basis.copies", 1, Copies, "basis count"),
+    SavedType("basis.monotone", 1, MonotoneBasis, "basis"),
     SavedType("basis.factors", 1, FactorBases, "bases"),
     SavedType("table.piecewise", 1, Piecewise, "edges series"),
     SavedType("table.spectrum", 1, Spectrum, "logs"),
@@ -177,9 +183,11 @@ SAVED_TYPES = [
     SavedType("process.shortened_gaps", 1, ShortenedGaps, f"{_PROCESS} parts knots"),
     SavedType("process.log_time", 1, LogTime, f"{_PROCESS} parts unit"),
     SavedType("process.grouped", 2, Grouped, f"{_PROCESS} parts count axis=by", {"axis": -1}),
+    SavedType("process.outputs", 1, Outputs, f"{_PROCESS} parts count axis=by loadings"),
     SavedType("process.varying", 1, Varying, f"{_PROCESS} parts axis=weight unit"),
     SavedType("process.centred", 1, Centred, f"{_PROCESS} parts average"),
     SavedType("process.centred.average", 1, Average, "axes nodes shares"),
+    SavedType("process.monotone", 1, Monotone, f"{_PROCESS} parts increasing ends average"),
     SavedType("process.random_constant", 1, Constant, f"{_PROCESS} scale"),
     SavedType("process.parametric", 1, Parametric, f"{_PROCESS} scale labels readings loadings"),
     SavedType(
@@ -205,6 +213,8 @@ SAVED_TYPES = [
     SavedType("process.pymc", 1, Covariance, f"{_PROCESS} formula parameters width"),
     SavedType("process.pymc.graph", 1, Formula, ""),
     SavedType("function", 1, Field, "schema process expansion"),
+    SavedType("function.outputs", 1, OutputsField, "schema process expansion labels units"),
+    SavedType("solver.basis.correlated", 1, CorrelatedExpansion, "basis correlated"),
     SavedType("solver.basis", 1, BasisExpansion, "bases sites"),
     SavedType("solver.basis.inducing", 1, InducedSeries, "bases sites omitted"),
     SavedType("solver.separable", 1, SeparableExpansion, "rows basis"),
@@ -257,6 +267,7 @@ SAVED_TYPES = [
     SavedType(
         "record.survival", 1, SurvivalRecord, f"{_RECORD} timeline log_rate event entry strata"
     ),
+    SavedType("record.outputs", 1, OutputsRecord, f"{_RECORD} mean sigma present"),
     SavedType("record.sequence", 1, SequenceRecord, _RECORD),
     SavedType("record.density", 1, DensityRecord, f"{_RECORD} space"),
     SavedType("record.joint_density", 1, JointDensityRecord, f"{_RECORD} space"),

@@ -233,10 +233,23 @@ def _events_on_graph():
     bnp.PointProcess("f", bnp.Heat(), observed=NODES[:20], domain=PATH)
 
 
+def _monotone():
+    frame = TABLE.assign(kind=KINDS)
+    formula = "s(a, monotone='increasing') + s(b, by=kind, monotone='decreasing')"
+    bnp.Regression("f", formula, frame, observed=Y + X)
+
+
+def _outputs():
+    table = {"p": Y, "q": np.where(X < 7, 100 * COUNTS, np.nan)}
+    bnp.Regression("f", bnp.SqExp(ls=2), X, observed=table, outputs=2, correlated=True)
+
+
 LATER_CASES = {
     "events_in_polygon": (_events_in_polygon, {"a": [0.3, 0.9], "b": [0.6, 0.1]}),
     "events_on_graph": (_events_on_graph, ["f", "a"]),
     "summed": (_summed, {"a": [0.2, 0.7], "kind": KINDS[:2]}),
+    "outputs": (_outputs, NEW_X),
+    "monotone": (_monotone, {"a": [0.5, 1.4], "b": [0.3, -0.2], "kind": ["u", "new"]}),
     "far_value": (_far_value_and_season, {"a": [0.5, 200.0], "b": [0.1, 0.3]}),
     "narrowed": (_narrowed, {"t": [0.3, 0.8], "g": [0, 7]}),
     "refined": (counts(_ROUGH + bnp.Linear(), solver="basis"), NEW_X),
