@@ -166,6 +166,8 @@ _MODULES = (
 
 def _load(name: str) -> Any:
     """Import a public name or a subpackage when it is first used."""
+    if name == "__version__":
+        return import_module("importlib.metadata").version("pymc-bnp")
     if name.isidentifier() and find_spec(f"{__name__}.{name}"):
         return import_module(f"{__name__}.{name}")
     for module in _MODULES if name in __all__ else ():

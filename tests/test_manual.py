@@ -1,7 +1,9 @@
 """The code in the README, the docstrings and the manual's pages runs, and says what is true."""
 
 import doctest
+import inspect
 import re
+from importlib import metadata
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -91,6 +93,17 @@ def test_a_rate_is_recovered_with_the_samplers_defaults():
 def test_docstring_example(example, names):
     example.globs = names
     assert not doctest.DocTestRunner(verbose=False).run(example).failed
+
+
+def test_public_names_describe_their_arguments_and_results_and_have_examples():
+    unmade = bnp.Process, bnp.solvers.Solver, bnp.PatternStep, bnp.TailStep  # by users, as a rule
+    for value in (one for one in filter(callable, PUBLIC) if one not in unmade):
+        sections = re.findall(r"^(\w+)\n-{3,}$", inspect.getdoc(value), re.MULTILINE)
+        wanted = (
+            {"Parameters", "Returns", "Examples"} if inspect.isfunction(value) else {"Examples"}
+        )
+        assert wanted <= set(sections), value.__name__
+    assert bnp.__version__ == metadata.version("pymc-bnp")
 
 
 @pytest.mark.parametrize("page", PAGES)

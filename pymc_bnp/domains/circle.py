@@ -32,6 +32,12 @@ class Torus(Manifold):
     Parameters
     ----------
     period : number or Timedelta, or one for each input, default 2π
+
+    Examples
+    --------
+    >>> daily_and_weekly = bnp.SqExp(ls=3, scale=1, domain=bnp.Torus([24, 7]))
+    >>> daily_and_weekly.covariance([[0, 0]], [[24, 7]]).round(2).item()
+    1.0
     """
 
     period: Any = 2 * np.pi

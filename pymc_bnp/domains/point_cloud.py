@@ -52,6 +52,12 @@ class PointCloud(Manifold):
     epsilon : float, optional
         Points at a distance r are joined with weight exp(−r² / 4ε). By default that reaches about
         ten neighbours.
+
+    Examples
+    --------
+    >>> ring = np.c_[np.cos(x), np.sin(x)]
+    >>> bnp.Heat(time=0.1, scale=1, domain=bnp.PointCloud()).draw(ring, draws=3).shape
+    (3, 50)
     """
 
     points: Any = None

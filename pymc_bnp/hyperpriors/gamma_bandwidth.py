@@ -53,6 +53,15 @@ class GammaBandwidth(PositiveContinuous):
         at 0, where f is all but a constant and forms a funnel with any intercept.
     log_beta : float, optional
         In place of `beta`, for a rate too small for a float, as from about 300 inputs.
+
+    References
+    ----------
+    van der Vaart and van Zanten (2009), *Adaptive Bayesian estimation using a Gaussian random field
+    with inverse Gamma bandwidth*.
+
+    Examples
+    --------
+    >>> shared = bnp.SqExp(bandwidth=bnp.GammaBandwidth.dist(2))  # one for both inputs
     """
 
     rv_type = GammaBandwidthRV

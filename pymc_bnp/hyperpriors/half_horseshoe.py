@@ -49,6 +49,14 @@ class HalfHorseshoe(PositiveContinuous):
     tau : float, default 1
     n, inputs : int, optional
         In place of `tau`, the numbers of rows and of inputs, for the theory's 1 / (n · inputs²).
+
+    References
+    ----------
+    Castillo and Randrianarisoa (2025), *Deep horseshoe Gaussian processes*.
+
+    Examples
+    --------
+    >>> sparse = bnp.SqExp(select=bnp.HalfHorseshoe.dist(n=200, inputs=50))
     """
 
     rv_type = HalfHorseshoeRV

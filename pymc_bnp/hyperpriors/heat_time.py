@@ -85,6 +85,14 @@ class HeatTime(Continuous):
         Picard (2014) have 1, which all but rules out T < 0.15.
     scale : float, default 1
         The longest time. `Heat` takes about (diameter / π)².
+
+    References
+    ----------
+    Castillo, Kerkyacharian and Picard (2014), *Thomas Bayes' walk on manifolds*.
+
+    Examples
+    --------
+    >>> published = bnp.Heat(time=bnp.HeatTime.dist(d=2, c=1), domain=bnp.Sphere())
     """
 
     rv_type = HeatTimeRV

@@ -42,6 +42,14 @@ class SparsityPattern(Discrete):
     sizes : vector, optional
         Weights for 0, 1, 2, … indicators being 1. Larger counts are ruled out. By default the
         count is Binomial(inputs, 1 / (inputs + 1)), so about one input is expected.
+
+    References
+    ----------
+    Jiang and Tokdar (2021), *Variable selection consistency of Gaussian process regression*.
+
+    Examples
+    --------
+    >>> up_to_three = bnp.SqExp(select=bnp.SparsityPattern.dist(50, sizes=[1, 1, 1, 1]))
     """
 
     rv_type = SparsityPatternRV

@@ -35,6 +35,15 @@ class Subspace(Continuous):
     ----------
     inputs, dimension : int
         The frame's shape.
+
+    References
+    ----------
+    Tokdar, Zhu and Ghosh (2010), *Bayesian density regression with logistic Gaussian process and
+    subspace projection*.
+
+    Examples
+    --------
+    >>> two_directions = bnp.SqExp(select=bnp.Subspace.dist(10, 2))
     """
 
     rv_type = SubspaceRV

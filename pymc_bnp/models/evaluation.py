@@ -33,6 +33,11 @@ def evaluate(f: Tensor, x: Any, derivative: Any = 0) -> Tensor:
     derivative : int, sequence or mapping
         As for `predict`.
 
+    Returns
+    -------
+    TensorVariable
+        A vector with a value for each row of x.
+
     Examples
     --------
     >>> with pm.Model():

@@ -51,6 +51,11 @@ def Latent(
         Also store f itself in every draw, as `name`, on this dimension. Without it only the
         coefficients are stored, and `bnp.predict` gives f. A second name is the outputs'.
 
+    Returns
+    -------
+    TensorVariable
+        f, with a value for each row of x.
+
     Examples
     --------
     >>> with pm.Model():
@@ -95,23 +100,92 @@ def SeriesGP(
     name: str,
     x: Any,
     *,
+    alpha: Any = None,
+    scale: Any = None,
+    basis: Any = None,
+    tails: Any = None,
+    domain: Any = None,
+    active_dims: Any = None,
     by: Any = None,
     solver: Solver | str = "auto",
     dims: Any = None,
-    **options: Any,
 ) -> Tensor:
-    """`Latent` with `Series(**options)`."""
-    return Latent(name, Series(**options), x, by=by, solver=solver, dims=dims)
+    """Add a random series that learns its smoothness, and return its values at `x`.
+
+    It is short for `Latent(name, Series(...), x)`.
+
+    Parameters
+    ----------
+    name, x, by, solver, dims
+        As for `Latent`.
+    alpha, scale, basis, tails, domain, active_dims : optional
+        As for `Series`.
+
+    Returns
+    -------
+    TensorVariable
+        f, with a value for each row of x.
+
+    Examples
+    --------
+    >>> with pm.Model():
+    ...     f = bnp.SeriesGP("f", x)
+    ...     counts = pm.Poisson("count", pm.math.exp(pm.Normal("level", 0, 5) + f), observed=count)
+    """
+    process = Series(
+        alpha=alpha, scale=scale, basis=basis, tails=tails, domain=domain, active_dims=active_dims
+    )
+    return Latent(name, process, x, by=by, solver=solver, dims=dims)
 
 
 def RescaledSqExp(
     name: str,
     x: Any,
     *,
+    bandwidth: Any = None,
+    ls: Any = None,
+    scale: Any = None,
+    isotropic: bool = False,
+    extrinsic: bool = False,
+    domain: Any = None,
+    active_dims: Any = None,
+    select: Any = None,
+    dimension: Any = None,
     by: Any = None,
     solver: Solver | str = "auto",
     dims: Any = None,
-    **options: Any,
 ) -> Tensor:
-    """`Latent` with `SqExp(**options)`."""
-    return Latent(name, SqExp(**options), x, by=by, solver=solver, dims=dims)
+    """Add a smooth function that learns its lengthscale, and return its values at `x`.
+
+    It is short for `Latent(name, SqExp(...), x)`.
+
+    Parameters
+    ----------
+    name, x, by, solver, dims
+        As for `Latent`.
+    bandwidth, ls, scale, isotropic, extrinsic, domain, active_dims, select, dimension : optional
+        As for `SqExp`.
+
+    Returns
+    -------
+    TensorVariable
+        f, with a value for each row of x.
+
+    Examples
+    --------
+    >>> with pm.Model():
+    ...     f = bnp.RescaledSqExp("f", x, scale=pm.HalfNormal.dist(2))
+    ...     counts = pm.Poisson("count", pm.math.exp(pm.Normal("level", 0, 5) + f), observed=count)
+    """
+    process = SqExp(
+        bandwidth=bandwidth,
+        ls=ls,
+        scale=scale,
+        isotropic=isotropic,
+        extrinsic=extrinsic,
+        domain=domain,
+        active_dims=active_dims,
+        select=select,
+        dimension=dimension,
+    )
+    return Latent(name, process, x, by=by, solver=solver, dims=dims)

@@ -93,6 +93,11 @@ def Regression(
     solver : "auto", "basis", "exact", "markov", "vecchia", "inducing" or a `bnp.solvers` object
     dims : str, optional
 
+    Returns
+    -------
+    TensorVariable
+        The observed variable. `predict` gives draws of its mean.
+
     Examples
     --------
     >>> with pm.Model() as model:

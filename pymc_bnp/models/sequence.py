@@ -76,6 +76,22 @@ def SequenceModel(
         The last two give the variational posterior that learns only the leading coefficients.
         They need a `Series`, and singular values as the operator.
     dims : str, optional
+
+    Returns
+    -------
+    TensorVariable
+        The observed variable. `predict` gives draws of f.
+
+    References
+    ----------
+    Knapik, Szabó, van der Vaart and van Zanten (2016), *Bayes procedures for adaptive inference in
+    inverse problems for the white noise model*.
+
+    Examples
+    --------
+    >>> coefficients = np.arange(1, 21) ** -2.0 + rng.normal(0, 0.01, 20)
+    >>> with pm.Model():
+    ...     observed = bnp.SequenceModel("Y", bnp.Series(), observed=coefficients, n=10_000)
     """
     model, rho, process = pm.modelcontext(None), read_rho(rho), as_process(process)
     n = read_number("n", n)

@@ -27,6 +27,22 @@ def temper(observed_rv: Tensor, rho: float) -> Tensor:
     stay untempered, so PyMC's warning that they ignore Potentials does not apply. Use `bnp.loo` in
     place of `pm.compute_log_likelihood` and `az.loo`.
 
+    Parameters
+    ----------
+    observed_rv : TensorVariable
+        An observed variable of the model in the context.
+    rho : float in (0, 1]
+
+    Returns
+    -------
+    TensorVariable
+        The Potential.
+
+    References
+    ----------
+    L'Huillier, Travis, Castillo and Ray (2023), *Semiparametric inference using fractional
+    posteriors*.
+
     Examples
     --------
     >>> with pm.Model():

@@ -35,7 +35,21 @@ def plot_warping(
 
     A curve is the distance that the last layer travels along the input, in units of 1/bandwidth:
     f can vary fast where it is steep. It is averaged over a few rows of the other inputs, and does
-    not depend on the signs or the order of the hidden units. The arguments are as for `inclusion`.
+    not depend on the signs or the order of the hidden units.
+
+    Parameters
+    ----------
+    idata, name, term, model
+        As for `inclusion`.
+
+    Returns
+    -------
+    PlotCollection
+        Its `show` and `savefig` display and save the figure.
+
+    Examples
+    --------
+    >>> bnp.plot_warping(deep, "y").savefig("warping.png")
     """
     draws = Draws(idata, name, model).thinned(_DRAWS)
     _, versions = _deep_term(draws, term)
@@ -82,7 +96,24 @@ def plot_connections(
 
     It shows one `chain`, by position, since chains may number the hidden units differently. A
     connection is scaled down as far as its source is idle or its target unread, and an input is
-    shaded by its `inclusion`. The other arguments are those of `inclusion` and `plot_function`.
+    shaded by its `inclusion`.
+
+    Parameters
+    ----------
+    idata, name, term, model
+        As for `inclusion`.
+    chain : int
+        The position of the chain to show.
+    ax : matplotlib Axes, optional
+
+    Returns
+    -------
+    PlotCollection
+        Its `show` and `savefig` display and save the figure.
+
+    Examples
+    --------
+    >>> bnp.plot_connections(deep, "y").savefig("connections.png")
     """
     draws = Draws(idata, name, model)
     if chain not in range(draws.shape[0]):

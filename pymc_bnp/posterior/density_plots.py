@@ -44,11 +44,21 @@ def plot_density(
     """Plot a `LogisticGP`'s mean density and pointwise interval over a histogram of the sample.
 
     A density of two columns, or of one given another, is shown as maps of its mean and sd. Groups
-    share one axis, with a legend. The arguments are those of `plot_function`.
+    share one axis, with a legend.
 
     With three columns, or where f selects among them, it shows the marginal density of the one or
     two `columns`. By default those are the most probable. A subspace is shown along its first
     one or two directions.
+
+    Parameters
+    ----------
+    idata, name, x, ci_prob, ci_kind, band, blowup, by, ax, model
+        As for `plot_function`.
+
+    Returns
+    -------
+    PlotCollection
+        Its `show` and `savefig` display and save the figure.
 
     Examples
     --------

@@ -43,6 +43,18 @@ def diagnose(idata: xr.DataTree, *, show: bool = True, model: Any = None) -> lis
     there show no cycle, correlation or overdispersion. It also names terms that stand in for each
     other. A function is judged by its values, and a formula's terms and coefficients each alone.
 
+    Parameters
+    ----------
+    idata, model
+        As for `predict`.
+    show : bool
+        Whether to print.
+
+    Returns
+    -------
+    list of str
+        Each finding with its remedy. It is empty if all is well.
+
     Examples
     --------
     >>> findings = bnp.diagnose(idata, show=False)

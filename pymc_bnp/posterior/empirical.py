@@ -29,6 +29,19 @@ def empirical_bayes(
     which is exact where the noise is Gaussian. `options` of `pm.sample`, such as `cores`, are
     accepted and have no effect.
 
+    Parameters
+    ----------
+    model : Model, optional
+        By default the one in the context.
+    draws, chains : int
+        The result has `draws` for each of `chains`.
+    random_seed : int or Generator, optional
+
+    Returns
+    -------
+    DataTree
+        As from `laplace`. The hyperparameters have the same value in every draw.
+
     Examples
     --------
     >>> with pm.Model():

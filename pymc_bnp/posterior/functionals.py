@@ -55,6 +55,11 @@ def integral(
     **options
         For `predict`, such as `derivative`, `center`, `by` or `random_seed`.
 
+    Returns
+    -------
+    DataArray or Dataset
+        With the dimensions chain and draw, and any for `given` and for groups.
+
     Examples
     --------
     >>> area = bnp.integral(idata, "y", domain=(0, np.pi))
@@ -102,6 +107,11 @@ def quantile(
     random_seed : int or Generator, optional
         For a new label.
 
+    Returns
+    -------
+    DataArray
+        With the dimensions chain and draw, and any for `q`, `given` and groups.
+
     Examples
     --------
     >>> bnp.quantile(idata, "wait", [0.1, 0.5, 0.9]).dims
@@ -127,6 +137,21 @@ def shift_and_rescale(draws: Any, rho: float, *, center: str = "mean") -> Any:
         The power of the likelihood in the fit.
     center : "mean" or "median"
         ψ̄.
+
+    Returns
+    -------
+    DataArray, Dataset or array
+        Like `draws`.
+
+    References
+    ----------
+    L'Huillier, Travis, Castillo and Ray (2023), *Semiparametric inference using fractional
+    posteriors*.
+
+    Examples
+    --------
+    >>> bnp.shift_and_rescale(np.array([0.0, 4.0]), rho=0.25).tolist()
+    [1.0, 3.0]
     """
     rho = read_rho(rho)
     if center not in ("mean", "median"):

@@ -24,7 +24,21 @@ def plot_inclusion(
 ) -> PlotCollection:
     """Plot a bar for each of the `top` most probable inputs, with a tick for each chain.
 
-    The other arguments are those of `inclusion` and `plot_function`.
+    Parameters
+    ----------
+    idata, name, threshold, term, model
+        As for `inclusion`.
+    top : int
+    ax : matplotlib Axes, optional
+
+    Returns
+    -------
+    PlotCollection
+        Its `show` and `savefig` display and save the figure.
+
+    Examples
+    --------
+    >>> bnp.plot_inclusion(selected, "y").savefig("inclusion.png")
     """
     by_chain = inclusion(idata, name, threshold, term=term, by_chain=True, model=model)
     shown = by_chain.isel(input=np.argsort(-by_chain.mean("chain").to_numpy(), stable=True)[:top])

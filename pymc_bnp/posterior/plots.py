@@ -85,6 +85,11 @@ def plot_function(
     ax : matplotlib Axes, optional
         Where to draw. Maps take one Axes for each mean, and may take as many more for the sds.
 
+    Returns
+    -------
+    PlotCollection
+        Its `show` and `savefig` display and save the figure.
+
     Examples
     --------
     >>> bnp.plot_function(idata, "y", band=True).savefig("y.png")

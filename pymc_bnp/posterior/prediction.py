@@ -84,6 +84,11 @@ def predict(
     model : Model, optional
         Needed only for a `pm.gp.cov` covariance, or if `idata` has lost its `constant_data`.
 
+    Returns
+    -------
+    DataArray
+        The inputs are its coordinates on `point`.
+
     Examples
     --------
     >>> curve = bnp.predict(idata, "f", [2.5, 11.0])

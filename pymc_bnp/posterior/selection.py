@@ -44,6 +44,17 @@ def inclusion(
         Where several terms select, which one.
     by_chain : bool
         Keep a `chain` dimension.
+
+    Returns
+    -------
+    DataArray
+        With the dimension `input`.
+
+    Examples
+    --------
+    >>> chances = bnp.inclusion(selected, "y")
+    >>> bool(chances.sel(input="signal") > 0.9)
+    True
     """
     included = indicators(Draws(idata, name, model), threshold, term)
     return included.mean("draw" if by_chain else ("chain", "draw")).rename("inclusion")
@@ -60,7 +71,21 @@ def top_patterns(
 ) -> pd.DataFrame:
     """Return the `count` most probable sets of `inputs`, with each one's `probability`.
 
-    The other arguments are those of `inclusion`.
+    Parameters
+    ----------
+    idata, name, threshold, term, model
+        As for `inclusion`.
+    count : int
+
+    Returns
+    -------
+    DataFrame
+        The most probable set comes first.
+
+    Examples
+    --------
+    >>> bnp.top_patterns(selected, "y").columns.tolist()
+    ['inputs', 'probability']
     """
     included = indicators(Draws(idata, name, model), threshold, term)
     labels = included["input"].to_numpy()

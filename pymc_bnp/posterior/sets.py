@@ -31,6 +31,16 @@ def credible_band(draws: Any, prob: float | None = None, blowup: float = 1.0) ->
     blowup : float
         Widens the band. Adaptive priors need more than 1 to cover a fixed truth.
 
+    Returns
+    -------
+    DataArray
+        The lower and the upper bound at each point.
+
+    References
+    ----------
+    Szabó, van der Vaart and van Zanten (2015), *Frequentist coverage of adaptive nonparametric
+    Bayesian credible sets*.
+
     Examples
     --------
     >>> bnp.credible_band(bnp.predict(idata, "y", x), 0.95).dims
@@ -69,6 +79,16 @@ def credible_ball(
         As for `credible_band`.
     weights : vector, optional
         Of the points. By default the trapezoid rule's, for one input or a grid; otherwise equal.
+
+    Returns
+    -------
+    Dataset
+        The ball.
+
+    References
+    ----------
+    Szabó, van der Vaart and van Zanten (2015), *Frequentist coverage of adaptive nonparametric
+    Bayesian credible sets*.
 
     Examples
     --------

@@ -74,6 +74,11 @@ def plot_terms(
     ax : matplotlib Axes, or an array of them, optional
         One for each panel.
 
+    Returns
+    -------
+    PlotCollection
+        Its `show` and `savefig` display and save the figure.
+
     Examples
     --------
     >>> bnp.plot_terms(additive, "pay").savefig("terms.png")

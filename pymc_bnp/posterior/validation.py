@@ -38,6 +38,11 @@ def loo(
     model : Model, optional
         Needed, here or as the context, only if `idata` has no `log_likelihood` group.
 
+    Returns
+    -------
+    ELPDData
+        As from `az.loo`.
+
     Examples
     --------
     >>> with pm.Model():

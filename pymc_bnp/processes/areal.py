@@ -97,6 +97,11 @@ class Besag(Areal):
     active_dims : a position or a column's name, optional
         The column that holds the areas' labels.
 
+    References
+    ----------
+    Besag, York and Mollié (1991), *Bayesian image restoration, with two applications in spatial
+    statistics*.
+
     Examples
     --------
     >>> pair = bnp.Graph.from_edges([("a", "b")], nodes=["a", "b", "island"])
@@ -134,6 +139,11 @@ class BYM2(Areal):
     domain : `Graph`
     active_dims : a position or a column's name, optional
         The column that holds the areas' labels.
+
+    References
+    ----------
+    Riebler, Sørbye, Simpson and Rue (2016), *An intuitive Bayesian spatial model for disease
+    mapping that accounts for scaling*.
 
     Examples
     --------

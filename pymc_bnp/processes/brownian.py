@@ -43,6 +43,17 @@ class Brownian(SelfSimilar, HasStateSpace):
         The interval that is scaled to (0, 1); by default the data's. Paths extend beyond both
         ends: before `low` runs an independent copy, mirrored.
     active_dims : position or column name, optional
+
+    References
+    ----------
+    van der Vaart and van Zanten (2008), *Rates of contraction of posterior distributions based on
+    Gaussian process priors*.
+
+    Examples
+    --------
+    >>> motion = bnp.Brownian(released=False, scale=1, domain=(0, 1))
+    >>> motion.covariance([0.25], [0.5]).round(3).item()  # the earlier time
+    0.25
     """
 
     integrated: int = 0
@@ -108,6 +119,16 @@ class RiemannLiouville(SelfSimilar):
         As for `Brownian`, with Σ Z[j] · tʲ for j up to ⌊alpha⌋ + 1, or up to 3 if alpha is learnt.
     scale, domain, active_dims : optional
         As for `Brownian`.
+
+    References
+    ----------
+    van der Vaart and van Zanten (2008), *Rates of contraction of posterior distributions based on
+    Gaussian process priors*.
+
+    Examples
+    --------
+    >>> bnp.RiemannLiouville(alpha=0.8, scale=1).draw(x, draws=3).shape
+    (3, 50)
     """
 
     alpha: Any = None

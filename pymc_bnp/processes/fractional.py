@@ -31,6 +31,16 @@ class FractionalBrownian(SelfSimilar):
     domain : (low, high), optional
         The interval that is scaled to (0, 1); by default the data's. Paths extend beyond it.
     active_dims : position or column name, optional
+
+    References
+    ----------
+    van der Vaart and van Zanten (2008), *Rates of contraction of posterior distributions based on
+    Gaussian process priors*.
+
+    Examples
+    --------
+    >>> bnp.FractionalBrownian(hurst=0.3, scale=1).draw(x, draws=3).shape
+    (3, 50)
     """
 
     hurst: Any = None

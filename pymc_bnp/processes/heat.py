@@ -27,6 +27,16 @@ class Heat(HasSpectrum):
         it is half-Cauchy.
     domain : `Circle`, `Torus`, `Sphere`, `Graph` or `PointCloud`
     active_dims : positions or column names, optional
+
+    References
+    ----------
+    Castillo, Kerkyacharian and Picard (2014), *Thomas Bayes' walk on manifolds*.
+
+    Examples
+    --------
+    >>> on_globe = bnp.Heat(time=0.05, scale=1, domain=bnp.Sphere())
+    >>> on_globe.draw({"lon": [0, 90], "lat": [0, 45]}, draws=3).shape
+    (3, 2)
     """
 
     time: Any = None

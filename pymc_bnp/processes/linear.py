@@ -28,6 +28,11 @@ class Linear(FewFeatures, HasStateSpace):
     domain : (low, high) or a list of such pairs, optional
         The box that is scaled to the unit cube; by default the data's. The line extends beyond it.
     active_dims : positions or column names, optional
+
+    Examples
+    --------
+    >>> bnp.Linear(scale=2, domain=(0, 10)).covariance([10], [0, 5, 10]).tolist()
+    [[-1.0, 0.0, 1.0]]
     """
 
     def place(self, schema: Schema, points: Array) -> Any:

@@ -48,6 +48,11 @@ class Matern(Radial, HasStateSpace, HasRadialForm, _Smoothness):
     scale, isotropic, extrinsic, domain, active_dims : optional
         As for `SqExp`.
 
+    References
+    ----------
+    Rosa, Borovitskiy, Terenin and Rousseau (2023), *Posterior contraction rates for Matérn Gaussian
+    processes on Riemannian manifolds*.
+
     Examples
     --------
     >>> bnp.Matern(0.5, ls=1, scale=1).covariance([0], [1]).round(3).item()  # exp(-1)

@@ -39,6 +39,15 @@ class Product(Combination, HasBasis):
     """Made by `p * q`, or with labels as in `Product(drift=p, season=q)`.
 
     Only the product of the scales counts, so of those left out one is learnt and the rest are 1.
+
+    Parameters
+    ----------
+    **factors : Process
+        By label.
+
+    Examples
+    --------
+    >>> drifting_season = bnp.Product(drift=bnp.SqExp(), season=bnp.SqExp(domain=bnp.Circle(12)))
     """
 
     is_series = False

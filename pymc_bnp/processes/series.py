@@ -63,6 +63,13 @@ class Series(HasSizing):
         a graph, φ are the Laplacian's eigenfunctions.
     active_dims : positions or column names, optional
 
+    References
+    ----------
+    Knapik, Szabó, van der Vaart and van Zanten (2016), *Bayes procedures for adaptive inference in
+    inverse problems for the white noise model*.
+
+    Agapiou and Castillo (2024), *Heavy-tailed Bayesian nonparametric adaptation*.
+
     Examples
     --------
     >>> textbook = bnp.Series(alpha=1, scale=1, domain=(0, 1))

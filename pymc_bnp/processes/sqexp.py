@@ -51,6 +51,11 @@ class SqExp(Rescaled, HasRadialForm):
     dimension : int, variable or `.dist()`, optional
         Of the subspace. Left out, it is uniform from 1 to at most 10.
 
+    References
+    ----------
+    van der Vaart and van Zanten (2009), *Adaptive Bayesian estimation using a Gaussian random field
+    with inverse Gamma bandwidth*.
+
     Examples
     --------
     >>> adaptive = bnp.SqExp()

@@ -31,6 +31,16 @@ class Stationary(Radial, _Density):
         `lambda w: np.exp(-w**2 / 2)` gives `SqExp`. It is tabulated once, so draws need no model.
     bandwidth, ls, scale, isotropic, domain, active_dims : optional
         As for `SqExp`. With `ls=1`, the frequencies are in radians for each unit of x.
+
+    References
+    ----------
+    van der Vaart and van Zanten (2007), *Bayesian inference with rescaled Gaussian process priors*.
+
+    Examples
+    --------
+    >>> cycle = bnp.Stationary(lambda w: np.exp(-20 * (w - 1) ** 2), ls=1, scale=1)
+    >>> bool(cycle.covariance([0], [np.pi]).item() < 0)  # half a period apart
+    True
     """
 
     def __post_init__(self) -> None:

@@ -21,6 +21,11 @@ class Sum(Combination):
 
     `p + q` labels the terms by their classes. `predict(..., term=)` takes the labels.
 
+    Parameters
+    ----------
+    **terms : Process
+        By label.
+
     Examples
     --------
     >>> process = bnp.Sum(trend=bnp.Linear(), season=bnp.SqExp(domain=bnp.Circle(12)))

@@ -45,6 +45,11 @@ class Auto(Solver):
     the rest get Vecchia's, with as many neighbours as keep the time level. A rough process gets no
     basis, which would smooth it, unless it is a trend beside smooth terms and the response shows
     that nothing is lost.
+
+    Examples
+    --------
+    >>> with pm.Model():
+    ...     observed = bnp.Regression("y", bnp.SqExp(), x, observed=y, solver=bnp.solvers.Auto())
     """
 
     def expand(self, process: Process, points: Array, response: Response | None) -> Expansion:

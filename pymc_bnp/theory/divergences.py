@@ -31,6 +31,16 @@ def renyi_divergence(
     sigma : number or DataArray, optional
         The standard deviation of Gaussian noise. The result is then for one observation, averaged
         over the points: rho · mean((first - second)²) / (2 sigma²).
+
+    Returns
+    -------
+    float or DataArray
+        One value for each draw.
+
+    Examples
+    --------
+    >>> bnp.theory.renyi_divergence(np.zeros(50), np.ones(50), rho=0.5, x=x, sigma=1).item()
+    0.25
     """
     rho = read_rho(rho)
     p, q, weights = _read_pair(first, second, x, sigma)

@@ -22,6 +22,10 @@ def minimax_exponent(beta: Any, d: Any = 1, *, ill_posedness: float = 0.0) -> fl
     ill_posedness : float
         p, for an inverse problem whose operator smooths by p derivatives.
 
+    Returns
+    -------
+    float
+
     Examples
     --------
     >>> bnp.theory.minimax_exponent(beta=2, d=1)
@@ -43,6 +47,17 @@ def minimax_rate(n: Any, beta: Any, d: Any = 1, *, ill_posedness: float = 0.0) -
 
     For an analytic function, `beta=np.inf`, it is the near-parametric √(log(n)**(d + 2p) / n),
     where p is the `ill_posedness`.
+
+    Parameters
+    ----------
+    n : float or array
+    beta, d, ill_posedness
+        As for `minimax_exponent`.
+
+    Returns
+    -------
+    float or array
+        Like `n`.
 
     Examples
     --------

@@ -32,6 +32,16 @@ def rkhs_norm(process: Process, h: Any) -> float:
     h : function, vector or `PowerLaw`
         A function gets an array for each input. A vector holds coefficients in a `Series`' own
         basis, and for any other process in the cosine basis.
+
+    Returns
+    -------
+    float
+
+    Examples
+    --------
+    >>> motion = bnp.Brownian(released=False, scale=1)
+    >>> round(bnp.theory.rkhs_norm(motion, lambda t: 2 * t), 2)  # the L² norm of its slope
+    2.0
     """
     placed = _read_gaussian(process)
     return float(np.sqrt(squared_norm(placed, Truth.read(h, placed, "h"))))
@@ -87,6 +97,11 @@ def small_ball(process: Process, eps: Any, norm: str = "l2", *, random_seed: See
     random_seed : int or Generator
         For "sup".
 
+    Returns
+    -------
+    float or array
+        Like `eps`.
+
     Examples
     --------
     >>> motion = bnp.Brownian(released=False, scale=1)
@@ -101,8 +116,30 @@ def concentration(
 ) -> Any:
     """Return φ(eps): the small-ball exponent, plus half the least ‖h‖² with ‖h − f0‖ ≤ eps.
 
-    φ(eps) ≤ −log P(‖W − f0‖ < eps) ≤ φ(eps / 2). `f0` is given like `rkhs_norm`'s `h`, and the
-    other arguments are those of `small_ball`.
+    φ(eps) ≤ −log P(‖W − f0‖ < eps) ≤ φ(eps / 2).
+
+    Parameters
+    ----------
+    process, eps, norm, random_seed
+        As for `small_ball`.
+    f0 : function, vector or `PowerLaw`
+        The truth, like `rkhs_norm`'s `h`.
+
+    Returns
+    -------
+    float or array
+        Like `eps`.
+
+    References
+    ----------
+    van der Vaart and van Zanten (2008), *Rates of contraction of posterior distributions based on
+    Gaussian process priors*.
+
+    Examples
+    --------
+    >>> motion = bnp.Brownian(scale=1)
+    >>> bool(bnp.theory.concentration(motion, np.cos, 0.1) > bnp.theory.small_ball(motion, 0.1))
+    True
     """
     return _each(_Concentration(process, norm, random_seed).around(f0), "eps", eps)
 
@@ -111,6 +148,28 @@ def rate(process: Process, f0: Any, n: Any, norm: str = "l2", *, random_seed: Se
     """Return the eps at which `concentration` equals n · eps²: the posterior's contraction rate.
 
     `n` is one sample size or an array of them. The theory fixes the rate only up to a constant.
+
+    Parameters
+    ----------
+    process, f0, norm, random_seed
+        As for `concentration`.
+    n : float or array
+
+    Returns
+    -------
+    float or array
+        Like `n`.
+
+    References
+    ----------
+    van der Vaart and van Zanten (2008), *Rates of contraction of posterior distributions based on
+    Gaussian process priors*.
+
+    Examples
+    --------
+    >>> rates = bnp.theory.rate(bnp.Brownian(scale=1), np.cos, n=[1e4, 1e8])
+    >>> round(float(rates[0] / rates[1]))  # as n ** -0.25
+    10
     """
     phi = _Concentration(process, norm, random_seed).around(f0)
     return _each(lambda size: _solve(phi, size, 1e-8 if norm == "l2" else 3e-3), "n", n)

@@ -25,6 +25,17 @@ class PowerLaw:
 
     The basis is a `Series`' own, and for any other process the cosine basis. The function is
     self-similar: it looks equally smooth at every resolution. It has 65,536 terms.
+
+    Parameters
+    ----------
+    beta : float
+    scale : float
+
+    Examples
+    --------
+    >>> rough = bnp.theory.PowerLaw(beta=0.5)
+    >>> bnp.theory.rkhs_norm(bnp.Series(alpha=2, scale=1), rough)
+    inf
     """
 
     beta: float

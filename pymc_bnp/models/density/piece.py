@@ -121,6 +121,16 @@ def LogisticGP(
     dims : str, optional
         The dimension of the rows.
 
+    Returns
+    -------
+    TensorVariable
+        The observed variable. `predict` gives draws of its density.
+
+    References
+    ----------
+    van der Vaart and van Zanten (2009), *Adaptive Bayesian estimation using a Gaussian random field
+    with inverse Gamma bandwidth*.
+
     Examples
     --------
     >>> with pm.Model():

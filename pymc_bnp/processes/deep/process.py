@@ -62,6 +62,10 @@ class Deep(Process):
     domain, active_dims
         As for `SqExp`, but always a box.
 
+    References
+    ----------
+    Castillo and Randrianarisoa (2025), *Deep horseshoe Gaussian processes*.
+
     Examples
     --------
     >>> bnp.Deep().draw(np.linspace(0, 1, 50), draws=3, random_seed=0).shape

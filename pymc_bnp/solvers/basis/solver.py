@@ -50,6 +50,12 @@ class Basis(Solver):
     min_bandwidth, max_bandwidth : float, optional
         The range of bandwidths (inverse lengthscales on the unit cube) that a stationary
         process's basis serves.
+
+    Examples
+    --------
+    >>> fine = bnp.solvers.Basis(max_bandwidth=50)
+    >>> with pm.Model():
+    ...     observed = bnp.Regression("y", bnp.SqExp(), x, observed=y, solver=fine)
     """
 
     size: int | None = None

@@ -42,7 +42,13 @@ from pymc_bnp.solvers.sites import check_at_sites
 
 @dataclass(frozen=True)
 class Exact(Solver):
-    """The Cholesky factor of the covariance at the distinct inputs. A gradient costs n³."""
+    """The Cholesky factor of the covariance at the distinct inputs. A gradient costs n³.
+
+    Examples
+    --------
+    >>> with pm.Model():
+    ...     observed = bnp.Regression("y", bnp.Matern(), x, observed=y, solver="exact")
+    """
 
     def expand(self, process: Process, points: Array, response: Response | None) -> Expansion:
         return ExactExpansion(read_sites(points)[0], jitter=1e-10)

@@ -43,6 +43,16 @@ class Inducing(Solver):
         Of the inputs, for population features: on their box, or with their means and deviations.
     random_seed : int or Generator
         Of the k-DPP.
+
+    References
+    ----------
+    Titsias (2009), *Variational learning of inducing variables in sparse Gaussian processes*.
+
+    Examples
+    --------
+    >>> few = bnp.solvers.Inducing(size=15)
+    >>> with pm.Model():
+    ...     observed = bnp.Regression("y", bnp.SqExp(), x, observed=y, solver=few)
     """
 
     size: int | None = None

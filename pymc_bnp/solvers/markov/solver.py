@@ -39,6 +39,11 @@ class Markov(Solver):
     """A Kalman filter along one input. It is exact, and a gradient costs n.
 
     It serves `Brownian`, `Matern` with `nu` fixed at ½, 3/2, 5/2, …, and sums of those.
+
+    Examples
+    --------
+    >>> with pm.Model():
+    ...     observed = bnp.Regression("y", bnp.Matern(1.5), x, observed=y, solver="markov")
     """
 
     def expand(self, process: Process, points: Array, response: Response | None) -> Expansion:

@@ -35,6 +35,11 @@ class Sparse(Solver):
         The most knots for each term. Left out, there are as many as the data can tell apart.
     neighbors : int, optional
         How many earlier knots each is regressed on. Left out, it is 16 for a `Matern` on a plane.
+
+    Examples
+    --------
+    >>> with pm.Model():
+    ...     f = bnp.Latent("f", bnp.Matern(1.0), x, solver=bnp.solvers.Sparse(size=30))
     """
 
     size: int | None = None

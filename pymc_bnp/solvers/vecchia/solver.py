@@ -40,6 +40,16 @@ class Vecchia(Solver):
         polynomial. That keeps the contraction rate, but is further from the process named.
     degree : int, optional
         Of that polynomial. Left out, it is ⌈ν⌉ − 1.
+
+    References
+    ----------
+    Szabó and Zhu (2025), *Vecchia Gaussian processes: on probabilistic and statistical properties*.
+
+    Examples
+    --------
+    >>> near = bnp.solvers.Vecchia(neighbors=10)
+    >>> with pm.Model():
+    ...     observed = bnp.Regression("y", bnp.Matern(1.0), x, observed=y, solver=near)
     """
 
     neighbors: int = 20

@@ -16,6 +16,23 @@ def plot_contraction(study: xr.Dataset, *, ax: Any = None) -> PlotCollection:
 
     The theory gives a slope and no constant, so its lines pass through the errors' centre.
     Bars are two standard errors. With `ax`, only the error is drawn, there.
+
+    Parameters
+    ----------
+    study : Dataset
+        From `contraction_study`.
+    ax : matplotlib Axes, optional
+
+    Returns
+    -------
+    PlotCollection
+        Its `show` and `savefig` display and save the figure.
+
+    Examples
+    --------
+    >>> process, truth = bnp.Series(alpha=1, scale=1), bnp.theory.PowerLaw(beta=1)
+    >>> study = bnp.theory.contraction_study(process, truth, [1e3, 1e6], progressbar=False)
+    >>> bnp.theory.plot_contraction(study).savefig("contraction.png")
     """
     if not (isinstance(study, xr.Dataset) and "predicted_exponent" in study):
         raise TypeError("study must be the result of bnp.theory.contraction_study.")
