@@ -18,7 +18,7 @@ _STEP = 1e-4
 _MAX_DENSE = 10_000
 
 type Gradient = Callable[[Array, Array], Array]  # in f, from f and the conditioning parameters
-type OwnHessian = Callable[[Array, Callable], Any]  # from the weights and the product in f
+type OwnHessian = Callable[..., Any]  # from the arguments of `tangent`, and the product in f
 
 
 @dataclass(frozen=True)
@@ -129,7 +129,7 @@ class Taylor:
         cross = _cross(gradient, f, conditioning, steps, slope)
         row_blocks = None if design.own_hessian else _row_curvatures(curvature, design, slope)
         if design.own_hessian:
-            hessian = design.own_hessian(weights, curvature)
+            hessian = design.own_hessian(weights, factor, deviations, curvature)
         elif len(design.designs) == 1 and getattr(design.designs[0], "masses", None):
             hessian = design.designs[0].expected_hessian(f)
             probe = np.random.default_rng(0).normal(size=design.size) / (1 + np.arange(design.size))

@@ -274,3 +274,19 @@ def test_leukemia_has_coxs_coefficients(strata):
     cox = duration.PHReg(data["time"], data[names], data["cens"], strata=groups, ties="efron").fit()
     np.testing.assert_array_less(np.abs(found["mean"] - cox.params), cox.bse / 4)
     np.testing.assert_allclose(found["sd"], cox.bse, rtol=0.2)
+
+
+@pytest.mark.long
+def test_a_monotone_effect_is_recovered():
+    rng = np.random.default_rng(0)
+    subjects = pd.DataFrame({"dose": rng.uniform(0, 10, 300)})
+    times = rng.exponential(np.exp(-np.tanh(subjects["dose"] - 5)))
+    with pm.Model() as model:
+        formula = "s(dose, monotone='increasing')"
+        bnp.Survival("t", formula, subjects, observed=times.clip(max=2), event=times < 2)
+    doses = np.array([1.0, 5.0, 9.0])
+    effect = bnp.predict(sample(model, 500), "t", {"dose": doses})
+    truth = np.tanh(doses - 5) - np.tanh(subjects["dose"] - 5).mean()
+    assert (effect.diff("point") >= 0).all()
+    errors = (effect.mean(("chain", "draw")) - truth) / effect.std(("chain", "draw"))
+    assert np.abs(errors).max() < 4.5

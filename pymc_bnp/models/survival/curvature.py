@@ -17,6 +17,7 @@ from pymc_bnp.domains.follow_up import FollowUp
 from pymc_bnp.domains.timeline import Timeline
 from pymc_bnp.inference.snapshot import present_inputs
 from pymc_bnp.models.survival.refits import present_follow_up
+from pymc_bnp.solvers.base import read_weights, tangent_of
 from pymc_bnp.solvers.field import Field
 
 _ROWS, _FEWEST, _MOST = 8_000, 4, 32  # in all, and for each subject
@@ -28,11 +29,19 @@ class _SampledHessian:
     log_widths: Array  # a row for each subject, of the time that its nodes stand for
     rows: int  # at which the likelihood reads f, with the subjects first
 
-    def __call__(self, weights: Array, curvature: Callable[[Array], Array]) -> Any:
+    def __call__(
+        self,
+        weights: Array,
+        factor: Array,
+        deviations: Array | None,
+        curvature: Callable[[Array], Array],
+    ) -> Any:
         """Share each subject's exact curvature among its nodes, as its cumulative hazard is."""
         totals = curvature(np.ones(self.rows))[: len(self.log_widths)].clip(0)
-        logs = self.design.apply(weights).reshape(self.log_widths.shape) + self.log_widths
-        return self.design.gram((totals[:, None] * softmax(logs, axis=1)).ravel(), self.design)
+        logs = read_weights(self.design, weights, factor).reshape(self.log_widths.shape)
+        shares = softmax(logs + self.log_widths, axis=1)
+        design = tangent_of(self.design, weights, factor, deviations, slice(None))
+        return design.gram((totals[:, None] * shares).ravel(), design)
 
 
 def _sampled_nodes(timeline: Timeline, follow_up: FollowUp) -> tuple[Array, Array]:
