@@ -76,7 +76,9 @@ class FittedBlock(Block):
         designs, columns = zip(*pairs, strict=True)
         # Vecchia's transport reads only the diagonal, so Newton's steps must too.
         is_diagonal = getattr(self.expansion, "rest", self.expansion).solver_name == "vecchia"
-        return StackedDesign(designs, columns, whole.size, whole, not is_diagonal)
+        return StackedDesign(
+            designs, columns, whole.size, unsplit=whole, keeps_cross_terms=not is_diagonal
+        )
 
     def follow(self, snapshot: Snapshot, names: list[str]) -> None:
         """Condition the quadratic on these variables, smallest first, up to a limit."""
