@@ -99,7 +99,7 @@ def test_a_weight_may_jump_inside_the_polygon():
 
 
 def test_totals_for_held_years_match_sums_over_cells(monkeypatch):
-    monkeypatch.setattr(functions, "_HELD_VALUES", 10_000)  # so that the draws come in parts
+    monkeypatch.setattr(functions, "HELD_VALUES", 10_000)  # so that the draws come in parts
     held = {"year": [2002, 2000], "effort": 3.0}
     found = bnp.integral(survey(), "f", domain=ISLANDS, given=held, transform=np.exp)
     assert found.dims == ("chain", "draw", "gear", "point")
