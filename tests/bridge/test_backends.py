@@ -71,7 +71,7 @@ def test_a_random_mean_by_row_under_the_exact_solver():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("solver", ["basis", "exact"])
+@pytest.mark.parametrize("solver", ["basis", pytest.param("exact", marks=pytest.mark.long)])
 def test_numpyro_finds_the_posterior(solver):
     new, scales = np.array([2.2, 7.0]), np.geomspace(0.1, 100, 150)
     with pm.Model() as model:

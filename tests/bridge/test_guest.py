@@ -180,7 +180,7 @@ def test_threads_share_one_copy_of_the_arrays_that_compiled_code_points_to():
     assert first is second
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_threads_that_sample_one_model_find_the_posterior_that_one_does_alone():
     model, config = regression(), pytensor.config
     # PyTensor changes these flags for all threads while it compiles, and may leave them changed.

@@ -219,7 +219,7 @@ def test_chains_start_at_the_cycle_not_the_smooth_mode(through_latent):
     assert 40 < at_centre(model).posterior["f_bandwidth"].item() < 80
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_regression_grows_its_basis_to_reach_a_fast_cycle():
     x = np.linspace(0, 1, 4000)
     signal = np.sin(2 * np.pi * 200 * x)

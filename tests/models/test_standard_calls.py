@@ -263,6 +263,7 @@ def test_find_map_reaches_the_mode(piece):
     assert np.abs(slope).max() < 0.05
 
 
+@pytest.mark.long
 def test_advi_agrees_with_nuts(piece, model, idata):
     fitted = pm.fit(
         8000,

@@ -12,7 +12,7 @@ from support import transported_draws
 
 import pymc_bnp as bnp
 
-pytestmark = pytest.mark.xdist_group("maps")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("maps")]
 
 _rng = np.random.default_rng(0)
 _places = _rng.uniform(size=(200, 2)) * [4, 2]

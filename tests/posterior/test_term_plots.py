@@ -23,7 +23,7 @@ from support import transported_draws
 
 import pymc_bnp as bnp
 
-pytestmark = pytest.mark.xdist_group("formula reports")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("formula reports")]
 COST = "cost in $ or $_^"
 
 

@@ -73,6 +73,7 @@ def test_brownian_small_balls_in_l2():
     np.testing.assert_allclose(theory.small_ball(PINNED, eps), expected, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_brownian_small_balls_in_the_sup_norm():
     """At 0.02 the probability is exp(-3084), and the grid is too coarse to simulate it."""
     assert np.exp(-brownian_sup_exponent(1)) == pytest.approx(0.370777, abs=1e-6)
@@ -161,6 +162,7 @@ def test_rate_solves_its_equation_with_the_known_exponent(process, f0, exponent)
     assert np.log(eps[0] / eps[1]) / np.log(100) == pytest.approx(exponent, abs=0.003)
 
 
+@pytest.mark.long
 def test_rate_in_the_sup_norm():
     expected = optimize.brentq(lambda eps: brownian_sup_exponent(eps) - 20 * eps**2, 0.1, 1)
     assert theory.rate(PINNED, lambda t: 0, 20, "sup") == pytest.approx(expected, rel=0.02)

@@ -39,7 +39,9 @@ _BOX_LEVELS = 0.04, 0.96
 
 def is_joint(process: Process, ndim: int, given: Any) -> bool:
     """Return whether f selects among the observed columns, or there are too many for a plane."""
-    return given is None and (ndim > 2 or getattr(process, "select", None) is not None)
+    return given is None and (
+        ndim > 2 or (isinstance(process, SqExp) and process.select is not None)
+    )
 
 
 def in_joint(
