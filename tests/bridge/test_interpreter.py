@@ -62,7 +62,13 @@ GRAPHS = {
 }
 
 
-@pytest.mark.parametrize("name", GRAPHS)
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(one, marks=[pytest.mark.slow] * (one in ("softmax", "matrices")))
+        for one in GRAPHS
+    ],
+)
 def test_results_match_python_mode(name):
     outputs = GRAPHS[name]()
     mode = pytensor.compile.Mode(VMLinker(use_cloop=False, c_thunks=False), None)
