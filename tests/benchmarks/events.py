@@ -28,7 +28,9 @@ def fit(process, options, **arguments):
         bnp.PointProcess("p", process, **arguments)
         model.logp()
         before = time.process_time()
-        idata = pm.sample(options.draws, chains=options.chains, cores=1, random_seed=0, quiet=True)
+        idata = pm.sample(
+            options.draws, chains=options.chains, cores=options.cores, random_seed=0, quiet=True
+        )
     print(
         f"{len(model.coords['p_cell']):,} cells; {before:.1f} s to the end of the pilot", end=", "
     )
@@ -75,6 +77,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("problem", choices=["coal", "trees", "held-out"])
     parser.add_argument("--chains", type=int, default=2)
+    parser.add_argument("--cores", type=int, default=1)
     parser.add_argument("--draws", type=int, default=1000)
     parser.add_argument("--nu", type=float, default=1.5)
     options = parser.parse_args()

@@ -20,7 +20,7 @@ CASES = [(family, nu) for family in ("counts", "binary") for nu in (0.5, 1.0, 1.
 
 
 def sample(model, options, seed=1):
-    given = {"chains": options.chains, "cores": 1, "random_seed": seed, "quiet": True}
+    given = {"chains": options.chains, "cores": options.cores, "random_seed": seed, "quiet": True}
     return pm.sample(options.draws, model=model, **given)
 
 
@@ -169,6 +169,7 @@ if __name__ == "__main__":
     parser.add_argument("problem", nargs="?", default="counts-10000")
     parser.add_argument("--draws", type=int, default=500)
     parser.add_argument("--chains", type=int, default=2)
+    parser.add_argument("--cores", type=int, default=1)
     parser.add_argument("--only", type=int, nargs="*", help="places among the cases of exact")
     arguments = parser.parse_args()
     commands[arguments.command](arguments)

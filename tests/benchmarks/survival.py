@@ -23,14 +23,14 @@ FORMULAS = {
 }
 
 
-def run(formula, fit, seed):
+def run(formula, fit, seed, cores):
     data, start = pd.read_csv(DATA), time.process_time()
     with pm.Model():
         bnp.Survival("death", formula, data, observed=data["time"], event=data["cens"])
         bnp.describe(show=False) if fit == "sample" else None
         ready = time.process_time()
         if fit == "sample":
-            idata = pm.sample(chains=2, cores=1, random_seed=seed, quiet=True)
+            idata = pm.sample(chains=2, cores=cores, random_seed=seed, quiet=True)
             print(f"set-up {ready - start:.0f} s,", end=" ")
             print(f"{float(idata['sample_stats']['n_steps'].mean()):.0f} steps a draw,", end=" ")
         else:
@@ -45,7 +45,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="+", choices=FORMULAS)
     parser.add_argument("--fit", choices=["sample", "laplace"], default="sample")
+    parser.add_argument("--cores", type=int, default=1)
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
     for case in options.cases:
-        run(FORMULAS[case], options.fit, options.seed)
+        run(FORMULAS[case], options.fit, options.seed, options.cores)
