@@ -14,7 +14,13 @@ from pytensor.graph.replace import clone_replace
 from pymc_bnp.common.arrays import Array, Tensor
 from pymc_bnp.common.memo import Memo
 from pymc_bnp.inference.blocks import Block, FittedBlock, find_blocks
-from pymc_bnp.inference.curvature import Taylor, couples_rows, differentiate
+from pymc_bnp.inference.curvature import (
+    Gradient,
+    StackedDesign,
+    Taylor,
+    couples_rows,
+    differentiate,
+)
 from pymc_bnp.inference.snapshot import Snapshot
 from pymc_bnp.numerics.newton import NewtonStep, maximize
 from pymc_bnp.solvers.conditional import Centre
@@ -194,7 +200,7 @@ class Laplace:
         root[is_free] = self.objective.covariance_root(point, where[is_free], sizes)
         return root
 
-    def _gradient(self, index: int, point: Array) -> Callable[[Array, Array], Array]:
+    def _gradient(self, index: int, point: Array) -> Gradient:
         """Return one block's gradient in f, as a function of f and its conditioning parameters."""
         first = sum(len(block.inputs) for block in self.fitted[:index])
         own, block = slice(first, first + len(self.fitted[index].inputs)), self.fitted[index]
@@ -272,20 +278,25 @@ class Laplace:
         self.refit(point, self.objective.step_sizes(point) if sizes is None else sizes)
         return self.objective.evaluate(point)[0]
 
+    def about_mode(
+        self, block: FittedBlock, point: Array
+    ) -> tuple[Gradient, Array, StackedDesign, Array]:
+        """Return the likelihood's gradient, and f, its tangent and the factor of the last refit."""
+        index = self.fitted.index(block)
+        at, design = (self._weights[index], self._factors[index]), block.design
+        return self._gradient(index, point), design.values(*at), design.tangent(*at), at[1]
+
     def scores(self, block: FittedBlock, name: str, point: Array) -> list[Array]:
         """Return the log-likelihood's gradient at the mode of f, for each readout of a function."""
-        index, design = self.fitted.index(block), block.design
-        gradient = self._gradient(index, point)
-        f = design.values(self._weights[index], self._factors[index])
+        design, (gradient, f, *_) = block.design, self.about_mode(block, point)
         slope = gradient(f, point[block.conditioning_positions])
         pairs = zip((design.unsplit or design).columns, design.split(slope), strict=True)
         return [part for columns, part in pairs if columns == block.columns[name]]
 
     def derivatives(self, block: FittedBlock, point: Array) -> tuple[Array, Array]:
         """Return the score and the curvature at the mode of f, where rows are independent."""
-        index, conditioning = self.fitted.index(block), point[block.conditioning_positions]
-        f = block.design.values(self._weights[index], self._factors[index])
-        slope, curvature = differentiate(self._gradient(index, point), f, conditioning)
+        gradient, f, *_ = self.about_mode(block, point)
+        slope, curvature = differentiate(gradient, f, point[block.conditioning_positions])
         return slope, curvature(np.ones(len(f)))
 
     def average_hessian(self, point: Array, sizes: Array) -> None:

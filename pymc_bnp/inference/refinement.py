@@ -13,6 +13,7 @@ from pytensor.graph.traversal import applys_between
 from pymc_bnp.common.arrays import Array, Tensor
 from pymc_bnp.domains.inputs import distinct_rows
 from pymc_bnp.inference.pilot import Pilot
+from pymc_bnp.inference.skew import skew_at
 from pymc_bnp.inference.snapshot import Snapshot, coefficients_of, field_of, present_inputs
 from pymc_bnp.processes import Process
 from pymc_bnp.processes.composite import leaves
@@ -136,7 +137,8 @@ def knot_resolutions(pilot: Pilot, point: Array) -> dict[str, Resolution]:
     for name, rv in _adaptable(pilot).items():
         if rv.owner.op.growth.may_stretch:
             [(process, information)] = _versions(pilot, name, [point])
-            if layout := pilot.fields[name].expansion.layout_for(process, information):
+            skew = skew_at(pilot, name, point)
+            if layout := pilot.fields[name].expansion.layout_for(process, information, skew):
                 found[name] = padded(rv.owner.op.field, found[name]) + layout
     return found
 

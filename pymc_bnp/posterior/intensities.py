@@ -1,7 +1,6 @@
 """What the draws of a `PointProcess` say about its intensity."""
 
 from collections.abc import Callable, Iterator
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,9 +18,8 @@ from pymc_bnp.posterior.cell_rules import cell_rules, reaches_beyond
 from pymc_bnp.posterior.functions import HELD_VALUES, FunctionPosterior, transformed
 from pymc_bnp.posterior.sections import Section
 from pymc_bnp.solvers.base import Target
-from pymc_bnp.solvers.omission import omitted_variance
 
-_FEW_DRAWS, _CHECKED_DRAWS = 8, 16
+_CHECKED_DRAWS = 16
 _GAUSS_POINTS = 0.5 + np.array([-1, 1]) / np.sqrt(12)
 _QUADRATURE_SDS = 1.0  # of the expected number of events
 
@@ -47,14 +45,7 @@ class IntensityPosterior(FunctionPosterior):
         self, target: Target, mean: Any, noise: Any, wants_mean: bool
     ) -> tuple[Numeric, Array | None]:
         super().mean_and_sigma(target, mean, noise, wants_mean)
-        return self._level if wants_mean else 0.0, None
-
-    @cached_property
-    def _level(self) -> float:
-        """Paths have a variance v that the knots left out of the fit. It adds v / 2 to the log."""
-        few = self.draws.thinned(_FEW_DRAWS)
-        omitted = [omitted_variance(few.field.expansion, one) for one in few.processes]
-        return few.record.mean - float(np.median(omitted)) / 2
+        return self.draws.record.mean if wants_mean else 0.0, None
 
     def is_plotted_centred(self, section: Section, mean: Any) -> bool:
         has_level = section.terms.has_mean(section.labels)
@@ -168,9 +159,8 @@ class IntensityPosterior(FunctionPosterior):
         transform, options = self.integrand_options(options)
 
         def total(part: Any) -> xr.DataArray:
-            own = IntensityPosterior(part)
-            own.__dict__["_level"] = self._level
-            return transformed(own.predict(nodes, **options), transform).dot(shares)
+            found = IntensityPosterior(part).predict(nodes, **options)
+            return transformed(found, transform).dot(shares)
 
         parts = draws.split(1 + draws.count * len(nodes) // HELD_VALUES)
         return xr.concat([*map(total, parts)], "draw")

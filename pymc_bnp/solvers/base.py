@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,16 @@ LEVELS_PER_OCTAVE = 4  # of a resolution
 
 class TooLargeError(ValueError):
     """The job is past a solver's size limit."""
+
+
+class Skew(NamedTuple):
+    """A fit that leaves out a variance v of f is too high by κv / 2, where κ is 1 under a log link.
+
+    These are the mean of κ over the rows, and the sd of its trend in f.
+    """
+
+    mean: float = 0.0
+    spread: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -272,7 +282,9 @@ class Expansion(Storable):
         """Return the few knots at which a search starts, or nothing to keep its own."""
         return ()
 
-    def layout_for(self, process: Process, information: Numeric) -> tuple[int, ...] | None:
+    def layout_for(
+        self, process: Process, information: Numeric, skew: Skew
+    ) -> tuple[int, ...] | None:
         """Return knots that suit a fitted process and the data's precision, if its own do not."""
         return None
 

@@ -1,17 +1,8 @@
 """What the sparse solver's knots leave out of a function, whether or not a basis stands beside."""
 
-from pymc_bnp.processes import Process
-from pymc_bnp.processes.sum import sum_of
 from pymc_bnp.solvers.base import Expansion
 from pymc_bnp.solvers.mixed import MixedExpansion
 from pymc_bnp.solvers.sparse.expansion import SparseExpansion
-
-
-def omitted_variance(expansion: Expansion, process: Process) -> float:
-    """Return the variance that a path has at the fitted inputs, and the likelihood did not see."""
-    if isinstance(expansion, MixedExpansion):
-        return omitted_variance(expansion.rest, sum_of(process.terms, expansion.on_rest))
-    return expansion.omitted_variance(process) if isinstance(expansion, SparseExpansion) else 0.0
 
 
 def for_concentrated_data(expansion: Expansion, rows: float) -> Expansion:

@@ -224,7 +224,7 @@ SAVED_TYPES = [
     SavedType("solver.markov", 1, MarkovExpansion, "sites loading"),
     SavedType("solver.vecchia", 1, VecchiaExpansion, "rule sites members nuggets"),
     SavedType("solver.vecchia.neighbors", 1, Rule, "neighbors metric degree damps_paths"),
-    SavedType("solver.sparse", 1, SparseExpansion, "grids rows"),
+    SavedType("solver.sparse", 2, SparseExpansion, "grids rows skew", {"skew": 0.0}),
     SavedType("solver.sparse.grid", 1, Grid, "term margins weights"),
     SavedType(
         "solver.sparse.knots",

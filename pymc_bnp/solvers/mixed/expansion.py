@@ -10,7 +10,7 @@ import pytensor.tensor as pt
 from pymc_bnp.common.arrays import Array, Numeric, Tensor
 from pymc_bnp.processes.base import Orders, Process
 from pymc_bnp.processes.sum import sum_of
-from pymc_bnp.solvers.base import Expansion, Readout, Target
+from pymc_bnp.solvers.base import Expansion, Readout, Skew, Target
 from pymc_bnp.solvers.basis.solver import BasisExpansion
 from pymc_bnp.solvers.conditional import Centre, Conditional
 from pymc_bnp.solvers.mixed.conditional import MixedConditional
@@ -77,8 +77,10 @@ class MixedExpansion(Expansion):
         each = np.broadcast_to(information, len(process.terms))[list(self.on_rest)]
         return sum_of(process.terms, self.on_rest), each
 
-    def layout_for(self, process: Process, information: Numeric) -> tuple[int, ...] | None:
-        return self.rest.layout_for(*self._of_rest(process, information))
+    def layout_for(
+        self, process: Process, information: Numeric, skew: Skew
+    ) -> tuple[int, ...] | None:
+        return self.rest.layout_for(*self._of_rest(process, information), skew)
 
     def omission(self, process: Process, information: Numeric) -> str | None:
         return self.rest.omission(*self._of_rest(process, information))

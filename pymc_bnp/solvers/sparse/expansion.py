@@ -12,7 +12,7 @@ import pytensor.tensor as pt
 from pymc_bnp.common.arrays import Array, Numeric, Tensor, double
 from pymc_bnp.common.memo import Memo
 from pymc_bnp.processes.base import Orders, Process
-from pymc_bnp.solvers.base import Expansion, Readout, Target
+from pymc_bnp.solvers.base import Expansion, Readout, Skew, Target
 from pymc_bnp.solvers.conditional import Centre, Conditional
 from pymc_bnp.solvers.quadratic import Quadratic
 from pymc_bnp.solvers.sites import check_at_sites
@@ -27,6 +27,8 @@ from pymc_bnp.solvers.sparse.sizing import Signal
 from pymc_bnp.solvers.sparse.structure import factors_of
 
 _REPORTED_EXCESS = 4.0
+_SKEW_STEP = 1 / 16  # saved draws rely on it
+_SLIGHT_BIAS = 0.15  # of the level of f, in its standard deviations
 
 
 def _logs(values: Iterable[Numeric]) -> Tensor:
@@ -35,10 +37,15 @@ def _logs(values: Iterable[Numeric]) -> Tensor:
 
 @dataclass(frozen=True, eq=False)
 class SparseExpansion(Expansion):
-    """Its factor is `SparsePrior`'s. `rows` is the number that it was built on."""
+    """Its factor is `SparsePrior`'s. `rows` is the number that it was built on.
+
+    A fit's level holds `skew` times half of the variance that the knots leave out. Paths draw that
+    variance again, so they give up that part of the level.
+    """
 
     grids: Sequence[Grid]
     rows: int
+    skew: float = 0.0
 
     most_conditioning = 64
 
@@ -128,7 +135,7 @@ class SparseExpansion(Expansion):
                 if target.derivative:
                     found = derivative_paths(grid, [one.terms[grid.term] for one in draws], *given)
                 else:
-                    found = grid_paths(grid, *given)
+                    found = grid_paths(grid, *given, self.skew)
                 total = found if total is None else np.add(total, found, out=total)
         return np.zeros((len(draws), len(target.points))) if total is None else total
 
@@ -138,10 +145,11 @@ class SparseExpansion(Expansion):
         return any(isinstance(one, KnotMargin) for grid in self.grids for one in grid.margins)
 
     @staticmethod
-    def _layout(grids: Sequence[Grid]) -> tuple[int, ...]:
+    def _layout(grids: Sequence[Grid], skew: float = 0.0) -> tuple[int, ...]:
         margins = [one for grid in grids for one in grid.margins if isinstance(one, KnotMargin)]
         # Labels cannot hold a last level of zero.
-        return *(level for one in margins for level in sizing.margin_levels(one)), 1
+        last = [1, steps] if (steps := round(skew / _SKEW_STEP)) else [1]
+        return *(level for one in margins for level in sizing.margin_levels(one)), *last
 
     def with_layout(self, process: Process, layout: tuple[int, ...]) -> Expansion:
         def at_levels(grid: Grid) -> Grid:
@@ -151,10 +159,12 @@ class SparseExpansion(Expansion):
             ]
             return grid.evolve(margins=margins)
 
+        def resized() -> Expansion:
+            grids, (_, *steps) = [*map(at_levels, self.grids)], levels
+            return self.evolve(grids=grids, skew=_SKEW_STEP * sum(steps))
+
         levels = iter(layout)
-        return self._layouts.get(
-            (layout,), lambda: self.evolve(grids=[*map(at_levels, self.grids)])
-        )
+        return self._layouts.get((layout,), resized)
 
     @cached_property
     def _layouts(self) -> Memo:
@@ -164,23 +174,25 @@ class SparseExpansion(Expansion):
         layout = self._layout([*map(sizing.coarsest, self.grids)])
         return () if layout == self._layout(self.grids) else layout
 
-    def _signals(self, process: Process, information: Numeric) -> Iterator[tuple[Grid, Signal]]:
+    def _signals(
+        self, process: Process, information: Numeric, spread: float = 0.0
+    ) -> Iterator[tuple[Grid, Signal]]:
         factor, prior = self._factor_at(process), self.prior
         each = np.broadcast_to(information, len(process.terms)).clip(1e-100)
         for grid, scale, arguments in zip(self.grids, prior.scales, prior.arguments, strict=True):
             logs = [factor[own] for own in arguments]
-            yield grid, Signal(np.exp(2 * factor[scale]), logs, each[grid.term], self.rows)
+            yield grid, Signal(np.exp(2 * factor[scale]), logs, each[grid.term], self.rows, spread)
 
-    def layout_for(self, process: Process, information: Numeric) -> tuple[int, ...] | None:
-        grids = [sizing.suited(*pair) for pair in self._signals(process, information)]
+    def layout_for(
+        self, process: Process, information: Numeric, skew: Skew
+    ) -> tuple[int, ...] | None:
+        pairs = [*self._signals(process, information, skew.spread)]
+        grids = [sizing.suited(*pair) for pair in pairs]
         is_same = all(new is old for new, old in zip(grids, self.grids, strict=True))
-        return None if is_same else self._layout(grids)
-
-    def omitted_variance(self, process: Process) -> float:
-        """Return the variance of f that the knots leave out, averaged over the sites."""
-        # With a precision of 1 in each row, the noise has a variance of 1.
-        signals = self._signals(process, self.rows)
-        return sum(sizing.omission_of(*pair).of_noise for pair in signals)
+        bias = sum(map(sizing.level_bias, grids, (signal for _, signal in pairs), strict=True))
+        if is_same and abs(skew.mean - self.skew) * bias < _SLIGHT_BIAS:
+            return None
+        return self._layout(grids, skew.mean if abs(skew.mean) * bias > _SLIGHT_BIAS / 4 else 0.0)
 
     def omission(self, process: Process, information: Numeric) -> str | None:
         for grid, signal in self._signals(process, information):

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -18,12 +18,13 @@ from pymc_bnp.solvers.sparse.margins import Regressions
 from pymc_bnp.solvers.sparse.prior import Grid, SparsePrior, pair_components
 from pymc_bnp.solvers.sparse.readout import NodeValues
 from pymc_bnp.solvers.sparse.sweeps import Sets, centred, regress_rows
+from pymc_bnp.solvers.sparse.table import LatticeTable
 
 _MAX_JOINT_NODES = 5_000_000
 _FEW_TIMES = 16  # new ones, for which every place is continued even in a pointwise draw
-_CELL = (
-    0.8  # draws are taken in the order of cells this wide, which keeps the tables' points in use
-)
+# Draws are taken in the order of cells this wide, which keeps the tables' points in use.
+_CELL = 0.8
+_TINY = 1e-30
 
 
 def _values(
@@ -45,7 +46,12 @@ def _values(
 
 
 def grid_paths(
-    grid: Grid, factors: Array, coefficients: Array, target: Target, rng: np.random.Generator
+    grid: Grid,
+    factors: Array,
+    coefficients: Array,
+    target: Target,
+    rng: np.random.Generator,
+    skew: float,
 ) -> Array:
     """Return a grid's part of f, with a row for each row of its own factors and coefficients."""
     points, [arguments] = target.points, SparsePrior([grid]).arguments
@@ -82,8 +88,18 @@ def grid_paths(
         else:
             found[i] = values[places[0], places[1] if places[1:] else 0]
     found *= np.exp(factors[:, :1])
-    found *= grid.multipliers(points)
+    found *= (multipliers := grid.multipliers(points))
+    for margin, own in zip(grid.margins, arguments, strict=True):
+        if skew and isinstance(margin, KnotMargin):
+            table = LatticeTable(partial(_log_omitted, margin), _CELL / 2)
+            for row, factor in zip(found, factors, strict=True):
+                omitted = np.exp(2 * factor[0] + table.write(np.empty(1), factor[own]))
+                row -= skew * omitted / 2 * multipliers**2
     return found
+
+
+def _log_omitted(margin: KnotMargin, logs: Array) -> Array:
+    return np.log([max(margin.omitted_variance(logs), _TINY)])
 
 
 def _between_times(

@@ -19,6 +19,7 @@ _NEARLY_ALL = 0.7  # of the sites, past which interpolation saves nothing
 # What is left out may be this share of the noise's variance. Leaving it out may move the posterior
 # mean by about a twentieth of a standard deviation, which is this value of `Omission.shift`.
 _OF_NOISE, _SHIFT = 0.01, 0.01
+_BIAS = 0.4  # in standard deviations, of the weighted total of f that the link biases most
 # Other knots take another pilot, so these are let pass.
 _TOLERATED_EXCESS, _TOLERATED_DISTORTION = 1.3, np.log(2.5)
 _MAX_GROWTH = 12  # at once, since a coarse fit misjudges what it cannot see
@@ -29,11 +30,12 @@ class Omission(NamedTuple):
 
     of_noise: float
     shift: float
+    bias: float
 
     @property
     def excess(self) -> float:
-        """The larger of the two, as a multiple of what is tolerated."""
-        return max(self.of_noise / _OF_NOISE, self.shift / _SHIFT)
+        """The largest of them, as a multiple of what is tolerated."""
+        return max(self.of_noise / _OF_NOISE, self.shift / _SHIFT, self.bias / _BIAS)
 
 
 class Signal(NamedTuple):
@@ -43,6 +45,7 @@ class Signal(NamedTuple):
     logs: Sequence[Array]
     information: float
     rows: int
+    spread: float  # of the likelihood's `Skew`, whose mean the paths correct for
 
 
 def count_at(level: int) -> int:
@@ -114,7 +117,13 @@ def _omitted(grid: Grid, signal: Signal) -> Array:
 def _omission(grid: Grid, signal: Signal, omitted: float, posterior: float) -> Omission:
     """The data would have revealed a share of what is omitted, by their precision for each node."""
     revealed = min(omitted * signal.information / grid.size, 1.0)
-    return Omission(omitted * signal.information / signal.rows, revealed * omitted / posterior)
+    of_noise, shift = omitted * signal.information / signal.rows, revealed * omitted / posterior
+    return Omission(of_noise, shift, signal.spread * omitted * np.sqrt(signal.information) / 2)
+
+
+def level_bias(grid: Grid, signal: Signal) -> float:
+    """Return the bias of the level of f under a skew of 1, in its standard deviations."""
+    return float(_omitted(grid, signal).sum() * np.sqrt(signal.information) / 2)
 
 
 def refinements(grid: Grid, signal: Signal) -> Iterator[tuple[Grid, Omission, float]]:
@@ -163,7 +172,7 @@ def posterior_variance(grid: Grid, signal: Signal) -> float:
 def omission_of(grid: Grid, signal: Signal) -> Omission:
     """Return what a grid omits, as it is."""
     if not (omitted := _omitted(grid, signal).sum()):
-        return Omission(0.0, 0.0)
+        return Omission(0.0, 0.0, 0.0)
     return _omission(grid, signal, omitted, posterior_variance(grid, signal))
 
 
