@@ -101,11 +101,11 @@ def iterations_requested() -> int | None:
     return (call["draws"] + (call["tune"] or DEFAULT_TUNING)) * rounds
 
 
-def default_sampler_options(target_accept: float, **of_nutpie: Any) -> None:
+def default_sampler_options(target_accept: float | None = None, **of_nutpie: Any) -> None:
     """Give a running `pm.sample` these options, where the user gave no others and no `step`."""
     if not (call := locals_of(sample)) or call["step"] is not None:
         return
-    if locals_of(assign_step_methods):
+    if target_accept and locals_of(assign_step_methods):
         call["kwargs"]["nuts"] = {"target_accept": target_accept} | call["kwargs"].get("nuts", {})
     elif (external := locals_of(_sample_external_nuts)) and external["sampler"] == "nutpie":
         options = external["nuts_kwargs"]

@@ -1,6 +1,7 @@
 """Draws from a Gaussian vector whose covariance may be singular."""
 
 import zlib
+from collections.abc import Callable
 
 import numpy as np
 from scipy.linalg.lapack import dpstrf
@@ -28,6 +29,23 @@ def correlated_noise(
     normals = rng.standard_normal(noise.shape)
     noise[:, pivots - 1] = normals[:, :rank] @ np.tril(factor[:, :rank]).T
     return noise
+
+
+def low_rank_root(
+    column: Callable[[int], Array], variances: Array, negligible: float, most: int
+) -> Array | None:
+    """Return the rows of a pivoted Cholesky factor, or `None` if it needs more than `most`.
+
+    It reads only the pivots' columns of the covariance, so its cost is linear in their length.
+    """
+    root, left = np.empty((most, len(variances))), variances.copy()
+    for rank in range(most):
+        if not left[pivot := int(left.argmax())] > negligible:
+            return root[:rank]
+        root[rank] = (column(pivot) - root[:rank, pivot] @ root[:rank]) / np.sqrt(left[pivot])
+        left -= root[rank] ** 2
+        left[pivot] = 0
+    return None
 
 
 def seeded_by(*arrays: Array) -> np.random.Generator:

@@ -40,6 +40,8 @@ _SLOW_DENSITY = 0.015  # seconds
 # A flat stretch bounds its coefficients sharply. NUTS's usual steps would diverge there, and a mass
 # matrix that heeds the gradients would slow the hyperparameters.
 _FOR_NONLINEAR: dict[str, Any] = {"target_accept": 0.95, "adaptation": "draw_diag"}
+# So would it where a field's transport leaves noise in their gradients.
+_FOR_FIELDS: dict[str, Any] = {"adaptation": "draw_diag"}
 
 
 @dataclass
@@ -138,11 +140,17 @@ def fit_of(model: BaseModel) -> Fit:
     _use_resolutions(model, entry.fit)
     if not entry.fit.is_linear:
         default_sampler_options(**_FOR_NONLINEAR)
+    elif any(_has_sparse_term(one) for one in entry.fit.fields.values()):
+        default_sampler_options(**_FOR_FIELDS)
     is_slow = entry.fit.seconds > _SLOW_DENSITY
     if is_slow and entry.timed is not entry.fit and (iterations := iterations_requested()):
         entry.timed = entry.fit
         _announce_wait(iterations * seconds_per_draw(model))
     return entry.fit
+
+
+def _has_sparse_term(field: Field) -> bool:
+    return "sparse" in field.expansion.term_solvers(len(field.process.terms))
 
 
 def fit_with_mode(model: BaseModel) -> tuple[Mode, Fit]:

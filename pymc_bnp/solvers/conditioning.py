@@ -5,13 +5,20 @@ from scipy.linalg import cholesky, solve_triangular
 from scipy.spatial import KDTree
 
 from pymc_bnp.common.arrays import Array
-from pymc_bnp.common.gaussian import check_joint_size, correlated_noise
+from pymc_bnp.common.gaussian import (
+    MAX_JOINT_POINTS,
+    check_joint_size,
+    correlated_noise,
+    low_rank_root,
+)
 from pymc_bnp.processes.base import Process
 from pymc_bnp.solvers.base import Target
 from pymc_bnp.solvers.radial.pairs import JITTER
 
 _CHUNK = 2_000_000  # covariances held at once
 _TILE, _MAX_DENSE = 16, 3_000  # points that share one dense solve, and its largest size
+_MANY, _POINTS_PER_RANK = 500, 8  # past which a smooth path's covariance is not formed
+_FEWER = "Use fewer points, or joint=False for pointwise draws."
 PINNED = 1e-100  # the variance where a process is held at zero
 
 
@@ -40,8 +47,8 @@ def continue_path(
     `whitened` may have a row for each of several paths.
     """
     count = len(target.points)
-    if target.joint:
-        check_joint_size(count, "Use fewer points, or joint=False for pointwise draws.")
+    if target.joint and (process.is_rough or count * len(sites) > MAX_JOINT_POINTS**2):
+        check_joint_size(count, _FEWER)
     # A series builds each covariance from thousands of features, however few the sites.
     chunks = 1 if target.joint else 1 + count * max(len(sites), 1_000) // _CHUNK
     part, values = target.part_of(process), []
@@ -92,9 +99,21 @@ def conditional_draw(
     """
     points, derivative = target.points, target.derivative
     variance, mean = part.variance(points, derivative), whitened @ loadings
-    if target.joint:
-        left = part.kernel(points, points, derivative, derivative) - loadings.T @ loadings
-        noise = correlated_noise(left, mean.size // len(points), rng, 1e-12 * variance.max())
-        return mean + noise.reshape(mean.shape)
+    negligible, count, paths = 1e-12 * variance.max(), len(points), mean.size // len(points)
     left = variance - np.einsum("ij,ij->j", loadings, loadings)
-    return mean + np.sqrt(left.clip(0)) * rng.standard_normal(mean.shape)
+    if not target.joint:
+        return mean + np.sqrt(left.clip(0)) * rng.standard_normal(mean.shape)
+
+    def covariances(rows: slice) -> Array:
+        prior = part.kernel(points[rows], points, derivative, derivative)
+        return prior - loadings[:, rows].T @ loadings
+
+    if count > _MANY and not part.is_rough:
+        most = min(count // _POINTS_PER_RANK, MAX_JOINT_POINTS**2 // count)
+        root = low_rank_root(lambda i: covariances(slice(i, i + 1))[0], left, negligible, most)
+        if root is not None:
+            normals = rng.standard_normal((paths, count))[:, : len(root)]
+            return mean + (normals @ root).reshape(mean.shape)
+    check_joint_size(count, _FEWER)
+    noise = correlated_noise(covariances(slice(None)), paths, rng, negligible)
+    return mean + noise.reshape(mean.shape)

@@ -65,6 +65,17 @@ def test_beyond_the_data_is_the_exact_process(idata, joint):
         assert_mean(deviations[..., 3] * deviations[..., 4], covariance[3, 4])
 
 
+def test_a_smooth_path_is_joint_at_more_points_than_a_dense_factor_serves(idata):
+    new = np.linspace(12, 16, 6_000)
+    checked = [0, 1_500, 5_999]
+    mean, covariance = condition(partial(sqexp, ls=2), X, Y, 0.01, new[checked])
+    paths = bnp.predict(idata.isel(draw=slice(100)), "y", new, random_seed=0).values
+    deviations = paths[..., checked] - mean
+    assert_mean(deviations, 0)
+    assert_mean(deviations * deviations[..., [1]], covariance[1])
+    assert np.abs(np.diff(paths, 2)).max() < 1e-4
+
+
 def test_set_data_beyond_the_data_is_the_exact_process(idata, request):
     model = fixed_model(request.node.callspec.params["idata"])
     new = np.array([12.0, 100.0])
