@@ -6,6 +6,7 @@ from itertools import combinations, takewhile
 from pathlib import Path
 
 import numpy as np
+import pytest
 from cells import ALL_PIECES, DOMAINS, PIECES, PROCESSES, SOLVERS, Cell
 
 from pymc_bnp.solvers.base import TooLargeError
@@ -87,3 +88,9 @@ def covering(cells, together=2):
                 seen |= choices
                 chosen.append(cell)
     return chosen
+
+
+def half_in_ci(cases):
+    """Mark every other case slow, and the rest long."""
+    marks = pytest.mark.slow, pytest.mark.long
+    return [pytest.param(case, marks=marks[i % 2]) for i, case in enumerate(cases)]

@@ -412,7 +412,7 @@ LONG = {
     in ("density-groups", "latent-matern-vecchia", "regression-matern-inducing", "regression-deep")
     or key == "point-process"
 }
-LONG.add("survival")
+LONG |= {"survival", "conditional-density", "latent-series-basis", "regression-series-tempered"}
 # And these with one that stays in the quick suite.
 SLOW = {
     key

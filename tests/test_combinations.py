@@ -4,7 +4,7 @@ import numpy as np
 import pymc as pm
 import pytest
 from cell_checks import Point, check_law, law_error
-from cell_table import PAGE, covering, table, working_cells
+from cell_table import PAGE, covering, half_in_ci, table, working_cells
 from cells import ADDITIVE_PIECES, ALL_PIECES, Cell
 from support import assert_mean, condition, transported_draws
 
@@ -18,8 +18,7 @@ def test_the_page_lists_what_builds_and_the_rest_names_a_remedy(piece):
     assert is_current, "Run python tests/benchmarks/combinations.py table"
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("cell", covering(working_cells()), ids=str)
+@pytest.mark.parametrize("cell", half_in_ci(covering(working_cells())), ids=str)
 def test_the_model_has_the_prior_that_was_named(cell):
     check_law(cell)
 

@@ -1,7 +1,7 @@
 """Known faults, on cells that hold each process, domain, solver and model piece."""
 
 import pytest
-from cell_table import covering, working_cells
+from cell_table import covering, half_in_ci, working_cells
 from cells import Cell
 from pitfalls import crossed_with, many_points_need_no_matrix_between_them
 
@@ -9,9 +9,9 @@ from pitfalls import crossed_with, many_points_need_no_matrix_between_them
 JOBS = crossed_with(covering(working_cells(), together=1))[::3]
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(("check", "cell"), JOBS, ids=[f"{a.__name__}: {b}" for a, b in JOBS])
-def test_pitfall(check, cell):
+@pytest.mark.parametrize("job", half_in_ci(JOBS), ids=lambda job: f"{job[0].__name__}: {job[1]}")
+def test_pitfall(job):
+    check, cell = job
     check(cell)
 
 

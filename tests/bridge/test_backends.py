@@ -41,7 +41,10 @@ SERVED = [
     Cell("Latent", "RiemannLiouville()", "1 input", "exact"),
     Cell("Latent", "Stationary(density)", "Sphere", "basis"),
     Cell("LogisticGP", "FractionalBrownian()", "1 input", "basis"),
-    Cell("LogisticGP(given=)", "SqExp(select='horseshoe')", "2 inputs", "auto"),
+    pytest.param(
+        Cell("LogisticGP(given=)", "SqExp(select='horseshoe')", "2 inputs", "auto"),
+        marks=pytest.mark.long,
+    ),
     Cell("SequenceModel", "Series()", "1 input", "inducing"),
     Cell("Latent", "Deep()", "1 input", "exact"),
 ]

@@ -193,7 +193,7 @@ def test_vectorize_graph_asks_us_how_to_batch_our_ops():
     np.testing.assert_allclose(found.eval({batch: [[0.0], [1.0]]}), [[1], [np.e]])
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_pathfinder_from_pymc_extras_runs_on_our_density(model):
     extras = pytest.importorskip("pymc_extras")
     options = {"num_paths": 2, "num_draws": 200, "random_seed": 0, "progressbar": False}

@@ -28,14 +28,9 @@ from support import (
 pytestmark = pytest.mark.filterwarnings("ignore:The effect of Potentials")
 
 
-# Other samplers meet one piece of each main solver in CI, and the rest in the long suite.
+# Other samplers meet one piece in CI, and the rest in the long suite.
 OTHER_SAMPLERS = ("test_pymc_nuts", "test_advi", "test_samples_with_every")
 ROUTES = "copy", "pickle", "freeze", "frozen", "observe"
-MAIN_SOLVERS = {
-    "latent-sqexp-basis",
-    "regression-matern-exact",
-    "latent-brownian-markov",
-}
 
 
 def pytest_generate_tests(metafunc):
@@ -47,7 +42,7 @@ def pytest_generate_tests(metafunc):
         if key in LONG:
             yield pytest.mark.long
         elif name.startswith(OTHER_SAMPLERS):
-            yield pytest.mark.slow if key in MAIN_SOLVERS else pytest.mark.long
+            yield pytest.mark.slow if key == "latent-sqexp-basis" else pytest.mark.long
         elif key in SLOW or (is_sampled and key != "regression-sqexp-basis"):
             yield pytest.mark.slow
 
