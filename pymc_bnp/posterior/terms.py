@@ -216,7 +216,8 @@ class FormulaTerms(Terms):
         points, derivative = target.points, target.derivative
         known = self.formula.offset(points, labels, derivative)
         if labels is None:
-            return self._paths(None, target, rng) + known
+            found = self._paths(None, target, rng)
+            return np.add(found, known, out=found)
         later = self.positions([self.formula.labels[key] for key in self.formula.centred_later])
         level = [*self.positions([INTERCEPT]), *later] if later and not derivative else []
         chosen = self.positions(labels)

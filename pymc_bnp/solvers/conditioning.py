@@ -18,6 +18,7 @@ from pymc_bnp.solvers.radial.pairs import JITTER
 _CHUNK = 2_000_000  # covariances held at once
 _TILE, _MAX_DENSE = 16, 3_000  # points that share one dense solve, and its largest size
 _MANY, _POINTS_PER_RANK = 500, 8  # past which a smooth path's covariance is not formed
+_MAX_FACTOR = 5_000_000  # entries
 _FEWER = "Use fewer points, or joint=False for pointwise draws."
 PINNED = 1e-100  # the variance where a process is held at zero
 
@@ -109,7 +110,7 @@ def conditional_draw(
         return prior - loadings[:, rows].T @ loadings
 
     if count > _MANY and not part.is_rough:
-        most = min(count // _POINTS_PER_RANK, MAX_JOINT_POINTS**2 // count)
+        most = min(count // _POINTS_PER_RANK, _MAX_FACTOR // count)
         root = low_rank_root(lambda i: covariances(slice(i, i + 1))[0], left, negligible, most)
         if root is not None:
             normals = rng.standard_normal((paths, count))[:, : len(root)]

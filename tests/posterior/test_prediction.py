@@ -149,7 +149,7 @@ def test_many_points_need_little_memory(solver):
         found[..., ::20_000], bnp.predict(idata, "y", many[::20_000]), atol=1e-3
     )
     with pytest.raises(ValueError, match="joint=False"):
-        bnp.predict(idata, "y", 1_000 * many)  # thousands of lengthscales
+        bnp.predict(idata, "y", 1_000 * many[::19])  # thousands of lengthscales
 
 
 @pytest.mark.slow

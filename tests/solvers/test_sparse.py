@@ -12,6 +12,7 @@ from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import applys_between
 from scipy import stats
 from support import (
+    assert_mean,
     at_centre,
     central_differences,
     logp_and_gradient,
@@ -117,6 +118,23 @@ def test_pointwise_draws_at_many_new_times_have_the_right_marginals():
     expansion = ALL.expand(process, points, None)
     found = implied_covariance(expansion, process, Target(further, joint=False))
     np.testing.assert_allclose(found.diagonal(), 1.3**2, atol=1e-5)
+
+
+def test_draws_that_are_continued_together_have_the_covariance_of_the_process(monkeypatch):
+    monkeypatch.setattr("pymc_bnp.solvers.sparse.paths._MANY_NEW", 0)
+
+    def at(ls):
+        return placed(plane(1.0, (ls, 0.5)), frame(10), frame(4, seed=1))
+
+    _, points, further = at(0.3)
+    learnt = at(0.3)[0].evolve(ls=pm.LogNormal.dist(shape=2))
+    expansion, both = ALL.expand(learnt, points, None), np.r_[points[:2], further]
+    draws, rng = [at(ls)[0] for ls in (0.3, 0.301, 0.9)] * 700, np.random.default_rng(0)
+    found = expansion.paths(draws, rng.normal(size=(len(draws), 10)), Target(both), rng)
+    for k, process in enumerate(draws[:3]):
+        own = found[k::3]
+        products = (own[:, None] * own[..., None]).reshape(1, len(own), -1)
+        assert_mean(products, process.kernel(both, both).ravel())
 
 
 @pytest.mark.slow

@@ -120,7 +120,7 @@ def _continued(
 ) -> Array:
     """Condition the exact process on each group's values at anchors within the box."""
     index, target = np.arange(len(groups)), replace(target, terms=None)  # the cores are one term
-    if weights.shape[1] > 1:  # they share the factorisation for each distinct input
+    if weights.shape[1] > 1 or len(index) > _JOINT_POINTS:  # each distinct input is factorised once
         index = distinct_rows(target.points[:, form.core.input_axes])[1]
         target = replace(target, points=target.points[np.unique(index, return_index=True)[1]])
     anchors = form.core.anchors(cores, target.points)

@@ -134,12 +134,13 @@ class MixedExpansion(Expansion):
         target: Target,
         rng: np.random.Generator,
     ) -> Array:
-        total, blocks = np.zeros((len(draws), len(target.points))), self.split(coefficients.T)
+        total, blocks = None, self.split(coefficients.T)
         parts = zip((self.basis, self.rest), (self.on_basis, self.on_rest), blocks, strict=True)
         for part, terms, block in parts:
             wanted = [j for j, i in enumerate(terms) if target.terms is None or i in target.terms]
             if wanted:
                 own = replace(target, terms=None if len(wanted) == len(terms) else wanted)
                 versions = [sum_of(draw.terms, terms) for draw in draws]
-                total += part.paths(versions, np.ascontiguousarray(block.T), own, rng)
-        return total
+                found = part.paths(versions, np.ascontiguousarray(block.T), own, rng)
+                total = found if total is None else np.add(total, found, out=total)
+        return np.zeros((len(draws), len(target.points))) if total is None else total

@@ -24,6 +24,8 @@ _MAX_JOINT_NODES = 5_000_000
 _FEW_TIMES = 16  # new ones, for which every place is continued even in a pointwise draw
 # Draws are taken in the order of cells this wide, which keeps the tables' points in use.
 _CELL = 0.8
+# At this many new nodes, draws whose log hyperparameters are this close are continued together.
+_MANY_NEW, _ALIKE, _BATCH = 500, 0.04, 32
 _TINY = 1e-30
 
 
@@ -43,6 +45,28 @@ def _values(
             regress_rows(one.starts, one.parents, weights, values, first)
             first += one.size
     return values.T if systems[1:] else values
+
+
+def _alike_values(
+    system: list[Regressions], logs: Array, u: Array, rng: np.random.Generator
+) -> Array:
+    """As `_values` for one margin, with a column for each draw. They share the weights."""
+    known, further = system
+    weights, sd = further.at(logs.mean(axis=0))
+    values = rng.standard_normal((known.size + further.size, len(u)))
+    values[known.size :] *= sd[:, None]
+    for k, own in enumerate(logs):
+        values[: known.size, [k]] = _values([[known]], [own], u[k], rng)
+    regress_rows(further.starts, further.parents, weights, values, known.size)
+    return values
+
+
+def _batches(logs: Array, most: int) -> list[Array]:
+    """Split the draws into runs of at most so many whose hyperparameters are all but the same."""
+    cells = np.c_[logs // _ALIKE * (most > 1), np.zeros(len(logs)), logs // _CELL]
+    order = np.lexsort(cells.T)
+    runs = np.split(order, 1 + np.flatnonzero(np.diff(cells[order], axis=0).any(axis=1)))
+    return [one for run in runs for one in np.array_split(run, -(-len(run) // most))]
 
 
 def grid_paths(
@@ -76,8 +100,14 @@ def grid_paths(
         )
     )
     found = np.empty((len(factors), len(points)))
-    order = np.lexsort([np.zeros(len(factors)), *(factors[:, 1:] // _CELL).T])
-    for i in with_progress([*map(int, order)]):
+    is_plain = len(systems) == 1 and isinstance(grid.margins[0], KnotMargin)
+    most = _BATCH if is_plain and further[0].size > _MANY_NEW else 1
+    for rows in with_progress(_batches(factors[:, 1:], most)):
+        if len(rows) > 1:
+            values = _alike_values(systems[0], factors[rows, 1:], coefficients[rows], rng)
+            found[rows] = values[places[0]].T
+            continue
+        [i] = rows
         logs = [factors[i, own] for own in arguments]
         values = _values(systems, logs, coefficients[i], rng)
         if len(sets.levels):

@@ -178,9 +178,18 @@ def reverse_sweep(
 @unlocked
 def regress_rows(starts: Array, parents: Array, weights: Array, values: Array, first: int) -> None:
     """Add its regression on earlier rows to each row of `values` from `first` on."""
+    totals = np.empty(values.shape[1])
     for i in range(len(starts) - 1):
-        for column in range(values.shape[1]):
+        if len(totals) == 1:  # a loop over one column would cost more than the sum
             total = 0.0
             for j in range(starts[i], starts[i + 1]):
-                total += weights[j] * values[parents[j], column]
-            values[first + i, column] += total
+                total += weights[j] * values[parents[j], 0]
+            values[first + i, 0] += total
+            continue
+        totals[:] = 0.0
+        for j in range(starts[i], starts[i + 1]):
+            weight, parent = weights[j], parents[j]
+            for column in range(len(totals)):
+                totals[column] += weight * values[parent, column]
+        for column in range(len(totals)):
+            values[first + i, column] += totals[column]
