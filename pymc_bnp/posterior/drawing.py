@@ -24,6 +24,8 @@ NAMED_LEVELS = 40  # at most, along an axis
 # Matplotlib leaves a label that begins with an underscore out of a legend.
 _GUARD = "\N{ZERO WIDTH SPACE}"
 _COLOURS = {"mean": "viridis", "sd": "magma"}
+_DRAWS = "chain", "draw"
+_DOMINATED = 0.95  # the quantile that such a mean exceeds
 _WIDE = 50  # the ratio of the ends of a colour scale
 
 
@@ -37,8 +39,12 @@ def draw_line(
     blowup: float | None,
     ax: Any,
     group: str | None = None,
+    may_be_median: bool = False,
 ) -> tuple[Any, Any]:
-    """Draw the mean, its interval and, unless `blowup` is `None`, a band. Return plot and axes."""
+    """Draw the mean, its interval and, unless `blowup` is `None`, a band. Return plot and axes.
+
+    If `may_be_median`, the median replaces a mean that a few draws dominate, as under exp.
+    """
     prob, kind = read_interval(ci_prob, ci_kind)
     order = np.argsort(points[:, view.axes[0]])
     values = values.isel(point=order)
@@ -46,8 +52,11 @@ def draw_line(
     band = None if blowup is None else credible_band(values, prob, blowup)
     collection, [ax] = new_collection(["function"], (8, 4), view.line_axes(ax))
     along = view.along(points[order, view.axes[0]])
-    label = _GUARD * group.startswith("_") + group if group else "posterior mean"
-    [line] = ax.plot(along, values.mean(("chain", "draw")), label=label, zorder=3)
+    centre, label = values.mean(_DRAWS), "posterior mean"
+    if may_be_median and (centre > 1.001 * abs(values.quantile(_DOMINATED, _DRAWS))).any():
+        centre, label, title = values.median(_DRAWS), "posterior median", f"{title}, median"
+    label = _GUARD * group.startswith("_") + group if group else label
+    [line] = ax.plot(along, centre, label=label, zorder=3)
     shade = {"color": line.get_color(), "linewidth": 0, "zorder": 2}
     # With several groups, the legend names only the groups.
     ax.fill_between(

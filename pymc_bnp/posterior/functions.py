@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 import xarray as xr
+from scipy.special import ndtri
 
 from pymc_bnp.common.arrays import Array, Numeric, Seed
 from pymc_bnp.domains.frames import as_pandas
@@ -66,8 +67,13 @@ class FunctionPosterior:
         term: Any = None,
         mean: Any = None,
         random_seed: Seed = None,
+        shares_noise: bool = False,
     ) -> xr.DataArray:
-        """Return it at whole encoded rows, whose groups are numbered."""
+        """Return it at whole encoded rows, whose groups are numbered.
+
+        With `shares_noise`, a draw has one stratified noise value for all points. That keeps each
+        point's distribution, and its summaries then vary smoothly from point to point.
+        """
         labels = self.terms.read(term)
         target = Target(points, self._orders(derivative, labels), joint, self.chosen_terms(labels))
         wants_mean = not center and self.terms.has_mean(labels)
@@ -75,7 +81,9 @@ class FunctionPosterior:
         rng = np.random.default_rng(random_seed)
         values = self._of_terms(labels, target, center, None if random_seed is None else rng)
         values += offset
-        if sigma is not None:
+        if sigma is not None and shares_noise:
+            values += sigma * ndtri((rng.permutation(len(values)) + 0.5) / len(values))[:, None]
+        elif sigma is not None:
             values += sigma * rng.standard_normal(values.shape)
         return self.draws.label(values, points).assign_attrs(joint=int(joint))
 

@@ -16,7 +16,7 @@ from pymc_bnp.domains.sphere import Globe, hammer_projection
 from pymc_bnp.posterior.draws import Draws
 from pymc_bnp.posterior.figures import PLAIN
 from pymc_bnp.posterior.manifolds import manifold_of, on_axes
-from pymc_bnp.posterior.views import View
+from pymc_bnp.posterior.views import View, draw_sites
 
 _DECADES = 5  # of a density, on a map
 _MAX_EDGES, _MAX_LABELS = 20_000, 40
@@ -75,7 +75,10 @@ class PolarView(PeriodView):
         ticks = start + period * np.arange(4) / 4
         ax.set_xticks(self.along(ticks % period), _tick_labels(self.columns[0], ticks, period))
         ax.set_rlabel_position(135)
-        ax.yaxis.labelpad = 32
+        ax.yaxis.set_major_locator(plt.MaxNLocator(4))
+        ax.tick_params(axis="x", pad=12)
+        ax.tick_params(axis="y", labelsize="small")
+        ax.yaxis.labelpad = 44
         return ax
 
     def along(self, values: Array) -> Array:
@@ -134,8 +137,7 @@ class SphereView(ScatterView):
         else:
             places = self.space.plot_coordinates(points)
             shown = ax.scatter(*places.T, c=values, s=10, linewidths=0, **style)
-        places = self.space.plot_coordinates(fitted)
-        ax.scatter(*places.T, s=1.5, color="white", alpha=0.4, linewidths=0)
+        draw_sites(ax, self.space.plot_coordinates(fitted))
         _draw_graticule(ax)
         ax.set_aspect("equal")
         ax.set_axis_off()

@@ -33,7 +33,7 @@ LABELLED_GROUPS = 8  # at most, on one axis
 _SMALL_PANELS, _THIN_LINES = 36, 100
 # How many draws show an interval, an interval in a small panel, and a mean.
 _PLOTTED_DRAWS, _FEWER_DRAWS, MEAN_DRAWS = 1_000, 400, 200
-_FEWER_POINTS = 100
+_FEWER_POINTS, _JOINT_POINTS = 100, 200
 _PANEL_SIZE = 3.9, 3.2
 _TITLE_WIDTH = 44  # characters
 
@@ -76,7 +76,11 @@ class Panel:
         """Return about this many draws at whole encoded rows, before the transform."""
         section, band = self.section, self.blowup is not None
         posterior = posterior_of(section.draws.thinned(draws) if self._thins else section.draws)
-        options: Any = self.options | {"term": section.labels, "joint": band, "random_seed": 0}
+        # Independent points would make a forecast's lines jagged, and short paths cost little.
+        joint = band or (self.nodes is not None and not self.maps and len(points) <= _JOINT_POINTS)
+        options: Any = self.options | {"term": section.labels, "joint": joint, "random_seed": 0}
+        if not band and options.get("noise", False) is not False:
+            options["shares_noise"] = True
         found = posterior.predict_rows(points, **options)
         if self.is_anchored:
             origin = points.copy()
@@ -156,7 +160,10 @@ class Panel:
         values = self._shown(points, _FEWER_DRAWS if is_small else _PLOTTED_DRAWS)
         interval = self.ci_prob, self.ci_kind, self.blowup
         name = None if is_small else group.name
-        collection, ax = draw_line(view, values, points, self.title, *interval, ax, name)
+        may_be_median = self.transform is not None and len(self.groups) == 1
+        collection, ax = draw_line(
+            view, values, points, self.title, *interval, ax, name, may_be_median
+        )
         rows, color = self._rows(group), ax.lines[-1].get_color() if name else "0.25"
         places = view.along(view.wrapped(self.section.draws.inputs[rows])[:, view.axes[0]])
         if self.dots is not None:

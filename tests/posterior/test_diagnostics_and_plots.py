@@ -33,6 +33,31 @@ def test_a_good_fit_passes(idata, capsys):
     assert "No problems found" in capsys.readouterr().out
 
 
+def test_a_forecast_with_noise_has_a_smooth_mean_and_the_predictive_interval(idata):
+    x = np.linspace(0, 20, 100)
+    _, (plain, noisy) = plt.subplots(2)
+    bnp.plot_function(idata, "y", x, ax=plain)
+    bnp.plot_function(idata, "y", x, noise=True, ci_prob=0.8, ax=noisy)
+    mean = noisy.lines[0].get_ydata()
+    np.testing.assert_allclose(mean, plain.lines[0].get_ydata(), atol=0.01)
+    assert np.abs(np.diff(mean, 4)).max() < 0.01
+    outline = noisy.collections[0].get_paths()[0].vertices
+    low, high = np.sort(np.unique(outline[outline[:, 0] == x[20], 1]))
+    new = bnp.predict(idata, "y", x[20], noise=True, random_seed=0)
+    assert abs(((low < new) & (new < high)).mean() - 0.8) < 4 * np.sqrt(0.16 * 1.5 / 1000)
+
+
+def test_the_median_replaces_a_mean_that_a_few_draws_dominate(idata):
+    _, (mild, skewed) = plt.subplots(2)
+    bnp.plot_function(idata, "y", X, transform=np.exp, ax=mild)
+    bnp.plot_function(idata, "y", X, transform=lambda f: np.exp(200 * f), ax=skewed)
+    assert mild.lines[0].get_label() == "posterior mean"
+    assert skewed.lines[0].get_label() == "posterior median"
+    f = bnp.predict(idata, "y", np.sort(X))
+    gaps = np.log(skewed.lines[0].get_ydata()) / 200 - f.median(("chain", "draw"))
+    assert (abs(gaps) < 0.2 * f.std(("chain", "draw"))).all()
+
+
 def test_divergences_disagreement_and_short_chains_are_reported(idata):
     broken = idata.copy(deep=True)
     broken.sample_stats["diverging"].values[0, :3] = True
