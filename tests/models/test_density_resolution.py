@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from scipy import sparse, stats
-from support import at_centre
+from support import at_centre, read_data
 from test_densities import density_model
 from test_density_defaults import total_variation
 
@@ -52,6 +52,17 @@ def test_many_narrow_peaks_are_followed(process, peaks, width):
     values, new, density = lines(3000, peaks, width)
     idata = at_centre(density_model(values, process, domain=(0, 1)))
     assert total_variation(idata, new, density) < 0.12
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("resolution", [None, 0.254])
+def test_a_rounded_sample_has_room_for_the_pilots_rougher_mode(resolution):
+    """No wet day has under 0.3 mm, and the cells' likelihood sharpens that edge."""
+    rain = read_data("seattle_weather")["precipitation"].loc[lambda amounts: amounts > 0]
+    idata = at_centre(density_model(rain, domain=(0, None), resolution=resolution))
+    share = (rain > 5).mean()
+    found = bnp.integral(idata, "y", lambda amounts: amounts > 5).item()
+    assert abs(found - share) < 2 * np.sqrt(share * (1 - share) / len(rain))
 
 
 @pytest.mark.long

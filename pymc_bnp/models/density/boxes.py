@@ -81,7 +81,9 @@ def in_box(
         pairs = [(leaves(process)["response"], expansion.basis)]
     else:
         usual = solver.for_sites(process, telling_sites(levels[sample.in_largest_group]))
-        expansion, nodes = grown(usual, process, solver, partial(fit_space, margins), sample)
+        space_for, is_rounded = partial(fit_space, margins), bool(margins[0].resolution)
+        is_rounded &= schema.width == 1
+        expansion, nodes = grown(usual, process, solver, space_for, sample, is_rounded)
         is_usual = expansion.size <= usual.size
         pairs = list(zip(process.terms, expansion.bases, strict=True))
     if is_usual:  # equal cells are cheaper

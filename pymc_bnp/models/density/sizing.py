@@ -47,6 +47,7 @@ _ALL_SITES = 10**12
 _LARGEST_SCALE = 1e3  # past which a scan has stopped among versions far too smooth
 _MOST_REFINEMENT = 4  # of the usual grid, along each axis
 _PAST_A_COMB = 1.5  # times its frequency
+_ROUNDED_HEADROOM = 1.5  # times the highest frequency
 _STEPS = 1, 0.75, 0.5, 0.25  # in doublings of a basis
 # Nats for each row that the last step gained, from which a basis at its limit is said to smooth
 # the density, is refused, and is refused one step early. Doubling gains log 2 for point masses.
@@ -125,6 +126,11 @@ class _Term:
             doublings -= 1
         return self.at(doublings)
 
+    def with_headroom(self, basis: Any, limit: int) -> Any:
+        """Return a finer basis if a smooth term's fit comes near the end of this one."""
+        finer, coarser = (self.process.finer_basis(basis, _ROUNDED_HEADROOM**i) for i in (1, -1))
+        return finer if finer.size <= limit and self.shortfall(coarser) else basis
+
     @property
     def is_smooth(self) -> bool:
         return isinstance(self.process, Rescaled | Intrinsic) and self.process.is_sized_by_response
@@ -145,8 +151,13 @@ def grown(
     solver: Basis,
     space_for: SpaceFor,
     sample: DensitySample,
+    is_rounded: bool = False,
 ) -> tuple[BasisExpansion, int]:
-    """Return bases that serve the posterior, and the least nodes that normalise it, or refuse."""
+    """Return bases that serve the posterior, and the least nodes that normalise it, or refuse.
+
+    These fits take values as exact. If a lone column `is_rounded`, the pilot averages over its
+    cells and may find a somewhat rougher mode, so the basis leaves room for that.
+    """
     pairs = list(zip(process.terms, expansion.bases, strict=True))
     terms = [_Term(*pair, sample.totals.max(), expansion.sites) for pair in pairs]
     limit = min(MAX_FEATURES, MOST_COEFFICIENTS // len(sample.totals))
@@ -160,10 +171,13 @@ def grown(
     if all(verdicts) and is_alone and len(sample.totals) > 1:
         return BasisExpansion([terms[0].lean_basis], expansion.sites), 0
     if all(verdicts) and (is_alone or len(sample.y) < _FEW_ROWS):
-        return expansion, 0
-    nodes = _double(terms, *_hyperparameters(process, start), space_for, sample, limit)
-    bases = [term.least_basis for term in terms]
-    sites = min(term.resolved(basis) for term, basis in zip(terms, bases, strict=True))
+        bases, sites, nodes = list(expansion.bases), expansion.sites, 0
+    else:
+        nodes = _double(terms, *_hyperparameters(process, start), space_for, sample, limit)
+        bases = [term.least_basis for term in terms]
+        sites = min(term.resolved(basis) for term, basis in zip(terms, bases, strict=True))
+    if is_rounded and is_alone:
+        bases = [terms[0].with_headroom(bases[0], min(limit, _MOST_SCORED))]
     return BasisExpansion(bases, sites), nodes
 
 
