@@ -1,5 +1,8 @@
 """Sphinx's settings. Build the manual with `sphinx-build -W docs docs/_build`."""
 
+import base64
+import json
+import re
 import shutil
 import sys
 from importlib import metadata
@@ -39,8 +42,24 @@ shutil.rmtree(DOCS / "examples", ignore_errors=True)
 shutil.copytree(DOCS.parent / "examples", DOCS / "examples")
 
 
+# A line that is only such a link shows that figure of the notebook, with its text as a caption.
+FIGURE_LINK = re.compile(r'^\[(.+)\]\(\.\./examples/(\w+)\.ipynb "figure (\d+)"\)$', re.MULTILINE)
+
+
+def embedded_figure(link):
+    """Write a notebook's figure beside its copy, and return the directive that shows it."""
+    caption, name, number = link.groups()
+    cells = json.loads((DOCS / "examples" / f"{name}.ipynb").read_bytes())["cells"]
+    outputs = [output.get("data", {}) for cell in cells for output in cell.get("outputs", [])]
+    image = [one["image/png"] for one in outputs if "image/png" in one][int(number) - 1]
+    path = f"examples/{name}-{number}.png"
+    (DOCS / path).write_bytes(base64.b64decode("".join(image)))
+    return f"~~~{{figure}} {path}\n\n{caption} [See the notebook.](examples/{name}.ipynb)\n~~~"
+
+
 def link_to_copies(app, name, source):
-    source[0] = source[0].replace("](../examples/", "](examples/")
+    text = FIGURE_LINK.sub(embedded_figure, source[0])
+    source[0] = text.replace("](../examples/", "](examples/")
 
 
 def setup(app):

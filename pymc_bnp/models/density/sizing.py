@@ -47,7 +47,7 @@ _ALL_SITES = 10**12
 _LARGEST_SCALE = 1e3  # past which a scan has stopped among versions far too smooth
 _MOST_REFINEMENT = 4  # of the usual grid, along each axis
 _PAST_A_COMB = 1.5  # times its frequency
-_ROUNDED_HEADROOM = 1.5  # times the highest frequency
+_NEAR_THE_END, _HEADROOM = 2 / 3, 2.25  # times a basis's highest frequency
 _STEPS = 1, 0.75, 0.5, 0.25  # in doublings of a basis
 # Nats for each row that the last step gained, from which a basis at its limit is said to smooth
 # the density, is refused, and is refused one step early. Doubling gains log 2 for point masses.
@@ -128,8 +128,9 @@ class _Term:
 
     def with_headroom(self, basis: Any, limit: int) -> Any:
         """Return a finer basis if a smooth term's fit comes near the end of this one."""
-        finer, coarser = (self.process.finer_basis(basis, _ROUNDED_HEADROOM**i) for i in (1, -1))
-        return finer if finer.size <= limit and self.shortfall(coarser) else basis
+        is_near = self.shortfall(self.process.finer_basis(basis, _NEAR_THE_END))
+        finer = self.process.finer_basis(basis, _HEADROOM)
+        return finer if is_near and finer.size <= limit else basis
 
     @property
     def is_smooth(self) -> bool:
