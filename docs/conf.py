@@ -29,6 +29,7 @@ html_css_files = ["manual.css"]
 smartquotes_action = "De"  # quotes stay straight, since many are Python strings
 myst_heading_anchors = 3
 nb_execution_mode = "off"  # the slow tests run the notebooks
+nb_merge_streams = True
 
 default_role = "py:obj"
 toc_object_entries_show_parents = "hide"
