@@ -5,9 +5,11 @@ from keyword import iskeyword
 
 import numpy as np
 
+from pymc_bnp.domains.circle import Ring
 from pymc_bnp.domains.columns import Column
 from pymc_bnp.posterior.draws import Draws
 from pymc_bnp.processes.additive import formula_of
+from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.monotone import monotone_parts
 from pymc_bnp.storage.records import PointProcessRecord, RegressionRecord, Structure
 
@@ -18,6 +20,7 @@ _TIME_UNITS = {
     "minutes": (24 * 60, "min"),
     "seconds": (24 * 60 * 60, "s"),
 }
+_SAME_PERIOD = 0.03
 _TIME_NAME = re.compile(r"^t$|(?<![a-z])(time|date|hour|day|week|month|year)s?(?![a-z])", re.I)
 
 
@@ -35,9 +38,15 @@ def describe_structure(draws: Draws, structure: Structure) -> str:
         )
     if structure.is_cycle:
         period = _length(columns[0], structure.wavelengths[0], digits=4)
+        remedy = f"Add a season to the {_season(draws, structure, *period)}."
+        if _has_season_near(draws, structure):
+            remedy = (
+                "That is close to the period of its season. Unless that period is wrong, the "
+                "season's shape changes, so add the product of the season and a smooth trend."
+            )
         return (
             f"The residuals of {draws.name} repeat every {' '.join(period).strip()} along "
-            f"{inputs}. {cost} Add a season to the {_season(draws, structure, *period)}."
+            f"{inputs}. {cost} {remedy}"
         )
     # A wave of length λ is followed by a lengthscale of about λ / 3.
     pairs = zip(columns, structure.wavelengths, strict=True)
@@ -70,6 +79,16 @@ def describe_dispersion(draws: Draws, dispersion: float) -> str:
         f"The data of {draws.name} show overdispersion: the rows vary {dispersion:.1f} times as "
         "much as the likelihood allows, so the intervals are too narrow and the fit may follow "
         f"noise. {remedy}. If rows come in groups, give each an effect, with {effects}."
+    )
+
+
+def _has_season_near(draws: Draws, structure: Structure) -> bool:
+    """Whether one that all groups share has about the period of a cycle that they share."""
+    rings = (leaf.domain for leaf in leaves(draws.field.process).values())
+    return structure.by is None and any(
+        abs(np.log(ring.span[0] / structure.wavelengths[0])) < _SAME_PERIOD
+        for ring in rings
+        if isinstance(ring, Ring) and list(ring.axes) == structure.axes
     )
 
 

@@ -94,3 +94,12 @@ def test_overdispersion_is_worded_with_its_size(variance_ratio):
         ratio = float(finding.split("vary ")[1].split()[0])
         assert ratio == pytest.approx(4, rel=4.5 * np.sqrt(3 / ROWS))
         assert "pm.NegativeBinomial" in finding and "re(...)" in finding
+
+
+@pytest.mark.slow
+def test_a_season_that_changes_is_not_told_to_add_itself():
+    t = np.linspace(0, 40, ROWS)
+    y = (1 + t / 10) * np.sin(2 * np.pi * t) + NOISE
+    season = "s(t, process=SqExp(3, 3, domain=Circle(1)))"
+    [finding] = findings(fit(season, y, {"t": t}), "repeat every")
+    assert "shape changes" in finding and "Add a season" not in finding
