@@ -11,6 +11,7 @@ from pymc_bnp.inference.modes import Mode
 from pymc_bnp.inference.pilot import Pilot
 from pymc_bnp.inference.placement import Affine, Placement, Shifted, Warp
 from pymc_bnp.inference.profiles import Profile
+from pymc_bnp.inference.smoothness import rougher_terms
 from pymc_bnp.inference.variables import HyperparameterRV
 from pymc_bnp.inference.whitening import jointly_whitened
 from pymc_bnp.solvers.conditional import Conditional, State
@@ -77,6 +78,7 @@ def _report(mode: Mode, name: str) -> Report:
         mode.structures[name],
         degrees,
         dispersion(pilot, name, point, degrees),
+        rougher_terms(pilot, name, point),
     )
 
 

@@ -16,7 +16,7 @@ from pymc_bnp.posterior.draws import Draws, describe_finished, select_draws
 from pymc_bnp.posterior.kinds import posterior_of
 from pymc_bnp.posterior.nested_laplace import is_from_chains, laplace_findings
 from pymc_bnp.posterior.outputs import as_function, by_output
-from pymc_bnp.posterior.residuals import describe_dispersion, describe_structure
+from pymc_bnp.posterior.residuals import describe_dispersion, describe_roughness, describe_structure
 from pymc_bnp.posterior.selection import indicators, selecting_terms, selector_names
 from pymc_bnp.posterior.terms import FormulaTerms, terms_of
 from pymc_bnp.processes.composite import leaves
@@ -41,7 +41,8 @@ def diagnose(idata: xr.DataTree, *, show: bool = True, model: Any = None) -> lis
     It checks divergences, R-hat and effective sample size, that each basis resolves the
     posterior, that every chain reached the best mode that the pilot found, and that the residuals
     there show no cycle, correlation or overdispersion. It also names terms that stand in for each
-    other. A function is judged by its values, and a formula's terms and coefficients each alone.
+    other, and a `SqExp` that is too smooth for the data. A function is judged by its values, and a
+    formula's terms and coefficients each alone.
 
     Parameters
     ----------
@@ -78,6 +79,7 @@ def diagnose(idata: xr.DataTree, *, show: bool = True, model: Any = None) -> lis
             findings += [*_missed_modes(draws, report), *_unresolved(whole, report)]
             findings += (describe_structure(draws, one) for one in report.structures)
             findings += [describe_dispersion(draws, report.dispersion)] if report.dispersion else []
+            findings += _too_smooth(draws, report)
     if show:
         passed = (
             f"No problems found: no divergences, R-hat < {MAX_RHAT} and effective sample size > "
@@ -192,6 +194,14 @@ def _missed_modes(draws: Draws, report: Report) -> Iterator[str]:
                 f"{gaps[missed].min():.0f} nats higher. Sample again with "
                 f"initvals={{{name!r}: {values[best]:.3g}}}."
             )
+
+
+def _too_smooth(draws: Draws, report: Report) -> Iterator[str]:
+    """Overdispersion, or a pattern that the residuals show, is the likelier cause of roughness."""
+    explained = {axis for one in report.structures for axis in one.axes}
+    for axis, nats in report.rougher or ():
+        if not (report.dispersion or axis in explained):
+            yield describe_roughness(draws, int(axis), nats)
 
 
 def _unresolved(draws: Draws, report: Report) -> Iterator[str]:

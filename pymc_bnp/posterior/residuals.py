@@ -59,6 +59,20 @@ def describe_structure(draws: Draws, structure: Structure) -> str:
     )
 
 
+def describe_roughness(draws: Draws, axis: int, nats: float) -> str:
+    """Return a finding that a `SqExp` of this input is too smooth for its credible sets."""
+    if formula_of(draws.field.process):
+        remedy = _as_smooth(draws, [axis], None, "process=Series()")
+    else:
+        remedy = _as_process(draws, [axis], None, "Series")
+    return (
+        f"The data of {draws.name} are rougher along {draws.field.schema.columns[axis].describe()} "
+        f"than SqExp suits: a Matérn process fits them better by about {nats:.0f} nats. The "
+        "intervals are too narrow, and credible bands and balls will often miss the true function. "
+        f"Give them blowup=1.5, and replace the term in the {remedy}."
+    )
+
+
 def describe_dispersion(draws: Draws, dispersion: float) -> str:
     """Return a finding that the rows vary this many times as much as the likelihood allows."""
     if isinstance(draws.record, PointProcessRecord):
@@ -97,12 +111,12 @@ def _season(draws: Draws, structure: Structure, number: str, unit: str) -> str:
         period = f"'{number}{_TIME_UNITS[unit][1]}'" if unit else number
         return _as_smooth(draws, structure.axes, structure.by, f"period={period}")
     period = f"pd.Timedelta({unit}={number})" if unit else number
-    return _as_process(draws, structure, f"bnp.SqExp(domain=bnp.Circle({period})")
+    return _as_process(draws, structure.axes, structure.by, "SqExp", f"domain=bnp.Circle({period})")
 
 
 def _rough_term(draws: Draws, structure: Structure, is_serial: bool) -> str:
     if not formula_of(draws.field.process):
-        return _as_process(draws, structure, "bnp.Matern(0.5")
+        return _as_process(draws, structure.axes, structure.by, "Matern", "0.5")
     columns, by = draws.field.schema.columns, structure.by
     if is_serial and by is None:  # of nested groups, the finest are the series
         groups = [axis for axis, column in enumerate(columns) if column.variant == "groups"]
@@ -116,13 +130,13 @@ def _as_smooth(draws: Draws, axes: list[int], by: int | None, option: str) -> st
     return f"formula: s({', '.join([*(_in_formula(columns[i]) for i in axes), *grouping, option])})"
 
 
-def _as_process(draws: Draws, structure: Structure, opening: str) -> str:
-    """Close the call. A piece's own `by=` already gives each group a copy."""
+def _as_process(draws: Draws, axes: list[int], by: int | None, kind: str, *arguments: str) -> str:
+    """A piece's own `by=` already gives each group a copy."""
     keys = [column.name or column.position for column in draws.field.schema.columns]
-    chosen = [keys[axis] for axis in structure.axes]
-    call = opening + f", active_dims={chosen}" * (len(keys) > len(chosen)) + ")"
-    if structure.by is not None and structure.by >= 0:
-        call = f"bnp.Grouped({call}, {keys[structure.by]!r})"
+    chosen = [f"active_dims={[keys[axis] for axis in axes]}"] * (len(keys) > len(axes))
+    call = f"bnp.{kind}({', '.join([*arguments, *chosen])})"
+    if by is not None and by >= 0:
+        call = f"bnp.Grouped({call}, {keys[by]!r})"
     return f"process: {call}"
 
 

@@ -29,7 +29,9 @@ def credible_band(draws: Any, prob: float | None = None, blowup: float = 1.0) ->
     prob : float, optional
         By default ArviZ's `rcParams["stats.ci_prob"]`.
     blowup : float
-        Widens the band. Adaptive priors need more than 1 to cover a fixed truth.
+        Multiplies the width, so that the set covers a fixed truth as often as `prob` says. For a
+        function that may be rough, use 1.5 after `Series()` or `Matern()`, and 3 after `SqExp()`.
+        The manual's page on coverage has the measurements. No such factor makes a band hold a jump.
 
     Returns
     -------

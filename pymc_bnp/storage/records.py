@@ -195,3 +195,5 @@ class Report(Storable):
     # Each term's effective degrees of freedom at the mode, or None where they are unknown.
     degrees_of_freedom: list[float | None] | None = None
     dispersion: float | None = None  # the rows' variance over the likelihood's, if it is too large
+    # For each smooth term that a Matérn process clearly beats: its input's axis, and the nats.
+    rougher: list[list[float]] | None = None

@@ -273,10 +273,10 @@ SAVED_TYPES = [
     SavedType("record.joint_density", 1, JointDensityRecord, f"{_RECORD} space"),
     SavedType(
         "record.pilot",
-        2,
+        3,
         Report,
-        "information profiles structures degrees_of_freedom dispersion",
-        {"degrees_of_freedom": None, "dispersion": None},
+        "information profiles structures degrees_of_freedom dispersion rougher",
+        {"degrees_of_freedom": None, "dispersion": None, "rougher": None},
     ),
     SavedType("record.residuals", 2, Structure, "axes wavelengths nats is_cycle by", {"by": None}),
 ]
