@@ -1,4 +1,4 @@
-"""The figures in docs/theory.md and docs/uncertainty.md. Name the parts to run, or run them all.
+"""The figures in docs/theory.md and docs/coverage.md. Name the parts to run, or run them all.
 
 python tests/benchmarks/contraction.py [exponents] [slopes] [large_n] [settings] [oracles]
     [sets] [timings]
