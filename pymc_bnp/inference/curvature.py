@@ -89,8 +89,15 @@ class StackedDesign:
             return sum(places[a].T @ sparse.csr_array(one) @ places[b] for a, b, one in blocks)
         total = np.zeros((self.size, self.size))
         for a, b, block in blocks:
-            total[np.ix_(positions[a], positions[b])] += block
+            total[_crossing(positions[a], positions[b])] += block
         return total
+
+
+def _crossing(*positions: Array) -> tuple:
+    """Return the index of some rows and columns, as slices if they allow that, for speed."""
+    if all(len(own) and (np.diff(own) == 1).all() for own in positions):
+        return tuple(slice(own[0], own[-1] + 1) for own in positions)
+    return np.ix_(*positions)
 
 
 @dataclass(frozen=True)

@@ -37,9 +37,9 @@ _SEARCHING = "Searching for the posterior's modes"
 _LONG_WAIT = 300.0  # seconds
 # A sampler's gradient costs less than the pilot's, so below this no usual run is long.
 _SLOW_DENSITY = 0.015  # seconds
-# A flat stretch bounds its coefficients sharply. NUTS's usual steps would diverge there, and a mass
-# matrix that heeds the gradients would slow the hyperparameters.
-_FOR_NONLINEAR: dict[str, Any] = {"target_accept": 0.95, "adaptation": "draw_diag"}
+# Separated classes, and a monotone curve's flat stretch, bound coefficients sharply. NUTS's usual
+# steps would diverge there, and a mass matrix that heeds the gradients would slow hyperparameters.
+_FOR_SHARP_BOUNDS: dict[str, Any] = {"target_accept": 0.95, "adaptation": "draw_diag"}
 # So would it where a field's transport leaves noise in their gradients.
 _FOR_FIELDS: dict[str, Any] = {"adaptation": "draw_diag"}
 
@@ -138,8 +138,8 @@ def fit_of(model: BaseModel) -> Fit:
     if isinstance(entry.fit, ValueError):
         raise entry.fit
     _use_resolutions(model, entry.fit)
-    if not entry.fit.is_linear:
-        default_sampler_options(**_FOR_NONLINEAR)
+    if entry.fit.is_separated or not entry.fit.is_linear:
+        default_sampler_options(**_FOR_SHARP_BOUNDS)
     elif any(_has_sparse_term(one) for one in entry.fit.fields.values()):
         default_sampler_options(**_FOR_FIELDS)
     is_slow = entry.fit.seconds > _SLOW_DENSITY

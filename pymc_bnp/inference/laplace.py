@@ -319,6 +319,24 @@ class Laplace:
                 )
                 self._adopt(block, block.quadratic.log_precision[1:])
 
+    def excess_curvature(self, point: Array) -> float:
+        """Return the most that a likelihood's curvature over the posterior is, by that at the mode.
+
+        It is large where outcomes are all but separated, and bound a basis's f on one side only.
+        """
+        found = 1.0
+        for i, block in enumerate(self.fitted):
+            design, at = block.design, point[block.conditioning_positions]
+            if block.has_basis and design.is_linear and (block.taylor.is_by_row or design.unsplit):
+                gradient = self._gradient(i, point)
+                f = design.values(self._weights[i], self._factors[i])
+                moves = design.apply(block.conditional.deviations(self._factors[i], at)).T
+                _, curvature = differentiate(gradient, f, at)
+                secants = [one @ (gradient(f - one, at) - gradient(f + one, at)) for one in moves]
+                tangents = [2 * one @ curvature(one) for one in moves]
+                found = np.fmax(found, np.median(np.divide(secants, tangents)))
+        return float(found)
+
     @property
     def is_linear(self) -> bool:
         """Whether every function is linear in its weights."""

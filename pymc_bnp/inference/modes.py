@@ -105,11 +105,7 @@ def _sized_for_posterior(mode: Mode) -> Mode:
         return mode
     pilot.laplace.unfollow_hyperparameters()
     profiles = [one for term in terms for one in rougher_profiles(pilot, term, best, _PLAUSIBLE)]
-    likely = [at for profile in profiles for at in _within(profile, _LIKELY)]
-    if any(block.design.unsplit for block in pilot.laplace.fitted):
-        # Classes that are all but separated leave the quadratic too weak to rule out rough fits.
-        likely = [at for at in likely if pilot.log_evidence(at) > mode.log_density - 2 * _LIKELY]
-        pilot.laplace.refit(mode.point, pilot.sizes)
+    likely = [at for profile in profiles for at in _confirmed(mode, _within(profile, _LIKELY))]
     if (finer := _at(pilot, finer_resolutions(pilot, likely, _FEW_SITES))) is not pilot:
         return _resolved(Mode(finer, *finer.find_mode(mode.point)))
     plausible = [at for profile in profiles for at in _within(profile, _PLAUSIBLE)]
@@ -123,6 +119,19 @@ def _sized_for_posterior(mode: Mode) -> Mode:
             return replace(mode, pilot=coarser)
     pilot.laplace.refit(mode.point, pilot.sizes)
     return mode
+
+
+def _confirmed(mode: Mode, points: list[Array]) -> list[Array]:
+    """Cut short a path from the mode that leaves the basis, by the evidence at each of its points.
+
+    Where outcomes are all but separated, the mode's quadratic is too weak to rule out rough fits.
+    """
+    pilot = mode.pilot
+    if not (pilot.laplace.fitted and any(pilot.shortfall(one, points[-1]) for one in pilot.fields)):
+        return points
+    found = [pilot.attempt(lambda at: (at, pilot.log_evidence(at)), at) for at in points[1:]]
+    pilot.laplace.refit(mode.point, pilot.sizes)
+    return _within([(mode.point, mode.log_density), *found], _LIKELY)
 
 
 def _within(profile: list[Trial], depth: float) -> list[Array]:

@@ -21,6 +21,7 @@ from pymc_bnp.storage.records import Report
 
 _LONG_TAIL = 2.5  # a range of log sigma
 _MOVED = 0.5  # standard deviations between two modes
+_SEPARATED = 3.0  # a likelihood's curvature over the posterior, by that at the mode
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class Fit:
     resolutions: dict[str, Resolution] = field(default_factory=dict)
     seconds: float = 0.0  # that the pilot took for one value of its density
     is_linear: bool = True  # whether every function is, in its weights
+    is_separated: bool = False  # whether some outcomes bound a function on one side only
 
 
 def conclude(mode: Mode) -> Fit:
@@ -46,6 +48,7 @@ def conclude(mode: Mode) -> Fit:
     own = [rv for rv in own if rv.name in snapshot.positions]
     reports = {name: _report(mode, name) for name in pilot.fields}
     placements, reached = _place(pilot, [rv.name for rv in own], point)
+    is_separated = pilot.laplace.excess_curvature(point) > _SEPARATED
     pilot.laplace.average_hessian(point, pilot.sizes)
     own += [snapshot.model[name] for name in (*snapshot.held, *pilot.frames)]
     starts = snapshot.function(snapshot.translate(own))(point)
@@ -58,6 +61,7 @@ def conclude(mode: Mode) -> Fit:
         resolutions=snapshot.resolutions,
         seconds=pilot.laplace.seconds,
         is_linear=pilot.laplace.is_linear,
+        is_separated=is_separated,
     )
     fit.starts.update(zip([rv.name for rv in own], starts, strict=True))
     for i, (block, u) in enumerate(

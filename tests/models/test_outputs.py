@@ -31,6 +31,7 @@ import pymc_bnp as bnp
 from pymc_bnp.bridge.fused import plain_pullback
 from pymc_bnp.bridge.graphs import interpret
 from pymc_bnp.hyperpriors import loadings
+from pymc_bnp.inference.fits import fit_of
 from pymc_bnp.solvers.basis.low_rank import LowRankConditional
 from pymc_bnp.solvers.outputs.expansion import CorrelatedConditional
 from pymc_bnp.solvers.quadratic import Quadratic
@@ -272,6 +273,28 @@ def test_classes_under_other_solvers_find_the_same_mode(solver):
     f = bnp.predict(at_centre(model), "f").values[0, 0]
     expected = process.covariance(X) @ (np.eye(3)[classes] - softmax(f, axis=1))
     np.testing.assert_allclose(f, expected, atol=0.3)
+
+
+@pytest.mark.long
+def test_a_softmax_over_every_axis_is_refused():
+    with pm.Model() as model:
+        bnp.Latent("f", bnp.SqExp(ls=3, scale=2), X, outputs=3)
+    idata = transported_draws(model, 4)
+    shares = bnp.predict(idata, "f", transform=partial(softmax, axis=-1))
+    np.testing.assert_allclose(shares.sum("output"), 1)
+    with pytest.raises(ValueError, match="axis=-1"):
+        bnp.predict(idata, "f", transform=softmax)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("slope", "is_separated"), [(2, False), (100, True)])
+def test_separated_classes_get_smaller_steps(slope, is_separated):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(size=200)
+    classes = slope * np.sin(6 * x) > rng.logistic(size=200)
+    with pm.Model() as model:
+        pm.Bernoulli("y", logit_p=bnp.Latent("f", bnp.SqExp(), x), observed=classes)
+    assert fit_of(model).is_separated == is_separated
 
 
 @pytest.mark.long

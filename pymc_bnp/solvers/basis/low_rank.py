@@ -22,6 +22,7 @@ from pymc_bnp.solvers.quadratic import Quadratic
 # features that are left as they are.
 _SLIGHT, _SLIGHT_IN_ALL = 0.5, 2.0
 _MOST_DIRECTIONS = 80
+_LEAST_LOG_WEIGHT = -100.0  # which keeps products clear of subnormal numbers, and their slowness
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +53,7 @@ class LowRankConditional(Conditional):
     def _factorise(self, factor: Tensor, conditioning: list[Tensor]) -> tuple[Any, Tensor, Tensor]:
         """Return t, C and β."""
         precision, linear = scaled_linear_term(self.linear, self.log_precision, conditioning)
-        weights = pt.exp(factor[self.live])
+        weights = pt.exp(pt.maximum(factor[self.live], _LEAST_LOG_WEIGHT))
         t = weights * pt.sqrt(precision)
         inner = pt.dot(self.root.T, t[:, None] ** 2 * self.root) + np.eye(self.root.shape[1])
         return t, pt.linalg.cholesky(inner), weights * linear
