@@ -1,6 +1,7 @@
 """Each term of a sum has its own solver, and together they give the process that was named."""
 
 from collections import Counter
+from dataclasses import dataclass
 
 import numpy as np
 import pymc as pm
@@ -13,7 +14,11 @@ from support import MIXED, assert_mean, at_centre, condition, sqexp, transported
 
 import pymc_bnp as bnp
 from pymc_bnp.bridge.fused import Fused
+from pymc_bnp.inference.fits import fit_of
+from pymc_bnp.processes.sum import sum_of
+from pymc_bnp.solvers.auto import read_solver
 from pymc_bnp.solvers.costs import MARGINALIZED, WITH_COEFFICIENTS
+from pymc_bnp.solvers.mixed import MixedExpansion
 
 _rng = np.random.default_rng(0)
 X = np.sort(_rng.uniform(0, 10, 80)).round(1)  # with ties
@@ -55,6 +60,30 @@ def test_each_term_has_its_share(model, term):
 def test_its_centre_is_the_conditional_mean(model):
     mean, _ = condition(kernel, X, Y, 0.04, X)
     np.testing.assert_allclose(bnp.predict(at_centre(model), "y").values.ravel(), mean, atol=2e-3)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("solver", ["markov", "sparse", "exact"])
+def test_sites_that_follow_only_the_informed_weights_keep_the_posterior(solver):
+    with pm.Model() as model:
+        bnp.Regression("y", PROCESS, X, observed=Y, sigma=0.2, mean=0, solver=_Generous(solver))
+    assert len(fit_of(model).blocks["y_coef"].conditional.followed) < 30
+    mean, covariance = condition(kernel, X, Y, 0.04, X[::16])
+    gaps = bnp.predict(transported_draws(model, 300), "y", X[::16]).values - mean
+    assert_mean(gaps, 0)
+    assert_mean(gaps**2, covariance.diagonal())
+
+
+@dataclass(frozen=True)
+class _Generous(bnp.solvers.Solver):
+    """It gives the smooth term far more features than the data inform."""
+
+    rest: str
+
+    def expand(self, process, points, response):
+        smooth, rough = (sum_of(process.terms, [i]) for i in range(2))
+        basis = bnp.solvers.Basis(max_bandwidth=50).expand(smooth, points, None)
+        return MixedExpansion(basis, read_solver(self.rest).expand(rough, points, None), [0], [1])
 
 
 @pytest.mark.slow

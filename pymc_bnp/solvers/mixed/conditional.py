@@ -22,6 +22,7 @@ from pymc_bnp.solvers.quadratic import Quadratic
 
 # The data's precision on a feature, over the prior's, from which its effect on the sites is solved.
 _INFORMED, _MOST_SOLVED = 0.1, 200
+_FEW_SAVED = 50  # weights, which do not repay another conditional for the sites
 _PROBES, _STEP = 4, 0.01
 _ROUNDING = 1e-10
 
@@ -31,6 +32,7 @@ class MixedConditional(Conditional):
 
     def __init__(self, expansion: Any, quadratic: Quadratic, centre: Centre) -> None:
         self.expansion, self._responses = expansion, Memo()
+        self.followed: Any = slice(None)  # the basis's weights that the sites' mean follows
         self._trends: tuple[Array, Array] | None = None  # of the slope and the log precision
         self.rest = expansion.rest.conditional(*self._given_basis(quadratic, centre))
         self.basis: Conditional = BasisConditional(self._without_sites())
@@ -44,15 +46,16 @@ class MixedConditional(Conditional):
         size = self.expansion.basis.size
         self._joint, self._centre = quadratic, centre
         self._hessian = hessian = BorderedHessian.of(quadratic.hessian, size)
-        linear = np.vstack([quadratic.linear[:, size:], -hessian.upper])
-        own = Quadratic(hessian.sites, linear, np.r_[quadratic.log_precision, np.zeros(size)])
         weights, at_sites = self.expansion.split(centre.weights)
+        count = len(weights := weights[self.followed])
+        linear = np.vstack([quadratic.linear[:, size:], -hessian.upper[self.followed]])
+        own = Quadratic(hessian.sites, linear, np.r_[quadratic.log_precision, np.zeros(count)])
         return own, Centre(
             at_sites,
             np.r_[centre.conditioning, weights],
-            np.r_[centre.steps, np.ones(size)],
-            lambda at: self.expansion.split_factor(centre.factor_at(at[:-size]))[1],
-            lambda: np.pad(centre.root(), [(0, size), (0, 0)]),
+            np.r_[centre.steps, np.ones(count)],
+            lambda at: self.expansion.split_factor(centre.factor_at(at[:-count]))[1],
+            lambda: np.pad(centre.root(), [(0, count), (0, 0)]),
         )
 
     def _means(self, factor: Array, conditioning: Array, linear: Array) -> Array:
@@ -117,7 +120,7 @@ class MixedConditional(Conditional):
         return quadratic_about(weights, at, slope, self._trends[0], hessian, self._trends[1])
 
     def _with_weights(self, u: Tensor, factor: Tensor, conditioning: list[Tensor]) -> list[Tensor]:
-        return [pt.concatenate([conditioning[0], pt.exp(factor) * u])]
+        return [pt.concatenate([conditioning[0], (pt.exp(factor) * u)[self.followed]])]
 
     def unwhiten(
         self, z: Tensor, factor: Tensor, conditioning: list[Tensor]
@@ -138,7 +141,7 @@ class MixedConditional(Conditional):
         return self.rest.information([np.r_[conditioning[0], np.zeros(size)]], columns - size)
 
     def _rest_state(self, factor: Array, conditioning: Array) -> State:
-        weights = self.expansion.split(self._centre.weights)[0]
+        weights = self.expansion.split(self._centre.weights)[0][self.followed]
         return self.expansion.split_factor(factor)[1], np.r_[conditioning, weights]
 
     def deviations(self, factor: Array, conditioning: Array) -> Array:
@@ -150,12 +153,18 @@ class MixedConditional(Conditional):
         return np.vstack([weights, at_sites - offsets.T])
 
     def final(self, states: Callable[[], Sequence[State]], mode: State) -> Conditional:
-        def of_basis(state: State) -> State:
-            return self.expansion.split_factor(state[0])[0], state[1]
-
+        own = [(self.expansion.split_factor(factor)[0], at) for factor, at in (mode, *states())]
         final = copy(self)
-        final.basis = self.basis.final(lambda: [*map(of_basis, states())], of_basis(mode))
-        final.rest = self.rest.final(list, self._rest_state(*mode))
+        final.basis = self.basis.final(lambda: own[1:], own[0])
+        # Each weight that the sites follow costs a gradient two passes over them.
+        squares = [self._joint.precision(at) * np.exp(2 * logs) for logs, at in own]
+        information = np.nan_to_num(squares).max(axis=0) * self._hessian.features.diagonal()
+        followed = np.flatnonzero(information >= min(_INFORMED, information.max()))
+        if len(followed) < len(information) - _FEW_SAVED:
+            final.followed = followed
+            given = final._given_basis(self._joint, self._centre)
+            final.rest = self.expansion.rest.conditional(*given)
+        final.rest = final.rest.final(list, final._rest_state(*mode))
         # They hold the pilot, which a sampler's graphs must not carry to other processes.
         del final._joint, final._centre, final._hessian, final._responses
         return final
