@@ -14,7 +14,7 @@ from pytensor.gradient import NullTypeGradError
 from pytensor.graph.traversal import ancestors
 
 from pymc_bnp.common.arrays import Seed
-from pymc_bnp.common.progress import reporting
+from pymc_bnp.common.progress import log, reporting
 from pymc_bnp.hyperpriors.mixing import MixingRV
 from pymc_bnp.inference.fits import fit_with_mode
 from pymc_bnp.inference.importance import MAX_PARETO_K, MIN_EFFICIENCY
@@ -36,8 +36,8 @@ def laplace(model: Any = None, draws: int = 1000, random_seed: Seed = None) -> x
 
     It integrates the coefficients out, draws the other variables from that marginal and the
     coefficients given them, and corrects both by Pareto-smoothed importance sampling. Where the
-    correction fails it warns, and so does `diagnose`. `Deep`, `select=`, heavy tails and discrete
-    variables need `pm.sample`.
+    correction fails it warns, and so does `diagnose`, except that a model with a `Monotone` term
+    is then sampled by NUTS. `Deep`, `select=`, heavy tails and discrete variables need `pm.sample`.
 
     Parameters
     ----------
@@ -83,7 +83,11 @@ def nested_tree(model: Any, chains: int, draws: int, random_seed: Seed) -> xr.Da
     with np.errstate(all="ignore"), reporting("Drawing from the Laplace approximation"):
         density = NestedDensity(mode, fit)
         found = draw_nested(density, chains * draws, rng)
-        variables = density.variables(found.v, found.u, rng)
+        if is_usable := found.is_corrected or fit.is_linear:
+            variables = density.variables(found.v, found.u, rng)
+    if not is_usable:  # uncorrected draws would tilt the flat stretch that made the weights fail
+        log.info("A monotone term's posterior is too far from normal, so NUTS samples it instead.")
+        return pm.sample(draws, chains=chains, random_seed=rng, model=model)
     groups = {
         "posterior": {k: v.reshape(chains, draws, *v.shape[1:]) for k, v in variables.items()},
         "sample_stats": {"diverging": found.diverging.reshape(chains, draws)},

@@ -205,6 +205,19 @@ def logistic(seed):
 
 
 @pytest.mark.long
+@pytest.mark.filterwarnings("error:The Laplace")
+def test_laplace_serves_a_steep_curve_and_leaves_flat_ends_to_nuts():
+    x, truth, y = logistic(11)
+    for added, is_sampled in (3 * x, False), (0, True):
+        with pm.Model() as model:
+            bnp.Regression("y", bnp.Monotone(bnp.SqExp()), x, observed=y + added)
+        idata = bnp.laplace(model, 200, 0)
+        assert ("n_steps" in idata["sample_stats"]) == is_sampled
+        errors = bnp.predict(idata, "y").mean(("chain", "draw")) - truth - added
+        assert np.sqrt(np.mean(errors**2)) < 0.05
+
+
+@pytest.mark.long
 def test_a_curve_with_flat_ends_samples_cleanly():
     x, _, y = logistic(11)
     with pm.Model() as model:
