@@ -37,6 +37,11 @@ class FollowUp:
         given = _column(observed, "observed")
         exits, kind = read_elapsed(given, "observed")
         flags = _column(event, "event", len(exits))
+        if kind_of(plainly_typed(flags)) != "numbers":
+            raise ValueError(
+                f"event must hold numbers or booleans; it holds {quote_cell(flags, 0)}. Compare "
+                "the labels with the event's, as in status == 'dead'."
+            )
         events = read_response(flags, "event")
         if (is_other := ~(np.isin(events, (0, 1)) | np.isnan(events))).any():
             raise ValueError(

@@ -19,7 +19,7 @@ from pymc_bnp.processes.grouped import groupings
 from pymc_bnp.processes.monotone import monotone_parts
 from pymc_bnp.solvers.basis.sums import View
 from pymc_bnp.solvers.marginalized import Marginalized
-from pymc_bnp.storage.records import DensityRecord, SequenceRecord, Structure, SurvivalRecord
+from pymc_bnp.storage.records import DensityRecord, SequenceRecord, Structure
 
 _MAX_TABLE = 20_000_000  # features times rows, past which a sample of the rows serves
 _FEWEST_NATS = 5.0
@@ -38,8 +38,7 @@ def structures_left(pilot: Pilot, name: str, point: Array) -> list[Structure]:
         column.kind in ("numbers", "dates", "durations") for column in field.schema.columns
     ]
     axes = sorted({axis for domain in domains for axis in domain.axes if is_ordered[axis]})
-    if isinstance(record, SurvivalRecord):  # a subject's score always falls with its own time
-        axes = [axis for axis in axes if axis not in record.schema.time_axes]
+    axes = record.residual_axes(axes)
     boxes = {tuple(box.axes): box for box in domains if type(box) is Box and _is_joint(box, axes)}
     grouped, own = groupings(field.process), leaves(pilot.process(name, point))
     # No bandwidth lets a monotone curve follow data that turn back.
@@ -120,10 +119,8 @@ def _scores(pilot: Pilot, name: str, point: Array, points: Array) -> tuple[Array
     index = laplace.blocks.index(block)
     expansion: Any = field.expansion
     if isinstance(block, FittedBlock):
-        by_readout = laplace.scores(block, name, point)
-        if isinstance(pilot.snapshot.model[name].owner.op.record, SurvivalRecord):
-            return points, by_readout[0][: len(points)]  # the martingale residuals
-        return points, next((one for one in by_readout if len(one) == len(points)), points[:0, 0])
+        record = pilot.snapshot.model[name].owner.op.record
+        return points, record.residuals(laplace.scores(block, name, point), len(points))
     u = laplace.modes(point)[index]
     if isinstance(expansion, Marginalized):
         gaps, variances, noise = pilot.leave_one_out(name, point)

@@ -28,6 +28,11 @@ HELD_VALUES = 20_000_000  # of paths at once, for an integral
 _GIVEN = "row of given"
 
 
+def is_derivative(derivative: Any) -> bool:
+    """Return whether a value of `derivative=` asks for one."""
+    return bool(np.any([*derivative.values()] if isinstance(derivative, dict) else derivative))
+
+
 @dataclass(frozen=True)
 class FunctionPosterior:
     """The posterior of a `Latent`'s f. Other kinds of piece override what differs for them."""
@@ -35,6 +40,7 @@ class FunctionPosterior:
     draws: Draws
 
     other_terms: ClassVar[tuple[str, ...]] = ()  # what `term=` takes beside the process's labels
+    has_rug: ClassVar[bool] = False  # whether `plot_function` marks the `observed_inputs`
 
     def predict(self, points: Array, *, by: Any = None, **options: Any) -> xr.DataArray:
         """Return `predict`'s result at encoded inputs, which have no column of groups."""
@@ -233,6 +239,14 @@ class FunctionPosterior:
             return section.is_parametric and bool(section.inputs)
         return not section.weights and section.factors in ([], [-1])
 
+    def whole_section(self, section: Section, given: Callable[[], Array | None]) -> Section:
+        """Return what a plot of all the terms runs over. `given` reads any rows of the user's."""
+        return section
+
+    def line_nodes(self, section: Section) -> Array | None:
+        """Return where a curve is drawn, if not on an even grid."""
+        return None
+
     @property
     def fitted_inputs(self) -> Array:
         """Every encoded row of the fitted x."""
@@ -301,4 +315,11 @@ def transformed(values: xr.DataArray, transform: Callable[[Array], Array] | None
             "transform must be a function from a NumPy array to one of the same shape, such as "
             f"np.exp or scipy.special.expit; got {transform!r}."
         )
+    if "output" in values.dims:  # a softmax over every axis would give wrong shares of this shape
+        alone, first = transform(values.to_numpy()[:1, :1]), found[:1, :1]
+        if np.shape(alone) == first.shape and not np.allclose(alone, first, equal_nan=True):
+            raise ValueError(
+                "transform mixes different draws. The outputs are its last axis, so give it "
+                "axis=-1, as in lambda f: scipy.special.softmax(f, axis=-1)."
+            )
     return values.copy(data=found)

@@ -1,11 +1,13 @@
 """What the draws of a `PointProcess` say about its intensity."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from scipy.spatial import KDTree
 
 from pymc_bnp.common.arrays import Array, Numeric
 from pymc_bnp.domains.cells import BoxCells
@@ -15,11 +17,11 @@ from pymc_bnp.domains.predictors import DerivedColumn
 from pymc_bnp.inference.tempering import RHO
 from pymc_bnp.models.point_process.partition import MAX_CELLS
 from pymc_bnp.posterior.cell_rules import cell_rules, reaches_beyond
-from pymc_bnp.posterior.functions import HELD_VALUES, FunctionPosterior, transformed
+from pymc_bnp.posterior.functions import HELD_VALUES, FunctionPosterior, is_derivative, transformed
 from pymc_bnp.posterior.sections import Section
 from pymc_bnp.solvers.base import Target
 
-_CHECKED_DRAWS = 16
+_CHECKED_DRAWS, _LINE_POINTS = 16, 4_000
 _GAUSS_POINTS = 0.5 + np.array([-1, 1]) / np.sqrt(12)
 _QUADRATURE_SDS = 1.0  # of the expected number of events
 
@@ -28,13 +30,13 @@ class IntensityPosterior(FunctionPosterior):
     """Its rows are cells, and its values are the log intensity, which users see exponentiated."""
 
     other_terms = ("mean",)
+    has_rug = True
 
     def on_own_scale(self, transform: Callable | None) -> Callable:
         return lambda logs: transformed(xr.DataArray(np.exp(logs)), transform).to_numpy()
 
     def predict_rows(self, points: Array, *arguments: Any, **options: Any) -> xr.DataArray:
-        derivative = options.get("derivative", 0)
-        if np.any([*derivative.values()] if isinstance(derivative, dict) else derivative):
+        if is_derivative(options.get("derivative", 0)):
             raise ValueError(
                 f"derivative= does not apply to the intensity {self.draws.name!r}. Take "
                 "differences of its draws."
@@ -50,6 +52,30 @@ class IntensityPosterior(FunctionPosterior):
     def is_plotted_centred(self, section: Section, mean: Any) -> bool:
         has_level = section.terms.has_mean(section.labels)
         return not has_level and super().is_plotted_centred(section, mean)
+
+    def whole_section(self, section: Section, given: Callable[[], Array | None]) -> Section:
+        """It is a function of the coordinates. The given covariates overrule the cells'."""
+        axes = self.draws.record.axes
+        if len(self.draws.field.schema.columns) == len(axes):
+            return replace(section, inputs=list(axes), weights=[])
+        rows = given()
+
+        def fill(points: Array) -> Array:
+            found, covariates = self.rows_at(points[:, axes]), self.covariates_in(None)
+            if rows is not None:
+                nearest = KDTree(rows[:, axes]).query(points[:, axes])[1]
+                found[:, covariates] = rows[nearest][:, covariates]
+            return found
+
+        others: Any = {"factors": [], "weights": [], "offsets": [], "derived": {}}
+        return replace(section, inputs=list(axes), fill=fill, **others)
+
+    def line_nodes(self, section: Section) -> Array | None:
+        """The centres of an interval's cells follow any peak that a grid would miss."""
+        nodes = self.draws.record.cells.nodes
+        if nodes.shape[1] > 1 or section.manifold or section.inputs != self.draws.record.axes:
+            return None
+        return nodes[np.linspace(0, len(nodes) - 1, min(len(nodes), _LINE_POINTS)).astype(int)]
 
     # Places and their covariates
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import xarray as xr
 from pymc_bnp.common.arrays import Array
 from pymc_bnp.common.progress import progress_bars
 from pymc_bnp.posterior.draws import Draws
-from pymc_bnp.posterior.intensity_plots import line_nodes, over_domain
+from pymc_bnp.posterior.functions import is_derivative
 from pymc_bnp.posterior.kinds import posterior_of
 from pymc_bnp.posterior.maps import Maps, map_axes
 from pymc_bnp.posterior.outputs import as_function, by_output
@@ -18,7 +19,7 @@ from pymc_bnp.posterior.panels import Panel, draw_side_by_side, transformed_titl
 from pymc_bnp.posterior.prediction import read_some_columns
 from pymc_bnp.posterior.sections import Section
 from pymc_bnp.posterior.views import View
-from pymc_bnp.storage.records import DensityRecord, PointProcessRecord
+from pymc_bnp.storage.records import DensityRecord
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection
@@ -106,10 +107,10 @@ def plot_function(
         section = Section.of(terms, terms.read(term, exclude), with_offsets=term is not None)
         if not section.inputs and section.factors in ([], [-1]):  # a constant
             section = replace(section, inputs=Section.of(terms, None).inputs)
-        maps = nodes = None
-        if is_intensity := isinstance(draws.record, PointProcessRecord):
-            section = over_domain(section, x) if term is None else section
-            nodes = line_nodes(section)
+        if term is None:
+            given = partial(read_some_columns, draws, x, None)
+            section = posterior.whole_section(section, lambda: None if x is None else given()[0])
+        maps, nodes = None, posterior.line_nodes(section)
         if axes := map_axes(section):
             maps = Maps.of(section, axes, x, by, polygons, too_far, mean=mean, noise=noise)
         elif polygons is not None or too_far is not None:
@@ -124,14 +125,9 @@ def plot_function(
             nodes = points[:, section.inputs]
         if center is None:
             center = posterior.is_plotted_centred(section, mean)
-        is_derivative = np.any(
-            list(derivative.values()) if isinstance(derivative, dict) else derivative
-        )
-        title = _title(section, term, exclude)
-        title = (
-            f"derivative of {title}" if is_derivative else f"{title}, centred" if center else title
-        )
-        is_level = not (center or is_derivative or term is not None or section.offsets)
+        title, is_slope = _title(section, term, exclude), is_derivative(derivative)
+        title = f"derivative of {title}" if is_slope else f"{title}, centred" if center else title
+        is_level = not (center or is_slope or term is not None or section.offsets)
         options = {"noise": noise, "derivative": section.orders(derivative), "mean": mean}
         return Panel(
             section,
@@ -145,7 +141,7 @@ def plot_function(
             options | {"center": center},
             nodes,
             posterior.response if is_level and terms.has_mean(section.labels) else None,
-            has_rug=is_intensity,
+            has_rug=posterior.has_rug,
             maps=maps,
         )
 

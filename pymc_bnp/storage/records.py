@@ -39,6 +39,14 @@ class LatentRecord(Storable):
         """Return the rows along which a fit's residuals are searched for structure."""
         return inputs
 
+    def residual_axes(self, axes: list[int]) -> list[int]:
+        """Return those of the terms' ordered columns along which that search means something."""
+        return axes
+
+    def residuals(self, scores: list[Array], rows: int) -> Array:
+        """Return one for each row, from the likelihood's gradient in each readout, or else none."""
+        return next((one for one in scores if len(one) == rows), np.zeros(0))
+
     def read_coefficients(
         self, name: str, constants: Mapping[str, Array], by_draw: Callable[[Any], Array]
     ) -> Array:
@@ -172,6 +180,14 @@ class SurvivalRecord(LatentRecord):
             return stored
         times = np.quantile(self.timeline.read_at, np.linspace(0, 1, len(stored)))
         return self.schema.encode(np.column_stack([stored, times]))
+
+    def residual_axes(self, axes: list[int]) -> list[int]:
+        """A subject's score always falls with its own time."""
+        return [axis for axis in axes if axis not in self.schema.time_axes]
+
+    def residuals(self, scores: list[Array], rows: int) -> Array:
+        """The subjects come before the nodes, and theirs are the martingale residuals."""
+        return scores[0][:rows]
 
 
 @dataclass(frozen=True)
