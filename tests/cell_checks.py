@@ -4,7 +4,7 @@ import arviz as az
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from cells import ADDITIVE_PIECES, DOMAINS, GROUPS, RESPONSE, ROWS, VALUES, as_frame
+from cells import DOMAINS, GROUPS, OTHER_PIECES, PIECES, RESPONSE, ROWS, VALUES, as_frame
 from pymc.backends.arviz import find_constants, find_observations
 from pymc.model.transform.conditioning import remove_value_transforms
 from pytensor.graph.replace import graph_replace
@@ -19,9 +19,15 @@ from pymc_bnp.processes.covariance import as_process
 from pymc_bnp.solvers.basis.solver import BasisExpansion
 from pymc_bnp.solvers.deep.bound import GAP
 from pymc_bnp.solvers.marginalized import Marginalized
+from pymc_bnp.solvers.outputs.expansion import CorrelatedExpansion
 from pymc_bnp.solvers.separable.expansion import SeparableExpansion
 
 _SMOOTH = ("SqExp()", "Heat()")
+_SDS, _R = np.exp(VALUES["ratio"] * np.array([1, -1]) / np.sqrt(2)), 2 * VALUES["partial"] - 1
+_BETWEEN_OUTPUTS = {
+    "Latent(outputs=)": np.eye(2),
+    "Latent(correlated=)": np.outer(_SDS, _SDS) * [[1, _R], [_R, 1]],
+}
 
 
 def _hyperparameter(rv):
@@ -71,6 +77,8 @@ class Point:
         """Return one draw, or one for each row of `coefficients`."""
         u = np.atleast_2d(self.u if coefficients is None else coefficients)
         draws = {name: np.broadcast_to(v, (1, len(u), *v.shape)) for name, v in self.values.items()}
+        if "f_loadings" in self.model:
+            draws["f_loadings"] = self.evaluate(self.graph(self.model["f_loadings"]))[None, None]
         groups = {"posterior": draws | {self.coefficients.name: u[None]}}
         groups |= {"constant_data": find_constants(self.model)}
         return az.from_dict(groups | {"observed_data": find_observations(self.model)})
@@ -114,6 +122,10 @@ def prior_covariance(cell, x, is_centred=False):
     own = x if "given" in cell.piece else x[:, : cell.width]
     covariance = as_process(cell.make_process(fixed=True)).covariance(own)
     same = np.equal.outer(*[np.arange(len(x)) % 2] * 2)
+    if cell.piece in _BETWEEN_OUTPUTS:
+        return np.kron(covariance, _BETWEEN_OUTPUTS[cell.piece])
+    if cell.piece == "PointProcess":
+        return covariance + 3.0**2
     if "by=" in cell.piece or "Grouped" in cell.piece:
         covariance = covariance * same
     if "Varying" in cell.piece:
@@ -136,6 +148,15 @@ def _seen(point):
         pairs = np.eye(ROWS)[: ROWS // 2] - np.eye(ROWS)[ROWS // 2 :]
         terms = pm.logp(point.graph(response), point.model.rvs_to_values[response], warn_rvs=False)
         return pairs @ terms, cell.rows(cell.x, cell.y), pairs
+    if cell.piece == "PointProcess":
+        nodes = point.coefficients.owner.op.record.cells.nodes
+        some = np.linspace(0, len(nodes) - 1, ROWS).astype(int)
+        return point.f[some], nodes[some].astype(cell.x.dtype), np.eye(ROWS)
+    if cell.piece == "Survival":  # the baseline cancels between two subjects
+        pairs = np.diff(np.eye(ROWS), axis=0)
+        return pairs @ point.f, cell.x, pairs
+    if cell.piece in _BETWEEN_OUTPUTS:
+        return point.f.ravel(), cell.x, np.eye(2 * ROWS)
     return point.f, cell.x, np.eye(ROWS)
 
 
@@ -157,24 +178,46 @@ def law_error(point):
         slope = interpret([point.stand_in, cotangent], [pt.grad(seen @ cotangent, point.stand_in)])
         root = np.array([slope(point.u, row)[0] for row in np.eye(len(linear))])
         error = np.abs(root @ root.T - linear @ prior @ linear.T).max() / prior.max()
+    _check_prediction(point, seen, x, linear, prior.max() ** 0.5)
+    return error
 
+
+def _check_prediction(point, seen, x, linear, sd):
+    cell = point.cell
     found = point.predict(x, **{"by": GROUPS} if "by=" in cell.piece else {}).values.ravel()
-    found = np.log(found) if cell.piece.startswith("LogisticGP") else found
+    found = np.log(found) if cell.piece.startswith(("LogisticGP", "PointProcess")) else found
     found = found - RESPONSE.mean() * cell.piece.startswith("Regression")
     # A sequence is compared by quadrature, and a density interpolates f.
-    tolerance = {"Sequence": 0.03, "Logistic": 2e-3}.get(cell.piece[:8], 1e-5) * prior.max() ** 0.5
-    np.testing.assert_allclose(linear @ found, point.evaluate(seen), atol=tolerance)
-    assert np.isfinite(point.predict(cell.rows(DOMAINS[cell.domain].nodes[40::31]))).all()
-    return error
+    # The exact solver's jitter belongs to the whole log hazard, of which `predict` gives a term.
+    tolerance = {"Sequence": 0.03, "Logistic": 2e-3, "Survival": 1e-3}.get(cell.piece[:8], 1e-5)
+    np.testing.assert_allclose(linear @ found, point.evaluate(seen), atol=tolerance * sd)
+    nodes = DOMAINS[cell.domain].nodes[40::31]
+    assert np.isfinite(point.predict(cell.rows(nodes))).all()
+
+
+def _check_monotone(point):
+    """Its law is not Gaussian, and has tests of its own."""
+    _check_prediction(point, *_seen(point), VALUES["scale"])
+    steps = point.predict(DOMAINS[point.cell.domain].nodes).diff("point")
+    assert (steps >= 0).all()
+    assert (steps > 0).any()
 
 
 def check_law(cell):
     """A basis leaves out the finest detail of a rough process, and more of it with more inputs."""
     point, inputs = Point(cell, cell.build()), DOMAINS[cell.domain].ndim + ("given" in cell.piece)
-    is_truncated = isinstance(point.expansion, BasisExpansion | SeparableExpansion)
-    if cell.piece in ADDITIVE_PIECES:  # whose finite terms put a smooth one on a basis too
+    if "Monotone" in cell.process:
+        return _check_monotone(point)
+    on_basis = BasisExpansion | SeparableExpansion | CorrelatedExpansion
+    is_truncated = isinstance(point.expansion, on_basis)
+    if cell.piece not in PIECES:  # whose finite terms put a smooth one on a basis too
         is_truncated |= any(isinstance(one, SpectralBasis) for one in point.expansion.bases_by_term)
     allowed = (0.01, 0.03)[inputs > 2] if is_truncated else point.evidence_tolerance
+    solver = getattr(point.expansion, "rest", point.expansion).solver_name
+    if solver == "sparse" and cell.domain != "Graph":
+        allowed = 0.03
+    elif cell.piece in OTHER_PIECES and solver == "vecchia":  # which have more rows than neighbours
+        allowed = 0.01
     assert (error := law_error(point)) < allowed, error
 
 
@@ -191,4 +234,5 @@ def check_sampler_can_start(cell):
         progressbar=False,
         compile_kwargs=PYTHON,
     )
-    assert np.isfinite(terms.log_likelihood["y"]).sum() == len(cell.y)
+    count = model.dim_lengths["y_cell"].eval() if cell.piece == "PointProcess" else len(cell.y)
+    assert np.isfinite(terms.log_likelihood["y"]).sum() == count

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from cells import ALL_PIECES, DOMAINS, PIECES, PROCESSES, SOLVERS, Cell
+from cells import ALL_PIECES, ALL_SOLVERS, DOMAINS, PIECES, PROCESSES, SELECTED, SOLVERS, Cell
 
 from pymc_bnp.solvers.base import TooLargeError
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "combinations.md"
-_FIRST = "## Regression\n"
-_LETTERS = {"Separable": "B", "Joint": "B", "InducedSeries": "I", "Pivoted": "E"}
+_FIRST = "## Selected cases"
+_LETTERS = {"Separable": "B", "Joint": "B", "Correlated": "B", "InducedSeries": "I", "Pivoted": "E"}
 _REMEDY = re.compile(
     r"\b([Uu]se|[Pp]ass|[Dd]rop|[Gg]ive|Add|must be|needs|may have|works in|serves|takes no)\b"
 )
@@ -35,8 +35,8 @@ def _letter(cell, model):
     return next((letter for start, letter in _LETTERS.items() if kind.startswith(start)), kind[0])
 
 
-def _entry(piece, process, domain):
-    cells = [Cell(piece, process, domain, solver) for solver in SOLVERS]
+def _entry(piece, process, domain, solvers=SOLVERS):
+    cells = [Cell(piece, process, domain, solver) for solver in solvers]
     if not cells[0].can_be_written:
         return "–"
     auto, *results = map(_builds, cells)
@@ -54,27 +54,53 @@ def table(piece):
     rows = [["Process", *DOMAINS]]
     for process in PROCESSES:
         rows.append([f"`{process}`", *(_entry(piece, process, domain) for domain in DOMAINS)])
+    return _section(f"## {piece}", rows)
+
+
+def selected_table():
+    rows = [[f"`{a}`", f"`{b}`", c, _entry(a, b, c, ALL_SOLVERS)] for a, b, c in SELECTED]
+    return _section(_FIRST, [["Piece", "Process", "Domain", "Solvers"], *rows])
+
+
+def _section(title, rows):
     head, *body = ["| " + " | ".join(row) + " |\n" for row in rows]
-    return f"## {piece}\n\n{head}{'|---' * len(rows[0])}|\n{''.join(body)}"
+    return f"{title}\n\n{head}{'|---' * len(rows[0])}|\n{''.join(body)}"
 
 
 def write_page():
-    introduction, _ = PAGE.read_text(encoding="utf-8").split(_FIRST)
-    PAGE.write_text(introduction + "\n".join(map(table, ALL_PIECES)), encoding="utf-8")
+    introduction, _ = PAGE.read_text(encoding="utf-8").split(_FIRST + "\n")
+    tables = selected_table(), *map(table, ALL_PIECES)
+    PAGE.write_text(introduction + "\n".join(tables), encoding="utf-8")
+
+
+def _rows_under(title):
+    lines = PAGE.read_text(encoding="utf-8").splitlines()
+    for line in takewhile(bool, lines[lines.index(title) + 4 :]):
+        yield line.strip("|` ").replace("`", "").split(" | ")
+
+
+def _marked(piece, process, domain, entry):
+    return [
+        Cell(piece, process, domain, solver, solver == "basis" and "(B)" in entry)
+        for solver in ALL_SOLVERS
+        if ("**" if solver == "auto" else solver[0].upper()) in entry
+    ]
 
 
 def working_cells(pieces=PIECES):
     """Return what the page says works."""
-    found, lines = [], PAGE.read_text(encoding="utf-8").splitlines()
-    for piece in pieces:
-        for line in takewhile(bool, lines[lines.index(f"## {piece}") + 4 :]):
-            process, *entries = line.strip("|` ").replace("`", "").split(" | ")
-            for domain, entry in zip(DOMAINS, entries, strict=True):
-                for solver in SOLVERS:
-                    if ("**" if solver == "auto" else solver[0].upper()) in entry:
-                        by_hand = solver == "basis" and "(B)" in entry
-                        found.append(Cell(piece, process, domain, solver, by_hand))
-    return found
+    return [
+        cell
+        for piece in pieces
+        for process, *entries in _rows_under(f"## {piece}")
+        for domain, entry in zip(DOMAINS, entries, strict=True)
+        for cell in _marked(piece, process, domain, entry)
+    ]
+
+
+def selected_cells():
+    """Return what the page says works among its selected cases."""
+    return [cell for row in _rows_under(_FIRST) for cell in _marked(*row)]
 
 
 def covering(cells, together=2):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -19,7 +20,7 @@ RESPONSE = np.sin(3 * _UNIT[:, 0]) + 0.3 * _rng.normal(size=ROWS)
 GROUPS = np.arange(ROWS) % 2
 # What the checks put in place of a hyperparameter, by the last word of its name.
 VALUES = {"bandwidth": 2.0, "scale": 1.3, "nu": 2.2, "alpha": 2.2, "hurst": 0.7, "time": 0.09}
-VALUES |= {"sigma": 0.5, "ls": 0.4, "hidden": 0.0}
+VALUES |= {"sigma": 0.5, "ls": 0.4, "hidden": 0.0, "share": 0.6, "partial": 0.8, "ratio": 0.3}
 
 
 def midpoints(count, ndim):
@@ -139,6 +140,14 @@ PROCESSES = {
     "pm.gp.cov.RatQuad": Parts.rational,
 }
 SOLVERS = ["auto", "basis", "exact", "markov", "vecchia", "inducing"]
+# These are tried only in the `SELECTED` cases.
+ALL_PROCESSES = PROCESSES | {
+    "Besag()": lambda p: p(bnp.Besag),
+    "BYM2()": lambda p: p(bnp.BYM2, "share"),
+    "Monotone(SqExp())": lambda p: bnp.Monotone(p.sqexp()),
+    "Monotone(Matern(1.5))": lambda p: bnp.Monotone(p.matern(1.5)),
+}
+ALL_SOLVERS = [*SOLVERS, "sparse"]
 
 
 def _regression(process, x, y, domain, **options):
@@ -206,6 +215,66 @@ ADDITIVE_PIECES = _WITH_COLUMN | {"Regression(formula)": _formula, "LogisticGP(b
 ALL_PIECES = PIECES | ADDITIVE_PIECES
 
 
+def _events(process, x, y, domain, **options):
+    bnp.PointProcess("y", process, observed=x, domain=domain.given, **options)
+
+
+def _survival(process, x, y, domain, **options):
+    bnp.Survival("y", process, x, observed=np.exp(y), event=np.arange(len(y)) % 4 > 0, **options)
+
+
+def _classes(process, x, y, domain, **options):
+    f = bnp.Latent("f", process, x, outputs=2, dims="row", **options)
+    pm.Categorical("y", logit_p=f, observed=GROUPS)
+
+
+OTHER_PIECES = {
+    "PointProcess": _events,
+    "Survival": _survival,
+    "Latent(outputs=)": _classes,
+    "Latent(correlated=)": partial(_classes, correlated=True),
+}
+# A piece, a process and a domain, each under every solver.
+SELECTED = [
+    ("Regression", "Matern(1.5)", "2 inputs"),
+    ("Regression", "Besag()", "Graph"),
+    ("Regression", "BYM2()", "Graph"),
+    ("Regression", "Monotone(SqExp())", "1 input"),
+    ("Regression(by=)", "Monotone(SqExp())", "1 input"),
+    ("Latent", "Matern(1.5)", "1 input"),
+    ("Latent", "SqExp()", "2 inputs"),
+    ("Latent", "Matern(1.5)", "Sphere"),
+    ("Latent", "Besag()", "Graph"),
+    ("Latent", "Monotone(Matern(1.5))", "1 input"),
+    ("Latent", "Monotone(SqExp())", "2 inputs"),
+    ("Latent", "Monotone(SqExp())", "Circle"),
+    ("Latent(by=)", "BYM2()", "Graph"),
+    ("Latent(+ Effects)", "Besag()", "Graph"),
+    ("LogisticGP", "Besag()", "Graph"),
+    ("LogisticGP", "Monotone(SqExp())", "1 input"),
+    ("Latent(outputs=)", "SqExp()", "1 input"),
+    ("Latent(outputs=)", "Matern(1.5)", "2 inputs"),
+    ("Latent(outputs=)", "BYM2()", "Graph"),
+    ("Latent(outputs=)", "Monotone(SqExp())", "1 input"),
+    ("Latent(correlated=)", "SqExp()", "Circle"),
+    ("Latent(correlated=)", "Matern(1.5)", "1 input"),
+    ("Latent(correlated=)", "Besag()", "Graph"),
+    ("PointProcess", "SqExp()", "1 input"),
+    ("PointProcess", "Brownian(1)", "1 input"),
+    ("PointProcess", "Monotone(SqExp())", "1 input"),
+    ("PointProcess", "Deep()", "1 input"),
+    ("PointProcess", "Matern(1.5)", "2 inputs"),
+    ("PointProcess", "Heat()", "Circle"),
+    ("PointProcess", "BYM2()", "Graph"),
+    ("Survival", "SqExp()", "1 input"),
+    ("Survival", "Monotone(SqExp())", "1 input"),
+    ("Survival", "Deep()", "1 input"),
+    ("Survival", "Matern(1.5)", "2 inputs"),
+    ("Survival", "Heat()", "Circle"),
+    ("Survival", "BYM2()", "Graph"),
+]
+
+
 @dataclass(frozen=True)
 class Cell:
     piece: str
@@ -231,9 +300,10 @@ class Cell:
 
     def make_process(self, fixed=False):
         domain = DOMAINS[self.domain]
-        # A sequence has no x to take a box from.
-        own = domain.given if self.piece == "SequenceModel" else domain.manifold
-        return PROCESSES[self.process](Parts(own, domain.ndim + ("given" in self.piece), fixed))
+        # A sequence has no x to take a box from, and a point process takes its window.
+        has_no_box = self.piece == "SequenceModel" or (fixed and self.piece == "PointProcess")
+        own = domain.given if has_no_box else domain.manifold
+        return ALL_PROCESSES[self.process](Parts(own, domain.ndim + ("given" in self.piece), fixed))
 
     @property
     def x(self):
@@ -268,5 +338,6 @@ class Cell:
         options = ({"by": np.arange(len(x)) % 2} if "by=" in self.piece else {}) | options
         with pm.Model() as model:
             process, x = self.make_process(), pm.Data("x", x) if as_data else x
-            ALL_PIECES[self.piece](process, x, y, DOMAINS[self.domain], solver=solver, **options)
+            add = (ALL_PIECES | OTHER_PIECES)[self.piece]
+            add(process, x, y, DOMAINS[self.domain], solver=solver, **options)
         return model

@@ -3,8 +3,16 @@
 import numpy as np
 import pymc as pm
 import pytest
-from cell_checks import Point, check_law, law_error
-from cell_table import PAGE, covering, half_in_ci, table, working_cells
+from cell_checks import Point, check_law, check_sampler_can_start, law_error
+from cell_table import (
+    PAGE,
+    covering,
+    half_in_ci,
+    selected_cells,
+    selected_table,
+    table,
+    working_cells,
+)
 from cells import ADDITIVE_PIECES, ALL_PIECES, Cell
 from support import assert_mean, condition, transported_draws
 
@@ -27,6 +35,24 @@ def test_the_model_has_the_prior_that_was_named(cell):
 @pytest.mark.parametrize("cell", covering(working_cells(ADDITIVE_PIECES)), ids=str)
 def test_groups_weights_and_formulas_keep_the_prior_that_was_named(cell):
     check_law(cell)
+
+
+@pytest.mark.long
+def test_the_page_lists_which_selected_cases_build():
+    is_current = selected_table() in PAGE.read_text(encoding="utf-8")
+    assert is_current, "Run python tests/benchmarks/combinations.py table"
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("cell", selected_cells(), ids=str)
+def test_a_selected_case_has_the_prior_that_was_named(cell):
+    check_law(cell)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("cell", [one for one in selected_cells() if one.solver == "auto"], ids=str)
+def test_a_sampler_can_start_on_a_selected_case(cell):
+    check_sampler_can_start(cell)
 
 
 @pytest.mark.parametrize("solver", ["basis", "markov"])

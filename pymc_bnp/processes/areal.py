@@ -45,8 +45,8 @@ class Areal(HasSparseRoots):
     def require[T: Process](self, protocol: type[T]) -> T:
         if protocol is HasBasis:
             raise ValueError(
-                f"{type(self).__name__} has no basis, which solver='basis' and densities need. On "
-                "a Graph, Heat and Matern have one."
+                f"{type(self).__name__} has no basis, which solver='basis' and densities need. "
+                "Use solver='auto' or, in a density, Heat or Matern on the Graph."
             )
         return super().require(protocol)
 

@@ -196,8 +196,8 @@ class Monotone(BasisWrapper):
 
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise ValueError(
-            "Monotone is not Gaussian, so it has no covariance. It serves Latent and Regression, "
-            "under solver='auto' or 'basis', alone or as a term of a sum."
+            "Monotone is not Gaussian, so it has no covariance. It serves Latent, Regression, "
+            "PointProcess and Survival under solver='auto' or 'basis', alone or in a sum."
         )
 
     kernel = features = factorised = bandlimit = _refuse

@@ -96,16 +96,22 @@ def _beside(solver: Solver, process: Process) -> list[int]:
     """Return the terms that take a basis beside a solver that the user named.
 
     A model matrix always does, so that the draws hold its coefficients, and a monotone term has no
-    other form. So does a season, or any other smooth term, beside Markov ones.
+    other form. So does a season, or any other smooth term, beside Markov ones, and a level or
+    a baseline beside fields.
     """
     if isinstance(solver, Auto | Basis):
         return []
     own = process.terms
     is_markov = isinstance(solver, Markov) and any(one.is_rough and state_block(one) for one in own)
+    is_sparse = isinstance(solver, Sparse) and any(map(structure_of, own))
+
+    def is_left_over(term: Process) -> bool:
+        return (is_markov and not state_block(term)) or (is_sparse and not structure_of(term))
+
     found = [
         i
         for i, term in enumerate(own)
-        if _needs_basis(term) or (is_markov and not state_block(term) and has_lean_basis(term))
+        if _needs_basis(term) or (is_left_over(term) and has_lean_basis(term))
     ]
     found += [i for i, term in enumerate(own) if found and i not in found and is_finite(term)]
     return sorted(found) if len(found) < len(own) else []

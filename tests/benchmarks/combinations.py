@@ -14,7 +14,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 import pytest
 from cell_checks import check_law, check_sampler_can_start
-from cell_table import covering, working_cells, write_page
+from cell_table import covering, selected_cells, working_cells, write_page
 from cells import ALL_PIECES
 from pitfalls import crossed_with
 
@@ -36,7 +36,7 @@ if __name__ == "__main__":
         case ["table"]:
             write_page()
         case ["law"]:
-            run([(check_law, cell) for cell in working_cells(ALL_PIECES)])
+            run([(check_law, cell) for cell in (*selected_cells(), *working_cells(ALL_PIECES))])
         case ["start"]:
             # A basis by hand has thousands of features, which take minutes to transport.
             cells = [cell for cell in working_cells() if not cell.by_hand]

@@ -17,6 +17,8 @@ from pymc_bnp.solvers import Basis, Solver
 def read_process(value: Any) -> Process:
     """Return the process, unless it is one that a density cannot use."""
     process = as_process(value)
+    if not process.is_linear:
+        raise ValueError("A density needs a Gaussian process, and Monotone is none. Use SqExp().")
     # The likelihood would reward the interpolant's overshoot at each of a wavelet's steps.
     if any(is_wavelet(getattr(leaf, "basis", "")) for leaf in leaves(process).values()):
         raise ValueError(
