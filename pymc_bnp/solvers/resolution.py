@@ -84,6 +84,8 @@ def at_resolution(
 
 def basis_at(term: Process, basis: Any, level: int) -> Any:
     """Return a term's basis at a level, from the one that it was built with."""
+    if not level:  # as for a term that another solver serves, and which may have no basis
+        return basis
     own, top = term.require(HasBasis), top_level(level)
     basis = own.finer_basis(basis, 2 ** (top / LEVELS_PER_OCTAVE)) if top else basis
     bottom = (top - level) / NARROWER
