@@ -20,7 +20,6 @@ from pymc_bnp.solvers.base import Expansion, NonlinearDesign, Readout
 from pymc_bnp.solvers.basis.blocks import basis_conditional
 from pymc_bnp.solvers.basis.solver import BasisExpansion
 from pymc_bnp.solvers.conditional import GaussianNoise
-from pymc_bnp.solvers.joint.expansion import JointExpansion
 from pymc_bnp.solvers.marginalized import Marginalized
 from pymc_bnp.solvers.quadratic import Quadratic
 
@@ -108,7 +107,7 @@ def find_blocks(snapshot: Snapshot) -> tuple[list[Block], list[FittedBlock]]:
         factor = snapshot.factor(rv)
         if names.intersection(snapshot.read_by(factor)):
             continue
-        if block := _conjugate_block(snapshot, rv, factor) or _joint_block(snapshot, rv, factor):
+        if block := _conjugate_block(snapshot, rv, factor) or _own_block(snapshot, rv, factor):
             exact.append(block)
         elif readouts := _readouts(snapshot, rv.name):
             member = rv, factor, readouts
@@ -169,14 +168,14 @@ def tempering(model: Any, name: str) -> float:
     return float(current(model[name + RHO])) if name + RHO in model.named_vars else 1.0
 
 
-def _joint_block(snapshot: Snapshot, coefficients: Tensor, factor: Tensor) -> Block | None:
-    """Return a block for a joint density, which fits its own quadratics to its sample."""
+def _own_block(snapshot: Snapshot, coefficients: Tensor, factor: Tensor) -> Block | None:
+    """Return a block if the piece's observed variable fits its own quadratics to its data."""
     model, op = snapshot.model, coefficients.owner.op
     observed = model.named_vars.get(op.piece)
-    if not isinstance(op.field.expansion, JointExpansion) or observed not in model.observed_RVs:
+    if observed not in model.observed_RVs or not hasattr(observed.owner.op, "conditional"):
         return None
     y, columns = current(model.rvs_to_values[observed]), slice(0, op.field.expansion.size)
-    conditional = observed.owner.op.law.conditional(y, tempering(model, op.piece))
+    conditional = observed.owner.op.conditional(y, tempering(model, op.piece))
     return Block({coefficients.name: columns}, factor, [_vector([])], conditional=conditional)
 
 

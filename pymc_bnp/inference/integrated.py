@@ -184,7 +184,12 @@ class SeedConditional(Conditional):
 
     def __init__(self, expansion: Marginalized, piece: str) -> None:
         model, response = _response(piece)
-        self.key = double(expansion.key_of(_present_data(model, response)))
+        data, process = _present_data(model, response), model[f"{piece}_coef"].owner.op.field.process
+        self.key = double(expansion.key_of(data))
+        self._starts = expansion.method.starts(process, data)
+
+    def starts(self) -> list[dict[str, Any]]:
+        return self._starts
 
     def unwhiten(
         self, z: Tensor, factor: Tensor, conditioning: list[Tensor]

@@ -15,9 +15,10 @@ from pymc_bnp.inference.fits import fit_of
 from pymc_bnp.inference.snapshot import coefficients_of
 from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.selection import Sparse
-from pymc_bnp.solvers.joint.conditional import JointConditional
 
 _FEWEST_MOVES, _MOST_MOVES = 4, 16
+# Many rows that need a large solver leave few inputs in doubt, and make each move dear.
+_MANY_ROWS, _DEAR_SIZE = 1_000, 300
 _SWAP_SHARE, _JUMPS = 0.25, 3
 # The least share of moves that goes to inputs which look settled.
 _EXPLORATION = 0.2
@@ -49,11 +50,15 @@ class PatternStep(OwnStep):
     def prepare(self, model: Any, value: Tensor, compile_kwargs: dict) -> None:
         self.density = model.compile_logp(**compile_kwargs)
         self.inputs, self.rivals, self.shares = np.zeros((self.size, 0)), np.zeros(0), np.zeros(0)
+        self.moves = int(np.clip(self.size, _FEWEST_MOVES, _MOST_MOVES))
         for rv, leaf in _readers(model, value.name):
-            if (sites := getattr(rv.owner.op.field.expansion, "sites", None)) is not None:
-                self.inputs = _standardised(sites[:, leaf.domain.axes].T)
-            elif block := fit_of(model).blocks.get(rv.name):
-                assert isinstance(block.conditional, JointConditional)
+            expansion = rv.owner.op.field.expansion
+            if (sites := getattr(expansion, "sites", None)) is not None:
+                stride = 1 + len(sites) // (2 * _MANY_ROWS)
+                self.inputs = _standardised(sites[::stride, leaf.domain.axes].T)
+                if len(sites) > _MANY_ROWS and expansion.term_sizes(1)[0] > _DEAR_SIZE:
+                    self.moves = _FEWEST_MOVES
+            if block := fit_of(model).blocks.get(rv.name):
                 self.rivals, self.shares = block.conditional.pattern_proposal()
 
     def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
@@ -67,7 +72,7 @@ class PatternStep(OwnStep):
         chance = (self.totals + 0.5 / self.size) / (self.visits + 1 / self.size)
         urges = np.minimum(1, [chance / (1 - chance), (1 - chance) / chance])
         urges += _EXPLORATION * max(urges.min(axis=0).mean(), 1 / self.size)
-        for _ in range(np.clip(self.size, _FEWEST_MOVES, _MOST_MOVES)):
+        for _ in range(self.moves):
             is_swap = self.rng.random() < _SWAP_SHARE
             if is_swap and not 0 < pattern.sum() < self.size:
                 continue

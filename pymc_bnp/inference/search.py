@@ -15,12 +15,11 @@ from pymc_bnp.inference.selection import (
     search_bandwidths,
     search_pattern,
     search_subspace,
-    start_of_joint,
+    searched_start,
 )
 from pymc_bnp.inference.snapshot import present_inputs
 from pymc_bnp.inference.warpings import Warping
 from pymc_bnp.processes.deep import Warped
-from pymc_bnp.solvers.joint.conditional import JointConditional
 
 _GRID_STEP, _MAX_GRID_POINTS = 0.5, 12
 _MIXTURE_ROUNDS = 4
@@ -43,15 +42,12 @@ def search(pilot: Pilot) -> Trial:
     for term in pilot.terms:
         if term.scale and not pilot.block_of[term.coefficients].is_exact:
             starts = pilot.objective.peaks(starts[-1], snapshot.mask(term.scale), 2.0)
-    joint = [
-        t
-        for t in pilot.terms
-        if isinstance(pilot.block_of[t.coefficients].conditional, JointConditional)
-    ]
-    for term in joint:
-        starts = [start_of_joint(pilot, term, starts[-1])]
+    searched = set()
+    for term in pilot.terms:
+        if (start := searched_start(pilot, term, starts[-1])) is not None:
+            starts, searched = [start], searched | {term}
     # f may explain nothing yet, which would shrink its scale for good.
-    for name in (name for name, term in pilot.selectors.items() if term not in joint):
+    for name in (name for name, term in pilot.selectors.items() if term not in searched):
         starts = [_select(pilot, name, starts[-1])]
     mode = pilot.best_of([pilot.attempt(pilot.find_mode, start) for start in starts])
     mixtures = [one for one in mixtures_of(snapshot.model) if one.coefficients.name in pilot.fields]

@@ -162,12 +162,12 @@ def search_bandwidths(pilot: Pilot, point: Array, where: Array) -> Array:
     return _search(pilot, starts, activations, grids, where)
 
 
-def start_of_joint(pilot: Pilot, term: Term, point: Array) -> Array:
-    """Start at the best fit of a joint density's own search that the priors allow."""
+def searched_start(pilot: Pilot, term: Term, point: Array) -> Array | None:
+    """Return the best fit that the priors allow, if the term's solver has a search of its own."""
     snapshot, stored = pilot.snapshot, pilot.template(term).hyperparameters
     layout = snapshot.positions | snapshot.held
     places = {k: layout[v.name] for k, v in stored.items() if getattr(v, "name", None) in layout}
-    for values in pilot.block_of[term.coefficients].conditional.starts():
+    for values in pilot.block_of[term.coefficients].conditional.starts() if places else []:
         selected = point.copy()
         for key in places.keys() - {"bandwidth", "scale"}:
             selected[places[key]] = np.ravel(values[key])
@@ -177,8 +177,10 @@ def start_of_joint(pilot: Pilot, term: Term, point: Array) -> Array:
             scaled[places[key]] = np.log(values[key])
         best, log_density = max(_evaluated(pilot, [selected, scaled]), key=log_density_of)
         if np.isfinite(log_density):
-            return best
-    return point
+            # The noise comes first, or else the selection would move to make up for it.
+            others = ~pilot.laplace.hyperparameters
+            return pilot.objective.maximize(best, pilot.sizes, others, 15)[0]
+    return None
 
 
 def search_subspace(pilot: Pilot, point: Array, frame: Frame) -> Array:

@@ -17,6 +17,7 @@ from pymc_bnp.domains.frames import check_same_rows, collected, is_partitioned, 
 from pymc_bnp.domains.inputs import read_by_row, read_response
 from pymc_bnp.domains.partitions import RowsNeededError, first_rows
 from pymc_bnp.inference.gaussian import RegressionRV
+from pymc_bnp.inference.integrated import read_observations
 from pymc_bnp.models.data import (
     Inputs,
     check_dims,
@@ -167,14 +168,17 @@ def Regression(
     has_statistics = integrable and not np.ndim(sigma)
     if offset is not None:
         mean, integrable = double(mean) + offset, False
-    response = Response(
-        residuals, prior, known_sigma, final, rho, inputs.schema, integrable, has_statistics
-    )
-    expansion = expand(solver, process, used.points, response)
     if not present.all():
         used = replace(used, given=None)
         x, mean, sigma = _without_missing(x, mean, sigma, present)
         dims = dims and subset_dim(model, name, dims[0], present)
+    response = Response(
+        residuals, prior, known_sigma, final, rho, inputs.schema, integrable, has_statistics
+    )
+    if integrable:
+        fitted = read_observations(used.points, y[present], double(mean), double(sigma))
+        response = replace(response, data=fitted)
+    expansion = expand(solver, process, used.points, response)
     data = pt.flatten(observed) if mutable_data([observed]) else y[present]
 
     if expansion.marginal and integrable:

@@ -8,6 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from pymc_bnp.common.arrays import Array
+from pymc_bnp.hyperpriors import Subspace
 from pymc_bnp.posterior.deep import effective_rates
 from pymc_bnp.posterior.draws import Draws
 from pymc_bnp.posterior.joint_densities import JointDensityPosterior
@@ -134,9 +135,21 @@ def indicators(draws: Draws, threshold: float | None, term: str | None) -> xr.Da
             rates = np.array([effective_rates(version, points) for version in versions])
             scales = np.array([version.scale for version in versions])[:, None]
             effects = scales**2 * _own_shares(first, rates, draws.inputs) * information
+            if isinstance(first, Projected):
+                effects = np.minimum(effects, _loadings(versions))
         included = effects > _STANDARD_ERRORS**2
     coords = draws.coords | {"input": np.array([column.label for column in first.columns])}
     return xr.DataArray(included.reshape(*draws.shape, -1), coords, list(coords))
+
+
+def _loadings(versions: list[Projected]) -> Array:
+    """Return each input's squared loading, in units of its usual deviation over the draws.
+
+    The prior's slopes can be far steeper than f's, and would then magnify an idle input's loading.
+    """
+    projections = np.array([Subspace.projection(one.frame, one.dimension) for one in versions])
+    squares = ((projections - np.median(projections, axis=0)) ** 2).sum(axis=1)
+    return projections.diagonal(axis1=1, axis2=2) / np.median(squares, axis=0).clip(1e-300)
 
 
 def _own_shares(process: Selected, rates: Array, inputs: Array) -> Array:

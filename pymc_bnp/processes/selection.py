@@ -78,6 +78,10 @@ class Selected(Process):
             owners.append(np.full(parts[-1].shape[1], inputs[k]))
         return np.hstack(parts) * self.stretch[np.concatenate(owners)], np.concatenate(owners)
 
+    def mapping(self, owners: Array) -> Numeric:
+        """Return W, such that f has unit bandwidth in W times the `coordinates` of all inputs."""
+        return self.rates[owners, None] * np.eye(len(owners))
+
     def _warp(self, points: Array) -> tuple[Array, Array]:
         """Return the coordinates at unit bandwidth, and their slopes in the inputs."""
         rates = self.rates
@@ -110,7 +114,8 @@ class Selected(Process):
         """Say what to use in place of a basis, the only thing that solvers require and it lacks."""
         return ValueError(
             "select= has no basis. It needs the exact solver, which takes up to 5,000 distinct "
-            "rows of x, in Regression, Latent or a conditional LogisticGP."
+            "rows of x, in Regression, Latent or a conditional LogisticGP. A Regression may also "
+            "have solver='inducing' or 'vecchia'."
         )
 
 
@@ -165,6 +170,9 @@ class Projected(Selected):
         if isinstance(in_own_units, Variable):
             in_own_units, _ = namespace(in_own_units).linalg.qr(in_own_units, mode="economic")
         return {"projection": Subspace.projection(in_own_units, self.dimension)}
+
+    def mapping(self, owners: Array) -> Numeric:
+        return self._directions
 
     def _warp(self, points: Array) -> tuple[Array, Array]:
         directions = self._directions[: int(self.dimension)]

@@ -24,6 +24,7 @@ from pymc_bnp.solvers.markov.system import obstacle
 from pymc_bnp.solvers.mixed import MixedExpansion
 from pymc_bnp.solvers.radial import terms
 from pymc_bnp.solvers.radial.terms import Terms
+from pymc_bnp.solvers.selection.solver import expand_selecting, selects
 from pymc_bnp.solvers.sparse import Sparse
 from pymc_bnp.solvers.sparse.sizing import MAX_NODES
 from pymc_bnp.solvers.sparse.structure import structure_of
@@ -81,10 +82,11 @@ def expand(solver: Solver, process: Process, points: Array, response: Response |
     """Return the process as the solver computes it at these inputs."""
     with reporting("Choosing a solver and its size"):
         response = response if process.is_linear else None  # which only sizes a linear model
+        named = None if isinstance(solver, Auto) else solver
         if is_deep(process):
-            return expand_deep(
-                None if isinstance(solver, Auto) else solver, process, points, response
-            )
+            return expand_deep(named, process, points, response)
+        if selects(process) and (found := expand_selecting(named, process, points, response)):
+            return found
         if beside := _beside(solver, process):
             return _mixed(process, beside, solver, points)
         if not (process.is_linear or isinstance(solver, Auto | Basis)):

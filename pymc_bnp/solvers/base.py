@@ -1,8 +1,10 @@
 """The interface that solvers share."""
 
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
+from functools import cached_property
 
 import numpy as np
 
@@ -49,6 +51,7 @@ class Response:
     schema: Schema
     can_integrate: bool  # whether a `Marginal` would be used
     has_statistics: bool  # whether a basis could sum over the rows once
+    data: Observations | None = None  # as that `Marginal` would get them
 
 
 class Readout(Fused):
@@ -116,6 +119,14 @@ class Observations:
     y: Array
     noise_weights: Array
 
+    @cached_property
+    def checksum(self) -> int:
+        """A number that tells these data from others."""
+        found = 0
+        for array in (self.points, self.y, self.noise_weights):
+            found = zlib.crc32(np.ascontiguousarray(array), found)
+        return found
+
 
 class Marginal(Storable):
     """A solver's way to integrate f out of Gaussian data. `noise` is the common factor."""
@@ -157,6 +168,10 @@ class Marginal(Storable):
         """Return tr(K − Q) / σ², if inducing variables with covariance Q stand for f."""
         return None
 
+    def starts(self, process: Process, data: Observations) -> list[dict[str, Any]]:
+        """Return what a search of its own has found, as `Conditional.starts` does."""
+        return []
+
 
 @dataclass(frozen=True, eq=False)
 class Target:
@@ -185,7 +200,7 @@ def solver_name(method: Any) -> str:
     """Return the name of the solver whose folder defines an expansion or a marginal."""
     ours = (kind.__module__.split(".") for kind in type(method).__mro__)
     folder = next(parts[2] for parts in ours if parts[:2] == __name__.split(".")[:2])
-    return {"deep": "inducing", "separable": "exact"}.get(folder, folder)
+    return {"deep": "inducing", "selection": "inducing", "separable": "exact"}.get(folder, folder)
 
 
 class Expansion(Storable):

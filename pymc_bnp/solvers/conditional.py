@@ -63,6 +63,14 @@ class Conditional:
         """Return the data's total precision on the f of these coefficients, or 0 if unknown."""
         return 0.0
 
+    def starts(self) -> list[dict[str, Any]]:
+        """Return the hyperparameters that a search of its own has found, the best first."""
+        return []
+
+    def pattern_proposal(self) -> tuple[Array, Array]:
+        """Return that search's rival patterns, and the probability of proposing each."""
+        return np.zeros(0), np.zeros(0)
+
     def likelihood(
         self, conditioning: list[Tensor]
     ) -> tuple[sparse.csr_array, tuple[Tensor, Tensor]]:

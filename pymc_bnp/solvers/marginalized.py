@@ -5,7 +5,6 @@ f is conditioned on, and is zero for the prior. The rest is standard normal, and
 So a draw stands for one path, whoever asks for it, and cannot meet the wrong data unnoticed.
 """
 
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -76,10 +75,7 @@ class Marginalized(Expansion):
 
     def key_of(self, data: Observations) -> int:
         """Return the key that names these data in a seed. It is never 0."""
-        checksum = 0
-        for array in (data.points, data.y, data.noise_weights):
-            checksum = zlib.crc32(np.ascontiguousarray(array), checksum)
-        return _STRIDE * (1 + checksum % self.key_count)
+        return _STRIDE * (1 + data.checksum % self.key_count)
 
     def remember(self, data: Observations) -> Observations:
         """Keep data that draws may name. The first are also where prior paths are pinned."""

@@ -20,6 +20,8 @@ from pymc_bnp.storage.tags import BY_CLASS, BY_TAG
 # Keys that say how data were found or how a basis was sized, and not what coefficients mean.
 _INCIDENTAL = {
     "input": {"name", "position", "width", "role", "may_have_lost_names", "label_dtype"},
+    "marginal.compressed": {"checksum", "start", "compression"},
+    "marginal.selecting": {"checksum", "start", "mapping"},
     "process": {"active_dims", "timed", "places"},
     "record": {"fingerprint", "inputs", "inputs_are_encoded", "sigma", "means", "sigmas"},
     "solver.basis": {"sites"},

@@ -9,8 +9,9 @@ from pytensor.tensor.rewriting.basic import register_canonicalize
 
 from pymc_bnp.bridge.graphs import current, is_data, totals_of
 from pymc_bnp.bridge.staleness import while_unchanged
-from pymc_bnp.common.arrays import Tensor
+from pymc_bnp.common.arrays import Array, Tensor
 from pymc_bnp.models.density.likelihood import DensityRV
+from pymc_bnp.solvers.conditional import Conditional
 from pymc_bnp.solvers.joint.law import JointLaw, JointTerms
 
 
@@ -22,6 +23,10 @@ class JointDensityRV(DensityRV):
         """What it was built from."""
         law: Any = self.sample.space
         return law
+
+    def conditional(self, y: Array, rho: float) -> Conditional:
+        """Return the transport of its coefficients, which the pilot takes in place of its own."""
+        return self.law.conditional(y, rho)
 
 
 @_logprob.register(JointDensityRV)

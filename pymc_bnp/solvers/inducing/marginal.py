@@ -1,5 +1,6 @@
 """Regression under the variational posterior."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -16,6 +17,14 @@ from pymc_bnp.solvers.vecchia.ordering import nearby_order
 
 # What the inducing variables leave open is drawn jointly for this many points, or else in tiles.
 _WHOLE, _TILE = 2_000, 128
+
+
+def tiles_of(target: Target, terms: Callable[[], Terms]) -> list[Array]:
+    """Return the groups of points within which a path's remainder is drawn jointly."""
+    if not target.joint or len(target.points) <= _WHOLE:
+        return [np.arange(len(target.points))]
+    order = nearby_order(terms().coordinates(target.points))
+    return np.array_split(order, len(order) // _TILE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,12 +101,7 @@ class InducingMarginal(Marginal):
             key = points, whitening
             return self._memos[2].get(key, lambda: whitening.loadings(terms.coordinates(points)))
 
-        tiles = [np.arange(len(found))]
-        if target.joint and len(found) > _WHOLE:
-            tiles = np.array_split(
-                nearby_order(terms.coordinates(target.points)), len(found) // _TILE
-            )
-        for rows in tiles:
+        for rows in tiles_of(target, lambda: terms):
             loadings = loadings_at((tile := target.at(rows)).points)
             found[rows] += conditional_draw(part, loadings, drawn[: op.size], tile, rngs[1])
         return found

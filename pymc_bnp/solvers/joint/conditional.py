@@ -75,12 +75,11 @@ class JointConditional(Conditional):
         return [fit for fit in self.fits if self._log_posterior(fit) >= least]
 
     def pattern_proposal(self) -> tuple[Array, Array]:
-        """Return the rival patterns, and probabilities that are flatter than their posterior."""
+        """The probabilities are flatter than the posterior."""
         patterns = np.array([fit.selection.axes.sum(axis=0) for fit in self.rivals])
         return patterns, softmax([self._log_posterior(fit) / 3 for fit in self.rivals])
 
     def starts(self) -> list[dict[str, Any]]:
-        """Return each fit's hyperparameters."""
         found, expansion = [], self.sample.expansion
         for own in (fit.selection for fit in self.fits):
             values: dict[str, Any] = {"bandwidth": own.bandwidth, "scale": own.scale}
