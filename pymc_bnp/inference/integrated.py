@@ -184,7 +184,10 @@ class SeedConditional(Conditional):
 
     def __init__(self, expansion: Marginalized, piece: str) -> None:
         model, response = _response(piece)
-        data, process = _present_data(model, response), model[f"{piece}_coef"].owner.op.field.process
+        data, process = (
+            _present_data(model, response),
+            model[f"{piece}_coef"].owner.op.field.process,
+        )
         self.key = double(expansion.key_of(data))
         self._starts = expansion.method.starts(process, data)
 

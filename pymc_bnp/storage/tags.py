@@ -72,15 +72,14 @@ from pymc_bnp.solvers.inducing.sequence import InducedSeries
 from pymc_bnp.solvers.joint.cube import Cube
 from pymc_bnp.solvers.joint.expansion import JointExpansion
 from pymc_bnp.solvers.joint.space import JointSpace
-from pymc_bnp.solvers.selection.compression import Compression
-from pymc_bnp.solvers.selection.marginal import CompressedMarginal
-from pymc_bnp.solvers.selection.search import Fixed
-from pymc_bnp.solvers.vecchia.selecting import SelectingVecchia
 from pymc_bnp.solvers.marginalized import Marginalized
 from pymc_bnp.solvers.markov.solver import MarkovExpansion, MarkovMarginal
 from pymc_bnp.solvers.mixed import MixedExpansion
 from pymc_bnp.solvers.outputs.expansion import CorrelatedExpansion
 from pymc_bnp.solvers.outputs.field import OutputsField
+from pymc_bnp.solvers.selection.compression import Compression
+from pymc_bnp.solvers.selection.marginal import CompressedMarginal
+from pymc_bnp.solvers.selection.search import Fixed
 from pymc_bnp.solvers.separable.expansion import SeparableExpansion
 from pymc_bnp.solvers.sparse.expansion import SparseExpansion
 from pymc_bnp.solvers.sparse.knots import KnotMargin
@@ -89,6 +88,7 @@ from pymc_bnp.solvers.sparse.prior import Grid
 from pymc_bnp.solvers.vecchia.graph import Rule
 from pymc_bnp.solvers.vecchia.latent import VecchiaExpansion
 from pymc_bnp.solvers.vecchia.marginal import VecchiaMarginal
+from pymc_bnp.solvers.vecchia.selecting import SelectingVecchia
 from pymc_bnp.storage.records import (
     DensityRecord,
     IntegratedRecord,
@@ -246,7 +246,9 @@ SAVED_TYPES = [
     SavedType("marginal.vecchia", 1, VecchiaMarginal, "rule"),
     SavedType("marginal.inducing", 1, InducingMarginal, "anchors mixing"),
     SavedType("marginal.pivoted", 1, PivotedMarginal, "size is_dense"),
-    SavedType("marginal.compressed", 1, CompressedMarginal, "fixed checksum start compression sizes"),
+    SavedType(
+        "marginal.compressed", 1, CompressedMarginal, "fixed checksum start compression sizes"
+    ),
     SavedType("marginal.selecting", 1, SelectingVecchia, "fixed checksum start mapping neighbors"),
     SavedType("selection.fixed", 1, Fixed, "bandwidth scale noise selection dimension width"),
     SavedType("selection.statistics", 1, Compression, "rows y root squares others log_jacobian"),

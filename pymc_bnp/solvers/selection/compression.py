@@ -45,37 +45,39 @@ class Compression(Storable):
 
 
 def compress(
-    covariance: Callable[[Array, Array], Array],
+    covariance: Callable[[Array, Array | slice], Array],
     variances: Array,
     data: Observations,
     sizes: tuple[int, int],
-    tolerance: float,
+    tolerance: Callable[[int], float],
 ) -> tuple[Compression, float]:
     """Interpolate under a covariance between rows. Also return the variance that this leaves.
 
     The anchors are the pivots of its Cholesky factor. Their number is within `sizes`, and grows
-    until the total variance that is left, over each row's noise weight, is below `tolerance`.
+    until the total variance that is left, over each row's noise weight, is below the
+    `tolerance` for that number.
     """
     count, rng, gains = len(data.y), np.random.default_rng(0), data.noise_weights**-0.5
-    everything, left = np.arange(count), variances * gains**2
-    factor, rows = np.empty((min(sizes[1], count), count)), everything[:0]
+    factor, rows = np.empty((min(sizes[1], count), count)), np.zeros(0, dtype=int)
+    left = variances * gains**2
     floor = _ROUNDING * left.max()
 
-    def unexplained(a: Array, b: Array, known: Array) -> Array:
-        return covariance(a, b) * gains[b] * gains[a, None] - factor[: len(rows), a].T @ known
+    def unexplained(a: Array, b: Array | slice) -> Array:
+        known = factor[: len(rows)]
+        return covariance(a, b) * gains[b] * gains[a, None] - known[:, a].T @ known[:, b]
 
     # Pivots come in blocks, since a product of matrices is several times as fast as its columns.
     while (rank := len(rows)) < len(factor) and left.max() > floor:
-        if rank >= sizes[0] and left.sum() <= tolerance:
+        if rank >= sizes[0] and left.sum() <= tolerance(rank):
             break
         pool = np.union1d(np.argsort(left)[-_POOL:], rng.integers(count, size=2 * _POOL))
-        among = unexplained(pool, pool, factor[:rank, pool])
+        among = unexplained(pool, pool)
         lower, order, size, _ = dpstrf(among, tol=_LEAST_PIVOT * left.max(), lower=True)
         if not (size := min(size, _BLOCK, len(factor) - rank)):
             break
         new = pool[order[:size] - 1]
         inverse = solve_triangular(lower[:size, :size], np.eye(size), lower=True)
-        block = factor[rank : rank + size] = inverse @ unexplained(new, everything, factor[:rank])
+        block = factor[rank : rank + size] = inverse @ unexplained(new, slice(None))
         left, rows = left - np.einsum("ij,ij->j", block, block), np.r_[rows, new]
     factor, y = factor[: len(rows)], (data.y - data.y.mean()) * gains
     lower = cholesky(factor @ factor.T, lower=True)

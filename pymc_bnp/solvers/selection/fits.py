@@ -1,6 +1,7 @@
 """A quick fit of scale² · exp(−‖W (s − t)‖²) to all the rows, for a given choice of directions."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import cho_solve
@@ -14,7 +15,9 @@ from pymc_bnp.solvers.base import Observations
 from pymc_bnp.solvers.radial.pairs import JITTER
 from pymc_bnp.solvers.selection.compression import Compression, compress
 
-GAP = 10.0  # in tr(K − Q) / σ², at bandwidths with a margin
+# In tr(K − Q) / σ². The margin on the bandwidths leaves the posterior's own gap several times
+# smaller. The second holds where anchors are dear.
+GAP, LARGEST_GAP, _CHEAP_SIZE = 10.0, 40.0, 400
 # Weak data leave the bandwidth open, so spare anchors go to a term that is four times as rough.
 _ROUGH_GAP, _SQUARINGS = 0.3, 4
 _STEP, _MAX_MOVE, _BUDGET = 0.1, 1.5, 25  # the unit and reach of a logarithm, and evaluations
@@ -39,6 +42,13 @@ class Estimate:
         return self.bandwidths[:, None] * self.directions
 
 
+class Features(NamedTuple):
+    """Columns at the rows, whose mean squares are prior variances in squared standard errors."""
+
+    plain: Array
+    varying: Array  # each times a path with the estimate's correlation
+
+
 def _correlation(a: Array, b: Array) -> Array:
     return correlation(a, b, np.zeros(0)) if a.shape[1] else np.ones((len(a), len(b)))
 
@@ -56,25 +66,26 @@ class Fitter:
         self.level = max(level, self.spread**2)
 
     def compress(
-        self, at: Estimate, margin: float, sizes: tuple[int, int], features: Array | None = None
+        self, at: Estimate, margin: float, sizes: tuple[int, int], more: Features | None = None
     ) -> tuple[Compression, float]:
-        """Return statistics that serve f near an estimate, and the gap tr(K − Q) / σ².
-
-        They also serve the columns of `features`, each of which counts by its mean square.
-        """
+        """Return statistics that serve f near an estimate and `more`, and the gap tr(K − Q) / σ²."""
         w, unit = self.values @ (margin * at.mapping).T, at.noise / self.precision
-        own = np.sqrt(unit) * (w[:, :0] if features is None else features)
+        plain, varying = (np.sqrt(unit) * one for one in more or (w[:, :0], w[:, :0]))
 
-        def covariance(a: Array, b: Array) -> Array:
+        def covariance(a: Array, b: Array | slice) -> Array:
             rough = _correlation(w[a], w[b]).clip(1e-18)
-            found = at.scale**2 * rough + self.level
+            found = (at.scale**2 + varying[a] @ varying[b].T) * rough + self.level
             for _ in range(_SQUARINGS):
                 rough *= rough
-            found += _ROUGH_GAP * unit * rough
-            return found + own[a] @ own.T[:, b if len(b) < len(w) else slice(None)]
+            return found + _ROUGH_GAP * unit * rough + plain[a] @ plain[b].T
 
-        variances = at.scale**2 + self.level + _ROUGH_GAP * unit + (own**2).sum(axis=1)
-        found, left = compress(covariance, variances, self.data, sizes, GAP * at.noise)
+        variances = np.full(len(w), at.scale**2 + self.level + _ROUGH_GAP * unit)
+        variances += (plain**2).sum(axis=1) + (varying**2).sum(axis=1)
+
+        def tolerance(size: int) -> float:
+            return at.noise * np.clip(GAP * (size / _CHEAP_SIZE) ** 2, GAP, LARGEST_GAP)
+
+        found, left = compress(covariance, variances, self.data, sizes, tolerance)
         return found, left / at.noise
 
     def _factorise(self, at: Estimate, given: Compression) -> tuple[Array, Array, Array, Array]:
@@ -134,7 +145,8 @@ class Fitter:
                 z[-1] = np.log(max(given.squares / given.others, least) / start.noise)
                 reach[-1] += max(z[-1], 0)
         if reach.any():
-            options = {"maxfun": _BUDGET, "gtol": 0.03, "ftol": 1e-3 / len(self.y)}
+            budget = int(_BUDGET * min(_CHEAP_SIZE / len(given.y), 1))
+            options = {"maxfun": budget, "gtol": 0.03, "ftol": 1e-3 / len(self.y)}
             bounds = np.column_stack([low, reach]) / steps[:, None]
             minimize(loss, z / steps, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
         visited = visited or [start]

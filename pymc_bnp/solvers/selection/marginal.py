@@ -7,13 +7,9 @@ from typing import Any, Self
 import numpy as np
 from scipy.linalg import cho_solve, cholesky
 
-from pymc_bnp.bridge.graphs import length
-from pymc_bnp.common.arrays import Array, Numeric, Tensor
+from pymc_bnp.common.arrays import Array, Tensor
 from pymc_bnp.common.memo import Memo
-from pymc_bnp.processes.base import Orders, Process
-from pymc_bnp.processes.forms import RadialForm
-from pymc_bnp.processes.protocols import HasRadialForm
-from pymc_bnp.processes.sum import sum_of
+from pymc_bnp.processes.base import Process
 from pymc_bnp.solvers.base import Marginal, Observations, Target
 from pymc_bnp.solvers.conditioning import continue_path, jittered
 from pymc_bnp.solvers.exact.covariance import covariance_graph
@@ -22,47 +18,8 @@ from pymc_bnp.solvers.inducing.marginal import InducingMarginal, tiles_of
 from pymc_bnp.solvers.radial.pairs import JITTER
 from pymc_bnp.solvers.radial.terms import Terms
 from pymc_bnp.solvers.selection.compression import Compression
+from pymc_bnp.solvers.selection.radial import as_radial, mapping_of
 from pymc_bnp.solvers.selection.search import Fixed, search
-
-
-class _InCoordinates(HasRadialForm):
-    def __init__(self, leaf: Any, form: RadialForm) -> None:
-        self.__dict__.update(leaf=leaf, form=form, domain=leaf.domain)
-
-    @property
-    def hyperparameters(self) -> dict[str, Any]:
-        return {}
-
-    @property
-    def radial_form(self) -> RadialForm:
-        return self.__dict__["form"]
-
-    def kernel(self, a: Array, b: Array, da: Orders = None, db: Orders = None) -> Numeric:
-        return self.__dict__["leaf"].kernel(a, b, da, db)
-
-
-def as_radial(process: Process, points: Array, search_mapping: Array | None = None) -> Process:
-    """Return the process with a radial form for its selecting term, which is the last.
-
-    With a `search_mapping` the coordinates are those that it gives, and the term warps them.
-    """
-    terms: list[Any] = [*process.terms]
-    leaf, inputs = terms[-1], np.arange(terms[-1].domain.ndim)
-    own = leaf.mapping(leaf.coordinates(points[:1], inputs)[1])
-    if search_mapping is None:
-        own = np.vstack([own[own.any(axis=1)], 0 * own[0]])
-
-    def positions(mapping: Numeric) -> Any:
-        return lambda points: leaf.coordinates(points, inputs)[0] @ mapping.T
-
-    form = RadialForm(
-        positions(own if search_mapping is None else search_mapping),
-        np.ones(length(own)),
-        leaf.scale**2,
-        lambda squares: np.exp(-np.minimum(squares, 200)),
-        warp=None if search_mapping is None else positions(own),
-    )
-    return sum_of([*terms[:-1], _InCoordinates(leaf, form)], range(len(terms)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,7 +72,7 @@ class CompressedMarginal(Searched):
     def _on_anchors(self, process: Process, data: Observations) -> tuple[Marginal, Process]:
         """Return the variational posterior of one draw, which reads every row."""
         anchors = data.points[self.suited(process, data).compression.rows]
-        return InducingMarginal(anchors, None), as_radial(process, anchors)
+        return InducingMarginal(anchors, None), as_radial(process, *mapping_of(process, data))
 
     def gap(self, process: Process, data: Observations, noise: float) -> float | None:
         method, radial = self._on_anchors(process, data)
@@ -146,6 +103,6 @@ class CompressedMarginal(Searched):
             drawn = mean + root @ u + np.sqrt(noise) * (given.root @ errors)
             u += cho_solve((noisy, True), given.y + data.y.mean() - drawn) @ root
         found = np.empty(len(target.points))
-        for rows in tiles_of(target, lambda: Terms(as_radial(process, anchors))):
+        for rows in tiles_of(target, lambda: Terms(as_radial(process, *mapping_of(process, data)))):
             found[rows] = continue_path(process, anchors, root, u, target.at(rows), rngs[1])
         return found

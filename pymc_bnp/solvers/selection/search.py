@@ -5,9 +5,11 @@ ends when they show nothing that raises the marginal likelihood.
 """
 
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
+from numpy.polynomial.legendre import legvander
 from pytensor.graph.basic import Variable
 from scipy.linalg import null_space, orth
 
@@ -20,7 +22,7 @@ from pymc_bnp.processes.selection import Projected, Sparse
 from pymc_bnp.solvers.base import Observations
 from pymc_bnp.solvers.selection import screen
 from pymc_bnp.solvers.selection.compression import Compression
-from pymc_bnp.solvers.selection.fits import GAP, Estimate, Fitter
+from pymc_bnp.solvers.selection.fits import GAP, LARGEST_GAP, Estimate, Features, Fitter
 
 FIRST_SIZE = 500  # the most anchors until the inputs are known, since early fits are too rough
 _FEWEST = 200  # anchors, which cost little
@@ -29,9 +31,10 @@ _SETTLED_NATS, _DOUBT_NATS = 2.0, 5.0
 _BATCH, _BATCH_SHARE, _ALIKE = 5, 0.05, 0.5  # inputs added at once, their nats, their correlation
 _ROUGHER = 1.5
 # Prior variances, in squared standard errors. The anchors always serve a feature of the first,
-# and spare ones serve the second.
-_NEEDED, _SPARE = 3 * GAP, 0.03
-_FEATURED, _LEADING = 60, 3  # inputs that have such features, and active ones that multiply them
+# and spare ones serve the second. The third is an idle input's under a horseshoe.
+_NEEDED, _SPARE, _IDLE = 3 * GAP, 0.03, 4.0
+_FEATURED = 60  # inputs that have such features
+_WAVES, _MOST_WAVES = 300, 30  # in all, and along one input
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +86,11 @@ class _Fit:
     slopes: Array  # of the posterior mean, along each direction
     gap: float
 
+    @property
+    def resolution(self) -> float:
+        """The nats by which other anchors could change its log density."""
+        return _SETTLED_NATS + self.gap / 10
+
 
 def _standardised(columns: Array) -> Array:
     centred = columns - columns.mean(axis=0)
@@ -91,25 +99,30 @@ def _standardised(columns: Array) -> Array:
 
 class _Search:
     margin = 1.1  # on the bandwidths, since the posterior spreads about its estimate
+    fewest = _FEWEST
 
     def __init__(self, leaf: Any, fixed: Fixed, data: Observations, level: float) -> None:
         self.values, self.owners = leaf.coordinates(data.points, np.arange(leaf.domain.ndim))
         self.fixed, self.inputs, self.width = fixed, leaf.domain.ndim, len(self.owners)
         self.fitter, self.weights = Fitter(self.values, data, level), 1 / data.noise_weights
-        self.is_free = np.array([one is None for one in (fixed.bandwidth, fixed.scale, fixed.noise)])
+        self.is_free = np.array(
+            [one is None for one in (fixed.bandwidth, fixed.scale, fixed.noise)]
+        )
         self.may_add = fixed.selection is None and not np.ndim(fixed.bandwidth)
         self.sizes = _FEWEST, FIRST_SIZE
 
     def run(self, fewest: int, most: int) -> Found:
         fixed, spread = self.fixed, self.fitter.spread
         noise = fixed.noise or spread**2 * self.weights.mean()
-        at = self.first(Estimate(np.zeros((0, self.width)), np.zeros(0), fixed.scale or spread, noise))
+        at = self.first(
+            Estimate(np.zeros((0, self.width)), np.zeros(0), fixed.scale or spread, noise)
+        )
         for size in dict.fromkeys([min(FIRST_SIZE, most), most]):
             self.sizes = min(_FEWEST, size), size
             at = (fit := self.grown(self.settled(at))).at
-            if fit.gap <= GAP:
+            if fit.gap <= LARGEST_GAP:
                 break
-        sizes = max(fewest, self.sizes[0]), most
+        sizes = max(fewest, self.fewest), most
         found = self.fitter.compress(at, self.margin, sizes, self.features(fit))
         return Found(at.mapping, self.start(at) | {"scale": float(at.scale)}, *found)
 
@@ -123,7 +136,7 @@ class _Search:
                 break
             best, top = _Fit(mode, *self.fitter.residuals(mode, given), gap), start.log_density
             at, gain = self.improved(best, given)
-            if mode.log_density + gain < start.log_density + _SETTLED_NATS:
+            if mode.log_density + gain < start.log_density + best.resolution:
                 break
         assert best
         return best
@@ -137,7 +150,7 @@ class _Search:
                 break
             other = self.settled(at)
             gain = other.at.log_density - fit.at.log_density
-            failures += gain < _SETTLED_NATS
+            failures += gain < fit.resolution
             fit = other if self.is_kept(fit.at, other.at, gain) else fit
         return fit
 
@@ -152,6 +165,7 @@ class _Search:
         partial = np.vstack([raw[:count], raw[count:] - raw[count:] @ basis @ basis.T])
         is_idle = (np.ptp(partial[count:], axis=1) > 1e-8) & self.may_add
         idle, scores = (count + np.flatnonzero(is_idle)).tolist(), fit.residuals * self.weights
+        alone = cache(lambda known: screen.effects(partial[:count], scores, [known]))
         for order, columns in ((1, raw), *((order, partial) for order in screen.ORDERS)):
             found = screen.effects(columns, scores, screen.subsets(order, range(count), idle))
             taken: list[screen.Effect] = []
@@ -160,6 +174,10 @@ class _Search:
                 bandwidth = effect.cells / 2 / np.ptp(raw[own], axis=1).max()
                 key = np.r_[directions[own].ravel().round(1), effect.cells].tobytes()
                 if key in tried or (taken and not self._may_join(effect, taken, raw, count)):
+                    continue
+                # What the anchors leave of the active columns would show with any other one.
+                known = tuple(j for j in own if j < count)
+                if 0 < len(known) < order and any(one.nats > effect.nats for one in alone(known)):
                     continue
                 if wider := self.extended(at, directions[own], bandwidth, effect.nats):
                     tried.add(key)
@@ -180,11 +198,13 @@ class _Search:
         return bool(np.abs(correlations[0, 1:]).max() < _ALIKE)
 
     def main_effects(self, fit: _Fit) -> tuple[Array, Array]:
-        """Return lines, and spare parabolas, in those inputs where the residuals show them most."""
-        lines = _standardised(self.values)
-        parabolas, scores = _standardised(lines**2), fit.residuals * self.weights
-        own = np.argsort((scores @ lines) ** 2 + (scores @ parabolas) ** 2)[-_FEATURED:]
-        return lines[:, own], _SPARE**0.5 * parabolas[:, own]
+        """Return lines and spare waves, in the inputs where the residuals slope or curve most."""
+        lines, scores = _standardised(self.values), fit.residuals * self.weights
+        own = np.argsort((scores @ lines) ** 2 + (scores @ _standardised(lines**2)) ** 2)
+        own = own[-_FEATURED:]
+        orders = 2 + np.arange(min(_WAVES // len(own), _MOST_WAVES))
+        waves = np.cos(np.pi * orders * (self.values[:, own, None] + 0.5)) * 2 / orders
+        return lines[:, own], _SPARE**0.5 * waves.reshape(len(lines), -1)
 
     def batch(self, count: int) -> int:
         """Return how many inputs may join so many at once."""
@@ -216,7 +236,7 @@ class _Search:
         """Return an estimate that could follow an effect along these, unless it already does."""
         raise NotImplementedError
 
-    def features(self, fit: _Fit) -> Array:
+    def features(self, fit: _Fit) -> Features:
         """Return the changes in f that the posterior makes besides those of its kernel."""
         raise NotImplementedError
 
@@ -255,12 +275,10 @@ class _Rates(_Search):
         rates[own] = rates[own].clip(bandwidth)
         return self.with_rates(at, rates)
 
-    def features(self, fit: _Fit) -> Array:
+    def features(self, fit: _Fit) -> Features:
         """An idle input's slope is near its standard error, and varies along the active ones."""
-        (lines, parabolas), w = self.main_effects(fit), self.values @ fit.at.mapping.T
-        leading = (w - w.mean(axis=0))[:, np.argsort(w.var(axis=0))[-_LEADING:]].clip(-1, 1)
-        products = lines[:, :, None] * np.c_[np.ones(len(w)), leading][:, None]
-        return np.c_[_NEEDED**0.5 * products.reshape(len(w), -1), parabolas]
+        lines, waves = self.main_effects(fit)
+        return Features(np.c_[_NEEDED**0.5 * lines, waves], _IDLE**0.5 * lines)
 
     def start(self, at: Estimate) -> dict[str, Any]:
         # At this bandwidth an idle input has a slope of about one standard error.
@@ -272,6 +290,7 @@ class _Pattern(_Rates):
     """The inputs of a pattern share a bandwidth."""
 
     margin, groups = _Search.margin, _Search.groups
+    fewest = 2 * _FEWEST  # weak data leave the patterns with one more input in doubt
 
     def first(self, empty: Estimate) -> Estimate:
         pattern = np.zeros(self.inputs) if self.fixed.selection is None else self.fixed.selection
@@ -297,9 +316,10 @@ class _Pattern(_Rates):
                 at, top, gain = fewer, reached, gain + reached - top
         return at, gain
 
-    def features(self, fit: _Fit) -> Array:
-        lines, parabolas = self.main_effects(fit)
-        return np.c_[_SPARE**0.5 * lines, parabolas]
+    def features(self, fit: _Fit) -> Features:
+        lines, waves = self.main_effects(fit)
+        powers = legvander(lines / np.abs(lines).max(axis=0).clip(1e-8), 4)[..., 1:]
+        return Features(waves, 2 * _SPARE**0.5 * (powers / np.arange(1, 5)).reshape(len(lines), -1))
 
     def start(self, at: Estimate) -> dict[str, Any]:
         bandwidth = float(at.bandwidths[0]) if len(at.bandwidths) else 1.0
@@ -326,7 +346,7 @@ class _Directions(_Search):
         """Return directions that complete the subspace, and the uncorrelated values along them."""
         centred = self.values - self.values.mean(axis=0)
         covariance = centred.T @ centred / len(centred) + 1e-8 * np.eye(self.width)
-        others = null_space(at.directions @ covariance) if len(at.directions) else np.eye(self.width)
+        others = null_space(at.directions @ covariance)
         variances, axes = np.linalg.eigh(others.T @ covariance @ others)
         others = others @ axes / np.sqrt(variances)
         return others.T, centred @ others
@@ -374,11 +394,11 @@ class _Directions(_Search):
         angles = (len(new.directions) - len(old.directions)) * (self.width - len(new.directions))
         return gain > angles / 2 * (1 + np.log1p(2 * max(gain, 0) / max(angles, 1)))
 
-    def features(self, fit: _Fit) -> Array:
+    def features(self, fit: _Fit) -> Features:
         turns = self._turns(fit)[1] * self.may_add
         turns = turns / np.sqrt(np.mean(turns**2, axis=0)).clip(1e-300)
-        lines, parabolas = self.main_effects(fit)
-        return np.c_[_NEEDED**0.5 * turns, _SPARE**0.5 * lines, parabolas]
+        lines, waves = self.main_effects(fit)
+        return Features(np.c_[_NEEDED**0.5 * turns, _SPARE**0.5 * lines, waves], lines[:, :0])
 
     def start(self, at: Estimate) -> dict[str, Any]:
         count = len(at.directions)

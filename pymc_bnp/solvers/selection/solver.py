@@ -11,7 +11,7 @@ from pymc_bnp.processes.sum import without_intercept
 from pymc_bnp.solvers.base import Expansion, Response, Solver, TooLargeError
 from pymc_bnp.solvers.exact import MAX_SITES, Exact
 from pymc_bnp.solvers.inducing.solver import Inducing, InducingExpansion
-from pymc_bnp.solvers.selection.fits import GAP
+from pymc_bnp.solvers.selection.fits import LARGEST_GAP
 from pymc_bnp.solvers.selection.marginal import CompressedMarginal
 from pymc_bnp.solvers.selection.search import FIRST_SIZE, Fixed, search
 from pymc_bnp.solvers.vecchia import Vecchia
@@ -19,7 +19,7 @@ from pymc_bnp.solvers.vecchia.selecting import SelectingVecchia
 
 _EXACT_SITES = 1_000
 _MOST_ANCHORS = 1_500  # at which a gradient costs about what Vecchia's does
-_MAX_ROWS, _MAX_VALUES, _MAX_VECCHIA_VALUES = 100_000, 20_000_000, 2_000_000  # rows times columns
+_MAX_ROWS, _MAX_VALUES = 100_000, 20_000_000
 _MAX_TABLE = 100_000_000  # anchors times rows
 # The variance that the anchors leave, as a share of the noise. Neighbours would leave more.
 _NEARLY_ENOUGH = 0.05
@@ -62,17 +62,11 @@ def expand_selecting(
     fixed = Fixed.of(leaf, 1.0 if is_by_row else response.sigma and response.sigma**2)
     found = search(process, fixed, data, sizes)
     shared: tuple[Any, ...] = fixed, data.checksum, found.start
-    enough = GAP if has_exact else _NEARLY_ENOUGH * len(points)
+    enough = LARGEST_GAP if has_exact else _NEARLY_ENOUGH * len(points)
     if isinstance(solver, Inducing) or (solver is None and found.gap <= enough):
         return InducingExpansion(CompressedMarginal(*shared, found.compression, [*sizes]))
     if has_exact:
         return Exact().expand(process, points, response)
-    if len(points) * (columns := found.mapping.shape[1]) > _MAX_VECCHIA_VALUES:
-        raise TooLargeError(
-            f"This f needs Vecchia's solver, under which select= takes {_MAX_VECCHIA_VALUES:,} "
-            f"values of x. It has {len(points):,} rows and {columns:,} columns, counting each "
-            "category. Pass solver='inducing' for a smoother fit, and keep the inputs that it finds."
-        )
     neighbors = (solver if isinstance(solver, Vecchia) else Vecchia()).neighbors
     return InducingExpansion(SelectingVecchia(*shared, found.mapping, int(neighbors)))
 

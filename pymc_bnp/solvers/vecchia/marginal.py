@@ -77,7 +77,8 @@ class VecchiaMarginal(Marginal):
     def _memos(self) -> tuple[Memo, Memo, Memo]:
         return Memo(2), Memo(2), Memo()
 
-    def _op(self, terms: Terms, data: Observations) -> VecchiaEvidence:
+    def op(self, terms: Terms, data: Observations) -> VecchiaEvidence:
+        """Return the likelihood of these data, whose neighbours are found once."""
         return self._memos[0].get((data,), lambda: VecchiaEvidence(self.rule, terms, data))
 
     def evidence(self, process: Process, data: Observations, mean: Tensor, noise: Tensor) -> Tensor:
@@ -91,7 +92,7 @@ class VecchiaMarginal(Marginal):
     def leave_one_out(
         self, process: Process, data: Observations, mean: float, noise: float
     ) -> tuple[Array, Array]:
-        op = self._op(terms := Terms(process), data)
+        op = self.op(terms := Terms(process), data)
         factor, white, gram = op.whiten(
             terms.kernel(data.points), noise, *terms.moving(data.points[op.rows])
         )
@@ -121,7 +122,7 @@ class VecchiaMarginal(Marginal):
         if noise is None:
             slopes = terms.scales * rngs[0].standard_normal(len(terms.scales))
         else:
-            op = self._op(terms, data)
+            op = self.op(terms, data)
             moving = terms.moving(data.points[op.rows])
             key = data, *kernel, noise, *moving
             gram = self._memos[2].get(key, lambda: op.whiten(kernel, noise, *moving)[2])
