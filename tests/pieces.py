@@ -1,5 +1,7 @@
 """Every model piece under every solver. A new piece joins the suite of standard calls here."""
 
+from itertools import product
+
 import numpy as np
 import pymc as pm
 from scipy import interpolate, special, stats
@@ -95,6 +97,14 @@ class Integrated(Regression):
             covariance = scale**2 * (1 + u) * np.exp(-u) + 4 * MEASURED.var()
             terms.append(leave_one_out(covariance + sigma**2 * np.eye(len(X)), CENTRED))
         return np.reshape(terms, (*columns[0].shape, -1))
+
+
+class SelectingRegression(Regression):
+    def process(self, fixed):
+        return bnp.SqExp([4.0], 1.0, select="horseshoe") if fixed else bnp.SqExp(select="horseshoe")
+
+    def log_likelihood(self, idata):
+        return Deep.log_likelihood(self, idata)
 
 
 class Deep(Regression):
@@ -301,6 +311,27 @@ class GroupedDensity(Density):
         return np.log(bnp.predict(idata, "y", self.observed, by=self.by))
 
 
+class JointDensity(Density):
+    """It learns one direction in three columns. With fixed hyperparameters it has a pattern."""
+
+    x = observed = 6 * special.expit(
+        np.random.default_rng(7).logistic(size=(40, 3)) * [0.3, 1, 1] + np.outer(X > 5, [2, 0, 0])
+    )
+    new_x, levels = observed[:3], (np.arange(16) + 0.5) * 6 / 16
+
+    def add(self, x, fixed):
+        process = bnp.SqExp(select="subspace", dimension=1)
+        process = bnp.SqExp(4.0, 1.0, select=[1, 0, 0]) if fixed else process
+        bnp.LogisticGP("y", process, observed=x, domain=[(0, 6)] * 3)
+
+    def function(self, idata):
+        return bnp.predict(idata, "y", [[2, 3, 4], [3, 1, 2], [5, 4, 3]])
+
+    def mean(self, idata, x):
+        grid = np.array([*product(self.levels, repeat=3)])
+        return (bnp.predict(idata, "y", grid).values @ grid * (6 / 16) ** 3)[..., None, :]
+
+
 class Survival(Piece):
     """Every fourth time is censored."""
 
@@ -393,6 +424,9 @@ PIECES = {
     "latent-classes": Classes("sqexp"),
     "latent-correlated": CorrelatedCounts("sqexp"),
     "latent-horseshoe": Selecting("sqexp"),
+    "regression-horseshoe-inducing": SelectingRegression("sqexp", "inducing"),
+    "regression-horseshoe-vecchia": SelectingRegression("sqexp", bnp.solvers.Vecchia(40)),
+    "density-joint": JointDensity("sqexp"),
     "regression-heat-sphere": OnSphere("heat"),
     "density-circle": OnCircle("heat"),
     "survival": Survival("sqexp"),
@@ -413,6 +447,7 @@ LONG = {
     or key == "point-process"
 }
 LONG |= {"survival", "conditional-density", "latent-series-basis", "regression-series-tempered"}
+LONG |= {"density-joint", "regression-horseshoe-inducing", "regression-horseshoe-vecchia"}
 # And these with one that stays in the quick suite.
 SLOW = {
     key

@@ -111,7 +111,8 @@ def leave_one_out(covariance, residuals):
 
 def assert_mean(draws, expected, reference_error=0.0):
     """Check a posterior mean to 4.5 Monte Carlo standard errors."""
-    draws = xr.DataArray(np.atleast_3d(np.asarray(draws)), dims=("chain", "draw", "entry"))
+    draws = np.atleast_3d(np.asarray(draws))
+    draws = xr.DataArray(draws.reshape(*draws.shape[:2], -1), dims=("chain", "draw", "entry"))
     error = np.hypot(az.mcse(draws).to_numpy(), reference_error)
     np.testing.assert_array_less(np.abs(draws.mean(("chain", "draw")) - expected), 4.5 * error)
 

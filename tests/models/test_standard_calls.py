@@ -185,7 +185,10 @@ def test_prior_predictive_ignores_the_response(piece):
     assert_mean(coefficients[..., :6] ** 2, 1)
     draws = prior.prior_predictive["y"].values[0]
     assert_mean(
-        np.array([[np.corrcoef(row, piece.observed)[0, 1] for row in draws if row.std()]]), 0
+        np.array(
+            [[np.corrcoef(row.flat, piece.observed.flat)[0, 1] for row in draws if row.std()]]
+        ),
+        0,
     )
 
 

@@ -68,7 +68,7 @@ class Fitter:
     def compress(
         self, at: Estimate, margin: float, sizes: tuple[int, int], more: Features | None = None
     ) -> tuple[Compression, float]:
-        """Return statistics that serve f near an estimate and `more`, and the gap tr(K − Q) / σ²."""
+        """Return statistics that serve f near an estimate and `more`, and their gap."""
         w, unit = self.values @ (margin * at.mapping).T, at.noise / self.precision
         plain, varying = (np.sqrt(unit) * one for one in more or (w[:, :0], w[:, :0]))
 

@@ -33,11 +33,11 @@ class _Mapped(HasRadialForm):
         return self.leaf.kernel(a, b, da, db)
 
 
-def mapping_of(process: Process, data: Observations) -> tuple[Array, float]:
-    """Return the `mapping` and the scale of a draw's selecting term, which is its last."""
+def mapping_of(process: Process, data: Observations) -> tuple[Any, Any]:
+    """Return the `mapping` and the scale of the selecting term, which is the last."""
     leaf: Any = process.terms[-1]
     owners = leaf.coordinates(data.points[:1], np.arange(leaf.domain.ndim))[1]
-    return leaf.mapping(owners), float(leaf.scale)
+    return leaf.mapping(owners), leaf.scale
 
 
 def as_radial(process: Process, own: Array, scale: float, near: Array | None = None) -> Process:

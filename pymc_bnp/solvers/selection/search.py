@@ -62,7 +62,8 @@ class Fixed(Storable):
 class Found:
     """An estimate, statistics that serve the posterior about it, and their gap tr(K − Q) / σ²."""
 
-    mapping: Array
+    at: Estimate
+    log_evidence: float
     start: dict[str, Any]  # the hyperparameters, as the model has them
     compression: Compression
     gap: float
@@ -124,7 +125,8 @@ class _Search:
                 break
         sizes = max(fewest, self.fewest), most
         found = self.fitter.compress(at, self.margin, sizes, self.features(fit))
-        return Found(at.mapping, self.start(at) | {"scale": float(at.scale)}, *found)
+        start = self.start(at) | {"scale": float(at.scale)}
+        return Found(at, self.fitter.evidence(at, found[0])[0], start, *found)
 
     def settled(self, at: Estimate) -> _Fit:
         """Alternate between statistics that suit an estimate, and the best estimate under them."""
@@ -172,15 +174,17 @@ class _Search:
             for effect in found:
                 own = list(effect.columns)
                 bandwidth = effect.cells / 2 / np.ptp(raw[own], axis=1).max()
-                key = np.r_[directions[own].ravel().round(1), effect.cells].tobytes()
-                if key in tried or (taken and not self._may_join(effect, taken, raw, count)):
+                if taken and not self._may_join(effect, taken, raw, count):
                     continue
                 # What the anchors leave of the active columns would show with any other one.
                 known = tuple(j for j in own if j < count)
                 if 0 < len(known) < order and any(one.nats > effect.nats for one in alone(known)):
                     continue
-                if wider := self.extended(at, directions[own], bandwidth, effect.nats):
-                    tried.add(key)
+                if not (wider := self.extended(at, directions[own], bandwidth, effect.nats)):
+                    continue
+                key = np.c_[wider.directions.round(1), np.log2(wider.bandwidths).round()] + 0.0
+                if key.tobytes() not in tried:
+                    tried.add(key.tobytes())
                     at, taken = wider, [*taken, effect]
             if taken:
                 return at

@@ -21,8 +21,6 @@ _EXACT_SITES = 1_000
 _MOST_ANCHORS = 1_500  # at which a gradient costs about what Vecchia's does
 _MAX_ROWS, _MAX_VALUES = 100_000, 20_000_000
 _MAX_TABLE = 100_000_000  # anchors times rows
-# The variance that the anchors leave, as a share of the noise. Neighbours would leave more.
-_NEARLY_ENOUGH = 0.05
 
 
 def selects(process: Process) -> bool:
@@ -62,13 +60,21 @@ def expand_selecting(
     fixed = Fixed.of(leaf, 1.0 if is_by_row else response.sigma and response.sigma**2)
     found = search(process, fixed, data, sizes)
     shared: tuple[Any, ...] = fixed, data.checksum, found.start
-    enough = LARGEST_GAP if has_exact else _NEARLY_ENOUGH * len(points)
-    if isinstance(solver, Inducing) or (solver is None and found.gap <= enough):
-        return InducingExpansion(CompressedMarginal(*shared, found.compression, [*sizes]))
+    compressed = InducingExpansion(CompressedMarginal(*shared, found.compression, [*sizes]))
+    if isinstance(solver, Inducing) or (solver is None and found.gap <= LARGEST_GAP):
+        return compressed
     if has_exact:
         return Exact().expand(process, points, response)
-    neighbors = (solver if isinstance(solver, Vecchia) else Vecchia()).neighbors
-    return InducingExpansion(SelectingVecchia(*shared, found.mapping, int(neighbors)))
+    at, neighbors = found.at, (solver if isinstance(solver, Vecchia) else Vecchia()).neighbors
+    local = SelectingVecchia(*shared, at.mapping, int(neighbors))
+    if solver is None:
+        # Both fall short of the process, and the likelier one is the nearer.
+        [log_evidence], _ = local.likelihood(process, data)(
+            at.mapping, at.scale, data.y.mean(), np.array(at.noise)
+        )
+        if not log_evidence > found.log_evidence:
+            return compressed
+    return InducingExpansion(local)
 
 
 def _sizes(solver: Solver | None, rows: int, exact_sites: int | None) -> tuple[int, int]:

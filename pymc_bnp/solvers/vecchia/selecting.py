@@ -1,5 +1,6 @@
 """Regression on a selecting process whose f is too detailed for inducing points."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, Self
@@ -31,7 +32,7 @@ class SelectingVecchia(Searched):
 
     def searched(self, process: Process, data: Observations) -> Self:
         found = search(process, self.fixed, data, (1, FIRST_SIZE))
-        return self.evolve(checksum=data.checksum, start=found.start, mapping=found.mapping)
+        return self.evolve(checksum=data.checksum, start=found.start, mapping=found.at.mapping)
 
     @cached_property
     def _plain(self) -> Memo:
@@ -52,13 +53,14 @@ class SelectingVecchia(Searched):
         method = suited._plain.get((near, own.any(axis=1).sum()), partial(VecchiaMarginal, rule))
         return method, as_radial(process, own, scale, near)
 
-    def evidence(self, process: Process, data: Observations, mean: Tensor, noise: Tensor) -> Tensor:
+    def likelihood(self, process: Process, data: Observations) -> Callable[..., WithPullback]:
+        """Return the log marginal likelihood as a function of `(mapping, scale, mean, noise)`."""
         leaf: Any = process.terms[-1]
-        values, owners = leaf.coordinates(data.points, np.arange(leaf.domain.ndim))
+        values = leaf.coordinates(data.points, np.arange(leaf.domain.ndim))[0]
 
         def total(own: Array, scale: Array, mean: Array, noise: Array) -> WithPullback:
             if not np.isfinite(own).all():
-                return [np.nan], lambda _: [own, scale, mean, noise]
+                return [np.array(np.nan)], lambda _: [own, scale, mean, noise]
             method, radial = self._served(process, data, own, float(scale))
             op = method.op(terms := Terms(radial), data)
             rows, columns = own.any(axis=1), own.any(axis=0)
@@ -72,7 +74,11 @@ class SelectingVecchia(Searched):
             slopes = d_own, 2 * scale * d_variance[0], d_mean, d_noise
             return [value], lambda d_value: [d_value * one for one in slopes]
 
-        return NumpyOp(total, [None])(leaf.mapping(owners), leaf.scale, mean, noise)
+        return total
+
+    def evidence(self, process: Process, data: Observations, mean: Tensor, noise: Tensor) -> Tensor:
+        op = NumpyOp(self.likelihood(process, data), [None])
+        return op(*mapping_of(process, data), mean, noise)
 
     def leave_one_out(
         self, process: Process, data: Observations, mean: float, noise: float
