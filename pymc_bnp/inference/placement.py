@@ -193,6 +193,37 @@ class Affine:
 
 
 @dataclass(frozen=True)
+class InAngles:
+    """A frame's placement, where the data fix the span of its first `dimension` columns.
+
+    In the basis of `inner`'s rotation, their part outside the span is multiplied by their part
+    inside. So z sets angles, whose posterior is as wide however the columns stretch and turn.
+    """
+
+    inner: Affine
+    dimension: int
+    leaders = ()
+
+    def _turned(self, frame: Tensor, is_inverse: bool) -> tuple[Tensor, Tensor]:
+        count, rotation = self.dimension, np.asarray(self.inner.rotation)
+        rotated, at_centre = rotation.T @ frame, (rotation.T @ self.inner.centre)[:count, :count]
+        change = np.linalg.inv(at_centre) @ rotated[:count, :count]
+        outside = rotated[count:, :count] @ (pt.linalg.inv(change) if is_inverse else change)
+        log_det = pt.log(pt.diag(pt.linalg.cholesky(change.T @ change))).sum()
+        return rotation @ rotated[count:, :count].set(outside), (len(rotation) - count) * log_det
+
+    def apply(self, z: Tensor, leaders: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        """Return the value, and the log Jacobian shared among its entries."""
+        frame, log_slopes = self.inner.apply(z, leaders)
+        frame, log_det = self._turned(frame, is_inverse=False)
+        return frame, log_slopes + log_det / np.size(self.inner.centre)
+
+    def invert(self, value: Tensor, leaders: Sequence[Tensor]) -> Tensor:
+        """Return the z that `apply` takes to this value."""
+        return self.inner.invert(self._turned(value, is_inverse=True)[0], leaders)
+
+
+@dataclass(frozen=True)
 class Shifted:
     """Another placement, plus `shift`: a graph in the `stand_ins` of more leaders, by name."""
 
@@ -223,4 +254,4 @@ class Shifted:
         return self.inner.invert(value - shift, own)
 
 
-type Placement = Warp | Affine | Shifted
+type Placement = Warp | Affine | InAngles | Shifted

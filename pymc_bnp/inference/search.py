@@ -42,7 +42,7 @@ def search(pilot: Pilot) -> Trial:
     for term in pilot.terms:
         if term.scale and not pilot.block_of[term.coefficients].is_exact:
             starts = pilot.objective.peaks(starts[-1], snapshot.mask(term.scale), 2.0)
-    searched = set()
+    searched: set[Term] = set()
     for term in pilot.terms:
         if (start := searched_start(pilot, term, starts[-1])) is not None:
             starts, searched = [start], searched | {term}

@@ -9,6 +9,9 @@ from scipy.linalg import null_space
 from pymc_bnp.common.arrays import Array
 from pymc_bnp.hyperpriors.subspace import orthonormal_rows
 from pymc_bnp.inference.objective import Objective
+from pymc_bnp.inference.placement import Affine, InAngles, Placement
+
+_FEWEST_OUTSIDE, _NARROW = 4, 0.5  # inputs, and a deviation as a share of the prior's
 
 
 @dataclass(frozen=True)
@@ -47,3 +50,12 @@ class Frame:
             curvature = (slope - objective.evaluate(point + 1e-3 * step)[1]) @ step / 1e-3
             widths[dimension + i, j] = max(curvature, 1.0) ** -0.5
         return widths
+
+    def placement(self, objective: Objective, point: Array) -> Placement:
+        """Return the change of variables that suits the posterior about a mode."""
+        widths, dimension = self.widths(objective, point), self.dimension(point)
+        affine = Affine(point[self.where], widths, self.rotation(point))
+        outside = widths[dimension:, :dimension]
+        # With few inputs outside the span, the columns come close to where angles are undefined.
+        is_narrow = len(outside) >= _FEWEST_OUTSIDE and outside.mean(axis=0).max() < _NARROW
+        return InAngles(affine, dimension) if is_narrow else affine

@@ -88,9 +88,7 @@ def _place(pilot: Pilot, own: list[str], point: Array) -> tuple[dict[str, Placem
     centres, deviations = snapshot.values(point), snapshot.values(sizes)
     placements: dict[str, Placement] = {n: Affine(centres[n], deviations[n]) for n in own}
     for name, frame in pilot.frames.items():
-        placements[name] = Affine(
-            centres[name], frame.widths(pilot.objective, point), frame.rotation(point)
-        )
+        placements[name] = frame.placement(pilot.objective, point)
     place = {n: int(where[0]) for n, where in snapshot.positions.items() if not centres[n].ndim}
     placements |= (whitened := jointly_whitened(pilot, own, point, sizes))
     scalars = [name for name in own if name in place and name not in whitened]

@@ -3,8 +3,8 @@
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, NamedTuple
 from functools import cached_property
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 

@@ -1,6 +1,6 @@
 """Variable selection: what it finds, how well it predicts, and its speed against peers.
 
-python tests/benchmarks/selection.py friedman bart gradient indicators
+python tests/benchmarks/selection.py friedman many_rows bart gradient indicators
 python tests/benchmarks/selection.py diabetes concrete --draws 100
 """
 
@@ -59,6 +59,15 @@ def friedman(draws):
         )
         print(f"  true inputs ≥ {found[:, :5].min():.3f}, others ≤ {found[:, 5:].max():.3f}")
         print(f"  RMSE {rmse(mean_at(idata, new), truth):.2f}, peak so far {peak:.2f} GB")
+
+
+def many_rows(draws, selects=("pattern", "horseshoe", "subspace")):
+    x, y, new, truth = friedman_data(50, rows=20_000)
+    for select in selects:
+        idata = fit(select, x, y, draws)
+        found = bnp.inclusion(idata, "y", by_chain=True)
+        print(f"  true inputs ≥ {found[:, :5].min():.3f}, others ≤ {found[:, 5:].max():.3f}")
+        print(f"  RMSE {rmse(mean_at(idata, new), truth):.3f}; {bnp.diagnose(idata, show=False)}")
 
 
 def noise(draws):
@@ -152,9 +161,8 @@ def real_data(name, draws):
 
 
 def main():
-    runs = {
-        run.__name__: run for run in (friedman, noise, single_index, bart, gradient, indicators)
-    }
+    every = friedman, many_rows, noise, single_index, bart, gradient, indicators
+    runs = {run.__name__: run for run in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("runs", nargs="+", choices=[*runs, "diabetes", "concrete"])
     parser.add_argument("--draws", type=int, default=1000)

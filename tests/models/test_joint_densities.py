@@ -10,7 +10,7 @@ import pymc as pm
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import special, stats
+from scipy import linalg, special, stats
 from scipy.spatial.distance import cdist
 from support import (
     PYTHON,
@@ -236,6 +236,21 @@ def test_ten_columns_that_depend_on_two():
     found = bnp.inclusion(sample(model, 200, tune=200, chains=1), "y").values
     assert found[[1, 7]].min() > 0.95
     assert np.delete(found, [1, 7]).max() < 0.2
+
+
+@pytest.mark.long
+def test_two_directions_in_six_columns():
+    """The sample lies about a ring in their plane."""
+    rng = np.random.default_rng(2)
+    y, angles = rng.normal(size=(300, 6)), rng.uniform(0, 2 * np.pi, 300)
+    y[:, :2] = 1.3 * np.c_[np.cos(angles), np.sin(angles)] + 0.3 * y[:, :2]
+    rotation = stats.ortho_group(6).rvs(random_state=rng)
+    model = joint_model(y @ rotation, bnp.SqExp(select="subspace"))
+    idata = sample(model, 60, tune=80, chains=1)
+    projection = idata.posterior["y_projection"].mean(("chain", "draw")).values
+    angles = linalg.subspace_angles(np.linalg.eigh(projection)[1][:, -2:], rotation[:2].T)
+    assert np.degrees(angles.max()) < 10
+    assert (idata.posterior["y_dimension"] == 2).mean() > 0.9
 
 
 @pytest.mark.long

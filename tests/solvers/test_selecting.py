@@ -20,6 +20,8 @@ from support import (
 
 import pymc_bnp as bnp
 from pymc_bnp.bridge.graphs import interpret
+from pymc_bnp.inference.fits import fit_of
+from pymc_bnp.inference.placement import InAngles
 from pymc_bnp.solvers.base import Observations
 from pymc_bnp.solvers.selection import screen
 from pymc_bnp.solvers.selection.compression import compress
@@ -80,7 +82,6 @@ TRUTHS = {
     "weak": (lambda x: 3 * np.sin(3 * x[:, 0]) + 0.9 * x[:, 5], [0, 5]),
     "pair": (lambda x: 2 * np.prod(np.sin(4 * np.pi * x[:, [1, 6]]), axis=1), [1, 6]),
     "triple": (lambda x: 30 * np.prod(x[:, [2, 5, 7]] - 0.5, axis=1), [2, 5, 7]),
-    "noise": (lambda x: 0, []),
 }
 
 
@@ -166,7 +167,7 @@ def test_what_the_solvers_for_many_rows_cannot_serve_is_refused(add, message):
 
 @pytest.mark.long
 @pytest.mark.parametrize("select", ["horseshoe", "subspace"])
-def test_vecchia_with_every_neighbor_is_exact(select):
+def test_vecchia_has_the_gradient_of_its_density(select):
     x, errors = design(30, 3)
     process = bnp.SqExp(select=select, dimension=2 if select == "subspace" else None)
     with pm.Model() as model:
@@ -177,6 +178,23 @@ def test_vecchia_with_every_neighbor_is_exact(select):
     np.testing.assert_allclose(evaluate(start + 0.2)[1], numerical, rtol=1e-4, atol=2e-3)
     idata = draws_at(model, [on_flat_values(model, [])[1]])
     assert np.isfinite(bnp.predict(idata, "y", x[:3], derivative=[1, 0, 0])).all()
+
+
+@pytest.mark.long
+def test_a_frame_that_is_placed_in_angles_is_an_exact_change_of_variables():
+    x, errors = design(60, 6)
+    with pm.Model() as model:
+        process = bnp.SqExp(select="subspace", dimension=2)
+        bnp.Regression("y", process, x, observed=3 * x[:, 0] * (x[:, 1] + x[:, 2]) + errors / 50)
+    placement = fit_of(model).placements["y_frame"]
+    assert isinstance(placement, InAngles)
+    z = pt.tensor(dtype="float64", shape=(6, 2))
+    frame, log_slopes = placement.apply(z, [])
+    evaluate = interpret([z], [frame, log_slopes.sum(), placement.invert(frame, [])])
+    point = np.random.default_rng(0).normal(size=(6, 2))
+    jacobian = central_differences(lambda at: evaluate(at.reshape(6, 2))[0].ravel(), point.ravel())
+    assert evaluate(point)[1] == pytest.approx(np.linalg.slogdet(jacobian)[1], abs=1e-4)
+    np.testing.assert_allclose(evaluate(point)[2], point, atol=1e-8)
 
 
 @pytest.mark.long

@@ -134,7 +134,7 @@ class _Search:
         for _ in range(_MAX_REFITS):
             given, gap = self.fitter.compress(at, self.margin, self.sizes)
             start, mode = self.fitter.maximize(at, given, self.groups(at), self.is_free)
-            if best and start.log_density < top:
+            if best and start.log_density < top and len(at.directions) == len(best.at.directions):
                 break
             best, top = _Fit(mode, *self.fitter.residuals(mode, given), gap), start.log_density
             at, gain = self.improved(best, given)
@@ -368,15 +368,23 @@ class _Directions(_Search):
         return others, (fit.slopes[:, :, None] * values[:, None]).reshape(len(values), -1)
 
     def improved(self, fit: _Fit, given: Compression) -> tuple[Estimate, float]:
-        """Take a Gauss–Newton step in the directions."""
-        at, (others, turns) = fit.at, self._turns(fit)
-        if not (self.may_add and len(others)):
+        """Drop the flattest direction if it does not pay, or else take a Gauss–Newton step."""
+        at, count = fit.at, len(fit.at.directions)
+        if not self.may_add:
             return at, 0.0
-        weighted, count = turns.T * (self.weights / at.noise), len(at.directions)
+        steepest_first = np.linalg.eigh(fit.slopes.T @ fit.slopes)[1].T[::-1]
+        if count > 1 and not self.fixed.dimension:
+            kept = steepest_first[:-1] @ at.directions
+            fewer = replace(at, directions=kept, bandwidths=at.bandwidths[1:])
+            gain = self.fitter.evidence(at, given)[0] - self.fitter.evidence(fewer, given)[0]
+            if not self.is_kept(fewer, at, gain):
+                return fewer, np.inf
+        others, turns = self._turns(fit)
+        weighted = turns.T * (self.weights / at.noise)
         prior = self.width * np.kron(np.eye(count), others @ others.T)
         step = np.linalg.solve(weighted @ turns + prior, slope := weighted @ fit.residuals)
-        moved = orthonormal_rows((at.directions + step.reshape(count, -1) @ others).T, count)
-        return replace(at, directions=moved), step @ slope / 2
+        moved = steepest_first @ (at.directions + step.reshape(count, len(others)) @ others)
+        return replace(at, directions=orthonormal_rows(moved.T, count)), float(step @ slope) / 2
 
     def extended(
         self, at: Estimate, directions: Array, bandwidth: float, nats: float

@@ -1,6 +1,6 @@
 """The choice among the exact solver, inducing points and Vecchia's, for a selecting process."""
 
-from typing import Any
+import numpy as np
 
 from pymc_bnp.common.arrays import Array
 from pymc_bnp.domains.inputs import distinct_rows
@@ -59,7 +59,7 @@ def expand_selecting(
     is_by_row = not response.has_statistics
     fixed = Fixed.of(leaf, 1.0 if is_by_row else response.sigma and response.sigma**2)
     found = search(process, fixed, data, sizes)
-    shared: tuple[Any, ...] = fixed, data.checksum, found.start
+    shared = fixed, data.checksum, found.start
     compressed = InducingExpansion(CompressedMarginal(*shared, found.compression, [*sizes]))
     if isinstance(solver, Inducing) or (solver is None and found.gap <= LARGEST_GAP):
         return compressed
