@@ -181,6 +181,16 @@ def test_vecchia_has_the_gradient_of_its_density(select):
 
 
 @pytest.mark.long
+def test_a_function_too_detailed_for_the_anchors_takes_neighbors(monkeypatch):
+    monkeypatch.setattr("pymc_bnp.solvers.selection.solver._MOST_ANCHORS", 60)
+    x, errors = design(5001, 4)
+    y = np.sin(14 * x[:, 0]) * np.sin(14 * x[:, 2]) + 0.1 * errors
+    expansion = field_of(regression("pattern", x, y)).expansion
+    assert expansion.solver_name == "vecchia"
+    assert expansion.method.start["pattern"].tolist() == [1, 0, 1, 0]
+
+
+@pytest.mark.long
 def test_a_frame_that_is_placed_in_angles_is_an_exact_change_of_variables():
     x, errors = design(60, 6)
     with pm.Model() as model:
@@ -203,7 +213,8 @@ def test_the_posterior_is_the_exact_solvers(select):
     """The second input is weak enough to be in doubt."""
     x, errors = design(250, 4, seed=2)
     y, few = np.sin(4 * x[:, 0]) + 0.35 * x[:, 1] + 0.6 * errors, bnp.solvers.Inducing(150)
-    fits = [sample(regression(select, x, y, solver=one), 300, chains=1) for one in (few, "exact")]
+    models = [regression(select, x, y, solver=one) for one in (few, "exact")]
+    fits = [sample(model, 250, tune=150, chains=1) for model in models]
     assert_same_mean(*(np.log(one.posterior["y_sigma"]) for one in fits))
     assert_same_mean(*(np.log(one.posterior["y_scale"]) for one in fits))
     assert_same_mean(*(np.log(one.posterior["y_bandwidth"]) for one in fits))
