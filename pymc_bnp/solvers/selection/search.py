@@ -32,7 +32,7 @@ _BATCH, _BATCH_SHARE, _ALIKE = 5, 0.05, 0.5  # inputs added at once, their nats,
 _ROUGHER = 1.5
 # Prior variances, in squared standard errors. The anchors always serve a feature of the first,
 # and spare ones serve the second. The third is an idle input's under a horseshoe.
-_NEEDED, _SPARE, _IDLE = 3 * GAP, 0.03, 4.0
+_NEEDED, _SPARE, _IDLE = 3 * GAP, 0.03, 16.0
 _FEATURED = 60  # inputs that have such features
 _WAVES, _MOST_WAVES = 300, 30  # in all, and along one input
 
