@@ -109,14 +109,6 @@ CASES = {
     "vecchia": (regression(bnp.Matern(1.5), PLANE, solver=solvers.Vecchia(8)), NEW_PLANE),
     "vecchia_latent": (counts(bnp.Matern(1.2), PLANE, solver=solvers.Vecchia(8)), NEW_PLANE),
     "inducing": (regression(bnp.SqExp(), solver=solvers.Inducing(10)), NEW_X),
-    "selecting_inducing": (
-        regression(bnp.SqExp(select="pattern"), TABLE, solver=solvers.Inducing(10)),
-        TABLE[:3] + 0.01,
-    ),
-    "selecting_vecchia": (
-        regression(bnp.SqExp(select="subspace"), TABLE, solver=solvers.Vecchia(8)),
-        TABLE[:3] + 0.01,
-    ),
     "spectral": (regression(bnp.SqExp(), solver=solvers.Inducing(10, "population")), NEW_X),
     "legendre": (counts(bnp.Series(basis="legendre"), PLANE, solver=_small()), NEW_PLANE),
     "wavelets": (regression(bnp.Series(basis="wavelet", tails=3), solver=_small()), NEW_X[:2]),
@@ -285,6 +277,14 @@ LATER_CASES = {
     "survival": (_survival, TABLE[:3].assign(kind="u", time=[0.5, 2.0, 400.0])),
     "besag": (regression(bnp.Besag(domain=_AREAS), NODES, solver="exact"), ["f", "a"]),
     "bym2": (counts(bnp.BYM2(domain=_AREAS), NODES, solver="exact"), ["f", "a"]),
+    "selecting_inducing": (
+        regression(bnp.SqExp(select="pattern"), TABLE, solver=solvers.Inducing(10)),
+        TABLE[:3] + 0.01,
+    ),
+    "selecting_vecchia": (
+        regression(bnp.SqExp(select="subspace"), TABLE, solver=solvers.Vecchia(8)),
+        TABLE[:3] + 0.01,
+    ),
 }
 
 
