@@ -277,6 +277,14 @@ LATER_CASES = {
     "survival": (_survival, TABLE[:3].assign(kind="u", time=[0.5, 2.0, 400.0])),
     "besag": (regression(bnp.Besag(domain=_AREAS), NODES, solver="exact"), ["f", "a"]),
     "bym2": (counts(bnp.BYM2(domain=_AREAS), NODES, solver="exact"), ["f", "a"]),
+    "selecting_inducing": (
+        regression(bnp.SqExp(select="pattern"), TABLE, solver=solvers.Inducing(10)),
+        TABLE[:3] + 0.01,
+    ),
+    "selecting_vecchia": (
+        regression(bnp.SqExp(select="subspace"), TABLE, solver=solvers.Vecchia(8)),
+        TABLE[:3] + 0.01,
+    ),
 }
 
 
