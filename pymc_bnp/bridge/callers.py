@@ -131,4 +131,4 @@ def constraining_stand_ins() -> list | None:
 def is_called_by_arviz() -> bool:
     """Return whether one of ArviZ's statistics is running."""
     frames = traceback.walk_stack(inspect.currentframe())
-    return any("arviz_stats" in frame.f_globals["__name__"] for frame, _ in frames)
+    return any("arviz_stats" in frame.f_globals.get("__name__", "") for frame, _ in frames)
