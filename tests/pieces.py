@@ -26,6 +26,7 @@ class Piece:
     x, new_x, observed = X, np.array([9.03, 2.52, 5.01]), MEASURED
     has_inputs = True
     most_steps = 20  # leapfrogs for each draw, on average
+    nuts_sampler = None
     most_misfit = 3  # of the transport, in the density's slope at a normal draw
     deserved = ("diverged",)  # phrases of the findings that are judged otherwise, or are true
 
@@ -101,6 +102,7 @@ class Deep(Regression):
     """No transport straightens the hidden layer, so it takes more steps."""
 
     most_steps = 64
+    nuts_sampler = "nutpie"  # its own step method is tested against importance sampling
 
     def process(self, fixed):
         options = {"coupling": 0.3, "scale": 1.0 if fixed else None, "clip": None, "knots": 5}

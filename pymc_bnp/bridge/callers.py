@@ -112,6 +112,18 @@ def default_sampler_options(target_accept: float | None = None, **of_nutpie: Any
         options |= of_nutpie | options
 
 
+def model_left_to_choose_its_sampler() -> BaseModel | None:
+    """Return the model of a running `pm.sample` whose arguments name no sampler and no step.
+
+    Any option for NUTS but `target_accept` names that.
+    """
+    if not (call := locals_of(sample)) or not locals_of(assign_step_methods):
+        return None
+    options = call["kwargs"].keys() - {"nuts"} | call["kwargs"].get("nuts", {}).keys()
+    is_named = call["step"] or call["nuts_sampler"] or call["init"] != "auto"
+    return None if is_named or options - {"target_accept"} else call["model"]
+
+
 def variable_started_at(value: Any) -> Any:
     """Return the variable for which `value` is an initial value under its transformed name."""
     call = locals_of(convert_str_to_rv_dict)

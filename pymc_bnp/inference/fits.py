@@ -27,7 +27,6 @@ from pymc_bnp.inference.modes import Mode, best_mode
 from pymc_bnp.inference.snapshot import building, coefficients_of, is_held
 from pymc_bnp.inference.tempering import POTENTIAL, RHO
 from pymc_bnp.inference.transport import Fit, conclude
-from pymc_bnp.processes.composite import leaves
 from pymc_bnp.solvers.field import Field
 from pymc_bnp.solvers.resolution import Resolution, feature_labels
 from pymc_bnp.storage.codec import encode
@@ -90,16 +89,11 @@ def _check_tempering(model: BaseModel) -> None:
             )
 
 
-def estimate_hyperparameters(model: BaseModel) -> dict[str, Array]:
-    """Return the values that maximise the marginal likelihood of every process and noise level."""
+def hyperparameters_of(model: BaseModel) -> list[Tensor]:
+    """Return what empirical Bayes estimates: the free variables of processes and noise levels."""
     coefficients = coefficients_of(model)
     if not coefficients:
         raise ValueError("model has no pymc_bnp function whose hyperparameters could be estimated.")
-    simple = [leaf for rv in coefficients for leaf in leaves(rv.owner.op.field.process).values()]
-    if any("hidden" in leaf.hyperparameters for leaf in simple):
-        raise ValueError(
-            "Empirical Bayes cannot integrate out Deep's hidden layers. Use pm.sample."
-        )
     parameters = [one for rv in coefficients for one in rv.owner.inputs]
     parameters += [
         rv.owner.inputs[-1] for rv in model.observed_RVs if isinstance(rv.owner.op, RegressionRV)
@@ -111,6 +105,12 @@ def estimate_hyperparameters(model: BaseModel) -> dict[str, Array]:
             f"Empirical Bayes cannot estimate {discrete}, which are discrete or one for each "
             "coefficient. Use pm.sample."
         )
+    return estimated
+
+
+def estimate_hyperparameters(model: BaseModel) -> dict[str, Array]:
+    """Return the values that maximise the marginal likelihood of every process and noise level."""
+    estimated = hyperparameters_of(model)
     _check_data(model)
     with np.errstate(all="ignore"), reporting(_SEARCHING):
         mode = best_mode(model, flat=estimated)

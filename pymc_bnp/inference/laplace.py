@@ -97,7 +97,7 @@ class Laplace:
 
     def _objective(self, point: Array) -> tuple[float, Array]:
         def timed() -> tuple[float, Array]:
-            start, found = time.perf_counter(), _guarded(self._evaluate, point)
+            start, found = time.perf_counter(), guarded(self._evaluate, point)
             self.seconds = time.perf_counter() - start
             return found
 
@@ -143,7 +143,7 @@ class Laplace:
         self._factors = self.factors(snapshot.start)[-len(self.fitted) :]  # of those weights
 
         arguments = self._arguments(self._weights, self._u)
-        objective = snapshot.objective(lambda point: _guarded(self._log_density, point, *arguments))
+        objective = snapshot.objective(lambda point: guarded(self._log_density, point, *arguments))
         point, log_density = snapshot.start, objective.evaluate(snapshot.start)[0]
         if not np.isfinite(log_density):
             raise NotFiniteError
@@ -255,7 +255,7 @@ class Laplace:
             return [block.expansion.weights(*pair) for block, *pair in pairs], u
 
         def log_density(u: Array) -> float:
-            return _guarded(self._log_density, point, *self._arguments(*state(u)))[0]
+            return guarded(self._log_density, point, *self._arguments(*state(u)))[0]
 
         def mode() -> Array:
             return np.concatenate(self.modes(point)[-len(self.fitted) :])
@@ -358,7 +358,8 @@ class Laplace:
         self._adopt(block, np.nan_to_num(slopes, posinf=0, neginf=0).clip(-limit, limit))
 
 
-def _guarded(function: Callable, point: Array, *arguments: Array) -> tuple[float, Array]:
+def guarded(function: Callable, point: Array, *arguments: Array) -> tuple[float, Array]:
+    """Return a log density and its gradient, or −∞ where either fails."""
     try:
         log_density, slope = function(point, *arguments)
     except TRIAL_ERRORS:

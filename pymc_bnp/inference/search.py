@@ -69,7 +69,9 @@ def _select(pilot: Pilot, name: str, point: Array) -> Array:
     """Search the hidden layers of a term, or the inputs or directions that it selects."""
     snapshot, template = pilot.snapshot, pilot.template(pilot.selectors[name])
     if isinstance(template, Warped):
-        return Warping.find(snapshot, template).search(pilot, point)
+        places = (snapshot.positions | snapshot.held).items()
+        arrays = {one: where for one, where in places if snapshot.initial[one].ndim}
+        return Warping.find(template, arrays, snapshot.is_logarithmic).search(pilot, point)
     if name in snapshot.held:
         return search_pattern(pilot, point, snapshot.held[name])
     if name in pilot.frames:

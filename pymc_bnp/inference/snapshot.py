@@ -57,7 +57,8 @@ def is_held(rv: Tensor) -> bool:
     return not rv.dtype.startswith("float") or isinstance(rv.owner.op, MixingRV)
 
 
-def _is_bounded(model: BaseModel, rv: Tensor) -> bool:
+def is_bounded(model: BaseModel, rv: Tensor) -> bool:
+    """Return whether a transform frees a variable's range, as a logarithm does."""
     transform = model.rvs_to_transforms[rv]
     return getattr(transform, "usual", transform) is not None
 
@@ -96,7 +97,7 @@ class Snapshot:
             if size := self.initial[rv.name].size:
                 kind = self.held if is_held(rv) else self.positions
                 kind[rv.name] = len(logarithmic) + np.arange(size)
-                logarithmic += [_is_bounded(model, rv)] * size
+                logarithmic += [is_bounded(model, rv)] * size
         self.is_logarithmic = np.array(logarithmic, dtype=bool)
         self._layout = self.positions | self.held
         self.start = np.concatenate([[], *(self.initial[name].ravel() for name in self._layout)])

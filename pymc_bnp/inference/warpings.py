@@ -4,7 +4,9 @@ Their posterior has many modes, and a chain seldom leaves the one that it starts
 maximises from many random layers, and gives the more promising ones ever longer.
 """
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy.special import expit
@@ -13,12 +15,23 @@ from pymc_bnp.common.arrays import Array
 from pymc_bnp.inference.objective import Trial, log_density_of
 from pymc_bnp.inference.pilot import Pilot
 from pymc_bnp.inference.selection import search_bandwidths
-from pymc_bnp.inference.snapshot import Snapshot
 from pymc_bnp.processes.deep import Warped
+from pymc_bnp.processes.deep.network import input_bandwidths
 
 _ROUNDS = ((12, 40), (4, 80), (2, 160))  # starts, and evaluations for each
-_STEP = 0.3
+STEP = 0.3  # a usual change in a hidden value, or in the logarithm of a bandwidth
 _WEAK = (0.05, 0.1, 0.2, 0.3, 0.5)  # bandwidths
+_LEAST_RATE = 0.3  # in another start, so that it may take up an input which a mode has dropped
+
+
+def best_modes(
+    maximize: Callable[[Array, int], Trial], points: list[Array], rounds: Iterable[tuple[int, int]]
+) -> list[Array]:
+    """Maximise from each round's number of the best points, within its budget. Best come first."""
+    for count, budget in rounds:
+        modes = [maximize(start, budget) for start in points[:count]]
+        points = [point for point, _ in sorted(modes, key=log_density_of, reverse=True)]
+    return points
 
 
 @dataclass(frozen=True)
@@ -32,18 +45,30 @@ class Warping:
     pattern: Array
 
     @classmethod
-    def find(cls, snapshot: Snapshot, process: Warped) -> Warping:
-        """Locate the variables of a process that holds their names."""
+    def find(cls, process: Warped, arrays: dict[str, Array], is_logarithmic: Array) -> Warping:
+        """Locate the variables of a process that holds their names, given each array's place."""
 
         def place(name: str) -> Array:
-            variable = getattr(getattr(process, name), "name", "")
-            where = (snapshot.positions | snapshot.held).get(variable, np.zeros(0, int))
-            is_usable = name in ("hidden", "pattern") or snapshot.is_logarithmic[where].all()
-            return (
-                where if is_usable and len(where) and snapshot.initial[variable].ndim else where[:0]
-            )
+            where = arrays.get(getattr(getattr(process, name), "name", ""), np.zeros(0, int))
+            is_usable = name in ("hidden", "pattern") or is_logarithmic[where].all()
+            return where if is_usable else where[:0]
 
         return cls(process, *map(place, ("bandwidth", "coupling", "hidden", "pattern")))
+
+    @property
+    def continuous(self) -> Array:
+        """The places of all but the pattern."""
+        return np.concatenate([self.bandwidth, self.coupling, self.hidden])
+
+    def redrawn(self, point: Array, rng: np.random.Generator) -> Array:
+        """Return the point with a random network, keeping only f's pace along each input."""
+        network = self.process.network
+        rates, couplings = np.ones(network.inputs), np.ones(len(network.links))
+        if len(self.bandwidth):
+            bandwidths = np.exp(point[self.bandwidth]).reshape(-1, network.inputs)
+            couplings = np.exp(point[self.coupling]) if len(self.coupling) else couplings
+            rates = input_bandwidths(network.split(bandwidths, couplings))
+        return self._random(point, np.log(rates.clip(_LEAST_RATE)), rng)
 
     def search(self, pilot: Pilot, point: Array) -> Array:
         """Return the point with the best layers found, and the best pattern of connections."""
@@ -72,7 +97,7 @@ class Warping:
             rates = point[direct]
         if len(self.hidden):
             starts = [self._random(point, rates, rng) for _ in range(_ROUNDS[0][0])]
-            point = self._best_of(pilot, starts)
+            point = best_modes(partial(self._maximize, pilot), starts, _ROUNDS)[0]
         return point
 
     def _random(self, point: Array, rates: Array, rng: np.random.Generator) -> Array:
@@ -91,15 +116,9 @@ class Warping:
     def _maximize(self, pilot: Pilot, point: Array, budget: int, tolerance: float = 0.01) -> Trial:
         """Without a budget, only evaluate the point."""
         sizes = pilot.sizes.copy()
-        sizes[np.concatenate([self.bandwidth, self.coupling, self.hidden])] = _STEP
+        sizes[self.continuous] = STEP
         free = pilot.everything & (budget > 0)
         return pilot.objective.maximize(point, sizes, free, budget, tolerance)
-
-    def _best_of(self, pilot: Pilot, points: list[Array]) -> Array:
-        for count, budget in _ROUNDS:
-            modes = [self._maximize(pilot, start, budget) for start in points[:count]]
-            points = [point for point, _ in sorted(modes, key=lambda mode: -mode[1])]
-        return points[0]
 
     def _pruned(self, pilot: Pilot, point: Array) -> Array:
         """Drop the weak connections from the inputs together, since each props up the others."""

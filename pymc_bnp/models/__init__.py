@@ -1,6 +1,7 @@
 """The pieces that put a process in a `pm.Model`."""
 
-from pymc_bnp.inference import pattern_step, tail_step  # noqa: F401  # `pm.sample` may pick them
+# `pm.sample` may pick these steps.
+from pymc_bnp.inference import deep_step, pattern_step, tail_step  # noqa: F401
 from pymc_bnp.models import reuse  # noqa: F401  # it checks the draws that PyMC is given
 from pymc_bnp.models.density import LogisticGP
 from pymc_bnp.models.description import describe

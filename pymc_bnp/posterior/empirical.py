@@ -9,7 +9,9 @@ from arviz_base import from_dict
 from pymc.backends.arviz import coords_and_dims_for_inferencedata
 
 from pymc_bnp.common.arrays import Seed
+from pymc_bnp.inference.cloning import draws_at_estimates
 from pymc_bnp.inference.fits import estimate_hyperparameters
+from pymc_bnp.inference.flat_model import deep_terms_of
 from pymc_bnp.posterior.nested_laplace import nested_tree
 
 
@@ -28,6 +30,9 @@ def empirical_bayes(
     likelihood is a Laplace approximation. Given the estimates, the rest is drawn as by `laplace`,
     which is exact where the noise is Gaussian. `options` of `pm.sample`, such as `cores`, are
     accepted and have no effect.
+
+    No such approximation suits the hidden layers of `Deep`. There the estimates come from data
+    cloning, so they have Monte Carlo error, and Markov chains draw the rest.
 
     Parameters
     ----------
@@ -51,6 +56,8 @@ def empirical_bayes(
     (2, 100, 3)
     """
     model = pm.modelcontext(model)
+    if deep_terms_of(model):
+        return draws_at_estimates(model, chains, draws, random_seed)
     estimates = estimate_hyperparameters(model)
     given = pm.do(model, estimates, make_interventions_shared=False) if estimates else model
     tree = nested_tree(given, chains, draws, random_seed)

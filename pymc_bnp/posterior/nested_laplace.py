@@ -139,7 +139,7 @@ def _refusals(model: Any) -> Iterator[str]:
         if isinstance(rv.owner.op.record, JointDensityRecord):
             yield "fit a density of three columns, or one that selects among its columns"
         for leaf in leaves(rv.owner.op.field.process).values():
-            if isinstance(leaf, Warped):
+            if isinstance(leaf, Warped) and leaf.network.hidden:
                 yield "integrate out Deep's hidden layers"
             selector = isinstance(leaf, Selected) and leaf.hyperparameters[leaf.selector]
             if getattr(selector, "name", None) in free:

@@ -1,6 +1,6 @@
 """Deep against single-layer regression. `deep_peer.py` gives dgpsi's figures on the same data.
 
-python deep.py pieces step --seeds 0 1 2 3 4 --models deep sqexp matern --draws 300 --depth 6
+python deep.py pieces step --seeds 0 1 2 3 4 --models deep sqexp matern
 """
 
 import argparse
@@ -18,6 +18,7 @@ MODELS = {
     "deep": lambda inputs: (bnp.Deep(), "auto"),
     "unclipped": lambda inputs: (bnp.Deep(clip=None), "auto"),
     "pattern": lambda inputs: (bnp.Deep(select="pattern"), "auto"),
+    "inducing": lambda inputs: (bnp.Deep(), "inducing"),
     "vecchia": lambda inputs: (bnp.Deep(), "vecchia"),
     "sqexp": lambda inputs: (bnp.SqExp(select="horseshoe" if inputs > 2 else None), "auto"),
     "matern": lambda inputs: (bnp.Matern(1.5), "auto"),
@@ -37,6 +38,7 @@ def measure(name, seed, label, draws, **options):
     rhats = az.rhat(f)
     found |= {"rhat": rhats.max(), "settled": (rhats < 1.05).mean(), "seconds": seconds}
     found |= {"steps": stats["n_steps"].mean(), "diverged": stats["diverging"].sum()}
+    found |= {"retried": (stats["retries"] > 0).mean()} if "retries" in stats else {}
     found = {key: round(float(value), 4) for key, value in found.items()}
     if case.x.shape[1] > 2:
         found["inclusion"] = bnp.inclusion(idata, "y").values.round(2).tolist()
@@ -50,13 +52,10 @@ if __name__ == "__main__":
     parser.add_argument("--models", nargs="+", default=["deep"], choices=MODELS)
     parser.add_argument("--draws", type=int, default=1000)
     parser.add_argument("--tune", type=int, default=400)
-    parser.add_argument("--depth", type=int, default=10)
+    parser.add_argument("--depth", type=int, help="of NUTS's trees, which also selects NUTS")
     options = parser.parse_args()
-    sampler = {
-        "draws": options.draws,
-        "tune": options.tune,
-        "nuts": {"max_treedepth": options.depth},
-    }
+    sampler = {"draws": options.draws, "tune": options.tune}
+    sampler |= {"nuts": {"max_treedepth": options.depth}} if options.depth else {}
     for name in options.cases:
         for label in options.models:
             for seed in options.seeds:

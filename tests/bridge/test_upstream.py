@@ -56,7 +56,7 @@ def model():
         (pm.compute_log_likelihood, "model idata var_names extend_inferencedata"),
         (pm.compute_deterministics, "model dataset"),
         (pm.sample_prior_predictive, "model"),
-        (pm.sample, "model idata_kwargs draws tune chains cores step kwargs"),
+        (pm.sample, "model idata_kwargs draws tune chains cores step kwargs nuts_sampler init"),
         (_sample_external_nuts, "sampler nuts_kwargs"),
         (convert_str_to_rv_dict, "model rv initval"),
         (make_initial_point_expression, "initval_strategies"),

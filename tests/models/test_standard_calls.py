@@ -61,8 +61,8 @@ def model(piece):
 
 
 @pytest.fixture(scope="module")
-def idata(model):
-    return sample(model)
+def idata(piece, model):
+    return sample(model, nuts_sampler=piece.nuts_sampler)
 
 
 @pytest.fixture(scope="module")
@@ -239,7 +239,7 @@ def test_intervening_on_the_response_leaves_the_prior(piece):
 
 
 def test_samples_with_every_hyperparameter_fixed(piece):
-    idata = sample(piece.build(fixed=True), 15 * piece.most_steps)
+    idata = sample(piece.build(fixed=True), 15 * piece.most_steps, nuts_sampler=piece.nuts_sampler)
     assert piece.hyperparameter not in idata.posterior
     assert idata.sample_stats["n_steps"].mean() < piece.most_steps
     assert az.ess(piece.function(idata)).min() > 200

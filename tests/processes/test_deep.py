@@ -299,8 +299,10 @@ def test_refusals(message, call):
 
 def test_refusals_after_construction():
     with pm.Model() as model:
-        bnp.Regression("y", bnp.Deep(), X, observed=Y)
+        bnp.Regression("y", bnp.Deep(select="pattern"), X, observed=Y)
     with pytest.raises(ValueError, match="hidden layers"):
+        bnp.laplace(model)
+    with pytest.raises(ValueError, match="discrete"):
         bnp.empirical_bayes(model)
     with pytest.raises(ValueError, match="derivative"):
         bnp.predict(prior_of(bnp.Deep(), X), "f", X, derivative=1)

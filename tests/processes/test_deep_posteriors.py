@@ -4,6 +4,7 @@ import numpy as np
 import pymc as pm
 import pytest
 from scipy import stats
+from scipy.special import logsumexp, softmax
 from support import assert_mean, at_centre, sample
 
 import pymc_bnp as bnp
@@ -49,10 +50,66 @@ def test_tempered_regression():
     with pm.Model() as model:
         bnp.Regression("y", bnp.Deep(scale=1), X, observed=Y, mean=0, sigma=0.3, rho=0.5)
     idata = sample(model, 3000, target_accept=0.9)
+    assert "retries" in idata.sample_stats
     bandwidths = idata.posterior["y_bandwidth"].squeeze("y_input")
     found = summaries(idata, "y", bandwidths > 1, idata.posterior["y_coupling"])
     values = np.c_[f, f**2, inner > 1, direct > 1, coupling]
     assert_weighted(found, values, 0.5 * stats.norm.logpdf(Y, f, 0.3).sum(1))
+
+
+def test_empirical_bayes_maximises_the_marginal_likelihood():
+    """The prior on sigma lies well above the maximum, so a posterior mean would fail."""
+    rng, sigmas = np.random.default_rng(0), np.geomspace(0.1, 2, 40)
+    x, y = np.repeat(X, 2), np.repeat(Y, 2) + np.tile([0.2, -0.2], 5)
+    f = prior_paths(*np.full((3, DRAWS), 2.0), rng)
+    squares = np.square(np.repeat(f, 2, axis=1) - y).sum(1)
+
+    def log_likelihoods(sigma):
+        return -squares / (2 * sigma**2) - len(y) * np.log(sigma)
+
+    with pm.Model() as model:
+        process, sigma = bnp.Deep(bandwidth=2, coupling=2, scale=1), pm.LogNormal.dist(0, 0.5)
+        bnp.Regression("y", process, x, observed=y, mean=0, sigma=sigma)
+    idata = bnp.empirical_bayes(model, 500, random_seed=0)
+    [estimate] = np.unique(idata.posterior["y_sigma"])
+    profile = np.array([logsumexp(log_likelihoods(one)) for one in sigmas])
+    posterior = softmax(profile + stats.norm.logpdf(np.log(sigmas), 0, 0.5))
+    best, centre = np.log(sigmas[profile.argmax()]), posterior @ np.log(sigmas)
+    assert abs(np.log(estimate) - best) < abs(centre - best) / 2
+    assert_weighted(summaries(idata, "y"), np.c_[f, f**2], log_likelihoods(estimate))
+
+
+def test_empirical_bayes_serves_a_latent_and_a_single_layer():
+    with pm.Model() as model:
+        latent = bnp.Latent("f", bnp.Deep(), X)
+        pm.Poisson("y", pm.math.exp(pm.Normal("level") + latent), observed=COUNTS)
+    spreads = bnp.empirical_bayes(model, 20, random_seed=0).posterior.std(("chain", "draw"))
+    assert max(spreads[f"f_{name}"].max() for name in ("bandwidth", "coupling", "scale")) < 1e-9
+    assert min(spreads[name].min() for name in ("f_hidden", "level", "f")) > 1e-3
+
+    found = []
+    for process in (bnp.Deep(1), bnp.SqExp(select="horseshoe")):
+        with pm.Model():
+            bnp.Regression("y", process, X, observed=Y, sigma=0.3)
+            found.append(bnp.empirical_bayes(draws=2).posterior["y_bandwidth"].mean())
+    assert found[0] == pytest.approx(found[1], rel=0.02)
+
+
+def test_chains_search_apart_in_any_process_unless_nuts_is_asked_for():
+    with pm.Model() as model:
+        level = pm.Normal("level", 0, 1e4)
+        bnp.Regression("y", bnp.Deep(), X, observed=1e4 * Y, mean=level)
+    options = {"tune": 20, "discard_tuned_samples": False}
+    serial, parallel = (sample(model, 5, cores=cores, **options) for cores in (1, 2))
+    np.testing.assert_array_equal(serial.posterior["y_hidden"], parallel.posterior["y_hidden"])
+    first = serial.warmup_posterior["y_hidden"].isel(draw=0)
+    assert np.abs(first.diff("chain")).max() > 0.5
+    assert serial.posterior["level"].std() > 100
+
+    given = sample(model, 1, initvals={"y_hidden": np.full((1, 5), 50.0)}, **options)
+    assert given.warmup_posterior["y_hidden"].isel(draw=0).mean() > 10
+    assert "tree_depth" in sample(model, 5, tune=5, nuts_sampler="pymc").sample_stats
+    assert "depth" in sample(model, 5, tune=5, nuts={"max_treedepth": 3}).sample_stats
 
 
 def test_latent_with_counts():
