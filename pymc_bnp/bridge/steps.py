@@ -10,6 +10,12 @@ from pymc.util import get_random_generator, get_value_vars_from_user_vars
 from pymc_bnp.common.arrays import Tensor
 
 
+def offer_to_sample[T: type](step: T) -> T:
+    """Let `pm.sample` pick a step method unasked."""
+    STEP_METHODS.insert(0, step)  # at the end, it would lose a tie to PyMC's own
+    return step
+
+
 class OwnStep(BlockedStep):
     """Moves one vector of the type `serves`, for which `pm.sample` picks it unasked."""
 
@@ -17,7 +23,7 @@ class OwnStep(BlockedStep):
     serves: ClassVar[type]
 
     def __init_subclass__(cls) -> None:
-        STEP_METHODS.insert(0, cls)  # at the end, it would lose a tie to PyMC's own
+        offer_to_sample(cls)
 
     def __init__(
         self,

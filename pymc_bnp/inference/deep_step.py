@@ -8,12 +8,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pymc as pm
-from pymc.step_methods import STEP_METHODS
 from pymc.step_methods.compound import BlockedStep, Competence, StepMethodState
 from pymc.step_methods.state import dataclass_state
 from pymc.util import get_random_generator
 
 from pymc_bnp.bridge.callers import model_left_to_choose_its_sampler
+from pymc_bnp.bridge.steps import offer_to_sample
 from pymc_bnp.common.arrays import Array, Tensor
 from pymc_bnp.inference.fits import fit_of
 from pymc_bnp.inference.flat_model import FlatModel, deep_terms_of
@@ -34,6 +34,7 @@ class DeepStepState(StepMethodState):
     replicas: Replicas | None
 
 
+@offer_to_sample
 class DeepStep(BlockedStep):
     """Replica exchange on all of a model's variables. A draw is the state of the coldest replica.
 
@@ -110,6 +111,3 @@ class DeepStep(BlockedStep):
             "lp": state.log_density,
         }
         return self.flat.unflatten(self.whole(state.point)), [stats]
-
-
-STEP_METHODS.insert(0, DeepStep)

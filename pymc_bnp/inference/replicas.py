@@ -12,6 +12,7 @@ REPLICAS = 4
 # Shares of the warm-up at which walkers are compared, and the share of the first that may go on.
 _WINDOWS = {0.03: 1, 0.07: 1 / 2, 0.14: 1 / 4, 0.25: 0, 0.45: 0, 0.75: 0}
 _HOPELESS = 8.0  # nats below the best walker
+_SETTLED = 40  # iterations, before which the scales say too little of a mode's volume
 _SPACING = 1.4  # between log powers, times √(dimension): about half of all swaps then succeed
 
 
@@ -55,6 +56,6 @@ class Replicas:
         """Keep those whose modes hold most mass. Once few are left, copies replace the hopeless."""
         masses = np.array([one.end_window() for one in self.walkers])
         order = np.argsort(-masses)[:count]
-        if count <= REPLICAS:
+        if count <= REPLICAS and self.iteration >= _SETTLED:
             order = np.resize(order[masses[order] >= masses[order[0]] - _HOPELESS], count)
         self.walkers = [deepcopy(self.walkers[i]) for i in order]

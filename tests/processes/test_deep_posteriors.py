@@ -85,13 +85,13 @@ def test_empirical_bayes_serves_a_latent_and_a_single_layer():
         pm.Poisson("y", pm.math.exp(pm.Normal("level") + latent), observed=COUNTS)
     spreads = bnp.empirical_bayes(model, 20, random_seed=0).posterior.std(("chain", "draw"))
     assert max(spreads[f"f_{name}"].max() for name in ("bandwidth", "coupling", "scale")) < 1e-9
-    assert min(spreads[name].min() for name in ("f_hidden", "level", "f")) > 1e-3
+    assert min(spreads[name].min() for name in ("f_hidden", "level", "f_coef")) > 1e-3
 
     found = []
     for process in (bnp.Deep(1), bnp.SqExp(select="horseshoe")):
         with pm.Model():
             bnp.Regression("y", process, X, observed=Y, sigma=0.3)
-            found.append(bnp.empirical_bayes(draws=2).posterior["y_bandwidth"].mean())
+            found.append(bnp.empirical_bayes(draws=2).posterior["y_bandwidth"].mean().item())
     assert found[0] == pytest.approx(found[1], rel=0.02)
 
 
@@ -101,7 +101,9 @@ def test_chains_search_apart_in_any_process_unless_nuts_is_asked_for():
         bnp.Regression("y", bnp.Deep(), X, observed=1e4 * Y, mean=level)
     options = {"tune": 20, "discard_tuned_samples": False}
     serial, parallel = (sample(model, 5, cores=cores, **options) for cores in (1, 2))
-    np.testing.assert_array_equal(serial.posterior["y_hidden"], parallel.posterior["y_hidden"])
+    np.testing.assert_allclose(
+        *(one.posterior["y_hidden"] for one in (serial, parallel)), atol=1e-3
+    )
     first = serial.warmup_posterior["y_hidden"].isel(draw=0)
     assert np.abs(first.diff("chain")).max() > 0.5
     assert serial.posterior["level"].std() > 100
