@@ -8,6 +8,7 @@ from scipy.special import logsumexp, softmax
 from support import assert_mean, at_centre, sample
 
 import pymc_bnp as bnp
+from pymc_bnp.posterior.draws import Draws
 
 pytestmark = pytest.mark.long
 
@@ -95,7 +96,18 @@ def test_empirical_bayes_serves_a_latent_and_a_single_layer():
     assert found[0] == pytest.approx(found[1], rel=0.02)
 
 
-def test_chains_search_apart_in_any_process_unless_nuts_is_asked_for():
+def test_chains_start_in_different_modes():
+    """A hidden unit follows a jump either up or down, and chains never cross between the two."""
+    x = np.linspace(0, 1, 40)
+    y = np.sign(x - 0.5) + 0.1 * np.random.default_rng(0).normal(size=40)
+    with pm.Model() as model:
+        bnp.Regression("y", bnp.Deep(knots=8), x, observed=y)
+    idata = sample(model, 1, tune=5, chains=8)
+    ends = [one.terms[-1].warp(x[[19, 20], None])[0] for one in Draws(idata, "y").processes]
+    assert set(np.sign(np.diff(ends)).ravel()) == {-1, 1}
+
+
+def test_sampler_heeds_units_processes_initvals_and_requests_for_nuts():
     with pm.Model() as model:
         level = pm.Normal("level", 0, 1e4)
         bnp.Regression("y", bnp.Deep(), X, observed=1e4 * Y, mean=level)
@@ -104,8 +116,6 @@ def test_chains_search_apart_in_any_process_unless_nuts_is_asked_for():
     np.testing.assert_allclose(
         *(one.posterior["y_hidden"] for one in (serial, parallel)), atol=1e-3
     )
-    first = serial.warmup_posterior["y_hidden"].isel(draw=0)
-    assert np.abs(first.diff("chain")).max() > 0.5
     assert serial.posterior["level"].std() > 100
 
     given = sample(model, 1, initvals={"y_hidden": np.full((1, 5), 50.0)}, **options)
