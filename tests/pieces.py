@@ -438,23 +438,19 @@ PIECES = {
     "density-groups": GroupedDensity("sqexp"),
     "conditional-density": ConditionalDensity("series"),
 }
-# These share most of their code with a piece that CI takes, and run in the long suite.
-LONG = {
-    key
-    for key in PIECES
-    if key.endswith(("sum", "horseshoe", "sphere", "circle", "kept", "exact-refined"))
-    or key.endswith(("monotone", "classes", "correlated"))
-    or key
-    in ("density-groups", "latent-matern-vecchia", "regression-matern-inducing", "regression-deep")
-    or key == "point-process"
+QUICK = {
+    "regression-matern-exact",
+    "latent-brownian-markov",
+    "sequence",
+    "density",
+    "latent-sqexp-basis",
+    "regression-sqexp-basis",
 }
-LONG |= {"survival", "conditional-density", "latent-series-basis", "regression-series-tempered"}
-LONG |= {"density-joint", "regression-horseshoe-inducing", "regression-horseshoe-vecchia"}
-# And these with one that stays in the quick suite.
+# These share most of their code with a quick one, and the rest with one that CI takes.
 SLOW = {
-    key
-    for key in PIECES
-    if key.endswith(("vecchia", "inducing", "deep", "refined", "mixed", "groups", "series-basis"))
-    or key.endswith("sparse")
-    or key in ("conditional-density", "regression-matern-markov")
+    "regression-matern-markov",
+    "latent-matern-sparse",
+    "regression-matern-vecchia",
+    "latent-sum-mixed",
 }
+LONG = PIECES.keys() - QUICK - SLOW
