@@ -7,6 +7,7 @@ from pymc_bnp.inference.blocks import FittedBlock
 from pymc_bnp.inference.curvature import differentiate
 from pymc_bnp.inference.pilot import Pilot
 from pymc_bnp.solvers.base import Skew
+from pymc_bnp.storage.records import PointProcessRecord
 
 _STEP = 0.05  # as a share of the spread of f
 
@@ -20,6 +21,8 @@ def skew_at(pilot: Pilot, name: str, point: Array) -> Skew:
     solvers = field.expansion.term_solvers(len(field.process.terms))
     if "sparse" not in solvers or not isinstance(block, FittedBlock):
         return Skew()
+    if isinstance(pilot.snapshot.model[name].owner.op.record, PointProcessRecord):
+        return Skew(1.0)  # that of its log link, which the estimate below would blur
     gradient, f, design, factor = pilot.laplace.about_mode(block, point)
     conditioning, weights = point[block.conditioning_positions], np.zeros(block.size)
     weights[field.expansion.columns_by_term()[solvers.index("sparse")]] = 1

@@ -5,7 +5,7 @@ With t the prior's weights times √λ, and the quadratic's H and b,
     C Cᵀ = I + diag(t) H diag(t),   u = (C Cᵀ)⁻¹ (√λ t b) + C⁻ᵀ z,   log|du/dz| = −Σ log Cᵢᵢ.
 
 The gradient with respect to log t needs only C⁻¹, so an evaluation costs ⅔ k³ for k features in
-the head. docs/sampling.md derives it.
+the head. docs/transport.md derives it.
 """
 
 import numpy as np
