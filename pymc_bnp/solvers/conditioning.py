@@ -100,10 +100,10 @@ def conditional_draw(
     """
     points, derivative = target.points, target.derivative
     variance, mean = part.variance(points, derivative), whitened @ loadings
-    negligible, count, paths = 1e-12 * variance.max(), len(points), mean.size // len(points)
     left = variance - np.einsum("ij,ij->j", loadings, loadings)
     if not target.joint:
         return mean + np.sqrt(left.clip(0)) * rng.standard_normal(mean.shape)
+    negligible, count, paths = 1e-12 * variance.max(), len(points), mean.size // len(points)
 
     def covariances(rows: slice) -> Array:
         prior = part.kernel(points[rows], points, derivative, derivative)

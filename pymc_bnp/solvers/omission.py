@@ -1,4 +1,4 @@
-"""What the sparse solver's knots leave out of a function, whether or not a basis stands beside."""
+"""Size the sparse solver's knots for clustered data, whether or not a basis stands beside."""
 
 from pymc_bnp.solvers.base import Expansion
 from pymc_bnp.solvers.mixed import MixedExpansion

@@ -122,9 +122,10 @@ def grid_paths(
     for margin, own in zip(grid.margins, arguments, strict=True):
         if skew and isinstance(margin, KnotMargin):
             table = LatticeTable(partial(_log_omitted, margin), _CELL / 2)
+            shifts = skew / 2 * multipliers**2
             for row, factor in zip(found, factors, strict=True):
                 omitted = np.exp(2 * factor[0] + table.write(np.empty(1), factor[own]))
-                row -= skew * omitted / 2 * multipliers**2
+                row -= omitted * shifts
     return found
 
 
