@@ -18,8 +18,9 @@ from pymc_bnp.solvers.inducing.marginal import InducingMarginal, tiles_of
 from pymc_bnp.solvers.radial.pairs import JITTER
 from pymc_bnp.solvers.radial.terms import Terms
 from pymc_bnp.solvers.selection.compression import Compression
+from pymc_bnp.solvers.selection.moves import search
 from pymc_bnp.solvers.selection.radial import as_radial, mapping_of
-from pymc_bnp.solvers.selection.search import Fixed, search
+from pymc_bnp.solvers.selection.search import Fixed
 
 
 @dataclass(frozen=True, eq=False)

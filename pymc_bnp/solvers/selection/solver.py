@@ -13,7 +13,8 @@ from pymc_bnp.solvers.exact import MAX_SITES, Exact
 from pymc_bnp.solvers.inducing.solver import Inducing, InducingExpansion
 from pymc_bnp.solvers.selection.fits import LARGEST_GAP
 from pymc_bnp.solvers.selection.marginal import CompressedMarginal
-from pymc_bnp.solvers.selection.search import FIRST_SIZE, Fixed, search
+from pymc_bnp.solvers.selection.moves import search
+from pymc_bnp.solvers.selection.search import FIRST_SIZE, Fixed
 from pymc_bnp.solvers.vecchia import Vecchia
 from pymc_bnp.solvers.vecchia.selecting import SelectingVecchia
 

@@ -14,8 +14,9 @@ from pymc_bnp.processes.base import Process
 from pymc_bnp.solvers.base import Observations, Target
 from pymc_bnp.solvers.radial.terms import Terms
 from pymc_bnp.solvers.selection.marginal import Searched
+from pymc_bnp.solvers.selection.moves import search
 from pymc_bnp.solvers.selection.radial import as_radial, mapping_of
-from pymc_bnp.solvers.selection.search import FIRST_SIZE, search
+from pymc_bnp.solvers.selection.search import FIRST_SIZE
 from pymc_bnp.solvers.vecchia.graph import Rule
 from pymc_bnp.solvers.vecchia.marginal import VecchiaMarginal
 
