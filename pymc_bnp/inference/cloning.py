@@ -17,16 +17,16 @@ from pymc_bnp.common.arrays import Array, Seed, Tensor
 from pymc_bnp.common.numbers import read_count
 from pymc_bnp.common.progress import reporting
 from pymc_bnp.inference.deep_step import DeepStep
+from pymc_bnp.inference.ensemble import Ensemble
 from pymc_bnp.inference.fits import hyperparameters_of
 from pymc_bnp.inference.flat_model import deep_terms_of
 from pymc_bnp.inference.hamiltonian import Walker
 from pymc_bnp.inference.objective import LogDensity
-from pymc_bnp.inference.replicas import Replicas
 from pymc_bnp.inference.snapshot import coefficients_of, is_held
 
 _CLONES = 6
-# The warm-up whose first half chooses the mode. Then the tuning and the draws with clones.
-_SEARCH, _TUNE, _DRAWS = 300, 60, 100
+# The warm-up that chooses the mode. Then the tuning and the draws with clones.
+_SEARCH, _TUNE, _DRAWS = 200, 60, 100
 
 
 @dataclass(frozen=True)
@@ -56,10 +56,10 @@ class _AtEstimates(DeepStep):
         super().__init__(model=model)
         flat = self.flat
         self.is_free = ~flat.mask([rv.name for rv in estimated])
-        replicas = Replicas(flat.search(flat.mode, _SEARCH, rng), _SEARCH, self.target_accept)
-        for _iteration in range(_SEARCH // 2):
-            replicas.advance(flat.density, rng)
-        best = replicas.walkers[0]
+        ensemble = Ensemble(flat.search(flat.mode, _SEARCH, rng), _SEARCH, self.target_accept)
+        for _iteration in range(_SEARCH):
+            ensemble.advance(flat.density, rng)
+        best = ensemble.walkers[ensemble.weights.argmax()]
         self.estimate, self.scales = best.state.point, best.scales[self.is_free]
         self.starts = self.estimate[None, self.is_free]
         if estimated:
@@ -73,10 +73,10 @@ class _AtEstimates(DeepStep):
         density = _Cloned(self.flat.density, prior, places)
         scales = best.scales / np.where(self.is_free, 1, np.sqrt(_CLONES))
         walker = Walker.at(density, best.state.point[used % size], scales[used % size])
-        chain, draws = Replicas([walker], _TUNE, self.target_accept), []
+        chain, draws = Ensemble([walker], _TUNE, self.target_accept), []
         for _ in range(_TUNE + _DRAWS):
             chain.advance(density, rng)
-            draws.append(chain.walkers[0].state.point[places])
+            draws.append(chain.walker.state.point[places])
         shared = np.array(draws[_TUNE:])[:, 0]
         self.estimate = shared.mean(axis=0)
         # Hidden layers that suit the estimates, since others may fall into another mode.

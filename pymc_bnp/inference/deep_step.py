@@ -1,13 +1,14 @@
 """The step method for a regression on a deep process.
 
 Its posterior has modes of very different widths, so NUTS stays in one or diverges in the next. Here
-each chain searches from random networks of its own, and then runs replica exchange.
+each chain searches from random networks of its own, and then mixes the modes that it found.
 """
 
 from typing import Any, ClassVar
 
 import numpy as np
 import pymc as pm
+from pymc.pytensorf import extract_obs_data
 from pymc.step_methods.compound import BlockedStep, Competence, StepMethodState
 from pymc.step_methods.state import dataclass_state
 from pymc.util import get_random_generator
@@ -15,15 +16,17 @@ from pymc.util import get_random_generator
 from pymc_bnp.bridge.callers import model_left_to_choose_its_sampler
 from pymc_bnp.bridge.steps import offer_to_sample
 from pymc_bnp.common.arrays import Array, Tensor
+from pymc_bnp.inference.ensemble import Ensemble
 from pymc_bnp.inference.fits import fit_of
 from pymc_bnp.inference.flat_model import FlatModel, deep_terms_of
 from pymc_bnp.inference.hamiltonian import Walker
 from pymc_bnp.inference.objective import LogDensity
-from pymc_bnp.inference.replicas import REPLICAS, Replicas
 from pymc_bnp.inference.snapshot import coefficients_of, is_held
 from pymc_bnp.inference.variables import SeedRV
 
 TARGET_ACCEPT = 0.85
+# On few rows more modes compete, and a gradient is cheap. So the warm-up is longer, within limits.
+_TUNINGS_TIMES_ROWS, _TUNINGS = 180_000, (400, 1000)
 
 
 @dataclass_state
@@ -31,24 +34,24 @@ class DeepStepState(StepMethodState):
     """What PyMC saves of a `DeepStep` between runs."""
 
     tunings: int
-    replicas: Replicas | None
+    ensemble: Ensemble | None
 
 
 @offer_to_sample
 class DeepStep(BlockedStep):
-    """Replica exchange on all of a model's variables. A draw is the state of the coldest replica.
+    """An `Ensemble` of walkers on all of a model's variables.
 
-    The replicas are valid only for a fixed density, so no other step may move any variable.
+    The walkers are valid only for a fixed density, so no other step may move any variable.
     """
 
     name = "nuts"  # under which `pm.sample` passes on `target_accept`
-    default_tune_steps = 400
     stats_dtypes_shapes: ClassVar[dict] = {
         "diverging": (bool, []),
         "retries": (int, []),
         "acceptance_rate": (float, []),
         "n_steps": (int, []),
         "lp": (float, []),
+        "walker": (int, []),
     }
     _state_class = DeepStepState
 
@@ -66,6 +69,8 @@ class DeepStep(BlockedStep):
         self.var_names = [one.name for one in self.vars]
         self.flat = FlatModel(model, compile_kwargs or {})
         self.density: LogDensity = self.flat.density
+        rows = sum(extract_obs_data(model.rvs_to_values[rv]).size for rv in model.observed_RVs)
+        self.default_tune_steps = int(np.clip(_TUNINGS_TIMES_ROWS / max(rows, 1), *_TUNINGS))
         self.setup_chain(get_random_generator(None), 0, 0)
 
     @classmethod
@@ -83,14 +88,14 @@ class DeepStep(BlockedStep):
     def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
         super().setup_chain(rng, tune, draws)
         self.tunings = tune
-        self.replicas: Replicas | None = None
+        self.ensemble: Ensemble | None = None
 
     def first_walkers(self, start: Array) -> list[Walker]:
         """Search, unless there is no warm-up or `initvals` has moved a network."""
         flat = self.flat
         if self.tunings and np.allclose(start[flat.is_network], flat.mode[flat.is_network]):
             return flat.search(start, self.tunings, self.rng)
-        return [Walker.at(self.density, start, flat.scales) for _ in range(REPLICAS)]
+        return [Walker.at(self.density, start, flat.scales)]
 
     def whole(self, point: Array) -> Array:
         """Return the model's vector at a walker's point."""
@@ -98,16 +103,17 @@ class DeepStep(BlockedStep):
 
     def step(self, point: dict) -> tuple[dict, list[dict]]:
         with np.errstate(all="ignore"):
-            if self.replicas is None:
+            if self.ensemble is None:
                 walkers = self.first_walkers(self.flat.flatten(point))
-                self.replicas = Replicas(walkers, self.tunings, self.target_accept)
-            moves = self.replicas.advance(self.density, self.rng)
-        state = self.replicas.walkers[0].state
+                self.ensemble = Ensemble(walkers, self.tunings, self.target_accept)
+            moves = self.ensemble.advance(self.density, self.rng)
+        state = self.ensemble.walker.state
         stats = {
-            "diverging": moves[0].diverged,
-            "retries": moves[0].retries,
-            "acceptance_rate": moves[0].acceptance,
+            "diverging": moves[-1].diverged,
+            "retries": moves[-1].retries,
+            "acceptance_rate": moves[-1].acceptance,
             "n_steps": sum(move.gradients for move in moves),
             "lp": state.log_density,
+            "walker": self.ensemble.current,
         }
         return self.flat.unflatten(self.whole(state.point)), [stats]

@@ -13,19 +13,19 @@ from pymc.pytensorf import rewrite_pregrad
 from pytensor.graph.replace import clone_replace
 
 from pymc_bnp.common.arrays import Array, Tensor
+from pymc_bnp.inference.ensemble import MOVES_PER_TUNING
 from pymc_bnp.inference.fits import fit_of
 from pymc_bnp.inference.hamiltonian import Walker
 from pymc_bnp.inference.laplace import guarded
 from pymc_bnp.inference.objective import LogDensity, Objective, Trial
 from pymc_bnp.inference.placement import Affine
-from pymc_bnp.inference.replicas import REPLICAS
 from pymc_bnp.inference.snapshot import coefficients_of, is_bounded
 from pymc_bnp.inference.warpings import STEP, Warping, best_modes
 from pymc_bnp.processes.composite import leaves
 from pymc_bnp.processes.deep import Warped
 
-_TUNINGS_PER_WALKER, _STARTS_PER_WALKER = 25, 3
-_BUDGETS = 40, 100  # evaluations from every start, and then from those that become walkers
+_TUNINGS_PER_WALKER, _STARTS_PER_WALKER = 25, 4
+_FIRST_BUDGET, _LAST_BUDGET = 40, 50  # evaluations with the bandwidths held, and then free
 
 
 def deep_terms_of(model: BaseModel) -> list[Warped]:
@@ -101,16 +101,23 @@ class FlatModel:
 
     def search(self, start: Array, tune: int, rng: np.random.Generator) -> list[Walker]:
         """Return walkers at the best modes that random networks lead to: more for a longer tune."""
-        count, starts = max(tune // _TUNINGS_PER_WALKER, REPLICAS), []
+        count, starts = max(tune // _TUNINGS_PER_WALKER, MOVES_PER_TUNING), []
+
+        def maximize(point: Array, budget: int, held: Array = self._is_coefficient) -> Trial:
+            return self._objective.maximize(point, self.scales, ~held, budget, 0.01)
+
+        # Free from the first, a bandwidth would rise until its unit fitted the noise.
+        held = self._is_coefficient.copy()
+        held[np.concatenate([one.bandwidth for one in self._warpings])] = True
         for _ in range(_STARTS_PER_WALKER * count):
-            starts.append(start)
+            point = start
             for warping in self._warpings:
-                starts[-1] = warping.redrawn(starts[-1], rng)
-
-        def maximize(point: Array, budget: int) -> Trial:
-            return self._objective.maximize(point, self.scales, ~self._is_coefficient, budget, 0.01)
-
-        modes = best_modes(maximize, starts, zip((len(starts), count), _BUDGETS, strict=True))
+                point = warping.redrawn(point, rng)
+            starts.append(maximize(point, _FIRST_BUDGET, held)[0])
+        # The broadest modes are low, so some walkers are not chosen by height.
+        unranked, rounds = count // 4, [(len(starts), _LAST_BUDGET)]
+        modes = best_modes(maximize, starts[unranked:], rounds)[: count - unranked]
+        modes += best_modes(maximize, starts[:unranked], rounds)
         # A user's prior may rule out most random networks.
         modes = [one if np.isfinite(self.density(one)[0]) else start for one in modes]
         return [Walker.at(self.density, one, self.scales) for one in modes]

@@ -51,7 +51,7 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", nargs="+", type=int, default=range(5))
     parser.add_argument("--models", nargs="+", default=["deep"], choices=MODELS)
     parser.add_argument("--draws", type=int, default=1000)
-    parser.add_argument("--tune", type=int, default=400)
+    parser.add_argument("--tune", type=int)
     parser.add_argument("--depth", type=int, help="of NUTS's trees, which also selects NUTS")
     options = parser.parse_args()
     sampler = {"draws": options.draws, "tune": options.tune}

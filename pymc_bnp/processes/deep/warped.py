@@ -122,7 +122,8 @@ class Warped(Selected, HasRadialForm):
                 u = self.hidden[i * width : (i + 1) * width]
                 units = Units(has_hidden_inputs=i > 0).apply(inputs, rates, u)
                 if openness.any():
-                    units += openness * left_out(inputs, rates, u)
+                    at = np.union1d(np.arange(len(self.knots)), np.flatnonzero(openness))
+                    units[:, at] += openness[at] * left_out(inputs[:, at], rates, u)
                 units = units if self.clip is None else xp.clip(units, -self.clip, self.clip)
         return found
 

@@ -42,7 +42,7 @@ def expand_deep(
     can_pivot = bool(response and response.can_integrate) and without_intercept(process) is deep[0]
     if solver is None:
         # The rank grows with the inputs, and near the number of rows a dense factor is cheaper.
-        if can_pivot and len(points) <= _DENSE_PER_INPUT * min(deep[0].network.inputs, 5):
+        if can_pivot and len(points) <= _DENSE_PER_INPUT * min(deep[0].network.inputs - 0.5, 5):
             return InducingExpansion(PivotedMarginal(len(points), is_dense=True))
         if can_pivot and len(points) <= _MAX_PIVOTED_ROWS:
             solver = Inducing()

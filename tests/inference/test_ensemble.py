@@ -1,10 +1,10 @@
-"""Replica exchange and its Hamiltonian moves, on densities with known moments."""
+"""An ensemble of walkers and their Hamiltonian moves, on densities with known moments."""
 
 import numpy as np
 from support import assert_mean
 
+from pymc_bnp.inference.ensemble import Ensemble
 from pymc_bnp.inference.hamiltonian import Walker
-from pymc_bnp.inference.replicas import REPLICAS, Replicas
 
 WIDTHS = np.array([1.0, 0.05])
 
@@ -38,25 +38,29 @@ def mixture(centres, widths, log_weights):
     return density
 
 
-def test_coldest_replica_has_the_density_itself():
-    def normal(x):
-        return -x @ x / 2, -x
+def draws_of(density, starts, scale, tune, draws):
+    rng, found = np.random.default_rng(0), []
+    walkers = [Walker.at(density, one, np.full(len(one), scale)) for one in starts]
+    ensemble = Ensemble(walkers, tune, 0.85)
+    for _ in range(tune + draws):
+        ensemble.advance(density, rng)
+        found.append(ensemble.walker.state.point)
+    return np.array(found[tune:])
 
-    rng, draws = np.random.default_rng(0), []
-    walkers = [Walker.at(normal, np.zeros(5), np.ones(5)) for _ in range(REPLICAS)]
-    replicas = Replicas(walkers, 50, 0.85)
-    for _ in range(600):
-        replicas.advance(normal, rng)
-        draws.append(replicas.walkers[0].state.point)
-    assert_mean(np.square([draws[50:]]).mean(-1), 1)
+
+def test_walkers_in_one_mode_draw_from_the_density_itself():
+    draws = draws_of(lambda x: (-x @ x / 2, -x), np.zeros((4, 5)), 1.0, 50, 550)
+    assert_mean(np.square([draws]).mean(-1), 1)
 
 
 def test_warm_up_prefers_mass_to_height():
     density = mixture(np.array([0.0, 30.0]), np.array([1, 0.05]), np.array([0.0, -20.0]))
     starts = [np.full(10, centre) for centre in (30.0, 30.0, 30.0, 0.0)]
     assert density(starts[0])[0] > density(starts[-1])[0] + 5
-    rng = np.random.default_rng(0)
-    replicas = Replicas([Walker.at(density, one, np.full(10, 0.3)) for one in starts], 100, 0.85)
-    for _ in range(100):
-        replicas.advance(density, rng)
-    assert all(np.abs(one.state.point).max() < 10 for one in replicas.walkers)
+    assert np.abs(draws_of(density, starts, 0.3, 100, 100)).max() < 10
+
+
+def test_modes_of_equal_mass_share_the_draws_whatever_their_heights():
+    density = mixture(np.array([0.0, 30.0]), np.array([1, 0.1]), np.zeros(2))
+    draws = draws_of(density, [np.zeros(10), np.full(10, 30.0)], 0.3, 100, 400)
+    assert_mean([draws[:, 0] > 15], 0.5, 0.05)  # the error of a weight
