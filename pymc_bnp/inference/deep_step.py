@@ -8,7 +8,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pymc as pm
-from pymc.pytensorf import extract_obs_data
 from pymc.step_methods.compound import BlockedStep, Competence, StepMethodState
 from pymc.step_methods.state import dataclass_state
 from pymc.util import get_random_generator
@@ -25,8 +24,6 @@ from pymc_bnp.inference.snapshot import coefficients_of, is_held
 from pymc_bnp.inference.variables import SeedRV
 
 TARGET_ACCEPT = 0.85
-# On few rows more modes compete, and a gradient is cheap. So the warm-up is longer, within limits.
-_TUNINGS_TIMES_ROWS, _TUNINGS = 180_000, (400, 1000)
 
 
 @dataclass_state
@@ -69,8 +66,6 @@ class DeepStep(BlockedStep):
         self.var_names = [one.name for one in self.vars]
         self.flat = FlatModel(model, compile_kwargs or {})
         self.density: LogDensity = self.flat.density
-        rows = sum(extract_obs_data(model.rvs_to_values[rv]).size for rv in model.observed_RVs)
-        self.default_tune_steps = int(np.clip(_TUNINGS_TIMES_ROWS / max(rows, 1), *_TUNINGS))
         self.setup_chain(get_random_generator(None), 0, 0)
 
     @classmethod

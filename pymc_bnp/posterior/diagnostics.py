@@ -122,9 +122,14 @@ def _mixing(idata: xr.DataTree, pieces: list[Draws]) -> Iterator[str]:
             sizes[name] = float(ess(array).min())
             rhats[name] = float(rhat(array).max()) if are_chains and len(moving) > 1 else 1.0
     if high := {name: value for name, value in rhats.items() if not value < MAX_RHAT}:
+        remedy = (
+            "Raise tune=, so that each chain searches for more of the posterior's modes."
+            if "walker" in idata.get("sample_stats", ())
+            else "Sample longer. If it stays high, the posterior has several modes."
+        )
         yield (
             f"The chains disagree: R-hat is {_listed(high, '.3f')}, and should be under "
-            f"{MAX_RHAT}. Sample longer. If it stays high, the posterior has several modes."
+            f"{MAX_RHAT}. {remedy}"
         )
     if low := {name: value for name, value in sizes.items() if not value > MIN_ESS}:
         yield (

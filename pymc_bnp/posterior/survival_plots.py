@@ -80,7 +80,7 @@ def plot_survival(
         view = View(draws, [axis], points)
         found = xr.DataArray(values, dims=("chain", "draw", "point"))
         collection, ax = draw_line(
-            view, found, points, f"survival of {name}", ci_prob, ci_kind, None, ax, label
+            view, found, points, f"probability of no {name}", ci_prob, ci_kind, None, ax, label
         )
         if x is None and label is not None:
             _draw_kaplan_meier(ax, own, end, color=ax.lines[-1].get_color())

@@ -67,6 +67,37 @@ def slopes(x, rng):
     bnp.temper(pm.Normal("y", slope, 0.3, observed=rng.normal(truth(x), 0.3)), 0.5)
 
 
+def table(x):
+    return pd.DataFrame(x, columns=[*"abcdefgh"[: x.shape[1]]])
+
+
+def additive(x, rng):
+    f = bnp.Latent("f", "s(a) + s(b) + s(c) + d", table(x))
+    pm.Poisson("y", pm.math.exp(f), observed=rng.poisson(np.exp(truth(x[:, :1]) + x[:, 1] ** 2)))
+
+
+def survival(x, rng):
+    times, ends = (
+        rng.weibull(1.5, len(x)) * np.exp(-truth(x[:, :1]) / 2),
+        rng.exponential(2, len(x)),
+    )
+    bnp.Survival("f", "s(a) + b", table(x), observed=np.minimum(times, ends), event=times < ends)
+
+
+def events(x, rng):
+    kept = rng.random(len(x)) < np.exp(truth(x) / 3 - 0.5)
+    bnp.PointProcess("f", bnp.SqExp(), observed=x[kept, 0], domain=(0, 1))
+
+
+def monotone(x, rng):
+    bnp.Regression("f", bnp.Monotone(bnp.SqExp()), x, observed=rng.normal(x[:, 0] ** 3, 0.3))
+
+
+def outputs(x, rng):
+    y = rng.normal(truth(x)[:, None] * [1, -0.5] + x * [0, 1], 0.3)
+    bnp.Regression("f", bnp.SqExp(), x, observed=y, outputs=2)
+
+
 @dataclass(frozen=True)
 class Case:
     add: Callable
@@ -82,7 +113,12 @@ CASES = {
     "density": Case(density),
     "sequence": Case(sequence, (30, 300, 3_000)),
     "selection": Case(regression(bnp.SqExp(select="horseshoe")), (25, 50, 500), 5, draws=150),
-    "field": Case(counts(bnp.Matern(1.5), "vecchia"), (50, 100, 1_000), 2, draws=150),
+    "field": Case(counts(bnp.Matern(1.5)), inputs=2, draws=150),
+    "additive": Case(additive, inputs=4),
+    "survival": Case(survival, inputs=2),
+    "events": Case(events),
+    "monotone": Case(monotone, draws=150),
+    "outputs": Case(outputs),
     "slopes": Case(slopes),
     "sphere": Case(on_sphere, inputs=2),
     "deep": Case(regression(bnp.Deep()), (30, 100, 1_000), draws=100),
@@ -113,6 +149,8 @@ def time_tools(rows, rng):
     timed("covariance", process.covariance, x[:5_000])
     paths = timed("draw", bnp.SqExp().draw, x[:2_000], 20, rng)
     timed("renyi_divergence", theory.renyi_divergence, paths, np.sin, 0.5, sigma=1)
+    timed("hellinger", theory.hellinger, paths, np.sin, sigma=1)
+    timed("rkhs_entropy", theory.rkhs_entropy, process, rows**-0.3)
     timed("rkhs_norm", theory.rkhs_norm, process, np.sin)
     timed("small_ball", theory.small_ball, process, rows**-0.3)
     timed("small_ball, sup", theory.small_ball, process, rows**-0.3, "sup")
@@ -131,7 +169,7 @@ def time_calls(key, rows, rng):
     case, timed = CASES[key], Clock()
     x, new = (rng.random((count, case.inputs)) for count in (rows, NEW_POINTS))
     options = {"tune": case.draws // 2, "chains": 2, "cores": 1, "random_seed": rng, "quiet": True}
-    options |= {"nuts": {"max_treedepth": 6}} if key == "deep" else {}
+    new = table(new) if key in ("additive", "survival") else new
     with pm.Model() as model:
         timed("construction", case.add, x, rng)
         timed("pilot", model.logp)
@@ -140,15 +178,26 @@ def time_calls(key, rows, rng):
         timed("posterior predictive", pm.sample_posterior_predictive, idata, progressbar=False)
         terms = {"var_names": [rv.name for rv in model.observed_RVs], "progressbar": False}
         idata = timed("log-likelihood", pm.compute_log_likelihood, idata, **terms)
-        if key != "deep":
-            timed("empirical_bayes", bnp.empirical_bayes, model, case.draws, **options)
+        timed("describe", bnp.describe, show=False)
+        timed("empirical_bayes", bnp.empirical_bayes, model, case.draws, **options)
+        if key not in ("deep", "selection"):
+            timed("laplace", bnp.laplace, model, 2 * case.draws, rng)
     timed("loo", bnp.loo, idata)
     timed("diagnose", bnp.diagnose, idata, show=False)
+    timed("summary", bnp.summary, idata, "f")
     paths = timed("predict", bnp.predict, idata, "f", new)
     timed("band and ball", lambda: (bnp.credible_band(paths), bnp.credible_ball(paths)))
     if key == "deep":
         timed("plot_warping", plot, bnp.plot_warping, idata, "f")
         timed("plot_connections", plot, bnp.plot_connections, idata, "f")
+    if key == "events":
+        timed("point_patterns", bnp.point_patterns, idata, "f")
+    if key == "survival":
+        timed("survival_curve", bnp.survival_curve, idata, "f", new, np.linspace(0, 1, 20))
+        timed("plot_survival", plot, bnp.plot_survival, idata, "f")
+    if key in ("additive", "survival"):
+        timed("plot", plot, bnp.plot_terms, idata, "f")
+        return timed
     if key == "selection":
         timed("inclusion", lambda: (bnp.inclusion(idata, "f"), bnp.top_patterns(idata, "f")))
         timed("plot", plot, bnp.plot_inclusion, idata, "f")
