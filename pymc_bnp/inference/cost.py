@@ -7,9 +7,11 @@ from pymc.model import BaseModel
 
 from pymc_bnp.inference.snapshot import coefficients_of
 from pymc_bnp.solvers.costs import MARGINALIZED, WITH_COEFFICIENTS
+from pymc_bnp.solvers.deep import is_deep
 from pymc_bnp.solvers.marginalized import Marginalized
 
 _TIMED_SECONDS = 0.2
+_DEEP_STEPS = 68  # its search and its walkers' tuning, spread over the usual iterations
 
 
 def seconds_per_draw(model: BaseModel) -> float:
@@ -21,9 +23,12 @@ def seconds_per_draw(model: BaseModel) -> float:
     function(values)  # which compiles it
     once = timeit.timeit(lambda: function(values), number=1)
     repeats = timeit.repeat(lambda: function(values), number=1, repeat=int(_TIMED_SECONDS / once))
-    expansions = [rv.owner.op.field.expansion for rv in coefficients_of(model)]
-    is_integrated = all(isinstance(one, Marginalized) for one in expansions)
-    return min([once, *repeats]) * (MARGINALIZED if is_integrated else WITH_COEFFICIENTS).steps
+    fields = [rv.owner.op.field for rv in coefficients_of(model)]
+    is_integrated = all(isinstance(one.expansion, Marginalized) for one in fields)
+    steps = (MARGINALIZED if is_integrated else WITH_COEFFICIENTS).steps
+    return min([once, *repeats]) * (
+        _DEEP_STEPS if any(is_deep(f.process) for f in fields) else steps
+    )
 
 
 def in_words(seconds: float) -> str:

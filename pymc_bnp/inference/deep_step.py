@@ -1,4 +1,4 @@
-"""The step method for a regression on a deep process.
+"""The step method for a model with a deep process.
 
 Its posterior has modes of very different widths, so NUTS stays in one or diverges in the next. Here
 each chain searches from random networks of its own, and then mixes the modes that it found.
@@ -20,8 +20,7 @@ from pymc_bnp.inference.fits import fit_of
 from pymc_bnp.inference.flat_model import FlatModel, deep_terms_of
 from pymc_bnp.inference.hamiltonian import Walker
 from pymc_bnp.inference.objective import LogDensity
-from pymc_bnp.inference.snapshot import coefficients_of, is_held
-from pymc_bnp.inference.variables import SeedRV
+from pymc_bnp.inference.snapshot import is_held
 
 TARGET_ACCEPT = 0.85
 
@@ -74,7 +73,6 @@ class DeepStep(BlockedStep):
         is_ours = (
             model is not None
             and deep_terms_of(model)
-            and all(isinstance(rv.owner.op, SeedRV) for rv in coefficients_of(model))
             and not any(map(is_held, model.free_RVs))
             and fit_of(model).unconstrained  # which needed a gradient in every variable
         )

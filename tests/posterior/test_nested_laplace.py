@@ -233,9 +233,13 @@ def test_draws_must_be_positive():
 
 
 @long
-@pytest.mark.parametrize("key", [key for key in PIECES if not key.endswith(("deep", "horseshoe"))])
+@pytest.mark.parametrize("key", PIECES)
 def test_every_piece_matches_nuts_or_warns(key):
     piece, model = PIECES[key], PIECES[key].build()
+    if {"deep", "horseshoe", "joint"} & {*key.split("-")}:
+        with pytest.raises(ValueError, match=r"cannot .* Use pm\.sample"):
+            bnp.laplace(model)
+        return
     with warnings.catch_warnings(record=True, action="always") as caught:
         idata = bnp.laplace(model, random_seed=0)
     values = piece.function(idata)
