@@ -11,7 +11,15 @@ import numpy as np
 from arviz_stats.base import array_stats
 
 from pymc_bnp.common.arrays import Array
-from pymc_bnp.inference.importance import Batch, Proposal, Weighted, adapt, gather
+from pymc_bnp.inference.importance import (
+    MAX_PARETO_K,
+    MIN_EFFICIENCY,
+    Batch,
+    Proposal,
+    Weighted,
+    adapt,
+    gather,
+)
 from pymc_bnp.inference.marginal import NestedDensity
 
 _MOST_PROPOSED = 40  # variables, beyond which only a Markov chain serves
@@ -61,7 +69,9 @@ def _from_proposal(
     skew = _Skew.fit(density, trial.rows[trial.resample(_PAIRS, rng)], rng)
     if (joint := _joint_sample(skew, proposal, wanted, rng)).is_reliable():
         return _resampled(density, joint, count, rng)
-    if not (alone := marginal()).is_reliable(_BLAMELESS_K):
+    # A chain is dear, and can make up only for what the proposal loses.
+    is_correctable = joint.efficiency >= MIN_EFFICIENCY * (alone := marginal()).efficiency
+    if not alone.is_reliable(_BLAMELESS_K if is_correctable else MAX_PARETO_K):
         return None
     return _uncorrected(skew, alone.rows[alone.resample(count, rng)], joint, rng)
 
