@@ -94,8 +94,8 @@ def plot_connections(
 ) -> PlotCollection:
     """Plot a `Deep` process as a network, with a thicker line for a larger median bandwidth.
 
-    It shows one `chain`, by position, since chains may number the hidden units differently. A
-    connection is scaled down as far as its source is idle or its target unread, and an input is
+    Networks differ between modes, so it shows one `chain`, and of that the walker with most draws.
+    A connection is scaled down as far as its source is idle or its target unread, and an input is
     shaded by its `inclusion`.
 
     Parameters
@@ -119,6 +119,12 @@ def plot_connections(
     if chain not in range(draws.shape[0]):
         raise ValueError(f"chain must be from 0 to {draws.shape[0] - 1}; got {chain!r}.")
     draws.samples = draws.samples.isel(chain=[chain])
+    if "walker" in idata.get("sample_stats", ()):
+        walkers = idata["sample_stats"]["walker"].sel(
+            chain=draws.samples.chain, draw=draws.samples.draw
+        )
+        walkers = walkers.to_numpy().ravel()
+        draws.samples = draws.samples.isel(draw=walkers == np.bincount(walkers).argmax())
     draws = draws.thinned(_DRAWS)
     label, versions = _deep_term(draws, term)
     network, columns = versions[0].network, versions[0].columns

@@ -151,7 +151,9 @@ def _norm(values: Array, may_be_log: bool) -> Any:
 
     finite = values[np.isfinite(values)]
     low, high = (finite.min(), finite.max()) if len(finite) else (0.0, 1.0)
-    return (LogNorm if may_be_log and 0 < _WIDE * low < high else Normalize)(low, high)
+    is_probability = 0.5 < high <= 1
+    is_log = may_be_log and 0 < _WIDE * low < high and not is_probability
+    return (LogNorm if is_log else Normalize)(low, high)
 
 
 def _is_rectangle(axes: Sequence[Any]) -> bool:
