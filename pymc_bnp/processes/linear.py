@@ -8,6 +8,7 @@ import numpy as np
 from pymc_bnp.common.arrays import Array, Numeric, namespace
 from pymc_bnp.domains.bases import Legendre, ProductBasis
 from pymc_bnp.domains.inputs import Schema
+from pymc_bnp.domains.manifold import Manifold
 from pymc_bnp.processes.base import Orders
 from pymc_bnp.processes.forms import BasisRequest, StateBlock
 from pymc_bnp.processes.parametric import INTERCEPT, VALUE, FewFeatures, Parametric
@@ -37,7 +38,8 @@ class Linear(FewFeatures, HasStateSpace):
 
     def place(self, schema: Schema, points: Array) -> Any:
         read = {axis: schema.columns[axis] for axis in schema.locate(self.active_dims)}
-        if not any(column.kind == "text" and column.levels for column in read.values()):
+        has_factor = any(column.kind == "text" and column.levels for column in read.values())
+        if not has_factor or isinstance(self.domain, Manifold):  # a graph's labels are no factor
             return super().place(schema, points)
         columns = [(INTERCEPT, dict[int, int]())]
         for axis, column in read.items():

@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from pymc_bnp.bridge.fused import Fused
 from pymc_bnp.common.arrays import Array, Numeric, Tensor
+from pymc_bnp.common.memo import Memo
 from pymc_bnp.common.storable import Storable
 from pymc_bnp.domains.inputs import Schema
 from pymc_bnp.processes.base import Orders, Process
@@ -52,6 +53,8 @@ class Response:
     can_integrate: bool  # whether a `Marginal` would be used
     has_statistics: bool  # whether a basis could sum over the rows once
     data: Observations | None = None  # as that `Marginal` would get them
+    # `auto` may size a basis twice, with less patience the second time.
+    scores: Memo = field(default_factory=lambda: Memo(32), init=False, compare=False)
 
 
 class Readout(Fused):

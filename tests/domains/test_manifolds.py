@@ -266,3 +266,9 @@ def heat(domain, *x):
 def test_bad_input_is_refused(build, message):
     with pytest.raises(ValueError, match=message):
         build()
+
+
+def test_a_line_refuses_a_graph_whose_labels_are_text():
+    graph = bnp.Graph.from_edges([("a", "b"), ("b", "c")])
+    with pm.Model(), pytest.raises(ValueError, match="Linear"):
+        bnp.Latent("f", bnp.Linear(domain=graph), ["a", "b", "c"])

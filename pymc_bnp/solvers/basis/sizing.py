@@ -6,6 +6,7 @@ basis then serves every one that the posterior could reach.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from pytensor.graph.basic import Variable
@@ -197,7 +198,8 @@ def _scan_roughness(
                 )
         elif basis.size > MAX_FEATURES:
             raise too_many(MAX_FEATURES)
-        fit = _score(term, version, basis, points, y, response)
+        score = partial(_score, term, version, basis, points, y, response)
+        fit = response.scores.get((term, request, len(scan), y), score)
         scan.append(replace(fit, score=fit.score + prior))
     return scan
 
