@@ -270,5 +270,5 @@ def test_bad_input_is_refused(build, message):
 
 def test_a_line_refuses_a_graph_whose_labels_are_text():
     graph = bnp.Graph.from_edges([("a", "b"), ("b", "c")])
-    with pm.Model(), pytest.raises(ValueError, match="Linear"):
+    with pm.Model(), pytest.raises(ValueError, match="On a Graph, use Heat"):
         bnp.Latent("f", bnp.Linear(domain=graph), ["a", "b", "c"])
