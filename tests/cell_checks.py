@@ -218,6 +218,8 @@ def check_law(cell):
         allowed = 0.03
     elif cell.piece in OTHER_PIECES and solver == "vecchia":  # which have more rows than neighbours
         allowed = 0.01
+    elif solver == "markov" and "SqExp(" in cell.process and not is_truncated:
+        allowed = 1e-3  # the smooth term is on a basis beside it
     assert (error := law_error(point)) < allowed, error
 
 

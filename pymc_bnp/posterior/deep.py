@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+import xarray as xr
 
 from pymc_bnp.common.arrays import Array
 from pymc_bnp.posterior.draws import Draws
@@ -20,6 +21,11 @@ def deep_terms(process: Process) -> dict[str, Warped]:
     """Return the deep processes inside one, by their labels."""
     found = leaves(without_intercept(process)).items()
     return {label: leaf for label, leaf in found if isinstance(leaf, Warped)}
+
+
+def has_walkers(idata: xr.DataTree) -> bool:
+    """Return whether each chain is a mixture of walkers in several modes."""
+    return "sample_stats" in idata.children and "walker" in idata["sample_stats"]
 
 
 def hidden_names(draws: Draws) -> Iterator[str]:

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from pymc_bnp.common.arrays import Array
-from pymc_bnp.posterior.deep import deep_terms
+from pymc_bnp.posterior.deep import deep_terms, has_walkers
 from pymc_bnp.posterior.draws import Draws
 from pymc_bnp.posterior.figures import PLAIN, new_collection
 from pymc_bnp.posterior.selection import indicators
@@ -119,11 +119,9 @@ def plot_connections(
     if chain not in range(draws.shape[0]):
         raise ValueError(f"chain must be from 0 to {draws.shape[0] - 1}; got {chain!r}.")
     draws.samples = draws.samples.isel(chain=[chain])
-    if "walker" in idata.get("sample_stats", ()):
-        walkers = idata["sample_stats"]["walker"].sel(
-            chain=draws.samples.chain, draw=draws.samples.draw
-        )
-        walkers = walkers.to_numpy().ravel()
+    if has_walkers(idata):
+        own = {dim: draws.samples[dim] for dim in ("chain", "draw")}
+        walkers = np.ravel(idata["sample_stats"]["walker"].sel(own))
         draws.samples = draws.samples.isel(draw=walkers == np.bincount(walkers).argmax())
     draws = draws.thinned(_DRAWS)
     label, versions = _deep_term(draws, term)

@@ -11,7 +11,7 @@ from pymc_bnp.common.arrays import Array
 from pymc_bnp.common.progress import progress_bars
 from pymc_bnp.posterior.approximation import approximation_findings
 from pymc_bnp.posterior.concurvity import concurvity_findings
-from pymc_bnp.posterior.deep import hidden_names, knot_findings
+from pymc_bnp.posterior.deep import has_walkers, hidden_names, knot_findings
 from pymc_bnp.posterior.draws import Draws, describe_finished, select_draws
 from pymc_bnp.posterior.kinds import posterior_of
 from pymc_bnp.posterior.nested_laplace import is_from_chains, laplace_findings
@@ -124,7 +124,7 @@ def _mixing(idata: xr.DataTree, pieces: list[Draws]) -> Iterator[str]:
     if high := {name: value for name, value in rhats.items() if not value < MAX_RHAT}:
         remedy = (
             "Raise tune=, so that each chain searches for more of the posterior's modes."
-            if "walker" in idata.get("sample_stats", ())
+            if has_walkers(idata)
             else "Sample longer. If it stays high, the posterior has several modes."
         )
         yield (
