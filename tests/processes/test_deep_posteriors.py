@@ -107,6 +107,15 @@ def test_chains_start_in_different_modes():
     assert set(np.sign(np.diff(ends)).ravel()) == {-1, 1}
 
 
+def test_walkers_show_in_the_network_plot_and_the_diagnosis():
+    with pm.Model() as model:
+        bnp.Regression("y", bnp.Deep(), X, observed=Y)
+    idata = sample(model, 20, tune=20).isel(draw=slice(0, None, 2))
+    assert len(np.unique(idata.sample_stats["walker"])) > 1
+    bnp.plot_connections(idata, "y", chain=1)
+    assert any("Raise tune=" in one for one in bnp.diagnose(idata, show=False))
+
+
 def test_sampler_heeds_units_processes_initvals_and_requests_for_nuts():
     with pm.Model() as model:
         level = pm.Normal("level", 0, 1e4)
