@@ -23,12 +23,15 @@ def seconds_per_draw(model: BaseModel) -> float:
     function(values)  # which compiles it
     once = timeit.timeit(lambda: function(values), number=1)
     repeats = timeit.repeat(lambda: function(values), number=1, repeat=int(_TIMED_SECONDS / once))
+    return min([once, *repeats]) * _steps_per_draw(model)
+
+
+def _steps_per_draw(model: BaseModel) -> float:
     fields = [rv.owner.op.field for rv in coefficients_of(model)]
+    if any(is_deep(one.process) for one in fields):
+        return _DEEP_STEPS
     is_integrated = all(isinstance(one.expansion, Marginalized) for one in fields)
-    steps = (MARGINALIZED if is_integrated else WITH_COEFFICIENTS).steps
-    return min([once, *repeats]) * (
-        _DEEP_STEPS if any(is_deep(f.process) for f in fields) else steps
-    )
+    return (MARGINALIZED if is_integrated else WITH_COEFFICIENTS).steps
 
 
 def in_words(seconds: float) -> str:
